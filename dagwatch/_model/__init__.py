@@ -1,0 +1,1 @@
+"""Values: names, layouts, messages, events and errors. No I/O."""

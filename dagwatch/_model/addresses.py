@@ -1,0 +1,75 @@
+"""Service and admin URLs."""
+
+import ipaddress
+import re
+from dataclasses import dataclass
+
+from .arguments import require_str
+
+_DEFAULT_PORTS = {"pulsar": 6650, "ws": 80, "http": 80}
+_TLS_SCHEMES = ("pulsar+ssl", "wss", "https")
+_AUTHORITY = re.compile(
+    r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?))"
+    r"(?::(?P<port>\d{1,5}))?",
+    re.ASCII,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    scheme: str
+    host: str
+    port: int
+
+    @property
+    def authority(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.authority}"
+
+
+def parse_service_url(url: object) -> tuple[Address, ...]:
+    return _parse("url", url, schemes=("pulsar", "ws"), example="pulsar://localhost:6650")
+
+
+def parse_admin_url(url: object) -> tuple[Address, ...]:
+    return _parse("admin_url", url, schemes=("http",), example="http://localhost:8080")
+
+
+def _parse(name: str, url: object, schemes: tuple[str, ...], example: str) -> tuple[Address, ...]:
+    text = require_str(name, url).strip()
+    if any(mark in text for mark in "@?#"):
+        # Not quoted, since this is where a password or a token would be.
+        raise ValueError(f"{name} must hold no credentials, query or fragment; write {example}")
+
+    def refuse(cause: str) -> ValueError:
+        return ValueError(f"{name} {text!r} {cause}; write it like {example}")
+
+    scheme, separator, hosts = text.lower().partition("://")
+    if scheme in _TLS_SCHEMES:
+        raise refuse("asks for TLS, which dagwatch does not support yet")
+    if not separator or scheme not in schemes:
+        raise refuse("must start with " + " or ".join(f"{each}://" for each in schemes))
+
+    addresses = []
+    for listed in hosts.split(","):
+        authority = listed.strip().removeprefix(f"{scheme}://").removesuffix("/")
+        if "/" in authority:
+            raise refuse("must have no path")
+        match = _AUTHORITY.fullmatch(authority)
+        if not match or (match["ipv6"] and not _is_ipv6(match["ipv6"])):
+            raise refuse(f"has {authority!r} where host:port belongs")
+        port = int(match["port"] or _DEFAULT_PORTS[scheme])
+        if not 0 < port < 65536:
+            raise refuse("has a port outside 1 to 65535")
+        addresses.append(Address(scheme, match["ipv6"] or match["name"], port))
+    return tuple(dict.fromkeys(addresses))
+
+
+def _is_ipv6(host: str) -> bool:
+    try:
+        ipaddress.IPv6Address(host)
+    except ValueError:
+        return False
+    return True

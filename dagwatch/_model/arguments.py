@@ -1,0 +1,60 @@
+"""Checks for arguments, so that a mistake is named at the call that made it."""
+
+import math
+from collections.abc import Mapping
+
+_MAX_FILTER_CHARACTERS = 4096
+
+
+def require_seconds(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{name} must be a number of seconds, not {type(value).__name__}")
+    if not 0 < value < math.inf:
+        raise ValueError(f"{name} must be a positive, finite number of seconds, not {value}")
+    return value
+
+
+def require_int(name: str, value: object, least: int, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{name} must be an int, not {type(value).__name__}")
+    if not least <= value <= most:
+        bounds = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be {bounds}, not {value}")
+    return value
+
+
+def require_bool(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, not {type(value).__name__}")
+    return value
+
+
+def require_str(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+    return value
+
+
+def require_utf8(name: str, value: object) -> bytes:
+    try:
+        return require_str(name, value).encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"{name} cannot be written as UTF-8: {error.reason}") from None
+
+
+def require_properties(properties: object) -> dict[str, str]:
+    if properties is None:
+        return {}
+    if not isinstance(properties, Mapping):
+        raise TypeError(f"properties must be a mapping, not {type(properties).__name__}")
+    for key, value in properties.items():
+        require_utf8("a property's name", key)
+        require_utf8(f"the property {key!r}", value)
+    return dict(properties)
+
+
+def require_filters(properties: object) -> dict[str, str]:
+    filters = require_properties(properties)
+    if sum(len(key) + len(value) for key, value in filters.items()) > _MAX_FILTER_CHARACTERS:
+        raise ValueError(f"properties to filter by may hold {_MAX_FILTER_CHARACTERS} characters")
+    return filters

@@ -1,0 +1,1 @@
+"""Bytes to commands and back. No I/O; shared with the simulator."""

@@ -1,0 +1,43 @@
+"""Pulsar's four compression formats, as its Java client writes them."""
+
+import zlib
+
+from .codes import Compression
+
+
+def decompress(compression: int, data: bytes, size: int) -> bytes:
+    """Expand `data` to exactly `size` bytes, never allocating more; or raise ValueError."""
+    if compression == Compression.ZLIB:
+        expanded = _inflate(data, size)
+    else:
+        expanded = _expand_with_cramjam(compression, data, size)
+    if len(expanded) != size:
+        raise ValueError(f"it does not expand to the {size:,} bytes that it claims")
+    return expanded
+
+
+def _inflate(data: bytes, size: int) -> bytes:
+    # Java ends the stream with a flush and no trailer, which zlib.decompress would reject.
+    try:
+        return zlib.decompressobj().decompress(data, size + 1)
+    except zlib.error as error:
+        raise ValueError(str(error)) from None
+
+
+def _expand_with_cramjam(compression: int, data: bytes, size: int) -> bytes:
+    import cramjam  # on first use, to keep importing dagwatch quick
+
+    buffer = bytearray(size)
+    try:
+        match compression:
+            case Compression.LZ4:
+                written = cramjam.lz4.decompress_block_into(data, buffer, output_len=size)
+            case Compression.ZSTD:
+                written = cramjam.zstd.decompress_into(data, buffer)
+            case Compression.SNAPPY:
+                written = cramjam.snappy.decompress_raw_into(data, buffer)
+            case _:
+                raise ValueError(f"compression {compression} is unknown")
+    except cramjam.DecompressionError as error:
+        raise ValueError(str(error)) from None
+    return bytes(memoryview(buffer)[:written])

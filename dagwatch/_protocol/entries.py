@@ -1,0 +1,141 @@
+"""A stored entry: a checksum, metadata, and one message or a batch of them.
+
+The broker stores and delivers entries without looking inside, so nothing in one can be trusted.
+"""
+
+import struct
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import google_crc32c
+from google.protobuf.message import DecodeError
+
+from .._model.message import Extras
+from .codes import Compression
+from .compression import decompress
+from .schema import KeyValue, MessageMetadata, SingleMessageMetadata
+
+MAX_EXPANDED_BYTES = 64 * 1024 * 1024
+
+_CHECKSUM_MAGIC = b"\x0e\x01"
+_BROKER_METADATA_MAGIC = b"\x0e\x02"
+_U32 = struct.Struct(">I")
+
+
+class UnreadableEntryError(Exception):
+    """The entry is corrupt or uses an unsupported feature. Its connection is sound."""
+
+
+class Contents(NamedTuple):
+    keys: list[str | None]
+    values: list[bytes | None]
+    extras: dict[int, Extras]
+
+
+def key_values(pairs: Mapping[str, str]) -> list[KeyValue]:
+    return [KeyValue(key=key, value=value) for key, value in pairs.items()]
+
+
+def encode_member_header(
+    value: bytes | None, key: str | None, properties: Mapping[str, str], event_ms: int | None
+) -> bytes:
+    """What precedes a value in a batch. It is the same in whichever segment the message lands."""
+    header = SingleMessageMetadata(
+        properties=key_values(properties) if properties else None,
+        partition_key=key,
+        payload_size=len(value or b""),
+        event_time=event_ms,
+        null_value=True if value is None else None,
+    ).SerializeToString()
+    return _U32.pack(len(header)) + header
+
+
+def encode_batch(members: Iterable[tuple[bytes, bytes | None]]) -> bytes:
+    """Join (header, value) pairs into a payload."""
+    return b"".join([part for header, value in members for part in (header, value or b"")])
+
+
+def pack_entry(metadata: MessageMetadata, payload: bytes) -> bytes:
+    serialized = metadata.SerializeToString()
+    head = _U32.pack(len(serialized)) + serialized
+    checksum = google_crc32c.extend(google_crc32c.value(head), payload)
+    return b"".join((_CHECKSUM_MAGIC, _U32.pack(checksum), head, payload))
+
+
+def unpack_entry(entry: bytes) -> tuple[MessageMetadata, bytes]:
+    """Verify the checksum, if there is one, and split the metadata from the payload."""
+    try:
+        at = 0
+        if entry.startswith(_BROKER_METADATA_MAGIC):
+            at = 6 + _U32.unpack_from(entry, 2)[0]
+        if entry.startswith(_CHECKSUM_MAGIC, at):
+            (checksum,) = _U32.unpack_from(entry, at + 2)
+            at += 6
+            if checksum != google_crc32c.value(memoryview(entry)[at:]):
+                raise UnreadableEntryError("its checksum does not match")
+        end = at + 4 + _U32.unpack_from(entry, at)[0]
+        metadata = MessageMetadata.FromString(entry[at + 4 : end])
+    except (struct.error, DecodeError):
+        raise UnreadableEntryError("its metadata cannot be decoded") from None
+    if end > len(entry) or not metadata.IsInitialized():
+        raise UnreadableEntryError("its metadata is incomplete")
+    return metadata, entry[end:]
+
+
+def decode_batch(metadata: MessageMetadata, payload: bytes) -> Contents:
+    """All the messages of an entry, or UnreadableEntryError: never a part of them."""
+    if metadata.encryption_keys:
+        raise UnreadableEntryError("it is encrypted, which dagwatch does not support")
+    if metadata.num_chunks_from_msg > 1:
+        raise UnreadableEntryError("it is a chunk, which dagwatch does not support")
+    if metadata.compression != Compression.NONE:
+        payload = _expand(metadata, payload)
+    contents = Contents([], [], {})
+    if metadata.HasField("num_messages_in_batch"):
+        _add_members(contents, metadata.num_messages_in_batch, payload)
+    else:
+        _add(contents, metadata, payload)
+    return contents
+
+
+def _expand(metadata: MessageMetadata, payload: bytes) -> bytes:
+    size = metadata.uncompressed_size
+    if size > MAX_EXPANDED_BYTES:
+        raise UnreadableEntryError(
+            f"it claims to expand to {size:,} bytes, over the limit of {MAX_EXPANDED_BYTES:,}"
+        )
+    try:
+        return decompress(metadata.compression, payload, size)
+    except ValueError as error:
+        raise UnreadableEntryError(f"it cannot be decompressed: {error}") from None
+
+
+def _add_members(contents: Contents, count: int, payload: bytes) -> None:
+    mismatch = f"its batch does not hold exactly the {count:,} messages that it claims"
+    header = SingleMessageMetadata()
+    end = 0
+    for _ in range(count):
+        try:
+            start = end + 4 + _U32.unpack_from(payload, end)[0]
+            header.ParseFromString(payload[end + 4 : start])
+        except (struct.error, DecodeError):
+            raise UnreadableEntryError(mismatch) from None
+        end = start + header.payload_size
+        if not (header.IsInitialized() and start <= end <= len(payload)):
+            raise UnreadableEntryError(mismatch)
+        _add(contents, header, payload[start:end])
+    if count <= 0 or end != len(payload):
+        raise UnreadableEntryError(mismatch)
+
+
+def _add(contents: Contents, about: MessageMetadata | SingleMessageMetadata, value: bytes) -> None:
+    if about.properties or about.event_time:
+        properties = {_text(pair.key): _text(pair.value) for pair in about.properties}
+        contents.extras[len(contents.keys)] = Extras(properties, about.event_time)
+    contents.keys.append(_text(about.partition_key) if about.HasField("partition_key") else None)
+    contents.values.append(None if about.null_value else value)
+
+
+def _text(value: str | bytes) -> str:
+    # Pulsar's C++ client lets any bytes into a key, and protobuf then hands out bytes.
+    return value if isinstance(value, str) else value.decode(errors="backslashreplace")

@@ -1,0 +1,84 @@
+"""What both wires carry: a command and, after SEND and MESSAGE, an opaque entry."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
+
+from .._model.errors import ProtocolError as ProtocolError
+from .schema import Envelope
+
+Command: TypeAlias = Message
+
+# Pulsar's default; a broker announces its own in the handshake.
+DEFAULT_MAX_MESSAGE_BYTES = 5 * 1024 * 1024
+# What a frame may have beyond that, for its command and headers.
+FRAME_PADDING_BYTES = 10 * 1024
+DEFAULT_MAX_FRAME_BYTES = DEFAULT_MAX_MESSAGE_BYTES + FRAME_PADDING_BYTES
+
+
+class Frame(NamedTuple):
+    command: Command
+    entry: bytes = b""
+
+
+class Codec(Protocol):
+    """One connection's encoder and decoder. After a ProtocolError it is of no further use."""
+
+    max_frame_bytes: int
+
+    def encode(self, frame: Frame) -> bytes: ...
+
+    def feed(self, data: bytes) -> Iterator[Frame]:
+        """Take any piece of the input, and yield the frames that it completes."""
+
+    def finish(self) -> None:
+        """Raise ProtocolError if the input so far stops inside a frame."""
+
+
+_BODIES: dict[int, Any] = {f.number: f for f in Envelope.DESCRIPTOR.fields if f.message_type}
+_FIELD_OF = {field.message_type: field for field in _BODIES.values()}
+
+
+def wrap(command: Command) -> Envelope:
+    field = _FIELD_OF[command.DESCRIPTOR]
+    body: dict[str, Any] = {field.name: command}
+    return Envelope(type=field.number, **body)
+
+
+def unwrap(envelope: Envelope) -> Command:
+    """The checked command inside; or the envelope itself, if its type is unknown to us."""
+    if not envelope.IsInitialized():
+        missing = ", ".join(envelope.FindInitializationErrors())  # type: ignore[attr-defined]
+        raise ProtocolError(f"a command lacks the required field {missing}")
+    field = _BODIES.get(envelope.type)
+    if field is None:
+        return envelope
+    if not envelope.HasField(field.name):
+        raise ProtocolError(f"a {field.name} command has no body")
+    command: Command = getattr(envelope, field.name)
+    _check_text(command)
+    return command
+
+
+def _check_text(message: Message) -> None:
+    # proto2 does not validate strings: it hands out bytes where they are not UTF-8.
+    for field in _text_fields(message.DESCRIPTOR):
+        value = getattr(message, field.name)
+        for item in (value,) if isinstance(value, str | bytes | Message) else value:
+            if isinstance(item, Message):
+                _check_text(item)
+            elif isinstance(item, bytes):
+                raise ProtocolError(f"the text in {field.full_name} is not UTF-8")
+
+
+@cache
+def _text_fields(descriptor: Any) -> list[Any]:
+    return [
+        field
+        for field in descriptor.fields
+        if field.type == FieldDescriptor.TYPE_STRING
+        or (field.message_type and _text_fields(field.message_type))
+    ]
