@@ -1,0 +1,224 @@
+"""The REST client for scalable topics."""
+
+import json
+import re
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, Literal, TypeVar
+from urllib.parse import quote, urlencode
+from weakref import WeakValueDictionary
+
+import trio
+
+from ._link.http import HttpClient, Response
+from ._link.running import require_trio
+from ._model.addresses import parse_admin_url
+from ._model.arguments import require_filters, require_int, require_properties, require_seconds
+from ._model.errors import (
+    AdminError,
+    AuthError,
+    ClosedError,
+    DagwatchError,
+    ProtocolError,
+    TopicExistsError,
+    TopicNotFoundError,
+)
+from ._model.layout import Layout
+from ._model.names import TopicName, parse_label, parse_namespace
+from ._protocol.layouts import decode_rest_layout
+
+T = TypeVar("T")
+
+_SCALABLE = "/admin/v2/scalable"
+
+
+def open_admin(
+    url: str, *, connect_timeout: float = 10, request_timeout: float = 30
+) -> AbstractAsyncContextManager["Admin"]:
+    """Open a broker's admin service, such as `http://localhost:8080`. It dials on each call."""
+    require_trio("open_admin")
+    http = HttpClient(
+        parse_admin_url(url),
+        require_seconds("connect_timeout", connect_timeout),
+        require_seconds("request_timeout", request_timeout),
+    )
+    return _opened(Admin(http))
+
+
+@asynccontextmanager
+async def _opened(admin: "Admin") -> AsyncIterator["Admin"]:
+    try:
+        yield admin
+    finally:
+        admin._closed = True
+
+
+class Admin:
+    """Creates, changes and inspects scalable topics. Get one from `open_admin`."""
+
+    def __init__(self, http: HttpClient) -> None:
+        self._http = http
+        self._closed = False
+        self._locks: WeakValueDictionary[TopicName, trio.Lock] = WeakValueDictionary()
+
+    async def aclose(self) -> None:
+        self._closed = True
+        await trio.lowlevel.checkpoint()
+
+    async def create(
+        self, topic: str, segments: int = 1, *, properties: Mapping[str, str] | None = None
+    ) -> Layout:
+        """Create a scalable topic. Raises TopicExistsError if there is one of either kind."""
+        name = TopicName.parse(topic, create=True)
+        query = f"?numInitialSegments={require_int('segments', segments, 1, 65536)}"
+        body = json.dumps(require_properties(properties)).encode()
+        # The broker would create it over a classic topic, and so hide that topic's messages.
+        classic = await self._request("GET", f"/admin/v2/persistent/{name.path}/partitions")
+        if classic.status == 200:
+            raise TopicExistsError(f"{name.classic} exists; `migrate` makes it a scalable topic")
+        if classic.status != 404 or "Namespace not found" in _reason(classic):
+            raise _error(classic, f"creating {name}")
+        return await self._change(name, "PUT", query, "creating", body)
+
+    async def delete(self, topic: str) -> None:
+        """Delete a topic with all its messages, and disconnect its producers and consumers."""
+        name = TopicName.parse(topic)
+        async with self._lock(name):
+            # Without force, segments in use would survive and go on confirming sends.
+            await self._call(name, "DELETE", "?force=true", "deleting")
+
+    async def topics(
+        self, namespace: str, *, properties: Mapping[str, str] | None = None
+    ) -> list[str]:
+        """The full names of a namespace's scalable topics that have all `properties`, sorted."""
+        path = f"{_SCALABLE}/{parse_namespace(namespace)}"
+        filters = [("property", f"{k}={v}") for k, v in require_filters(properties).items()]
+        response = await self._request("GET", f"{path}?{urlencode(filters)}" if filters else path)
+        if response.status != 200:
+            raise _error(response, f"listing {namespace}")
+        return _read(response, _topic_names)
+
+    async def layout(self, topic: str) -> Layout:
+        name = TopicName.parse(topic)
+        response = await self._call(name, "GET", "", "reading")
+        return _read(response, lambda document: decode_rest_layout(name, document))
+
+    async def split(self, topic: str, segment_id: int) -> Layout:
+        """Seal a segment, and give each half of its range to a new one."""
+        path = f"/split/{require_int('segment_id', segment_id, 0)}"
+        return await self._change(TopicName.parse(topic), "POST", path, "a split in")
+
+    async def merge(self, topic: str, a: int, b: int) -> Layout:
+        """Seal two neighbouring segments, and give both ranges to a new one."""
+        path = f"/merge/{require_int('a', a, 0)}/{require_int('b', b, 0)}"
+        return await self._change(TopicName.parse(topic), "POST", path, "a merge in")
+
+    async def rebucket(self, topic: str, segment_id: int, buckets: int) -> Layout:
+        """Seal a segment, and give its range to a new one with another number of buckets."""
+        path = (
+            f"/rebucket/{require_int('segment_id', segment_id, 0)}"
+            f"?bucketCount={require_int('buckets', buckets, 1, 1024)}"
+        )
+        return await self._change(TopicName.parse(topic), "POST", path, "a rebucket in")
+
+    async def migrate(self, topic: str) -> Layout:
+        """Turn a classic topic into a scalable one, whose first segments are its partitions."""
+        return await self._change(TopicName.parse(topic), "POST", "/migrate", "migrating")
+
+    async def create_subscription(
+        self, topic: str, subscription: str, *, mode: Literal["queue", "stream"] = "queue"
+    ) -> None:
+        """Register a subscription, so that the broker keeps what it has not read. Repeatable."""
+        if mode not in ("queue", "stream"):
+            raise ValueError(f"mode must be 'queue' or 'stream', not {mode!r}")
+        name, path = TopicName.parse(topic), _subscription_path(subscription)
+        async with self._lock(name):
+            await self._call(name, "PUT", f"{path}?type={mode.upper()}", "a subscription to")
+
+    async def delete_subscription(self, topic: str, subscription: str) -> None:
+        name, path = TopicName.parse(topic), _subscription_path(subscription)
+        async with self._lock(name):
+            await self._call(name, "DELETE", path, "deleting a subscription to")
+
+    async def backlog(self, topic: str) -> dict[str, int]:
+        """Unacknowledged entries by subscription. A batch of messages is one entry."""
+        response = await self._call(TopicName.parse(topic), "GET", "/stats", "the statistics of")
+        return _read(
+            response,
+            lambda stats: {
+                name: int(about["msgBacklog"])
+                for name, about in stats.get("subscriptions", {}).items()
+            },
+        )
+
+    def _lock(self, topic: TopicName) -> trio.Lock:
+        # The broker does not serialise changes, and two at once can damage a topic.
+        return self._locks.setdefault(topic, trio.Lock())
+
+    async def _change(
+        self, topic: TopicName, method: str, path: str, action: str, body: bytes = b""
+    ) -> Layout:
+        async with self._lock(topic):
+            await self._call(topic, method, path, action, body)
+            return await self.layout(str(topic))
+
+    async def _call(
+        self, topic: TopicName, method: str, path: str, action: str, body: bytes = b""
+    ) -> Response:
+        topic_path = f"{_SCALABLE}/{topic.path}"
+        response = await self._request(method, topic_path + path, body)
+        if 200 <= response.status < 300:
+            return response
+        if response.status == 500:
+            # That is also the answer of most routes for a missing topic.
+            probe = await self._request("GET", topic_path)
+            response = probe if probe.status == 404 else response
+        raise _error(response, f"{action} {topic}")
+
+    async def _request(self, method: str, target: str, body: bytes = b"") -> Response:
+        if self._closed:
+            raise ClosedError("the admin is closed; use it inside its `async with` block")
+        return await self._http.request(method, target, body)
+
+
+def _subscription_path(subscription: str) -> str:
+    return f"/subscriptions/{quote(parse_label('subscription', subscription), safe='')}"
+
+
+def _topic_names(document: object) -> list[str]:
+    if not isinstance(document, list) or not all(isinstance(name, str) for name in document):
+        raise TypeError("not a list of names")
+    return sorted(document)
+
+
+def _read(response: Response, interpret: Callable[[Any], T]) -> T:
+    try:
+        return interpret(json.loads(response.body))
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise ProtocolError(
+            f"{response.address} sent an unexpected answer ({type(error).__name__}: {error}); "
+            "check that it is the admin service of Pulsar 5"
+        ) from None
+
+
+def _reason(response: Response) -> str:
+    try:
+        reason = _read(response, lambda document: str(document["reason"]))
+    except ProtocolError:
+        return "no reason given"
+    # In a 500 the reason is a stack trace, with the cause on one of its lines.
+    cause = re.search(r"^Message: (.*)", reason, re.MULTILINE)
+    return cause[1] if cause else reason
+
+
+def _error(response: Response, action: str) -> DagwatchError:
+    status, reason = response.status, _reason(response)
+    message = f"{response.address} refused {action}: {reason} (HTTP {status})"
+    if status in (401, 403):
+        return AuthError(message)
+    # The status alone could also mean a broker without these routes, or unmarked clients.
+    if status == 404 and re.search(r"topic (not found|does not exist)", reason, re.IGNORECASE):
+        return TopicNotFoundError(message)
+    if status == 409 and "already" in reason:
+        return TopicExistsError(message)
+    return AdminError(message, status=status, reason=reason)

@@ -1,0 +1,215 @@
+"""The client: the owner of all connections and tasks."""
+
+import logging
+import secrets
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+
+import trio
+
+from ._admin import Admin
+from ._consume.queue_consumer import QueueConsumer
+from ._link.http import HttpClient
+from ._link.presence import Presence
+from ._link.resource import Resource, ResourceT, opened
+from ._link.running import require_trio
+from ._link.settings import EventHandler, Settings
+from ._link.supervisor import Supervisor
+from ._model.addresses import parse_admin_url, parse_service_url
+from ._model.arguments import require_bool, require_filters, require_int, require_seconds
+from ._model.backoff import Backoff
+from ._model.errors import DagwatchError
+from ._model.events import Event
+from ._model.names import TopicName, parse_label, parse_namespace
+from ._produce.producer import Producer
+from ._watch.watches import NamespaceWatch, Watch
+
+log = logging.getLogger("dagwatch")
+
+
+def open_client(
+    url: str,
+    *,
+    admin_url: str | None = None,
+    connect_timeout: float = 10,
+    request_timeout: float = 30,
+    keepalive: float = 10,
+    close_timeout: float = 10,
+    backoff: Backoff = Backoff(),  # noqa: B008 (frozen)
+    on_event: EventHandler | None = None,
+) -> AbstractAsyncContextManager["Client"]:
+    """Connect to `pulsar://a:6650,b:6650`, or to a simulator's `ws://` address.
+
+    Opening fails fast. After that the client reconnects for ever, and tells `on_event`.
+
+    Args:
+        admin_url: Lets consumers register their subscriptions, so that the broker keeps sealed
+            segments until they are read.
+        connect_timeout: For dialling and the handshake, shared among the addresses.
+        request_timeout: For any one request.
+        keepalive: Ping after this much silence, and drop the connection after as much again.
+        close_timeout: For flushing sends and acks when a block is left.
+    """
+    require_trio("open_client")
+    settings = Settings(
+        addresses=parse_service_url(url),
+        connect_timeout=connect_timeout,
+        request_timeout=request_timeout,
+        keepalive=keepalive,
+        close_timeout=close_timeout,
+        backoff=backoff,
+        on_event=on_event,
+    )
+    admin = None
+    if admin_url is not None:
+        admin = Admin(HttpClient(parse_admin_url(admin_url), connect_timeout, request_timeout))
+    return _run_client(settings, admin)
+
+
+@asynccontextmanager
+async def _run_client(settings: Settings, admin: Admin | None) -> AsyncIterator["Client"]:
+    supervisor = Supervisor(settings)
+    client = Client(supervisor, admin)
+    # Carried past the nursery by hand, which would otherwise wrap it in an ExceptionGroup.
+    raised: BaseException | None = None
+    try:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(supervisor.run, client._crash)
+            try:
+                async with opened(client):
+                    yield client
+            except BaseException as error:
+                raised = error
+            finally:
+                await supervisor.stop()
+    except BaseExceptionGroup as interruptions:
+        if interruptions.subgroup(KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        if raised is None:
+            raise
+    if raised is not None:
+        raise raised
+
+
+class Client(Resource):
+    """Opens watches, producers and consumers, which share its connections.
+
+    Get one from `open_client`. A topic is named `orders`, `tenant/namespace/orders`, `topic://...`
+    or `persistent://...`, and each form means the topic that exists, scalable or classic.
+    `create=True` makes a scalable topic if there is none, and never on a reconnect.
+    """
+
+    def __init__(self, supervisor: Supervisor, admin: Admin | None) -> None:
+        super().__init__(supervisor, "client", None, self._emit_if_alone)
+        self._objects: dict[Resource, None] = {}
+        self._session = Presence(supervisor, self._health, is_alone=lambda: not self._objects)
+        self._admin = admin
+
+    def open_watch(self, topic: str, *, create: bool = False) -> AbstractAsyncContextManager[Watch]:
+        """Follow a topic's layout. Opening waits for the first one."""
+        return self._adopt(Watch(self._supervisor, _topic(topic, create), create=create))
+
+    def open_namespace_watch(
+        self, namespace: str, *, properties: Mapping[str, str] | None = None
+    ) -> AbstractAsyncContextManager[NamespaceWatch]:
+        """Follow the scalable topics of `tenant/namespace` that have all `properties`."""
+        filters = require_filters(properties)
+        return self._adopt(NamespaceWatch(self._supervisor, parse_namespace(namespace), filters))
+
+    def open_producer(
+        self,
+        topic: str,
+        *,
+        create: bool = False,
+        name: str | None = None,
+        send_timeout: float | None = 30,
+    ) -> AbstractAsyncContextManager[Producer]:
+        """Send to a topic. `send_timeout` counts from each call; None waits for ever."""
+        if send_timeout is not None:
+            require_seconds("send_timeout", send_timeout)
+        producer = Producer(
+            self._supervisor,
+            _topic(topic, create),
+            create=create,
+            name=_given_or_unique(name),
+            send_timeout=send_timeout,
+        )
+        return self._adopt(producer)
+
+    def open_queue_consumer(
+        self,
+        topic: str,
+        subscription: str,
+        *,
+        create: bool = False,
+        name: str | None = None,
+        max_buffer_bytes: int = 32 * 1024 * 1024,
+    ) -> AbstractAsyncContextManager[QueueConsumer]:
+        """Join a subscription. A new one starts at the topic's earliest message."""
+        consumer = QueueConsumer(
+            self._supervisor,
+            _topic(topic, create),
+            parse_label("subscription", subscription),
+            create=create,
+            name=_given_or_unique(name),
+            max_buffer_bytes=require_int("max_buffer_bytes", max_buffer_bytes, 1),
+            admin=self._admin,
+        )
+        return self._adopt(consumer)
+
+    async def aclose(self) -> None:
+        """Close every object of this client, and then its connections. It may be repeated."""
+        try:
+            await super().aclose()
+        finally:
+            await self._supervisor.stop()
+
+    @asynccontextmanager
+    async def _adopt(self, resource: ResourceT) -> AsyncIterator[ResourceT]:
+        self._check_open()
+        self._objects[resource] = None
+        try:
+            async with opened(resource):
+                yield resource
+        finally:
+            del self._objects[resource]
+
+    def _emit_if_alone(self, event: Event) -> None:
+        # Otherwise each object reports the same outage under its own topic.
+        on_event = self._supervisor.settings.on_event
+        if on_event is not None and not self._objects:
+            on_event(event)
+
+    async def _flush(self) -> None:
+        objects = list(self._objects)
+        for resource in objects:
+            resource._begin_close()
+        for resource in objects:
+            await resource._wind_down()
+
+    def _release(self, cause: DagwatchError) -> None:
+        for resource in list(self._objects):
+            if self._health.error is not None and not resource._stopped:
+                resource._health.fail(cause)
+            resource._stop(cause)
+
+    def _raise_unreported(self) -> None:
+        for resource in self._objects:
+            resource._raise_unreported()
+        super()._raise_unreported()
+
+    def _crash(self, bug: Exception) -> None:
+        log.error("a bug in dagwatch has stopped the client", exc_info=bug)
+        error = DagwatchError(
+            f"a bug in dagwatch has stopped the client; please report it: {bug!r}"
+        )
+        error.__cause__ = bug
+        self._health.fail(error)
+
+
+def _topic(name: str, create: bool) -> TopicName:
+    return TopicName.parse(name, create=require_bool("create", create))
+
+
+def _given_or_unique(name: str | None) -> str:
+    return f"dagwatch-{secrets.token_hex(8)}" if name is None else parse_label("name", name)

@@ -1,0 +1,1 @@
+"""Segment feeds, the inbox that they fill, acknowledgements, and the queue consumer."""

@@ -1,0 +1,1 @@
+"""Connections, and the supervisor that keeps sessions attached through their loss."""

@@ -1,0 +1,32 @@
+"""The first command on a connection, and its answer."""
+
+from .._model.addresses import Address
+from .._model.errors import ProtocolError, UnsupportedBrokerError
+from .._model.version import __version__
+from .._protocol import schema
+from .._protocol.codes import PROTOCOL_VERSION
+from .._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES, Command
+from .._protocol.refusals import refusal
+
+
+def greeting(proxy_to: Address | None) -> schema.Connect:
+    return schema.Connect(
+        client_version=f"dagwatch-{__version__}",
+        protocol_version=PROTOCOL_VERSION,
+        proxy_to_broker_url=proxy_to.authority if proxy_to else None,
+        feature_flags=schema.FeatureFlags(supports_scalable_topics=True),
+    )
+
+
+def accept_answer(answer: Command, address: Address) -> int:
+    """Return the broker's limit on the size of a message, or raise if it will not serve us."""
+    if isinstance(answer, schema.Error):
+        raise refusal(answer.error, answer.message, by=address, of="the connection")
+    if not isinstance(answer, schema.Connected):
+        raise ProtocolError(f"it answered the handshake with {answer.DESCRIPTOR.name}")
+    if not answer.feature_flags.supports_scalable_topics:
+        raise UnsupportedBrokerError(
+            f"the broker at {address} ({answer.server_version}) offers no scalable topics; "
+            "use Pulsar 5.0 or later with scalableTopicsEnabled=true"
+        )
+    return answer.max_message_size if answer.max_message_size > 0 else DEFAULT_MAX_MESSAGE_BYTES

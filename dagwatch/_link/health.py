@@ -1,0 +1,133 @@
+"""The state of one public object, summed over its sessions, as events and statistics."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import trio
+
+from .._model.errors import DagwatchError
+from .._model.events import Disconnected, Event, Failed, Reconnected, Reconnecting
+from .link import Retry
+from .settings import EventHandler
+
+log = logging.getLogger("dagwatch")
+
+
+class Part(Protocol):
+    """A session, as its object's health sees it."""
+
+    @property
+    def about(self) -> str: ...
+
+
+class Health:
+    """An outage lasts from the first session that is cut off until the last one is back."""
+
+    __slots__ = (
+        "_attempt",
+        "_cut_off",
+        "_last_retry",
+        "_on_event",
+        "_on_failure",
+        "_unattached",
+        "_waiters",
+        "error",
+        "farewells",
+        "opening",
+        "reconnects",
+        "source",
+        "topic",
+    )
+
+    def __init__(
+        self,
+        source: str,
+        topic: str | None,
+        on_event: EventHandler | None,
+        on_failure: Callable[[DagwatchError], None],
+    ) -> None:
+        self.source, self.topic = source, topic
+        self.opening = True
+        self.error: DagwatchError | None = None
+        self.reconnects = 0
+        self.farewells = 0
+        self._on_event, self._on_failure = on_event, on_failure
+        self._unattached: dict[Part, DagwatchError | None] = {}
+        self._cut_off: set[Part] = set()
+        self._attempt = 0
+        self._last_retry: Retry | None = None
+        self._waiters = trio.lowlevel.ParkingLot()
+
+    @property
+    def name(self) -> str:
+        kind = self.source.replace("_", " ")
+        return f"the {kind} of {self.topic}" if self.topic else f"the {kind}"
+
+    @property
+    def in_outage(self) -> bool:
+        return bool(self._cut_off)
+
+    @property
+    def waiting_for(self) -> str | None:
+        for part, cause in self._unattached.items():
+            return f"{part.about} waits for a broker" + (f": {cause}" if cause else "")
+        return None
+
+    def unattached(self, part: Part, cause: DagwatchError | None = None) -> None:
+        self._unattached[part] = cause
+
+    def cut_off(self, part: Part, cause: DagwatchError) -> None:
+        self._unattached[part] = cause
+        if self.opening:
+            return
+        begins = not self._cut_off
+        self._cut_off.add(part)
+        if begins:
+            self._attempt = 0
+            self.emit(Disconnected, cause=cause)
+
+    def retrying(self, part: Part, retry: Retry) -> None:
+        if part in self._cut_off and retry is not self._last_retry:  # once for a shared dial
+            self._last_retry = retry
+            self._attempt += 1
+            self.emit(Reconnecting, attempt=self._attempt, delay=retry.delay, cause=retry.cause)
+
+    def settled(self, part: Part) -> None:
+        """The session is attached, or no longer needed."""
+        self._unattached.pop(part, None)
+        if part in self._cut_off:
+            self._cut_off.remove(part)
+            if not self._cut_off:
+                self.reconnects += 1
+                log.info("%s is reconnected", self.name)
+                self.emit(Reconnected)
+        self.wake()
+
+    def forget_outage(self) -> None:
+        """Sessions that end now do not count as having come back."""
+        self._cut_off.clear()
+
+    def fail(self, error: DagwatchError) -> None:
+        if self.error is None:
+            self.error = error
+            self._on_failure(error)
+            if not self.opening:
+                log.error("%s has failed: %s", self.name, error)
+                self.emit(Failed, error=error)
+
+    def emit(self, kind: type[Event], **facts: Any) -> None:
+        if self._on_event is None:
+            return
+        event = kind(topic=self.topic, source=self.source, **facts)
+        try:
+            self._on_event(event)
+        except Exception:
+            log.exception("on_event raised on %s", kind.__name__)
+
+    def wake(self) -> None:
+        self._waiters.unpark_all()
+
+    async def wait_until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self._waiters.park()

@@ -1,0 +1,144 @@
+"""The one redial loop of a broker, shared by every session that needs that broker."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import tenacity
+import trio
+
+from .._model.addresses import Address
+from .._model.backoff import Delays
+from .._model.errors import DagwatchError
+from .connection import Connection
+from .settings import Settings
+from .timers import Timers
+
+log = logging.getLogger("dagwatch")
+
+
+class Route(NamedTuple):
+    """Addresses of which any one will do, and the broker behind them if they are a proxy."""
+
+    addresses: tuple[Address, ...]
+    proxy_to: Address | None = None
+
+
+class Retry(NamedTuple):
+    delay: float
+    cause: DagwatchError
+
+
+class Passenger(Protocol):
+    """A session, as its link sees it."""
+
+    def link_opened(self, connection: Connection) -> None: ...
+
+    def link_failed(self, cause: DagwatchError) -> None: ...
+
+    def link_retries(self, retry: Retry) -> None: ...
+
+    def begin_attempt(self) -> None: ...
+
+
+class Link:
+    def __init__(
+        self, route: Route, settings: Settings, timers: Timers, on_unused: Callable[[], object]
+    ) -> None:
+        self.connection: Connection | None = None
+        self.failure: DagwatchError | None = None
+        self._name = ",".join(map(str, route.addresses))
+        self._addresses, self._proxy_to = deque(route.addresses), route.proxy_to
+        self._settings, self._timers, self._on_unused = settings, timers, on_unused
+        self._delays = Delays(settings.backoff)
+        self._passengers: dict[Passenger, None] = {}
+        self._awaiting_passenger = trio.lowlevel.ParkingLot()
+        self._dial_now = trio.Event()
+
+    def join(self, passenger: Passenger) -> None:
+        self._passengers[passenger] = None
+        self._awaiting_passenger.unpark()
+
+    def leave(self, passenger: Passenger) -> None:
+        self._passengers.pop(passenger, None)
+
+    def dial_now(self) -> None:
+        """Cut the current delay short, for a caller that waits to open something."""
+        self._dial_now.set()
+
+    def reset_backoff(self) -> None:
+        self._delays.reset()
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self) -> None:
+        await tenacity.AsyncRetrying(
+            # Named, because a predicate of the form "all but" would also retry a cancellation.
+            retry=tenacity.retry_if_exception_type(DagwatchError),
+            stop=tenacity.stop_never,
+            wait=lambda _: self._delays.take(),
+            sleep=self._sleep,
+        )(self._connect_while_needed)
+
+    async def _connect_while_needed(self) -> None:
+        # Kept for a while with no passenger, so that those who come back meet the same backoff.
+        with trio.move_on_after(2 * self._settings.backoff.maximum):
+            while not self._passengers:
+                await self._awaiting_passenger.park()
+        if not self._passengers:
+            self._on_unused()
+            return
+
+        failures = []
+        deadline = trio.current_time() + self._settings.connect_timeout
+        for untried in range(len(self._addresses), 0, -1):
+            address = self._addresses[0]
+            self._addresses.rotate(-1)  # after a loss, the next address comes first
+            connection = Connection(
+                address, self._settings, self._timers, on_open=self._opened, on_loss=self._lost
+            )
+            patience = max(0, deadline - trio.current_time()) / untried
+            cause = await connection.run(self._proxy_to, patience)
+            if connection.was_opened:
+                raise cause.with_traceback(None)
+            failures.append(cause)
+        cause = summarize_failures(failures)
+        self._failed(cause)
+        raise cause
+
+    async def _sleep(self, delay: float) -> None:
+        assert self.failure is not None
+        retry = Retry(float(delay), self.failure)
+        if self._passengers:
+            log.info("reconnecting to %s in %.2f s: %s", self._name, delay, retry.cause)
+        self._tell_all(lambda passenger: passenger.link_retries(retry))
+        with trio.move_on_after(delay):
+            await self._dial_now.wait()
+        self._tell_all(lambda passenger: passenger.begin_attempt())
+
+    def _opened(self, connection: Connection) -> None:
+        log.debug("connected to %s", connection.address)
+        self.connection, self.failure = connection, None
+        self._tell_all(lambda passenger: passenger.link_opened(connection))
+
+    def _lost(self, cause: DagwatchError) -> None:
+        log.log(logging.WARNING if self._passengers else logging.DEBUG, "disconnected: %s", cause)
+        self._failed(cause)
+
+    def _failed(self, cause: DagwatchError) -> None:
+        self.connection, self.failure = None, cause
+        self._dial_now = trio.Event()
+        self._tell_all(lambda passenger: passenger.link_failed(cause))
+
+    def _tell_all(self, tell: Callable[[Passenger], None]) -> None:
+        for passenger in list(self._passengers):
+            if passenger in self._passengers:  # one that fails takes its fellows with it
+                tell(passenger)
+
+
+def summarize_failures(failures: list[DagwatchError]) -> DagwatchError:
+    """One error for several addresses. It is retryable if any of them may yet answer."""
+    chief = next((failure for failure in failures if failure.retryable), failures[0])
+    if len(failures) > 1:
+        chief.args = ("no address answered:\n  " + "\n  ".join(map(str, failures)),)
+    return chief

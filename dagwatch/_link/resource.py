@@ -1,0 +1,149 @@
+"""How every public object opens, reports and closes."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+import trio
+
+from .._model.errors import ClosedError, DagwatchError, RequestTimeoutError
+from .._model.statistics import Statistics
+from .health import Health
+from .session import Session
+from .settings import EventHandler
+from .supervisor import Supervisor
+
+# How long a close may take once its caller is cancelled or interrupted; the promise is 1 s.
+_HURRIED_CLOSE_SECONDS = 0.9
+
+ResourceT = TypeVar("ResourceT", bound="Resource")
+
+
+class Resource:
+    # The session on the service connection: for all but the client, a watch.
+    _session: Session
+
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        source: str,
+        topic: str | None,
+        on_event: EventHandler | None = None,
+    ) -> None:
+        self._supervisor = supervisor
+        self._health = Health(source, topic, on_event or supervisor.settings.on_event, self._stop)
+        self._closing = False
+        self._stopped = False
+        self._unreported: DagwatchError | None = None
+        self._error_reported = False
+
+    def statistics(self) -> Statistics:
+        """A snapshot of this object's state. It never raises."""
+        return Statistics(**self._basic_statistics())
+
+    async def aclose(self) -> None:
+        """Finish what is under way, within `close_timeout`, and close. It may be repeated."""
+        await self._close(hurried=False)
+        self._raise_unreported()
+        await trio.lowlevel.checkpoint()
+
+    # What each kind of object may supply.
+
+    async def _open(self) -> None:
+        settings, health = self._supervisor.settings, self._health
+        self._session.start()
+        with trio.move_on_after(settings.connect_timeout + settings.request_timeout):
+            await health.wait_until(lambda: self._stopped or not health.waiting_for)
+        if health.waiting_for:
+            raise RequestTimeoutError(f"{health.name} did not open: {health.waiting_for}")
+        self._check_open()
+
+    async def _flush(self) -> None:
+        """Wait until all that the caller has handed over is confirmed."""
+
+    def _release(self, cause: DagwatchError) -> None:
+        """Let go of every other session, and of everything that is unconfirmed."""
+
+    # The common part.
+
+    def _basic_statistics(self) -> dict[str, Any]:
+        health = self._health
+        return {
+            "connected": not (self._stopped or health.in_outage),
+            "reconnects": health.reconnects,
+            "error": health.error,
+            "waiting_for": health.waiting_for,
+        }
+
+    def _check_open(self) -> None:
+        if self._health.error is not None:
+            self._error_reported = True
+            raise self._health.error.with_traceback(None)
+        if self._closing:
+            raise self._closed_error()
+
+    def _closed_error(self) -> ClosedError:
+        return ClosedError(f"{self._health.name} is closed; use it inside its `async with` block")
+
+    def _raise_unreported(self) -> None:
+        error, self._unreported = self._unreported, None
+        if self._health.error is not None and not self._error_reported:
+            self._error_reported = True
+            error = self._health.error
+        if error is not None:
+            raise error.with_traceback(None)
+
+    def _begin_close(self) -> None:
+        self._closing = True
+        self._health.wake()
+
+    async def _close(self, *, hurried: bool) -> None:
+        timeout = self._supervisor.settings.close_timeout
+        self._begin_close()
+        if hurried:
+            timeout = min(timeout, _HURRIED_CLOSE_SECONDS)
+        try:
+            with trio.move_on_after(timeout, shield=hurried):
+                await self._wind_down()
+        except (trio.Cancelled, KeyboardInterrupt):
+            if not hurried:
+                await self._close(hurried=True)
+            raise
+        finally:
+            self._stop(self._closed_error())
+
+    async def _wind_down(self) -> None:
+        if not self._stopped:
+            await self._flush()
+            self._stop(self._closed_error())
+            await self._health.wait_until(lambda: not self._health.farewells)
+
+    def _stop(self, cause: DagwatchError) -> None:
+        if not self._stopped:
+            self._stopped = True
+            self._health.forget_outage()
+            self._release(cause)
+            self._session.stop()
+
+
+@asynccontextmanager
+async def opened(resource: ResourceT) -> AsyncIterator[ResourceT]:
+    """Holds no cancel scope over the body, so blocks may end in any order and in any task."""
+    try:
+        await resource._open()
+        resource._health.opening = False
+        yield resource
+    except BaseException as error:
+        # The body's exception wins. A cancellation that is dropped here is raised again later.
+        with suppress(trio.Cancelled):
+            await resource._close(hurried=resource._health.opening or _is_interruption(error))
+        with suppress(DagwatchError):
+            resource._raise_unreported()
+        raise
+    await resource.aclose()
+
+
+def _is_interruption(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(_is_interruption, error.exceptions))
+    return isinstance(error, trio.Cancelled | KeyboardInterrupt)

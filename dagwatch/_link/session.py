@@ -1,0 +1,260 @@
+"""The life of anything that a broker forgets when a connection ends.
+
+A watch, a segment's producer and a segment's feed are sessions. Each says where it belongs
+(`locate`), how to set itself up there (`attach`), how to let go (`detach`) and what an error means
+(`classify`). The rest is here, and is the same for the first attempt as for every later one:
+
+    begin_attempt -> look up the owner -> attach -> attached -> served
+         ^                  |               |          |          |
+         +------ delay -----+--- refused, or the connection is lost
+
+A lost connection waits for its link's delay, which all its sessions share. A refusal waits for the
+session's own. Only `served` resets either.
+"""
+
+import enum
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import trio
+
+from .._model.addresses import parse_service_url
+from .._model.backoff import Delays
+from .._model.errors import ConnectError, DagwatchError, ProtocolError
+from .._protocol import schema
+from .._protocol.codes import LookupResult
+from .._protocol.frames import Command
+from .connection import Connection
+from .health import Health
+from .link import Link, Retry, Route
+from .requests import ReplyT, timeout_error
+from .supervisor import Supervisor
+from .timers import Timer
+
+log = logging.getLogger("dagwatch")
+
+_MAX_REDIRECTS = 20
+
+
+class Verdict(enum.Enum):
+    RETRY = enum.auto()
+    RETRY_QUIETLY = enum.auto()  # expected, as after a split, and so no outage
+    FATAL = enum.auto()
+
+
+class Session(ABC):
+    def __init__(self, supervisor: Supervisor, health: Health, about: str) -> None:
+        self.supervisor, self.health, self.about = supervisor, health, about
+        self.connection: Connection | None = None
+        self.is_attached = False
+        self._link: Link | None = None
+        self._next_step: Callable[[Connection], None] | None = None
+        self._delays = Delays(supervisor.settings.backoff)
+        self._timer = Timer()
+        self._conversation: trio.CancelScope | None = None
+        self._generation = 0
+
+    # What each kind of session supplies.
+
+    def locate(self) -> str | None:
+        """The name whose owner must serve this session, or None if any broker can."""
+        return None
+
+    @abstractmethod
+    def attach(self, connection: Connection) -> None:
+        """Send the opening commands. `attached`, `served` or `refused` must follow."""
+
+    @abstractmethod
+    def detach(self, connection: Connection) -> None:
+        """Undo `attach`, however far it got. The connection may be lost already."""
+
+    def classify(self, error: DagwatchError) -> Verdict:
+        return Verdict.RETRY if error.retryable and not self.health.opening else Verdict.FATAL
+
+    # What it and its owner may call.
+
+    def start(self) -> None:
+        self.health.unattached(self)
+        self.begin_attempt()
+
+    def stop(self) -> None:
+        self._end_attempt()
+        self._move_to(None)
+        self.health.settled(self)
+
+    def attached(self) -> None:
+        if self.connection is not None and not self.is_attached:
+            self.is_attached = True
+            self._timer.cancel()
+            self.health.settled(self)
+
+    def served(self) -> None:
+        """The broker did what the session is for. That, and nothing less, resets the backoff."""
+        if self.connection is not None and self._link is not None:
+            self._delays.reset()
+            self._link.reset_backoff()
+            self.attached()
+
+    def refused(self, error: DagwatchError) -> None:
+        if self._survives(error):
+            retry = self._try_again_later(error)
+            log.info("retrying %s in %.2f s: %s", self.about, retry.delay, error)
+            self.health.retrying(self, retry)
+
+    def restart(self, why: str) -> None:
+        """Attach afresh, for a reason that is no outage."""
+        if self.connection is not None:
+            log.debug("restarting %s: %s", self.about, why)
+            self._end_attempt()
+            self.health.unattached(self, cause := ConnectError(why))
+            self._try_again_later(cause)
+
+    def request(
+        self,
+        connection: Connection,
+        command: Command,
+        expected: type[ReplyT],
+        on_reply: Callable[[ReplyT], None],
+        on_error: Callable[[DagwatchError], None] | None = None,
+    ) -> None:
+        """Ask as part of this attempt: an outcome that outlives the attempt is dropped."""
+        generation = self._generation
+
+        def on_outcome(outcome: ReplyT | DagwatchError) -> None:
+            if generation != self._generation:
+                return
+            if isinstance(outcome, DagwatchError):
+                (on_error or self.refused)(outcome)
+            else:
+                on_reply(outcome)
+
+        connection.request(command, self.about, expected, on_outcome)
+
+    def converse(self, conversation: Callable[[], Awaitable[None]]) -> None:
+        """Run several requests in a task that ends with this attempt. An error is a refusal."""
+        scope = self._conversation = trio.CancelScope()
+
+        @trio.lowlevel.enable_ki_protection
+        async def run() -> None:
+            with scope:
+                await trio.lowlevel.checkpoint_if_cancelled()
+                try:
+                    await conversation()
+                except DagwatchError as error:
+                    self.refused(error)
+
+        self.supervisor.start_soon(run)
+
+    def say_farewell(
+        self, connection: Connection, command: Command, then: Callable[[], None] | None = None
+    ) -> None:
+        """Send a closing command, whose outcome the object's own close waits for."""
+
+        def on_outcome(_: object) -> None:
+            self.health.farewells -= 1
+            if then:
+                then()
+            self.health.wake()
+
+        self.health.farewells += 1
+        connection.request(command, f"closing {self.about}", schema.Success, on_outcome)
+
+    # What its link calls.
+
+    def begin_attempt(self) -> None:
+        self._end_attempt()
+        name = self.locate()
+        first_step = self._attach if name is None else partial(self._look_up, name, False, 0)
+        self._go(self.supervisor.service, first_step)
+
+    def link_opened(self, connection: Connection) -> None:
+        step, self._next_step = self._next_step, None
+        if step:
+            step(connection)
+
+    def link_failed(self, cause: DagwatchError) -> None:
+        self._survives(cause)
+
+    def link_retries(self, retry: Retry) -> None:
+        self.health.retrying(self, retry)
+
+    # The steps of an attempt.
+
+    def _go(self, link: Link, step: Callable[[Connection], None]) -> None:
+        self._move_to(link)
+        self._next_step = step
+        if link.connection is not None:
+            self.link_opened(link.connection)
+        elif self.health.opening:
+            link.dial_now()
+        elif link.failure is not None:
+            self.health.cut_off(self, link.failure)
+
+    def _look_up(self, name: str, authoritative: bool, redirects: int, via: Connection) -> None:
+        def on_reply(reply: schema.LookupResponse) -> None:
+            try:
+                link = self.supervisor.link_to(self._route_in(reply, redirects))
+            except ValueError as error:
+                self.refused(ProtocolError(f"{via.address} named no owner for {name}: {error}"))
+                return
+            if reply.response == LookupResult.REDIRECT:
+                self._go(link, partial(self._look_up, name, reply.authoritative, redirects + 1))
+            else:
+                self._go(link, self._attach)
+
+        lookup = schema.Lookup(topic=name, authoritative=authoritative)
+        self.request(via, lookup, schema.LookupResponse, on_reply)
+
+    def _route_in(self, reply: schema.LookupResponse, redirects: int) -> Route:
+        if reply.response == LookupResult.REDIRECT and redirects == _MAX_REDIRECTS:
+            raise ValueError(f"the lookup was redirected {_MAX_REDIRECTS} times")
+        owner = parse_service_url(reply.brokerServiceUrl)[0]
+        if reply.proxy_through_service_url:
+            return Route(self.supervisor.settings.addresses, proxy_to=owner)
+        return Route((owner,))
+
+    def _attach(self, connection: Connection) -> None:
+        timeout = self.supervisor.settings.request_timeout
+        self.connection = connection
+        self._timer = self.supervisor.timers.call_later(
+            timeout, lambda: self.refused(timeout_error(connection.address, self.about, timeout))
+        )
+        self.attach(connection)
+
+    def _survives(self, error: DagwatchError) -> bool:
+        self._end_attempt()
+        match self.classify(error):
+            case Verdict.RETRY:
+                self.health.cut_off(self, error)
+            case Verdict.RETRY_QUIETLY:
+                self.health.unattached(self, error)
+            case Verdict.FATAL:
+                self.health.fail(error)
+        return self._link is not None
+
+    def _try_again_later(self, cause: DagwatchError) -> Retry:
+        retry = Retry(self._delays.take(), cause)
+        self._timer = self.supervisor.timers.call_later(retry.delay, self.begin_attempt)
+        return retry
+
+    def _end_attempt(self) -> None:
+        self._generation += 1
+        self._timer.cancel()
+        if self._conversation is not None:
+            self._conversation.cancel()
+        self._next_step = self._conversation = None
+        self.is_attached = False
+        connection, self.connection = self.connection, None
+        if connection is not None:
+            self.detach(connection)
+
+    def _move_to(self, link: Link | None) -> None:
+        if link is self._link:
+            return
+        if self._link is not None:
+            self._link.leave(self)
+        self._link = link
+        if link is not None:
+            link.join(self)

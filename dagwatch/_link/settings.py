@@ -1,0 +1,33 @@
+"""A client's options, checked once."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .._model.addresses import Address
+from .._model.arguments import require_seconds
+from .._model.backoff import Backoff
+from .._model.events import Event
+
+EventHandler = Callable[[Event], object]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    addresses: tuple[Address, ...]
+    connect_timeout: float
+    request_timeout: float
+    keepalive: float
+    close_timeout: float
+    backoff: Backoff
+    on_event: EventHandler | None
+
+    def __post_init__(self) -> None:
+        for name in ("connect_timeout", "request_timeout", "keepalive", "close_timeout"):
+            require_seconds(name, getattr(self, name))
+        if not isinstance(self.backoff, Backoff):
+            raise TypeError(f"backoff must be a Backoff, not {type(self.backoff).__name__}")
+        if self.on_event is not None and (
+            not callable(self.on_event) or inspect.iscoroutinefunction(self.on_event)
+        ):
+            raise TypeError("on_event must be a plain function, not an async one or another value")

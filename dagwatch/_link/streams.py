@@ -1,0 +1,93 @@
+"""Byte streams to a broker, whose every failure is a ConnectError that names the address."""
+
+import os
+from collections.abc import Callable
+
+import trio
+
+from .._model.addresses import Address
+from .._model.errors import ConnectError
+from .._protocol import in_memory
+
+
+async def dial(address: Address) -> trio.abc.Stream:
+    try:
+        if not address.host.endswith(in_memory.HOST_SUFFIX):
+            return await trio.open_tcp_stream(address.host, address.port)
+        await trio.lowlevel.checkpoint()
+        connect = in_memory.listeners.get((address.host, address.port))
+        if connect is None:
+            raise ConnectionRefusedError("no simulator is open there")
+        stream: trio.abc.Stream = connect()
+        return stream
+    except OSError as error:
+        raise ConnectError(
+            f"cannot connect to {address}: {describe(error)}; "
+            "check the address, and that the broker is running"
+        ) from error
+
+
+def describe(error: BaseException) -> str:
+    """The operating system's own words, from under the layers that trio wraps them in."""
+    while True:
+        if isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        elif error.__cause__:
+            error = error.__cause__
+        elif isinstance(error, OSError) and error.errno:
+            return os.strerror(error.errno) if error.errno > 0 else str(error.strerror)
+        else:
+            return str(error) or "the connection broke"
+
+
+class EndOfInputError(ConnectError):
+    """The peer closed the connection."""
+
+
+class KeptAliveStream(trio.abc.Stream):
+    """Calls `ping` after `keepalive` seconds of silence, and gives up after as much again.
+
+    It lies under both wires, so any byte counts as life, even one in the middle of a large frame.
+    It also raises at the end of the input, where trio-websocket's handshake would wait for ever.
+    """
+
+    def __init__(
+        self, stream: trio.abc.Stream, address: Address, keepalive: float, ping: Callable[[], bool]
+    ) -> None:
+        self._stream, self._address = stream, address
+        self._keepalive, self._ping = keepalive, ping
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        pinged = False
+        while True:
+            with trio.move_on_after(self._keepalive):
+                return await self._receive(max_bytes)
+            if pinged:
+                raise ConnectError(
+                    f"{self._address} went silent and answered no ping in {self._keepalive:g} s"
+                )
+            pinged = self._ping()
+
+    async def _receive(self, max_bytes: int | None) -> bytes:
+        try:
+            data = await self._stream.receive_some(max_bytes)
+        except (trio.BrokenResourceError, trio.ClosedResourceError) as error:
+            raise self._lost(error) from error
+        if not data:
+            raise EndOfInputError(f"{self._address} closed the connection")
+        return bytes(data)
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        try:
+            await self._stream.send_all(data)
+        except (trio.BrokenResourceError, trio.ClosedResourceError) as error:
+            raise self._lost(error) from error
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self._stream.wait_send_all_might_not_block()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+    def _lost(self, error: Exception) -> ConnectError:
+        return ConnectError(f"lost the connection to {self._address}: {describe(error)}")

@@ -1,0 +1,50 @@
+"""Callbacks at a time. One task serves them all, so that a session needs no task of its own."""
+
+import heapq
+import itertools
+import math
+from collections.abc import Callable
+
+import trio
+
+
+class Timer:
+    __slots__ = ("callback",)
+
+    def __init__(self, callback: Callable[[], None] | None = None) -> None:
+        self.callback = callback
+
+    @property
+    def pending(self) -> bool:
+        return self.callback is not None
+
+    def cancel(self) -> None:
+        self.callback = None
+
+
+class Timers:
+    def __init__(self) -> None:
+        self._heap: list[tuple[float, int, Timer]] = []
+        self._order = itertools.count()
+        self._sleep = trio.CancelScope()
+
+    def call_later(self, delay: float, callback: Callable[[], None]) -> Timer:
+        timer, due = Timer(callback), trio.current_time() + delay
+        heapq.heappush(self._heap, (due, next(self._order), timer))
+        if due < self._sleep.deadline:
+            self._sleep.deadline = due
+        return timer
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self) -> None:
+        heap = self._heap
+        while True:
+            self._sleep = trio.CancelScope(deadline=heap[0][0] if heap else math.inf)
+            with self._sleep:
+                await trio.sleep_forever()
+            now = trio.current_time()
+            while heap and (heap[0][0] <= now or not heap[0][2].pending):
+                timer = heapq.heappop(heap)[2]
+                callback, timer.callback = timer.callback, None
+                if callback:
+                    callback()

@@ -1,0 +1,78 @@
+"""The simulator's wire: msgpack frames in WebSocket messages."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from typing import cast
+
+import trio
+import trio_websocket
+from wsproto.frame_protocol import CloseReason
+from wsproto.utilities import ProtocolError as WebSocketProtocolError
+
+from .._model.addresses import Address
+from .._model.errors import ConnectError, DagwatchError, ProtocolError
+from .._protocol.frames import Frame
+from .._protocol.msgpack_codec import SUBPROTOCOL, WEBSOCKET_OPTIONS, MsgpackCodec
+
+_BAD_INPUT = (
+    CloseReason.PROTOCOL_ERROR,
+    CloseReason.INVALID_FRAME_PAYLOAD_DATA,
+    CloseReason.MESSAGE_TOO_BIG,
+)
+_NOT_THE_SIMULATOR = "ws:// is for broker_sim; a real broker needs pulsar://"
+
+
+@asynccontextmanager
+async def open_websocket_wire(
+    stream: trio.abc.Stream, address: Address
+) -> AsyncIterator["_WebSocketWire"]:
+    # It ends by cancellation, with no closing handshake that a dead peer could hold up.
+    try:
+        async with trio.open_nursery() as nursery:
+            socket = await trio_websocket.wrap_client_stream(
+                nursery,
+                cast(trio.SocketStream, stream),  # any stream will do
+                address.authority,
+                "/",
+                subprotocols=[SUBPROTOCOL],
+                **WEBSOCKET_OPTIONS,
+            )
+            if socket.subprotocol != SUBPROTOCOL:
+                raise ProtocolError(f"it does not speak {SUBPROTOCOL}; {_NOT_THE_SIMULATOR}")
+            yield _WebSocketWire(socket, address)
+            nursery.cancel_scope.cancel()
+    except* trio_websocket.ConnectionRejected:
+        raise ProtocolError(f"it refused the WebSocket handshake; {_NOT_THE_SIMULATOR}") from None
+    except* WebSocketProtocolError:
+        raise ProtocolError("it broke the WebSocket protocol") from None
+
+
+class _WebSocketWire:
+    def __init__(self, socket: trio_websocket.WebSocketConnection, address: Address) -> None:
+        self.codec = MsgpackCodec()
+        self._socket, self._address = socket, address
+
+    async def send(self, whole_frames: bytes) -> None:
+        try:
+            await self._socket.send_message(whole_frames)
+        except trio_websocket.ConnectionClosed:
+            raise self._closed() from None
+
+    async def receive(self) -> Iterator[Frame]:
+        try:
+            message = await self._socket.get_message()
+        except trio_websocket.ConnectionClosed:
+            raise self._closed() from None
+        if isinstance(message, str):
+            raise ProtocolError("a WebSocket message is text, where msgpack belongs")
+        return self._frames_of(message)
+
+    def _frames_of(self, message: bytes) -> Iterator[Frame]:
+        yield from self.codec.feed(message)
+        self.codec.finish()
+
+    def _closed(self) -> DagwatchError:
+        closed = self._socket.closed
+        if closed and closed.code in _BAD_INPUT:
+            return ProtocolError(f"a WebSocket message was refused: {closed.reason or closed.name}")
+        return ConnectError(f"{self._address} closed the connection")

@@ -1,0 +1,1 @@
+"""The layout watch and the namespace watch."""

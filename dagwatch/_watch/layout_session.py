@@ -1,0 +1,148 @@
+"""The DAG watch: the only way a client learns of splits and merges."""
+
+import enum
+from collections.abc import Callable
+
+import trio
+
+from .._link.connection import Connection
+from .._link.health import Health
+from .._link.session import Session, Verdict
+from .._link.supervisor import Supervisor
+from .._model.errors import DagwatchError, ProtocolError, TopicNotFoundError
+from .._model.layout import Layout
+from .._model.names import TopicName
+from .._protocol import schema
+from .._protocol.frames import Frame
+from .._protocol.layouts import decode_layout
+from .._protocol.refusals import refusal
+
+
+class _Guess(enum.Enum):
+    """What a name may mean. Asked in the wrong order, a broker invents or hides a topic."""
+
+    SCALABLE = enum.auto()
+    CLASSIC = enum.auto()
+    NEW = enum.auto()
+
+
+class LayoutSession(Session):
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        health: Health,
+        topic: TopicName,
+        *,
+        create: bool,
+        on_layout: Callable[[Layout], None],
+    ) -> None:
+        super().__init__(supervisor, health, f"the watch of {topic}")
+        self.id = supervisor.new_id()
+        self.layout: Layout | None = None
+        self._topic, self._create, self._on_layout = topic, create, on_layout
+        self._guesses: list[_Guess] = []
+        self._last_dag = b""
+        self._missing_since: float | None = None
+
+    def refresh(self, why: str) -> None:
+        """Open the watch anew, since a broker pushes nothing when a topic is deleted."""
+        if self.is_attached:
+            self.restart(why)
+
+    def classic_topic_question(self) -> schema.PartitionedMetadata:
+        """A request that succeeds exactly when a classic topic of this name exists."""
+        name = self._topic.classic
+        return schema.PartitionedMetadata(topic=name, metadata_auto_creation_enabled=False)
+
+    def attach(self, connection: Connection) -> None:
+        if self.layout is None:
+            self._guesses = [_Guess.SCALABLE, _Guess.CLASSIC, *[_Guess.NEW] * self._create]
+        elif self.layout.classic:
+            self._guesses = [_Guess.CLASSIC, _Guess.SCALABLE]
+        else:
+            self._guesses = [_Guess.SCALABLE]
+        self._try_next_guess(connection)
+
+    def detach(self, connection: Connection) -> None:
+        # Without this, the next lookup under our id would leave two watches pushing.
+        connection.stop_listening(self.id)
+        connection.send(schema.ScalableTopicClose(session_id=self.id))
+
+    def classify(self, error: DagwatchError) -> Verdict:
+        if self.health.opening or not isinstance(error, TopicNotFoundError):
+            self._missing_since = None
+            return super().classify(error)
+        # A broker also says "not found" for passing failures, such as while it starts.
+        now = trio.current_time()
+        if self._missing_since is None:
+            self._missing_since = now
+        gone = now - self._missing_since >= self.supervisor.settings.request_timeout
+        return Verdict.FATAL if gone else Verdict.RETRY
+
+    def _try_next_guess(self, connection: Connection) -> None:
+        guess = self._guesses.pop(0)
+        if guess is not _Guess.CLASSIC:
+            self._send_lookup(connection, str(self._topic), create=guess is _Guess.NEW)
+            return
+        # A lookup of a classic name yields a layout even where no topic exists, so ask first.
+        self.request(
+            connection,
+            self.classic_topic_question(),
+            schema.PartitionedMetadataResponse,
+            on_reply=lambda _: self._send_lookup(connection, self._topic.classic, create=False),
+            on_error=self._guess_refused,
+        )
+
+    def _send_lookup(self, connection: Connection, name: str, *, create: bool) -> None:
+        connection.listen(self.id, self._on_frame)
+        connection.send(
+            schema.ScalableTopicLookup(session_id=self.id, topic=name, create_if_missing=create)
+        )
+
+    def _guess_refused(self, error: DagwatchError) -> None:
+        connection = self.connection
+        if connection is None or not isinstance(error, TopicNotFoundError):
+            self.refused(error)
+        elif self._guesses:
+            self.detach(connection)
+            self._try_next_guess(connection)
+        elif self.layout is None and not self._create:
+            advice = "check the name, or ask for it to be created"
+            self.refused(TopicNotFoundError(f"{connection.address} has no {self._topic}; {advice}"))
+        else:
+            self.refused(error)
+
+    def _on_frame(self, frame: Frame) -> None:
+        update, connection = frame.command, self.connection
+        if not isinstance(update, schema.ScalableTopicUpdate) or connection is None:
+            return
+        if update.HasField("error"):
+            error = refusal(update.error, update.message, by=connection.address, of=self.about)
+            self._guess_refused(error)
+            return
+        dag = update.dag.SerializePartialToString()
+        if self.layout is None or dag != self._last_dag:
+            try:
+                layout = decode_layout(self._topic, update.dag)
+            except ProtocolError as error:
+                self.refused(ProtocolError(f"bad data from {connection.address}: {error}"))
+                return
+            if self.is_attached and not self._may_follow(layout):
+                self.restart(f"a push of epoch {layout.epoch} contradicts the last layout")
+                return
+            self._last_dag = dag
+            self._adopt(layout)
+        self._guesses.clear()
+        self._missing_since = None
+        self.served()
+
+    def _may_follow(self, pushed: Layout) -> bool:
+        """Nothing orders pushes, so any but these is checked against a fresh watch's first."""
+        assert self.layout is not None
+        migrated = self.layout.classic and not pushed.classic
+        return pushed.epoch > self.layout.epoch or migrated or pushed == self.layout
+
+    def _adopt(self, layout: Layout) -> None:
+        if layout != self.layout:
+            self.layout = layout
+            self._on_layout(layout)

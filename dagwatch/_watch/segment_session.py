@@ -1,0 +1,68 @@
+"""What a producer's and a consumer's session on one segment have in common."""
+
+import trio
+
+from .._link.session import Session, Verdict
+from .._model.errors import DagwatchError, TopicNotFoundError
+from .._model.layout import Segment
+from .._protocol import schema
+from .._protocol.codes import MANAGED_MARKER, ServerError
+from .._protocol.refusals import has_code
+from .layout_session import LayoutSession
+
+# How long a segment may be sealed or missing before the layout that explains it is overdue.
+_LAYOUT_OVERDUE_SECONDS = 1.0
+
+# A healthy cluster answers with these while it loads or moves a segment.
+_PASSING = (
+    ServerError.MetadataError,
+    ServerError.ServiceNotReady,
+    ServerError.TooManyRequests,
+    ServerError.UnknownError,
+)
+
+
+class SegmentSession(Session):
+    def __init__(self, watch: LayoutSession, segment: Segment) -> None:
+        super().__init__(
+            watch.supervisor, watch.health, f"segment {segment.id} of {watch.health.topic}"
+        )
+        self.segment = segment
+        self._watch = watch
+        self._unexplained_since: float | None = None
+
+    @property
+    def metadata(self) -> list[schema.KeyValue]:
+        return [schema.KeyValue(**MANAGED_MARKER)] if self.segment._is_partition else []
+
+    @property
+    def is_sealed(self) -> bool:
+        assert self._watch.layout is not None
+        return self._watch.layout.segments.get(self.segment.id, self.segment).sealed
+
+    def locate(self) -> str:
+        return self.segment._name
+
+    def attached(self) -> None:
+        self._unexplained_since = None
+        super().attached()
+
+    def classify(self, error: DagwatchError) -> Verdict:
+        missing = isinstance(error, TopicNotFoundError)
+        if missing and self.health.opening and "Namespace not found" in str(error):
+            return Verdict.FATAL
+        if missing or has_code(error, ServerError.TopicTerminatedError):
+            return self._await_layout(error)
+        if has_code(error, *_PASSING):
+            return Verdict.RETRY
+        return super().classify(error)
+
+    def _await_layout(self, error: DagwatchError) -> Verdict:
+        # A seal or a pruning can reach us just before its push. A deletion is never pushed.
+        now = trio.current_time()
+        if self._unexplained_since is None:
+            self._unexplained_since = now
+        if now - self._unexplained_since < _LAYOUT_OVERDUE_SECONDS:
+            return Verdict.RETRY_QUIETLY
+        self._watch.refresh(str(error))
+        return Verdict.RETRY

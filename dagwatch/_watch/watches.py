@@ -1,0 +1,84 @@
+"""The two public watches."""
+
+from collections.abc import AsyncIterator, Mapping
+from typing import Generic, TypeVar
+
+import trio
+
+from .._link.resource import Resource
+from .._link.supervisor import Supervisor
+from .._model.layout import Layout
+from .._model.names import TopicName
+from .layout_session import LayoutSession
+from .namespace_session import NamespaceSession
+
+T = TypeVar("T")
+
+
+class _Newest(Resource, Generic[T]):
+    """Keeps only the newest value, so a slow reader costs no memory and skips ahead."""
+
+    _value: T
+
+    def __aiter__(self) -> AsyncIterator[T]:
+        """The current value, then each different one, until the watch is closed."""
+        return _Reader(self)
+
+    def _publish(self, value: T) -> None:
+        self._value = value
+        self._health.wake()
+
+
+class _Reader(AsyncIterator[T]):
+    def __init__(self, watch: _Newest[T]) -> None:
+        self._watch = watch
+        self._seen: T | None = None
+
+    async def __anext__(self) -> T:
+        watch, health = self._watch, self._watch._health
+        await trio.lowlevel.checkpoint()
+        await health.wait_until(lambda: watch._stopped or watch._value != self._seen)
+        if watch._closing and health.error is None:
+            raise StopAsyncIteration
+        watch._check_open()
+        self._seen = watch._value
+        return watch._value
+
+
+class Watch(_Newest[Layout]):
+    """Follows a topic's layout through any disconnect. Get one from `Client.open_watch`."""
+
+    _session: LayoutSession
+
+    def __init__(self, supervisor: Supervisor, topic: TopicName, *, create: bool) -> None:
+        super().__init__(supervisor, "watch", str(topic))
+        self._session = LayoutSession(
+            supervisor, self._health, topic, create=create, on_layout=self._publish
+        )
+
+    @property
+    def layout(self) -> Layout:
+        """The newest layout. It stays readable while reconnecting, and after a failure."""
+        return self._value
+
+    @property
+    def session_id(self) -> int:
+        """The id under which the broker knows this watch, the same for its whole life."""
+        return self._session.id
+
+
+class NamespaceWatch(_Newest[frozenset[str]]):
+    """Follows a namespace's scalable topics. Get one from `Client.open_namespace_watch`."""
+
+    def __init__(
+        self, supervisor: Supervisor, namespace: str, properties: Mapping[str, str]
+    ) -> None:
+        super().__init__(supervisor, "namespace_watch", namespace)
+        self._session = NamespaceSession(
+            supervisor, self._health, namespace, properties, self._publish
+        )
+
+    @property
+    def names(self) -> frozenset[str]:
+        """The newest set of full topic names."""
+        return self._value
