@@ -1,0 +1,45 @@
+"""The `broker-sim` command."""
+
+import json
+import logging
+import signal
+import sys
+
+import click
+import trio
+
+from ._simulator import open_simulator
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--brokers", default=1, show_default=True, type=click.IntRange(1, 100))
+@click.option(
+    "--port",
+    default=6650,
+    show_default=True,
+    type=click.IntRange(0, 65535),
+    help="The first of three for each broker: pulsar, ws, http. 0 picks free ones.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the URLs as JSON on a terminal too.")
+def main(brokers: int, port: int, as_json: bool) -> None:
+    """Serve a simulated Pulsar cluster on 127.0.0.1 until stopped. It keeps nothing on disk."""
+    logging.basicConfig(format="broker-sim: %(message)s")
+    try:
+        stopped_by = trio.run(_serve, brokers, port, as_json or not sys.stdout.isatty())
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    except OSError as error:
+        raise click.ClickException(str(error)) from None
+    sys.exit(130 if stopped_by == signal.SIGINT else 0)
+
+
+async def _serve(brokers: int, port: int, as_json: bool) -> int:
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        async with open_simulator(brokers=brokers, port=port, strict=False) as sim:
+            urls = {"url": sim.url, "pulsar_url": sim.pulsar_url, "admin_url": sim.admin_url}
+            if as_json:
+                click.echo(json.dumps(urls))
+            else:
+                click.echo("\n".join(f"{name:<11}{url}" for name, url in urls.items()))
+                click.echo("Serving until Ctrl-C.", err=True)
+            return await anext(signals)

@@ -1,0 +1,1 @@
+"""What a cluster knows: topics, logs and subscriptions. No I/O."""

@@ -1,0 +1,181 @@
+"""The state that all brokers share, and every change to it."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from random import Random
+
+from .errors import ChangeError, ConflictError, NoSuchTopicError
+from .lineage import Lineage
+from .log import Log
+from .names import partition_names
+
+
+@dataclass(eq=False)
+class Topic:
+    lineage: Lineage
+    properties: dict[str, str]
+    # By name, with their types. Only these get a cursor on a new segment.
+    registered: dict[str, str] = field(default_factory=dict)
+    # A new topic has none until something needs one.
+    controller: int | None = None
+
+
+class Cluster:
+    """Topics are named by their path, `tenant/namespace/topic`."""
+
+    def __init__(self, brokers: int, rng: Random, clock_ms: Callable[[], int]) -> None:
+        self.rng = rng
+        self.up = set(range(brokers))
+        self.topics: dict[str, Topic] = {}
+        self.classic_partitions: dict[str, int] = {}
+        self.logs: dict[str, Log] = {}
+        # Called when the topic with that path changes, or any topic of that namespace.
+        self.observers: dict[str, dict[Callable[[], None], None]] = {}
+        self._ledger_ids = itertools.count(1)
+        self._brokers_in_turn = itertools.cycle(range(brokers))
+        self._clock_ms, self._last_ms = clock_ms, 0
+
+    def topic(self, path: str) -> Topic:
+        if path not in self.topics:
+            raise NoSuchTopicError(f"Scalable topic not found: topic://{path}")
+        return self.topics[path]
+
+    def lineage_for_classic_name(self, path: str) -> Lineage:
+        """The real layout if there is one, or else a made-up one, even where nothing exists."""
+        if path in self.topics:
+            return self.topics[path].lineage
+        synthetic = Lineage(path, self._now_ms)
+        names = partition_names(path, self.classic_partitions.get(path, 0))
+        synthetic.add_partitions(names, whole_ring=False)
+        return synthetic
+
+    def create(self, path: str, segments: int, properties: Mapping[str, str]) -> None:
+        if path in self.topics:
+            raise ConflictError(f"Scalable topic already exists: topic://{path}")
+        lineage = Lineage(path, self._now_ms)
+        lineage.begin(segments)
+        self._add(Topic(lineage, dict(properties)))
+
+    def create_classic(self, path: str, partitions: int) -> None:
+        if path in self.classic_partitions:
+            raise ConflictError("This topic already exists")
+        if partitions < 0:
+            raise ChangeError("The number of partitions cannot be negative")
+        self.classic_partitions[path] = partitions
+        for name in partition_names(path, partitions):
+            self.logs[name] = Log(name, self._ledger_ids)
+
+    def migrate(self, path: str) -> None:
+        if path in self.topics:
+            raise ConflictError(f"Topic is already scalable: topic://{path}")
+        names = self._classic_logs(path)
+        if any(self.logs[name].unmarked for name in names):
+            raise ConflictError(f"Classic clients are still connected to persistent://{path}")
+        lineage = Lineage(path, self._now_ms)
+        lineage.add_partitions(names, whole_ring=True)
+        lineage.begin(len(names))
+        self._add(Topic(lineage, {}))
+
+    def change(self, path: str, edit: Callable[[Lineage], None]) -> None:
+        topic = self.topic(path)
+        edit(topic.lineage)
+        self.elect_controller(topic)
+        self._provision(topic)
+        self._notify(path)
+
+    def prune(self, path: str, segment_id: int) -> None:
+        segment = self.topic(path).lineage.prune(segment_id)
+        self._notify(path)
+        self.logs.pop(segment.name).unload()
+
+    def delete(self, path: str, *, force: bool) -> None:
+        """Its watches are told nothing. Without force, segments in use survive."""
+        for segment in self.topic(path).lineage.segments.values():
+            if segment.legacy_name is None and (force or not self.logs[segment.name].in_use):
+                self.logs.pop(segment.name).unload()
+        del self.topics[path]
+        self._notify(path.rpartition("/")[0])
+
+    def delete_classic(self, path: str) -> None:
+        for name in self._classic_logs(path):
+            if name in self.logs:
+                self.logs.pop(name).unload()
+        del self.classic_partitions[path]
+
+    def register(self, path: str, subscription: str, kind: str) -> None:
+        topic = self.topic(path)
+        topic.registered[subscription] = kind
+        self._provision(topic)
+        self._notify(path)  # one of many things that make a broker repeat an epoch
+
+    def unregister(self, path: str, subscription: str) -> None:
+        self.topic(path).registered.pop(subscription, None)
+        for log in self.logs_of(path).values():
+            log.delete_cursor(subscription)
+
+    def logs_of(self, path: str) -> dict[int, Log]:
+        """By segment id, of a scalable or a classic topic."""
+        if path not in self.classic_partitions:
+            self.topic(path)
+        segments = self.lineage_for_classic_name(path).segments
+        return {n: self.logs[s.name] for n, s in segments.items() if s.name in self.logs}
+
+    def names_in(self, namespace: str, properties: Mapping[str, str]) -> set[str]:
+        return {
+            f"topic://{path}"
+            for path, topic in self.topics.items()
+            if path.rpartition("/")[0] == namespace
+            and properties.items() <= topic.properties.items()
+        }
+
+    def choose_broker(self) -> int | None:
+        return next(n for n in self._brokers_in_turn if n in self.up) if self.up else None
+
+    def elect_controller(self, topic: Topic) -> int | None:
+        if topic.controller is None:
+            topic.controller = self.choose_broker()
+        return topic.controller
+
+    def lose_broker(self, broker: int) -> None:
+        self.up.discard(broker)
+        for log in self.logs.values():
+            if log.owner == broker or not self.up:
+                log.unload()
+        for topic in self.topics.values():
+            if topic.controller == broker:
+                topic.controller = None
+
+    def _classic_logs(self, path: str) -> list[str]:
+        if path not in self.classic_partitions:
+            raise NoSuchTopicError(f"Topic does not exist: persistent://{path}")
+        return partition_names(path, self.classic_partitions[path])
+
+    def _add(self, topic: Topic) -> None:
+        path = topic.lineage.path
+        self.topics[path] = topic
+        self._provision(topic)
+        self._notify(path)
+        self._notify(path.rpartition("/")[0])
+
+    def _provision(self, topic: Topic) -> None:
+        """Make the logs match the layout."""
+        for segment in topic.lineage.segments.values():
+            if segment.name not in self.logs:
+                self.logs[segment.name] = Log(segment.name, self._ledger_ids)
+            log = self.logs[segment.name]
+            log.segment = segment
+            if not segment.sealed:
+                for subscription in topic.registered:
+                    log.add_cursor(subscription, 0)
+            elif not log.sealed:
+                log.seal()
+
+    def _notify(self, subject: str) -> None:
+        for observer in list(self.observers.get(subject, ())):
+            observer()
+
+    def _now_ms(self) -> int:
+        # Never the same twice, since clients tell a recreated topic by its time of creation.
+        self._last_ms = max(self._last_ms + 1, self._clock_ms())
+        return self._last_ms

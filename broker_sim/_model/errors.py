@@ -1,0 +1,27 @@
+"""The ways in which the simulator says no."""
+
+from dagwatch._protocol.codes import ServerError
+
+
+class ChangeError(ValueError):
+    """A change to a topic cannot be made."""
+
+
+class NoSuchTopicError(ChangeError):
+    pass
+
+
+class ConflictError(ChangeError):
+    pass
+
+
+class RefusalError(Exception):
+    """A command is answered with an error code."""
+
+    def __init__(self, code: ServerError, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+class ViolationError(Exception):
+    """A client broke the protocol in a way that makes a real broker close the connection."""

@@ -1,0 +1,34 @@
+"""Names as a broker reads them. Deliberately not the client's parser."""
+
+import re
+
+_PATH = re.compile(r"[-=:.\w]+/[-=:.\w]+/.+")
+_NAMESPACE = re.compile(r"[-=:.\w]+/[-=:.\w]+")
+_PARTITION_SUFFIX = re.compile(r"-partition-\d+$")
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """The scheme and the path `tenant/namespace/topic`. A short name means a classic topic."""
+    scheme, qualified, path = name.rpartition("://")
+    if not qualified:
+        scheme, path = "persistent", path if "/" in path else f"public/default/{path}"
+    if scheme not in ("topic", "segment", "persistent", "non-persistent") or not _PATH.fullmatch(
+        path
+    ):
+        raise ValueError(f"{name!r} is not a topic name")
+    return scheme, path
+
+
+def is_namespace(name: str) -> bool:
+    return bool(_NAMESPACE.fullmatch(name))
+
+
+def without_partition(path: str) -> str:
+    return _PARTITION_SUFFIX.sub("", path)
+
+
+def partition_names(path: str, partitions: int) -> list[str]:
+    """The logs of a classic topic, where 0 partitions means one log without a suffix."""
+    return [f"persistent://{path}-partition-{n}" for n in range(partitions)] or [
+        f"persistent://{path}"
+    ]

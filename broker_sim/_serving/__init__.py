@@ -1,0 +1,1 @@
+"""The brokers: their listeners, command handlers and admin routes."""

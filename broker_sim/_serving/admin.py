@@ -1,0 +1,149 @@
+"""The admin routes, with Pulsar's own statuses, of which some are surprising."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import parse_qs, unquote
+
+from .._model.cluster import Topic
+from .._model.errors import ChangeError, ConflictError, NoSuchTopicError
+from .documents import stats_document, topic_document
+from .http import Request, Response, failure
+from .site import Site
+
+_DONE = Response(204)
+_NO_ROUTE = failure(404, "HTTP 404 Not Found")
+
+
+class AdminCall:
+    def __init__(self, site: Site, broker: int, request: Request) -> None:
+        self._site, self._cluster, self._broker = site, site.cluster, broker
+        self._request = request
+        path, _, query = request.target.partition("?")
+        self._parts = unquote(path).strip("/").split("/")
+        self._query = parse_qs(query)
+
+    def respond(self) -> Response:
+        request = self._request
+        if request.body and not request.content_type.startswith("application/json"):
+            return failure(415, "HTTP 415 Unsupported Media Type")
+        try:
+            return self._route()
+        except NoSuchTopicError as error:
+            return failure(404, str(error))
+        except ConflictError as error:
+            return failure(409, str(error))
+        except ChangeError as error:
+            return failure(412, str(error))
+        except (ValueError, RecursionError) as error:
+            return failure(400, str(error))
+
+    def _route(self) -> Response:
+        method = self._request.method
+        match self._parts:
+            case ["admin", "v2", "scalable", tenant, namespace] if method == "GET":
+                return self._list(f"{tenant}/{namespace}")
+            case ["admin", "v2", "scalable", tenant, namespace, topic, *rest]:
+                return self._scalable(f"{tenant}/{namespace}/{topic}", [method, *rest])
+            case ["admin", "v2", "persistent", tenant, namespace, topic, *rest]:
+                return self._classic(f"{tenant}/{namespace}/{topic}", [method, *rest])
+            case ["admin", "v2", "namespaces", tenant, namespace, "unload"] if method == "PUT":
+                for name, log in self._cluster.logs.items():
+                    if f"://{tenant}/{namespace}/" in name:
+                        log.unload()
+                return _DONE
+        return _NO_ROUTE
+
+    def _list(self, namespace: str) -> Response:
+        filters = [text.partition("=") for text in self._query.get("property", [])]
+        if not all(equals for _, equals, _ in filters):
+            return failure(412, "A property filter must be key=value")
+        names = self._cluster.names_in(namespace, {key: value for key, _, value in filters})
+        return Response(200, sorted(names))
+
+    def _scalable(self, path: str, call: list[str]) -> Response:
+        cluster = self._cluster
+        match call:
+            case ["GET"]:
+                return Response(200, topic_document(cluster.topic(path)))
+            case ["PUT"]:
+                segments = int(self._parameter("numInitialSegments", "1"))
+                cluster.create(path, segments, self._properties())
+            case ["DELETE"]:
+                cluster.delete(path, force=self._parameter("force", "false") == "true")
+            case ["POST", "migrate"]:
+                cluster.migrate(path)
+            case _:
+                action = self._controller_action(path, call)
+                return self._at_controller(path, call, action) if action else _NO_ROUTE
+        return _DONE
+
+    def _controller_action(self, path: str, call: list[str]) -> Callable[[Topic], object] | None:
+        cluster, kind = self._cluster, self._parameter("type", "STREAM")
+        match call:
+            case ["POST", "split", n] if n.isdecimal():
+                return lambda _: cluster.change(path, lambda lineage: lineage.split(int(n)))
+            case ["POST", "merge", a, b] if a.isdecimal() and b.isdecimal():
+                return lambda _: cluster.change(path, lambda lineage: lineage.merge(int(a), int(b)))
+            case ["POST", "rebucket", n] if n.isdecimal():
+                buckets = int(self._parameter("bucketCount", "0"))
+                return lambda _: cluster.change(
+                    path, lambda lineage: lineage.rebucket(int(n), buckets)
+                )
+            case ["PUT", "subscriptions", name] if kind in ("QUEUE", "STREAM"):
+                return lambda _: cluster.register(path, name, kind)
+            case ["DELETE", "subscriptions", name]:
+                return lambda _: cluster.unregister(path, name)
+            case ["GET", "stats"]:
+                return lambda topic: stats_document(self._site, topic)
+        return None
+
+    def _at_controller(
+        self, path: str, call: list[str], action: Callable[[Topic], object]
+    ) -> Response:
+        topic = self._cluster.topics.get(path)
+        if topic is None:
+            return _crash(f"Failed to initialize controller for topic://{path}")
+        controller = self._cluster.elect_controller(topic)
+        if controller is not None and controller != self._broker:
+            return Response(
+                307, location=self._site.urls[controller]["http"] + self._request.target
+            )
+        try:
+            document = action(topic)
+        except ChangeError as error:
+            if call[1] == "rebucket":
+                raise
+            return _crash(str(error))
+        return _DONE if document is None else Response(200, document)
+
+    def _classic(self, path: str, call: list[str]) -> Response:
+        cluster = self._cluster
+        match call:
+            case ["GET", "partitions"] if path in cluster.classic_partitions:
+                return Response(200, {"partitions": cluster.classic_partitions[path]})
+            case ["GET", "partitions"]:
+                return failure(404, f"Topic persistent://{path} not found")
+            case ["PUT"]:
+                cluster.create_classic(path, 0)
+            case ["PUT", "partitions"]:
+                cluster.create_classic(path, int(self._request.body))
+            case ["DELETE"] | ["DELETE", "partitions"]:
+                cluster.delete_classic(path)
+            case _:
+                return _NO_ROUTE
+        return _DONE
+
+    def _parameter(self, name: str, default: str) -> str:
+        return self._query.get(name, [default])[0]
+
+    def _properties(self) -> dict[str, str]:
+        properties: Any = json.loads(self._request.body or b"{}")
+        if not isinstance(properties, dict):
+            raise ValueError("The body must be a JSON object of properties")
+        return {key: str(value) for key, value in properties.items()}
+
+
+def _crash(cause: str) -> Response:
+    heading = "--- An unexpected error occurred in the server ---"
+    return failure(500, f"\n {heading}\n\nMessage: {cause}\n\nStacktrace:\n")

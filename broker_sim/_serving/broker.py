@@ -1,0 +1,60 @@
+"""One broker: it serves its three ports, and can go down and come back."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import trio
+
+from .admin import AdminCall
+from .connection import Connection
+from .http import serve_http
+from .peer import Peer
+from .site import Site
+
+
+class Broker:
+    def __init__(self, site: Site, number: int) -> None:
+        self._site, self._number = site, number
+        self._outages = 0
+        self._cutters: dict[Callable[[], None], None] = {}
+
+    @property
+    def is_up(self) -> bool:
+        return not self._outages
+
+    @contextmanager
+    def down(self) -> Iterator[None]:
+        """As in a crash: connections end without a word."""
+        self._outages += 1
+        for cut in list(self._cutters):
+            cut()
+        self._site.cluster.lose_broker(self._number)
+        try:
+            yield
+        finally:
+            self._outages -= 1
+            if self.is_up:
+                self._site.cluster.up.add(self._number)
+
+    async def serve(self, scheme: str, stream: trio.abc.Stream) -> None:
+        async with stream:
+            if not self.is_up:
+                return  # the port stays bound, so that nothing else can take it
+            if scheme == "http":
+                with trio.CancelScope() as scope, self._cuttable(scope.cancel):
+                    await serve_http(
+                        stream,
+                        lambda request: AdminCall(self._site, self._number, request).respond(),
+                    )
+            else:
+                connection = Connection(Peer(self._site, self._number, scheme))
+                with self._cuttable(connection.cut):
+                    await connection.serve(stream, scheme)
+
+    @contextmanager
+    def _cuttable(self, cut: Callable[[], None]) -> Iterator[None]:
+        self._cutters[cut] = None
+        try:
+            yield
+        finally:
+            del self._cutters[cut]

@@ -1,0 +1,107 @@
+"""Serves one client on either wire, until it leaves, falls silent or breaks the protocol."""
+
+from collections.abc import Awaitable, Callable
+
+import trio
+import trio_websocket
+from wsproto.utilities import ProtocolError as WebSocketProtocolError
+
+from dagwatch._protocol import schema
+from dagwatch._protocol.frames import Codec, ProtocolError
+from dagwatch._protocol.msgpack_codec import SUBPROTOCOL, WEBSOCKET_OPTIONS, MsgpackCodec
+from dagwatch._protocol.pulsar_codec import PulsarCodec
+
+from .._model.errors import ViolationError
+from .dispatch import Dispatcher
+from .peer import Peer
+
+_KEEPALIVE_SECONDS = 30
+_READ_BYTES = 256 * 1024
+_GONE = (
+    EOFError,
+    trio.BrokenResourceError,
+    trio_websocket.ConnectionClosed,
+    WebSocketProtocolError,
+)
+
+
+class Connection:
+    def __init__(self, peer: Peer) -> None:
+        self._peer = peer
+        self._dispatcher = Dispatcher(peer)
+        # Until the handshake, that is; then the keep-alive takes over.
+        self._scope = trio.CancelScope(relative_deadline=_KEEPALIVE_SECONDS)
+        self._heard = True
+
+    def cut(self) -> None:
+        self._scope.cancel()
+        self._dispatcher.release()
+
+    async def serve(self, stream: trio.abc.Stream, scheme: str) -> None:
+        try:
+            with self._scope:
+                async with trio.open_nursery() as nursery:
+                    if scheme == "ws":
+                        await self._serve_websocket(stream, nursery)
+                    else:
+                        await self._serve_pulsar(stream, nursery)
+        except* _GONE:
+            pass
+        finally:
+            self._dispatcher.release()
+
+    async def _serve_pulsar(self, stream: trio.abc.Stream, nursery: trio.Nursery) -> None:
+        codec = PulsarCodec()
+        nursery.start_soon(self._write, codec, stream.send_all)
+        nursery.start_soon(self._keep_alive)
+        while data := await stream.receive_some(_READ_BYTES):
+            self._handle(codec, bytes(data), whole=False)
+        raise EOFError
+
+    async def _serve_websocket(self, stream: trio.abc.Stream, nursery: trio.Nursery) -> None:
+        request = await trio_websocket.wrap_server_stream(nursery, stream, **WEBSOCKET_OPTIONS)
+        if SUBPROTOCOL not in request.proposed_subprotocols:
+            await request.reject(400, body=f"broker_sim speaks {SUBPROTOCOL} only".encode())
+            raise EOFError
+        socket, codec = await request.accept(subprotocol=SUBPROTOCOL), MsgpackCodec()
+        nursery.start_soon(self._write, codec, socket.send_message)
+        nursery.start_soon(self._keep_alive)
+        while True:
+            message = await socket.get_message()
+            self._handle(
+                codec, message.encode() if isinstance(message, str) else message, whole=True
+            )
+
+    def _handle(self, codec: Codec, data: bytes, *, whole: bool) -> None:
+        if self._scope.cancel_called:
+            return  # it was read in the instant of the cut
+        try:
+            for frame in codec.feed(data):
+                self._heard = True
+                self._dispatcher.handle(frame)
+            if whole:
+                codec.finish()
+        except (ProtocolError, ViolationError) as error:
+            self._peer.site.report(str(error))
+            self.cut()
+        if self._dispatcher.connected:
+            self._scope.deadline = float("inf")
+
+    async def _write(self, codec: Codec, send: Callable[[bytes], Awaitable[None]]) -> None:
+        while True:
+            joined = bytearray()
+            for encoded in map(codec.encode, await self._peer.wait_for_output()):
+                if joined and len(joined) + len(encoded) > _READ_BYTES:
+                    await send(bytes(joined))
+                    joined.clear()
+                joined += encoded
+            await send(bytes(joined))
+
+    async def _keep_alive(self) -> None:
+        # Busy or not, as Pulsar does: a ping every interval, and a frame must come before the next.
+        while True:
+            await trio.sleep(_KEEPALIVE_SECONDS)
+            if not self._heard:
+                raise EOFError
+            self._heard = False
+            self._peer.send(schema.Ping())

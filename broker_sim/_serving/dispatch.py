@@ -1,0 +1,85 @@
+"""The handshake, and the handler for each command after it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dagwatch._protocol import schema
+from dagwatch._protocol.codes import PROTOCOL_VERSION
+from dagwatch._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES, Command, Frame
+
+from .._model.errors import RefusalError, ViolationError
+from .consumers import Consumers
+from .lookups import count_partitions, look_up
+from .peer import Peer
+from .producers import Producers
+from .watches import Watches
+
+
+class Dispatcher:
+    def __init__(self, peer: Peer) -> None:
+        self.connected = False
+        self._peer = peer
+        self._watches = watches = Watches(peer)
+        self._producers = producers = Producers(peer)
+        self._consumers = consumers = Consumers(peer)
+        self._handlers: dict[type[Command], Callable[[Any], None]] = {
+            schema.Ping: lambda _: peer.send(schema.Pong()),
+            schema.Pong: lambda _: None,
+            schema.Lookup: lambda command: look_up(peer, command),
+            schema.PartitionedMetadata: lambda command: count_partitions(peer, command),
+            schema.ScalableTopicLookup: watches.watch_layout,
+            schema.ScalableTopicClose: watches.close_layout,
+            schema.WatchScalableTopics: watches.watch_namespace,
+            schema.WatchScalableTopicsClose: watches.close_namespace,
+            schema.Producer: producers.open,
+            schema.CloseProducer: producers.close,
+            schema.Subscribe: consumers.subscribe,
+            schema.Flow: consumers.flow,
+            schema.Ack: consumers.acknowledge,
+            schema.GetLastMessageId: consumers.tell_last_message_id,
+            schema.CloseConsumer: consumers.close,
+        }
+
+    def handle(self, frame: Frame) -> None:
+        command: Any = frame.command
+        if not self.connected:
+            self._shake_hands(command)
+        elif isinstance(command, schema.Send):
+            self._producers.store(command, frame.entry)
+        elif handler := self._handlers.get(type(command)):
+            try:
+                handler(command)
+            except RefusalError as refusal:
+                request_id, reason = command.request_id, str(refusal)
+                self._peer.send(
+                    schema.Error(request_id=request_id, error=refusal.code, message=reason)
+                )
+        else:
+            kind = (
+                f"type {command.type}"
+                if isinstance(command, schema.Envelope)
+                else type(command).__name__
+            )
+            raise ViolationError(f"the simulator accepts no command of {kind} here")
+
+    def release(self) -> None:
+        self._watches.close_all()
+        self._producers.close_all()
+        self._consumers.close_all()
+
+    def _shake_hands(self, command: Command) -> None:
+        if not isinstance(command, schema.Connect):
+            raise ViolationError(f"the first command must be Connect, not {type(command).__name__}")
+        self.connected = True
+        flags = schema.FeatureFlags(
+            supports_scalable_topics=True,
+            supports_get_partitioned_metadata_without_auto_creation=True,
+        )
+        self._peer.send(
+            schema.Connected(
+                server_version="broker_sim",
+                protocol_version=min(command.protocol_version, PROTOCOL_VERSION),
+                max_message_size=DEFAULT_MAX_MESSAGE_BYTES,
+                feature_flags=flags,
+            )
+        )

@@ -1,0 +1,52 @@
+"""Where brokers listen: on loopback, or in memory. Each `listen` returns `host:port`."""
+
+import itertools
+from contextlib import ExitStack
+from functools import partial
+
+import trio
+import trio.testing
+
+from dagwatch._protocol import in_memory
+
+from .broker import Broker
+
+
+class Loopback:
+    def __init__(self, nursery: trio.Nursery, cleanup: ExitStack, first_port: int) -> None:
+        self._nursery, self._cleanup = nursery, cleanup
+        self._ports = itertools.count(first_port) if first_port else itertools.repeat(0)
+
+    async def listen(self, broker: Broker, scheme: str) -> str:
+        port = next(self._ports)
+        try:
+            (listener,) = await trio.open_tcp_listeners(port, host="127.0.0.1")
+        except OSError as error:
+            advice = "choose another port, or 0 for free ones"
+            raise OSError(f"cannot listen on port {port}: {error.strerror}; {advice}") from None
+        self._cleanup.callback(listener.socket.close)
+        self._nursery.start_soon(trio.serve_listeners, partial(broker.serve, scheme), [listener])
+        return f"127.0.0.1:{listener.socket.getsockname()[1]}"
+
+
+class Memory:
+    def __init__(self, nursery: trio.Nursery, cleanup: ExitStack) -> None:
+        self._nursery, self._cleanup = nursery, cleanup
+        self._host = f"sim{next(_simulators)}{in_memory.HOST_SUFFIX}"
+        self._ports = itertools.count(6650)
+
+    async def listen(self, broker: Broker, scheme: str) -> str:
+        def connect() -> trio.abc.Stream:
+            if not broker.is_up:
+                raise ConnectionRefusedError("Connection refused")
+            ours, theirs = trio.testing.memory_stream_pair()
+            self._nursery.start_soon(broker.serve, scheme, ours)
+            return theirs
+
+        address = self._host, next(self._ports)
+        in_memory.listeners[address] = connect
+        self._cleanup.callback(in_memory.listeners.pop, address)
+        return f"{self._host}:{address[1]}"
+
+
+_simulators = itertools.count(1)

@@ -1,0 +1,61 @@
+"""One client connection, as the command handlers see it."""
+
+from collections import deque
+
+import trio
+
+from dagwatch._protocol.codes import ServerError
+from dagwatch._protocol.frames import Command, Frame
+
+from .._model.errors import RefusalError, ViolationError
+from .._model.log import Log
+from .._model.names import split_name, without_partition
+from .site import Site
+
+
+class Peer:
+    def __init__(self, site: Site, broker: int, scheme: str) -> None:
+        self.site, self.cluster, self.broker = site, site.cluster, broker
+        self._scheme = scheme
+        self._outbox: deque[Frame] = deque()
+        self._idle_writer = trio.lowlevel.ParkingLot()
+
+    def send(self, command: Command, entry: bytes = b"") -> None:
+        self._outbox.append(Frame(command, entry))
+        self._idle_writer.unpark()
+
+    async def wait_for_output(self) -> deque[Frame]:
+        while not self._outbox:
+            await self._idle_writer.park()
+        output, self._outbox = self._outbox, deque()
+        return output
+
+    def url_of(self, broker: int) -> str:
+        """On the wire that this client uses."""
+        return self.site.urls[broker][self._scheme]
+
+    def owned_log(self, name: str, *, create_classic: bool) -> Log:
+        scheme, path = parse_or_close(name)
+        if scheme == "topic":
+            raise ViolationError(f"clients attach to segments, never to {name} itself")
+        classic = without_partition(path)
+        if (
+            scheme == "persistent"
+            and create_classic
+            and classic not in self.cluster.classic_partitions
+        ):
+            self.cluster.create_classic(classic, 0)
+        log = self.cluster.logs.get(f"{scheme}://{path}")
+        if log is None:
+            raise RefusalError(ServerError.TopicNotFound, f"Topic {name} does not exist")
+        if log.owner != self.broker:
+            reason = f"{name} is not served by this instance. Please redo the lookup"
+            raise RefusalError(ServerError.ServiceNotReady, reason)
+        return log
+
+
+def parse_or_close(name: str) -> tuple[str, str]:
+    try:
+        return split_name(name)
+    except ValueError as error:
+        raise ViolationError(str(error)) from None
