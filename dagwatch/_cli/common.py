@@ -1,0 +1,97 @@
+"""What the commands share: options, output, and the way they end."""
+
+import json
+import sys
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import click
+import trio
+
+from .._model.errors import DagwatchError
+from .._model.layout import Layout, Segment
+
+T = TypeVar("T")
+CommandT = TypeVar("CommandT", bound=Callable[..., object])
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+
+
+def url_option(default: str | None) -> Callable[[CommandT], CommandT]:
+    return _address_option("--url", "DAGWATCH_URL", default, "The brokers.")
+
+
+def admin_url_option(default: str | None) -> Callable[[CommandT], CommandT]:
+    return _address_option("--admin-url", "DAGWATCH_ADMIN_URL", default, "Their admin service.")
+
+
+def _address_option(
+    flag: str, variable: str, default: str | None, meaning: str
+) -> Callable[[CommandT], CommandT]:
+    return click.option(
+        flag,
+        metavar="URL",
+        default=default,
+        envvar=variable,
+        show_default=True,
+        show_envvar=True,
+        help=meaning,
+    )
+
+
+def run(work: Callable[[], Awaitable[T]]) -> T:
+    """Exit with 1 on a failure, 2 on a wrong argument and 130 on Ctrl-C, with no traceback."""
+    try:
+        try:
+            return trio.run(work)
+        except BaseExceptionGroup as group:
+            error: BaseException = group.subgroup(KeyboardInterrupt) or group
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            raise error from None
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except DagwatchError as error:
+        raise click.ClickException(printable(error)) from None
+    except ValueError as error:
+        raise click.UsageError(printable(error)) from None
+
+
+def printable(text: object) -> str:
+    """A broker's words must not be able to drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+
+
+def print_line(text: str, facts: dict[str, Any], *, as_json: bool) -> None:
+    click.echo(json.dumps(facts) if as_json else printable(text))
+
+
+def print_layout(layout: Layout, *, as_json: bool) -> None:
+    segments = [
+        {
+            "id": segment.id,
+            "start": segment.start,
+            "end": segment.end,
+            "sealed": segment.sealed,
+            "parents": segment.parents,
+            "children": segment.children,
+        }
+        for segment in layout.segments.values()
+    ]
+    facts = {"event": "layout", "topic": layout.topic, "epoch": layout.epoch}
+    print_line(
+        describe_layout(layout),
+        facts | {"classic": layout.classic, "segments": segments},
+        as_json=as_json,
+    )
+
+
+def describe_layout(layout: Layout) -> str:
+    if layout.classic:
+        return f"classic topic, partitions: {len(layout.active)}"
+    active = " ".join(f"{segment.id}[{hash_range(segment)}]" for segment in layout.active)
+    return f"epoch {layout.epoch}: {active}"
+
+
+def hash_range(segment: Segment) -> str:
+    return f"{segment.start:04x}-{segment.end:04x}"

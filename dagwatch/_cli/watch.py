@@ -1,0 +1,74 @@
+"""`dagwatch watch`."""
+
+import math
+import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import click
+import trio
+
+from .._client import open_client
+from .._model.events import Disconnected, Event, Reconnected, Reconnecting
+from .._model.layout import Layout
+from .._model.names import TopicName
+from .._watch.watches import Watch
+from .common import json_option, print_layout, print_line, run, url_option
+
+News = trio.MemoryReceiveChannel[Layout | Event]
+
+
+@click.command()
+@click.argument("topic")
+@click.option("--once", is_flag=True, help="Show the current layout and exit.")
+@click.option("--create", is_flag=True, help="Create the topic if there is none.")
+@url_option("pulsar://localhost:6650")
+@json_option
+def watch(topic: str, once: bool, create: bool, url: str, as_json: bool) -> None:
+    """Follow the layout of TOPIC: drawn live in a terminal, or else as lines."""
+    run(partial(_watch, url, topic, once=once, create=create, as_json=as_json))
+
+
+async def _watch(url: str, topic: str, *, once: bool, create: bool, as_json: bool) -> None:
+    TopicName.parse(topic, create=create)  # before anything is dialled
+    show: Callable[[Layout, News], Awaitable[None]] = partial(_print_lines, as_json=as_json)
+    if sys.stdout.isatty() and not as_json:
+        from .live import draw_live  # spares the other commands rich's import time
+
+        show = draw_live
+    tell, news = trio.open_memory_channel[Layout | Event](math.inf)
+
+    async def relay_layouts(watch: Watch, shown: Layout) -> None:
+        async for layout in watch:
+            if layout is not shown:
+                tell.send_nowait(layout)
+
+    async with (
+        open_client(url, on_event=tell.send_nowait) as client,
+        client.open_watch(topic, create=create) as watch,
+        trio.open_nursery() as nursery,
+    ):
+        if once:
+            tell.close()
+        else:
+            nursery.start_soon(relay_layouts, watch, watch.layout)
+        await show(watch.layout, news)
+
+
+async def _print_lines(first: Layout, news: News, *, as_json: bool) -> None:
+    def line(text: str, **facts: Any) -> None:
+        print_line(text, facts, as_json=as_json)
+
+    print_layout(first, as_json=as_json)
+    async for item in news:
+        match item:
+            case Layout():
+                print_layout(item, as_json=as_json)
+            case Disconnected(cause=cause):
+                line(f"disconnected: {cause}", event="disconnected", cause=str(cause))
+            case Reconnecting(attempt=attempt, delay=delay, cause=cause):
+                text = f"reconnecting: attempt {attempt} in {delay:.1f} s"
+                line(text, event="reconnecting", attempt=attempt, delay=delay, cause=str(cause))
+            case Reconnected():
+                line("reconnected", event="reconnected")
