@@ -1,0 +1,25 @@
+import hypothesis
+import pytest
+
+from tests.support.pulsar import Standalone, skip_without_java
+from tests.support.waiting import Events
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("pulsar"):
+        skip_without_java()
+
+
+@pytest.fixture(scope="session")
+def standalone(tmp_path_factory):
+    """One real broker for all the tests that leave it running."""
+    with Standalone(tmp_path_factory.mktemp("standalone")) as broker:
+        yield broker
+
+
+@pytest.fixture
+def events():
+    return Events()

@@ -1,0 +1,70 @@
+"""Every test here runs on the simulator's two wires and on a real broker."""
+
+import secrets
+from typing import NamedTuple
+
+import pytest
+
+import broker_sim
+import dagwatch
+from dagwatch._link.http import HttpClient
+from dagwatch._model.addresses import parse_admin_url
+from tests.support.tap import open_tap
+
+
+class Backend(NamedTuple):
+    url: str
+    admin_url: str
+    violations: list
+
+    async def rest(self, method, path, body=b""):
+        http = HttpClient(parse_admin_url(self.admin_url), 30, 30)
+        response = await http.request(method, f"/admin/v2/{path}", body)
+        assert response.status < 300, response
+
+    async def create_classic(self, topic, partitions):
+        suffix, body = ("/partitions", b"%d" % partitions) if partitions else ("", b"")
+        await self.rest("PUT", f"persistent/public/default/{topic}{suffix}", body)
+
+    async def unload(self):
+        await self.rest("PUT", "namespaces/public/default/unload")
+
+
+@pytest.fixture(params=["sim-ws", "sim-pulsar", pytest.param("real", marks=pytest.mark.pulsar)])
+def backend_choice(request):
+    return request.getfixturevalue("standalone") if request.param == "real" else request.param
+
+
+@pytest.fixture
+async def backend(backend_choice):
+    if not isinstance(backend_choice, str):
+        yield Backend(backend_choice.url, backend_choice.admin_url, [])
+        return
+    async with broker_sim.open_simulator() as sim:
+        url = sim.url if backend_choice == "sim-ws" else sim.pulsar_url
+        yield Backend(url, sim.admin_url, sim.violations)
+
+
+@pytest.fixture
+async def tap(backend):
+    async with open_tap(backend.url) as tap:
+        yield tap
+
+
+@pytest.fixture
+async def client(backend, tap, events):
+    async with dagwatch.open_client(
+        tap.url, admin_url=backend.admin_url, on_event=events
+    ) as client:
+        yield client
+
+
+@pytest.fixture
+async def admin(backend):
+    async with dagwatch.open_admin(backend.admin_url) as admin:
+        yield admin
+
+
+@pytest.fixture
+def topic():
+    return f"topic-{secrets.token_hex(6)}"

@@ -1,0 +1,103 @@
+"""Real Apache Pulsar and its Java client, through the scripts in tests/pulsar."""
+
+import functools
+import json
+import os
+import random
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import trio
+
+SCRIPTS = Path(__file__).parent.parent / "pulsar"
+
+
+@functools.cache
+def _what_is_missing():
+    if sys.platform != "linux":
+        return "Linux"
+    for program in ("bash", "curl", "mvn"):
+        if not shutil.which(program):
+            return program
+    found = subprocess.run(["bash", SCRIPTS / "find-jdk"], capture_output=True)
+    return "a JDK 21+ (set JAVA_HOME)" if found.returncode else None
+
+
+def skip_without_java():
+    if missing := _what_is_missing():
+        stop = pytest.fail if os.environ.get("DAGWATCH_REQUIRE_PULSAR") else pytest.skip
+        stop(f"tests against real Pulsar need {missing}")
+
+
+def free_ports(count):
+    """The first of a run, below the range from which the system takes ports for connections."""
+    for first in random.SystemRandom().sample(range(20000, 32000, 16), 100):
+        try:
+            for port in range(first, first + count):
+                socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            continue
+        return first
+    raise RuntimeError("found no free ports")
+
+
+def _script(name, *arguments):
+    done = subprocess.run(
+        ["bash", SCRIPTS / name, *map(str, arguments)], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+class Standalone:
+    def __init__(self, folder, *settings):
+        self._folder, self._settings, self._port = folder, settings, free_ports(2)
+        self.url = f"pulsar://127.0.0.1:{self._port}"
+        self.admin_url = f"http://127.0.0.1:{self._port + 1}"
+
+    def start(self):
+        _script("standalone", "start", self._folder, self._port, self._port + 1, *self._settings)
+
+    def kill(self):
+        _script("standalone", "kill", self._folder)
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+class Cluster:
+    """Two brokers, numbered 1 and 2."""
+
+    def __init__(self, folder):
+        self._folder, self._base = folder, free_ports(6)
+        self.ports = {n: self._base + 2 * n for n in (1, 2)}
+        self.url = "pulsar://" + ",".join(f"127.0.0.1:{port}" for port in self.ports.values())
+        self.admin_url = "http://" + ",".join(f"127.0.0.1:{p + 1}" for p in self.ports.values())
+
+    def kill_broker(self, number):
+        _script("cluster", "kill-broker", self._folder, number)
+
+    def start_broker(self, number):
+        _script("cluster", "start-broker", self._folder, number)
+
+    def __enter__(self):
+        _script("cluster", "start", self._folder, self._base)
+        return self
+
+    def __exit__(self, *_):
+        _script("cluster", "stop", self._folder)
+
+
+async def java_peer(*arguments):
+    """Run the official client to its end, and return its lines of JSON."""
+    command = ["bash", SCRIPTS / "peer", *map(str, arguments)]
+    done = await trio.run_process(command, capture_stdout=True, capture_stderr=True, check=False)
+    assert done.returncode == 0, (done.stdout[-2000:], done.stderr[-2000:])
+    return [json.loads(line) for line in done.stdout.splitlines()]

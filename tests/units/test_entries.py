@@ -1,0 +1,114 @@
+import tracemalloc
+import zlib
+from contextlib import suppress
+
+import cramjam
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dagwatch._protocol import schema
+from dagwatch._protocol.ack_sets import from_words, to_words
+from dagwatch._protocol.codes import Compression
+from dagwatch._protocol.entries import (
+    UnreadableEntryError,
+    decode_batch,
+    encode_batch,
+    encode_member_header,
+    pack_entry,
+    unpack_entry,
+)
+
+COMPRESSORS = {
+    Compression.LZ4: lambda data: bytes(cramjam.lz4.compress_block(data, store_size=False)),
+    Compression.ZLIB: zlib.compress,
+    Compression.ZSTD: lambda data: bytes(cramjam.zstd.compress(data)),
+    Compression.SNAPPY: lambda data: bytes(cramjam.snappy.compress_raw(data)),
+}
+TWO = encode_batch([(encode_member_header(b"x", "k", {}, None), b"x")] * 2)
+
+members = st.tuples(
+    st.none() | st.binary(),
+    st.none() | st.text(),
+    st.dictionaries(st.text(), st.text(), max_size=2),
+)
+
+
+def entry(payload, **fields):
+    metadata = schema.MessageMetadata(producer_name="p", sequence_id=0, publish_time=1, **fields)
+    return pack_entry(metadata, payload)
+
+
+def read(data):
+    return decode_batch(*unpack_entry(data))
+
+
+@given(st.lists(members, min_size=1, max_size=5))
+def test_a_batch_holds_what_was_put_in(sent):
+    payload = encode_batch((encode_member_header(*member, None), member[0]) for member in sent)
+    keys, values, extras = read(entry(payload, num_messages_in_batch=len(sent)))
+    properties = [extras[n].properties if n in extras else {} for n in range(len(keys))]
+    assert list(zip(values, keys, properties, strict=True)) == sent
+
+
+@pytest.mark.parametrize(
+    ("data", "complaint"),
+    [
+        (b"", "cannot be decoded"),
+        (entry(TWO, num_messages_in_batch=2)[:-1] + b"y", "checksum"),
+        (bytes(4), "incomplete"),
+        *[(entry(TWO, num_messages_in_batch=n), "exactly") for n in (-1, 0, 1, 3, 2**31 - 1)],
+        (entry(TWO[:-1], num_messages_in_batch=2), "exactly"),
+        (entry(b"x", compression=Compression.LZ4, uncompressed_size=2**30), "over the limit"),
+        (entry(b"x", compression=9, uncompressed_size=1), "compression 9 is unknown"),
+        (entry(b"x", encryption_keys=[b""]), "encrypted"),
+        (entry(b"x", num_chunks_from_msg=2), "chunk"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_unreadable_entry_says_why(data, complaint):
+    with pytest.raises(UnreadableEntryError, match=complaint):
+        read(data)
+
+
+@pytest.mark.parametrize("compression", COMPRESSORS)
+@pytest.mark.parametrize("claimed", [0, 99, 101])
+def test_a_false_size_is_refused(compression, claimed):
+    payload = COMPRESSORS[compression](bytes(100))
+    assert read(entry(payload, compression=compression, uncompressed_size=100)).values == [
+        bytes(100)
+    ]
+    with pytest.raises(UnreadableEntryError, match="decompressed"):
+        read(entry(payload, compression=compression, uncompressed_size=claimed))
+
+
+@pytest.mark.parametrize("compression", COMPRESSORS)
+def test_a_payload_never_expands_beyond_its_claim(compression):
+    bomb = entry(
+        COMPRESSORS[compression](bytes(2**24)), compression=compression, uncompressed_size=9
+    )
+    tracemalloc.start()
+    with pytest.raises(UnreadableEntryError):
+        read(bomb)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**22
+
+
+@given(st.binary(max_size=60), st.integers(0, 4), st.integers(1, 3), st.integers(0, 80))
+def test_any_payload_is_read_whole_or_not_at_all(payload, compression, count, size):
+    data = entry(
+        payload, compression=compression, num_messages_in_batch=count, uncompressed_size=size
+    )
+    with suppress(UnreadableEntryError):
+        assert len(read(data).values) == count
+
+
+def test_a_key_that_is_not_utf8_is_still_text():
+    metadata = schema.MessageMetadata.FromString(b"\x0a\x01p\x10\x00\x18\x01\x32\x02k\xff")
+    assert read(pack_entry(metadata, b"v")).keys == ["k\\xff"]
+
+
+def test_an_ack_set_is_signed_words_with_the_lowest_first():
+    assert to_words(2**63 + 2**65, 130) == [-(2**63), 2, 0]
+    assert from_words([-(2**63), 2, 0]) == 2**63 + 2**65
