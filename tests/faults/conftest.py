@@ -1,0 +1,64 @@
+"""Every test here runs on a mock clock, against the in-memory simulator, on both wires."""
+
+import pytest
+import trio
+import trio.testing
+
+import broker_sim
+import dagwatch
+from tests.support.tap import open_tap
+
+
+def run_on_mock_clock(main, *, clock, instruments):
+    return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+
+
+def pytest_itemcollected(item):
+    item.add_marker(pytest.mark.trio(run=run_on_mock_clock), append=False)
+
+
+@pytest.fixture
+async def sim():
+    async with broker_sim.open_simulator(in_memory=True) as sim:
+        sim.create("orders")
+        yield sim
+
+
+@pytest.fixture(params=["ws", "pulsar"])
+def wire(request):
+    return request.param
+
+
+@pytest.fixture
+def url(sim, wire):
+    return sim.url if wire == "ws" else sim.pulsar_url
+
+
+@pytest.fixture
+async def tap(url):
+    async with open_tap(url) as tap:
+        yield tap
+
+
+@pytest.fixture
+async def client(sim, tap, events):
+    async with dagwatch.open_client(tap.url, admin_url=sim.admin_url, on_event=events) as client:
+        yield client
+
+
+@pytest.fixture
+async def watch(client):
+    async with client.open_watch("orders") as watch:
+        yield watch
+
+
+@pytest.fixture
+async def producer(client):
+    async with client.open_producer("orders") as producer:
+        yield producer
+
+
+@pytest.fixture
+async def consumer(client):
+    async with client.open_queue_consumer("orders", "work") as consumer:
+        yield consumer

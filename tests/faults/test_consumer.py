@@ -1,0 +1,137 @@
+import pytest
+import trio
+from trio.testing import wait_all_tasks_blocked
+
+import dagwatch
+from dagwatch._protocol import schema
+from dagwatch._protocol.codes import ServerError
+from dagwatch._protocol.entries import pack_entry, unpack_entry
+from tests.support.traffic import KEYS, send_to_all_keys
+from tests.support.waiting import take, until
+
+
+async def test_a_consumer_that_learns_late_of_a_split_gets_what_reached_the_children(sim, tap, url):
+    async with (
+        dagwatch.open_client(tap.url) as client,
+        client.open_queue_consumer("orders", "unregistered") as consumer,
+        dagwatch.open_client(url) as other,
+        other.open_producer("orders") as producer,
+    ):
+        with tap.outage():
+            sim.split("orders", 0)
+            sim.split("orders", 1)
+            await send_to_all_keys(producer, b"")
+        assert {message.key for message in await take(consumer, len(KEYS))} == set(KEYS)
+
+
+async def test_a_close_by_the_broker_and_a_lost_connection_lead_to_one_subscribe(
+    tap, producer, consumer
+):
+    await producer.send(b"prefetched")
+    await until(lambda: consumer.statistics().buffered_bytes)
+    consumer_id = tap.requests(schema.Subscribe)[0].consumer_id
+    tap.data.to_client(schema.CloseConsumer(consumer_id=consumer_id, request_id=2**64 - 1))
+    tap.data.hang_up()
+    await trio.sleep(60)
+    assert len(tap.requests(schema.Subscribe)) == 2
+    assert [message.value for message in iter(consumer.receive_nowait, None)] == [b"prefetched"]
+
+
+async def test_an_ack_whose_receipt_never_comes_is_sent_again(sim, tap, producer, consumer):
+    await producer.send(b"")
+    with tap.on_request(schema.Ack):
+        await take(consumer, 1)
+        await until(lambda: tap.requests(schema.Ack))
+    await until(lambda: tap.replies(schema.AckResponse))
+    await trio.sleep(60)
+    assert consumer.receive_nowait() is None
+
+
+async def test_a_stopped_application_holds_its_budget_and_then_starves_no_segment(
+    sim, client, events
+):
+    sim.create("wide", 16)
+    async with (
+        client.open_producer("wide") as producer,
+        client.open_queue_consumer("wide", "work", max_buffer_bytes=2**20) as consumer,
+    ):
+        for _ in range(16 * 40):
+            await producer.send(bytes(10_000))
+        await trio.sleep(600)
+        assert 2**18 < consumer.statistics().buffered_bytes <= 2**20
+        received = await take(consumer, 16 * 40)
+    assert len({str(message.id).split(":")[0] for message in received[:16]}) == 16
+    assert events == []
+
+
+def flip_a_bit(entry):
+    return entry[:-1] + bytes([entry[-1] ^ 1])
+
+
+def claim_too_many(entry):
+    metadata, payload = unpack_entry(entry)
+    metadata.num_messages_in_batch = 2
+    return pack_entry(metadata, payload)
+
+
+@pytest.mark.parametrize("damage", [flip_a_bit, claim_too_many])
+async def test_a_corrupt_entry_is_held_and_reported_once(
+    sim, tap, producer, consumer, events, damage
+):
+    def corrupt(line, frame):
+        is_bad = frame.command.message_id.entryId == 1
+        line.to_client(frame._replace(entry=damage(frame.entry)) if is_bad else frame)
+
+    with tap.on_reply(schema.Message, corrupt):
+        for value in (b"before", b"bad", b"after"):
+            await producer.send(value)
+        assert [message.value for message in await take(consumer, 2)] == [b"before", b"after"]
+        tap.cut()
+        await trio.sleep(60)
+        assert consumer.receive_nowait() is None
+    assert [(event.segment_id, event.position) for event in events.of(dagwatch.Corrupt)] == [
+        (0, "1:1")
+    ]
+    async with dagwatch.open_admin(sim.admin_url) as admin:
+        assert await admin.backlog("orders") == {"work": 1}
+
+
+async def test_a_segment_pruned_unread_is_a_gap_and_one_pruned_after_its_end_is_not(
+    sim, tap, producer, consumer, events
+):
+    sim.split("orders", 0)
+    await trio.sleep(1)
+    sim.prune("orders", 0)
+    await send_to_all_keys(producer, b"unread")
+    with tap.outage():
+        sim.rebucket("orders", 1, 5)
+        sim.rebucket("orders", 3, 6)
+        sim.prune("orders", 1)
+        sim.prune("orders", 3)
+    await until(lambda: consumer.statistics().gaps == 2)
+    assert {(gap.segment_id, gap.certain) for gap in events.of(dagwatch.Gap)} == {
+        (1, False),
+        (3, False),
+    }
+    await producer.send(b"next", key="a")
+    await until(lambda: (message := consumer.receive_nowait()) and message.value == b"next")
+
+
+async def test_a_sealed_segment_with_messages_is_never_taken_for_empty(sim, tap, client, producer):
+    def fail_at_earliest_once(line, frame):
+        if frame.command.start_message_id.ledgerId == -1 and not failed:
+            failed.append(frame.command.request_id)
+            line.to_client(
+                schema.Error(request_id=failed[0], error=ServerError.UnknownError, message="")
+            )
+        else:
+            line.to_broker(frame)
+
+    failed = []
+    await producer.send(b"v")
+    sim.split("orders", 0)
+    await wait_all_tasks_blocked()
+    with tap.on_request(schema.Subscribe, fail_at_earliest_once):
+        async with client.open_queue_consumer("orders", "new") as consumer:
+            assert (await take(consumer, 1))[0].value == b"v"
+    assert failed
