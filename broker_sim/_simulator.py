@@ -1,7 +1,7 @@
 """The simulator's public face."""
 
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from random import Random
@@ -12,6 +12,7 @@ from dagwatch._protocol.entries import decode_batch, unpack_entry
 
 from ._model.cluster import Cluster
 from ._model.names import split_name
+from ._model.world import World
 from ._serving.broker import Broker
 from ._serving.networks import Loopback, Memory
 from ._serving.site import Site
@@ -82,6 +83,11 @@ class Simulator:
         """Delete a sealed segment that has no parents left, whether or not it has been read."""
         self._cluster.prune(_path(topic), segment_id)
 
+    def unload(self, topic: str) -> None:
+        """Close a topic's producers and consumers, as when its segments move to other brokers."""
+        for log in self._cluster.logs_of(_path(topic)).values():
+            log.unload()
+
     def delete(self, topic: str) -> None:
         """Delete a scalable topic and disconnect its clients. Its watches are told nothing."""
         self._cluster.delete(_path(topic), force=True)
@@ -123,6 +129,9 @@ async def open_simulator(
     port: int = 0,
     in_memory: bool = False,
     strict: bool = True,
+    deduplication: bool = False,
+    storage_delay: float = 0.001,
+    push_delay: float = 0.005,
 ) -> AsyncIterator[Simulator]:
     """Run a simulated cluster for the length of the block.
 
@@ -132,12 +141,30 @@ async def open_simulator(
         in_memory: Use no sockets, which suits a mock clock. Only dagwatch clients in the same
             `trio.run` can then connect.
         strict: Raise AssertionError at the end if a client broke the protocol or misrouted a key.
+        deduplication: As Pulsar's `brokerDeduplicationEnabled`.
+        storage_delay: How many seconds a send is under way, where a fault can catch it.
+        push_delay: How many seconds lie between a seal and the push of its layout.
     """
     if brokers not in range(1, _MAX_BROKERS + 1):
         raise ValueError(f"brokers must be from 1 to {_MAX_BROKERS}, not {brokers!r}")
     if port not in range(last := 65537 - len(_SCHEMES) * brokers):
         raise ValueError(f"port must be from 0 to {last - 1}, not {port!r}")
-    site = Site(Cluster(brokers, Random(seed), lambda: time.time_ns() // 1_000_000))
+    if not (storage_delay >= 0 and push_delay >= 0):
+        raise ValueError("storage_delay and push_delay must not be negative")
+
+    async def call_after(delay: float, callback: Callable[[], None]) -> None:
+        await trio.sleep(delay)
+        callback()
+
+    world = World(
+        rng=Random(seed),
+        clock_ms=lambda: time.time_ns() // 1_000_000,
+        call_later=lambda delay, callback: nursery.start_soon(call_after, delay, callback),
+        storage_delay=storage_delay,
+        push_delay=push_delay,
+        deduplication=deduplication,
+    )
+    site = Site(Cluster(brokers, world))
     nodes = [Broker(site, number) for number in range(brokers)]
     # Carried past the nursery by hand, which would otherwise wrap it in an ExceptionGroup.
     raised: BaseException | None = None

@@ -37,7 +37,7 @@ from ._model.layout import Layout, LayoutChange, Segment
 from ._model.message import Message, MessageId
 from ._model.statistics import ConsumerStatistics, ProducerStatistics, Statistics
 from ._model.version import __version__
-from ._produce.producer import Producer
+from ._produce.producer import Producer, Receipt
 from ._watch.watches import NamespaceWatch, Watch
 
 __all__ = [
@@ -66,6 +66,7 @@ __all__ = [
     "ProducerStatistics",
     "ProtocolError",
     "QueueConsumer",
+    "Receipt",
     "Reconnected",
     "Reconnecting",
     "RequestTimeoutError",

@@ -24,7 +24,7 @@ from ._model.errors import (
     TopicNotFoundError,
 )
 from ._model.layout import Layout
-from ._model.names import TopicName, parse_label, parse_namespace
+from ._model.names import TopicName, parse_namespace, parse_subscription
 from ._protocol.layouts import decode_rest_layout
 
 T = TypeVar("T")
@@ -182,7 +182,7 @@ class Admin:
 
 
 def _subscription_path(subscription: str) -> str:
-    return f"/subscriptions/{quote(parse_label('subscription', subscription), safe='')}"
+    return f"/subscriptions/{quote(parse_subscription(subscription), safe='')}"
 
 
 def _topic_names(document: object) -> list[str]:

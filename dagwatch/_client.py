@@ -16,11 +16,12 @@ from ._link.running import require_trio
 from ._link.settings import EventHandler, Settings
 from ._link.supervisor import Supervisor
 from ._model.addresses import parse_admin_url, parse_service_url
-from ._model.arguments import require_bool, require_filters, require_int, require_seconds
+from ._model.arguments import require_bool, require_filters, require_int
 from ._model.backoff import Backoff
-from ._model.errors import DagwatchError
-from ._model.events import Event
-from ._model.names import TopicName, parse_label, parse_namespace
+from ._model.errors import DagwatchError, first_error
+from ._model.events import Disconnected, Event, Failed
+from ._model.names import TopicName, parse_label, parse_namespace, parse_subscription
+from ._produce.options import CompressionName, ProducerOptions
 from ._produce.producer import Producer
 from ._watch.watches import NamespaceWatch, Watch
 
@@ -82,10 +83,11 @@ async def _run_client(settings: Settings, admin: Admin | None) -> AsyncIterator[
                 raised = error
             finally:
                 await supervisor.stop()
-    except BaseExceptionGroup as interruptions:
-        if interruptions.subgroup(KeyboardInterrupt):
-            raise KeyboardInterrupt from None
-        if raised is None:
+    except BaseExceptionGroup as group:
+        # Ctrl-C in a background task, or sys.exit() in on_event, has cancelled the body.
+        if (not_cancelled := group.split(trio.Cancelled)[1]) is not None:
+            raised = first_error(not_cancelled)
+        elif raised is None:
             raise
     if raised is not None:
         raise raised
@@ -104,6 +106,7 @@ class Client(Resource):
         self._objects: dict[Resource, None] = {}
         self._session = Presence(supervisor, self._health, is_alone=lambda: not self._objects)
         self._admin = admin
+        self._reports_this_outage = True
 
     def open_watch(self, topic: str, *, create: bool = False) -> AbstractAsyncContextManager[Watch]:
         """Follow a topic's layout. Opening waits for the first one."""
@@ -122,19 +125,29 @@ class Client(Resource):
         *,
         create: bool = False,
         name: str | None = None,
+        compression: CompressionName | None = None,
+        linger: float = 0.01,
+        max_buffer_bytes: int = 32 * 1024 * 1024,
         send_timeout: float | None = 30,
     ) -> AbstractAsyncContextManager[Producer]:
-        """Send to a topic. `send_timeout` counts from each call; None waits for ever."""
-        if send_timeout is not None:
-            require_seconds("send_timeout", send_timeout)
-        producer = Producer(
-            self._supervisor,
-            _topic(topic, create),
-            create=create,
+        """Send to a topic.
+
+        Args:
+            name: Must be unique among the topic's live producers, and is by default.
+            linger: How long an enqueued message waits for others to share its batch.
+            max_buffer_bytes: For messages without an outcome. When it is full, callers wait.
+            send_timeout: Counts from each call; None waits for ever.
+        """
+        options = ProducerOptions(
             name=_given_or_unique(name),
+            compression=compression,
+            linger=linger,
+            max_buffer_bytes=max_buffer_bytes,
             send_timeout=send_timeout,
         )
-        return self._adopt(producer)
+        return self._adopt(
+            Producer(self._supervisor, _topic(topic, create), options, create=create)
+        )
 
     def open_queue_consumer(
         self,
@@ -149,7 +162,7 @@ class Client(Resource):
         consumer = QueueConsumer(
             self._supervisor,
             _topic(topic, create),
-            parse_label("subscription", subscription),
+            parse_subscription(subscription),
             create=create,
             name=_given_or_unique(name),
             max_buffer_bytes=require_int("max_buffer_bytes", max_buffer_bytes, 1),
@@ -176,8 +189,10 @@ class Client(Resource):
 
     def _emit_if_alone(self, event: Event) -> None:
         # Otherwise each object reports the same outage under its own topic.
+        if isinstance(event, Disconnected):
+            self._reports_this_outage = not self._objects
         on_event = self._supervisor.settings.on_event
-        if on_event is not None and not self._objects:
+        if on_event is not None and (self._reports_this_outage or isinstance(event, Failed)):
             on_event(event)
 
     async def _flush(self) -> None:
@@ -192,6 +207,8 @@ class Client(Resource):
             if self._health.error is not None and not resource._stopped:
                 resource._health.fail(cause)
             resource._stop(cause)
+            resource._orphaned = True
+            resource._health.wake()
 
     def _raise_unreported(self) -> None:
         for resource in self._objects:

@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from random import Random
 
 from .errors import ChangeError, ConflictError, NoSuchTopicError
 from .lineage import Lineage
 from .log import Log
-from .names import partition_names
+from .names import partition_names, split_name
+from .world import World
 
 
 @dataclass(eq=False)
@@ -24,17 +24,17 @@ class Topic:
 class Cluster:
     """Topics are named by their path, `tenant/namespace/topic`."""
 
-    def __init__(self, brokers: int, rng: Random, clock_ms: Callable[[], int]) -> None:
-        self.rng = rng
+    def __init__(self, brokers: int, world: World) -> None:
+        self.world = world
+        self.deduplication_by_namespace: dict[str, bool] = {}
         self.up = set(range(brokers))
         self.topics: dict[str, Topic] = {}
         self.classic_partitions: dict[str, int] = {}
         self.logs: dict[str, Log] = {}
         # Called when the topic with that path changes, or any topic of that namespace.
         self.observers: dict[str, dict[Callable[[], None], None]] = {}
-        self._ledger_ids = itertools.count(1)
         self._brokers_in_turn = itertools.cycle(range(brokers))
-        self._clock_ms, self._last_ms = clock_ms, 0
+        self._last_ms = 0
 
     def topic(self, path: str) -> Topic:
         if path not in self.topics:
@@ -64,43 +64,44 @@ class Cluster:
             raise ChangeError("The number of partitions cannot be negative")
         self.classic_partitions[path] = partitions
         for name in partition_names(path, partitions):
-            self.logs[name] = Log(name, self._ledger_ids)
+            self.logs[name] = Log(name, self.world)
 
     def migrate(self, path: str) -> None:
         if path in self.topics:
             raise ConflictError(f"Topic is already scalable: topic://{path}")
         names = self._classic_logs(path)
-        if any(self.logs[name].unmarked for name in names):
+        if any(self.logs[name].unmarked for name in names if name in self.logs):
             raise ConflictError(f"Classic clients are still connected to persistent://{path}")
         lineage = Lineage(path, self._now_ms)
         lineage.add_partitions(names, whole_ring=True)
         lineage.begin(len(names))
-        self._add(Topic(lineage, {}))
+        # Only here does the push come before the seal.
+        self._add(Topic(lineage, {}), seal_delay=self.world.push_delay)
 
     def change(self, path: str, edit: Callable[[Lineage], None]) -> None:
         topic = self.topic(path)
         edit(topic.lineage)
         self.elect_controller(topic)
         self._provision(topic)
-        self._notify(path)
+        self._seal(topic)
+        self.world.call_later(self.world.push_delay, lambda: self._notify(path))
 
     def prune(self, path: str, segment_id: int) -> None:
         segment = self.topic(path).lineage.prune(segment_id)
         self._notify(path)
-        self.logs.pop(segment.name).unload()
+        self._delete_log(segment.name)
 
     def delete(self, path: str, *, force: bool) -> None:
         """Its watches are told nothing. Without force, segments in use survive."""
         for segment in self.topic(path).lineage.segments.values():
             if segment.legacy_name is None and (force or not self.logs[segment.name].in_use):
-                self.logs.pop(segment.name).unload()
+                self._delete_log(segment.name)
         del self.topics[path]
         self._notify(path.rpartition("/")[0])
 
     def delete_classic(self, path: str) -> None:
         for name in self._classic_logs(path):
-            if name in self.logs:
-                self.logs.pop(name).unload()
+            self._delete_log(name)
         del self.classic_partitions[path]
 
     def register(self, path: str, subscription: str, kind: str) -> None:
@@ -120,6 +121,10 @@ class Cluster:
             self.topic(path)
         segments = self.lineage_for_classic_name(path).segments
         return {n: self.logs[s.name] for n, s in segments.items() if s.name in self.logs}
+
+    def deduplicates(self, log: Log) -> bool:
+        namespace = "/".join(split_name(log.name)[1].split("/")[:2])
+        return self.deduplication_by_namespace.get(namespace, self.world.deduplication)
 
     def names_in(self, namespace: str, properties: Mapping[str, str]) -> set[str]:
         return {
@@ -151,24 +156,33 @@ class Cluster:
             raise NoSuchTopicError(f"Topic does not exist: persistent://{path}")
         return partition_names(path, self.classic_partitions[path])
 
-    def _add(self, topic: Topic) -> None:
+    def _delete_log(self, name: str) -> None:
+        if name in self.logs:
+            self.logs.pop(name).unload()
+
+    def _add(self, topic: Topic, seal_delay: float = 0) -> None:
         path = topic.lineage.path
         self.topics[path] = topic
         self._provision(topic)
+        self.world.call_later(seal_delay, lambda: self._seal(topic))
         self._notify(path)
         self._notify(path.rpartition("/")[0])
 
     def _provision(self, topic: Topic) -> None:
-        """Make the logs match the layout."""
+        """Give each segment a log, and each active one the registered subscriptions."""
         for segment in topic.lineage.segments.values():
             if segment.name not in self.logs:
-                self.logs[segment.name] = Log(segment.name, self._ledger_ids)
+                self.logs[segment.name] = Log(segment.name, self.world)
             log = self.logs[segment.name]
             log.segment = segment
             if not segment.sealed:
                 for subscription in topic.registered:
                     log.add_cursor(subscription, 0)
-            elif not log.sealed:
+
+    def _seal(self, topic: Topic) -> None:
+        for segment in topic.lineage.segments.values():
+            log = self.logs.get(segment.name)
+            if segment.sealed and log and log.segment is segment and not log.sealed:
                 log.seal()
 
     def _notify(self, subject: str) -> None:
@@ -177,5 +191,5 @@ class Cluster:
 
     def _now_ms(self) -> int:
         # Never the same twice, since clients tell a recreated topic by its time of creation.
-        self._last_ms = max(self._last_ms + 1, self._clock_ms())
+        self._last_ms = max(self._last_ms + 1, self.world.clock_ms())
         return self._last_ms

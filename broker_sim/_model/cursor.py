@@ -2,7 +2,7 @@
 
 import heapq
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -38,12 +38,13 @@ class Consumer:
 
 class Cursor:
     def __init__(
-        self, entries: Sequence[Entry], start: int, *, durable: bool, shared: bool
+        self, entries: Sequence[Entry], not_due: Container[int], start: int, *, durable: bool
     ) -> None:
-        self.durable, self.shared = durable, shared
+        self.durable, self.shared = durable, True
         self.consumers: deque[Consumer] = deque()
         self.sealed = False
-        self._entries = entries
+        self._entries, self._not_due = entries, not_due
+        self._withheld: set[int] = set()
         self._unread = start
         # Read and not wholly acknowledged, with a bit for each open message.
         self._open: dict[int, int] = {}
@@ -88,8 +89,17 @@ class Cursor:
             index = self._next_index()
             if index is None:
                 return
+            if self.shared and index in self._not_due:  # other types ignore a delay
+                self._withheld.add(index)
+                continue
             self.consumers.rotate(-1)
             self._deliver(index, next(each for each in self.consumers if each.permits > 0))
+
+    def release(self, index: int) -> None:
+        if index in self._withheld:
+            self._withheld.remove(index)
+            heapq.heappush(self._returned, index)
+            self.dispatch()
 
     def announce_end(self) -> None:
         # Only once the whole subscription has no backlog, and never before a consumer's first FLOW.

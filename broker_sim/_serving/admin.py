@@ -52,6 +52,14 @@ class AdminCall:
                     if f"://{tenant}/{namespace}/" in name:
                         log.unload()
                 return _DONE
+            case ["admin", "v2", "namespaces", tenant, namespace, "deduplication"] if (
+                method == "POST"
+            ):
+                enabled = json.loads(self._request.body) is True
+                self._cluster.deduplication_by_namespace[f"{tenant}/{namespace}"] = enabled
+                return _DONE
+            case ["admin", "v2", "namespaces", _, _] if method == "PUT":
+                return _DONE  # every namespace exists
         return _NO_ROUTE
 
     def _list(self, namespace: str) -> Response:

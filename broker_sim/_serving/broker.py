@@ -9,7 +9,7 @@ from .admin import AdminCall
 from .connection import Connection
 from .http import serve_http
 from .peer import Peer
-from .site import Site
+from .site import Site, log
 
 
 class Broker:
@@ -37,6 +37,14 @@ class Broker:
                 self._site.cluster.up.add(self._number)
 
     async def serve(self, scheme: str, stream: trio.abc.Stream) -> None:
+        try:
+            await self._serve(scheme, stream)
+        except* Exception as errors:
+            # Such as the WebSocket library's many answers to garbage. It costs this connection.
+            log.debug("a %s connection failed", scheme, exc_info=errors)
+            self._site.report(f"the simulator could not serve a {scheme} connection: {errors!r}")
+
+    async def _serve(self, scheme: str, stream: trio.abc.Stream) -> None:
         async with stream:
             if not self.is_up:
                 return  # the port stays bound, so that nothing else can take it

@@ -1,98 +1,134 @@
 """The producers of one connection."""
 
-from functools import partial
-
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import MANAGED_MARKER, NO_REQUEST, ServerError
 from dagwatch._protocol.entries import UnreadableEntryError, decode_batch, unpack_entry
 
+from .._model.cursor import Entry
 from .._model.errors import RefusalError, ViolationError
-from .._model.log import Log, Producer
+from .._model.log import Log
 from .._model.placement import find_misplacement
+from .._model.storage import Write
 from .peer import Peer
 
 # A cursor keeps a bit for each message that an entry claims to hold.
 _MAX_BELIEVED_COUNT = 2**20
 
 
+class _Producer:
+    def __init__(self, peer: Peer, producer_id: int, name: str, log: Log) -> None:
+        self.name, self.log = name, log
+        self._peer, self._id = peer, producer_id
+
+    @property
+    def is_attached(self) -> bool:
+        return self.log.producers.get(self.name) is self
+
+    def confirm(self, write: Write, entry: Entry | None) -> None:
+        self._peer.send(
+            schema.SendReceipt(
+                producer_id=self._id,
+                sequence_id=write.sequence_id,
+                highest_sequence_id=write.highest_sequence_id,
+                message_id=entry.id if entry else schema.MessageIdData(ledgerId=-1, entryId=-1),
+            )
+        )
+
+    def reject(self, write: Write, code: ServerError, reason: str) -> None:
+        # Unlike a receipt, an error names the highest id of a batch.
+        highest = write.highest_sequence_id
+        self._peer.send(
+            schema.SendError(producer_id=self._id, sequence_id=highest, error=code, message=reason)
+        )
+
+    def evict(self) -> None:
+        self.detach()
+        self._peer.send(schema.CloseProducer(producer_id=self._id, request_id=NO_REQUEST))
+
+    def detach(self) -> None:
+        if self.is_attached:
+            del self.log.producers[self.name]
+            self.log.unmarked.discard(self)
+
+
 class Producers:
     def __init__(self, peer: Peer) -> None:
-        self._peer = peer
-        self._attached: dict[int, tuple[Log, Producer]] = {}
-        # Closed by the broker. The client may not know yet, so their sends are just dropped.
-        self._evicted: set[int] = set()
+        self._peer, self._cluster = peer, peer.cluster
+        self._open: dict[int, _Producer] = {}
 
     def open(self, command: schema.Producer) -> None:
-        producer_id = command.producer_id
-        if producer_id not in self._attached:
-            log = self._peer.owned_log(command.topic, create_classic=True)
-            name = command.producer_name or f"sim-{self._peer.cluster.rng.getrandbits(32)}"
-            if log.sealed:
-                raise RefusalError(ServerError.TopicTerminatedError, "Topic was already terminated")
-            if name in log.producers:
-                reason = f"Producer with name '{name}' is already connected to topic"
-                raise RefusalError(ServerError.ProducerBusy, reason)
-            producer = log.producers[name] = Producer(name, partial(self._evict, producer_id))
-            if schema.KeyValue(**MANAGED_MARKER) not in command.metadata:
-                log.unmarked.add(producer)
-            self._attached[producer_id] = log, producer
-        name = self._attached[producer_id][1].name
-        self._peer.send(schema.ProducerSuccess(request_id=command.request_id, producer_name=name))
+        producer = self._open.get(command.producer_id)
+        if producer is None or not producer.is_attached:
+            producer = self._open[command.producer_id] = self._attach(command)
+        success = schema.ProducerSuccess(request_id=command.request_id, producer_name=producer.name)
+        if self._cluster.deduplicates(producer.log):
+            success.last_sequence_id = producer.log.storage.last_sequence_id(producer.name)
+        self._peer.send(success)
 
     def store(self, command: schema.Send, entry: bytes) -> None:
-        if command.producer_id in self._evicted:
-            return
-        if command.producer_id not in self._attached:
+        producer = self._open.get(command.producer_id)
+        if producer is None:
             raise ViolationError(f"a SEND names producer {command.producer_id}, which is not open")
-        log, _ = self._attached[command.producer_id]
-        about = {"producer_id": command.producer_id, "sequence_id": command.sequence_id}
+        if not producer.is_attached:
+            return  # the broker closed it, which the client may not know yet
+        log, highest = producer.log, max(command.sequence_id, command.highest_sequence_id)
+        write = Write(producer, command.sequence_id, highest, 1, entry, delay=0)
         try:
             metadata, payload = unpack_entry(entry)
         except UnreadableEntryError as error:
             self._peer.site.report(f"an entry for {log.name} must be readable, but {error}")
-            code, reason = ServerError.ChecksumError, "Checksum failed on the broker"
-            self._peer.send(schema.SendError(error=code, message=reason, **about))
+            producer.reject(write, ServerError.ChecksumError, "Checksum failed on the broker")
             return
-        self._inspect(log, command, metadata, payload)
-        claimed = min(max(metadata.num_messages_in_batch, 1), _MAX_BELIEVED_COUNT)
-        stored = log.append(entry, claimed)
-        self._peer.send(schema.SendReceipt(message_id=stored.id, **about))
+        if rule := _find_broken_rule(producer, command, metadata, payload):
+            self._peer.site.report(f"{log.name}: {rule}")
+        write.messages = min(max(metadata.num_messages_in_batch, 1), _MAX_BELIEVED_COUNT)
+        write.delay = (metadata.deliver_at_time - self._cluster.world.clock_ms()) / 1000
+        log.storage.submit(write, deduplicate=self._cluster.deduplicates(log))
 
     def close(self, command: schema.CloseProducer) -> None:
-        self._evicted.discard(command.producer_id)
-        self._detach(command.producer_id)
-        self._peer.send(schema.Success(request_id=command.request_id))
+        producer = self._open.pop(command.producer_id, None)
+
+        def finish() -> None:
+            if producer:
+                producer.detach()
+            self._peer.send(schema.Success(request_id=command.request_id))
+
+        if producer and producer.is_attached:
+            producer.log.storage.after_writes(finish)
+        else:
+            finish()
 
     def close_all(self) -> None:
-        for producer_id in list(self._attached):
-            self._detach(producer_id)
+        """Writes that are under way are still stored, although nobody will hear of it."""
+        while self._open:
+            self._open.popitem()[1].detach()
 
-    def _inspect(
-        self, log: Log, command: schema.Send, metadata: schema.MessageMetadata, payload: bytes
-    ) -> None:
-        report = self._peer.site.report
-        try:
-            contents = decode_batch(metadata, payload)
-        except UnreadableEntryError as error:
-            report(f"an entry for {log.name} must be readable, but {error}")
-            return
-        if command.num_messages != len(contents.values):
-            report(f"num_messages in a SEND to {log.name} must be the size of its batch")
-        segment = log.segment
-        if (
-            segment
-            and not segment.legacy_name
-            and (rule := find_misplacement(segment, metadata, contents))
-        ):
-            report(f"{log.name}: {rule}")
+    def _attach(self, command: schema.Producer) -> _Producer:
+        log = self._peer.owned_log(command.topic, create_classic=True)
+        name = command.producer_name or f"sim-{self._cluster.world.rng.getrandbits(32)}"
+        if log.sealed:
+            raise RefusalError(ServerError.TopicTerminatedError, "Topic was already terminated")
+        if name in log.producers:
+            reason = f"Producer with name '{name}' is already connected to topic"
+            raise RefusalError(ServerError.ProducerBusy, reason)
+        producer = log.producers[name] = _Producer(self._peer, command.producer_id, name, log)
+        if schema.KeyValue(**MANAGED_MARKER) not in command.metadata:
+            log.unmarked.add(producer)
+        return producer
 
-    def _evict(self, producer_id: int) -> None:
-        self._detach(producer_id)
-        self._evicted.add(producer_id)
-        self._peer.send(schema.CloseProducer(producer_id=producer_id, request_id=NO_REQUEST))
 
-    def _detach(self, producer_id: int) -> None:
-        if producer_id in self._attached:
-            log, producer = self._attached.pop(producer_id)
-            del log.producers[producer.name]
-            log.unmarked.discard(producer)
+def _find_broken_rule(
+    producer: _Producer, command: schema.Send, metadata: schema.MessageMetadata, payload: bytes
+) -> str | None:
+    try:
+        contents = decode_batch(metadata, payload)
+    except UnreadableEntryError as error:
+        return f"an entry must be readable, but {error}"
+    if command.num_messages != len(contents.values):
+        return "num_messages in a SEND must be the size of its batch"
+    if metadata.producer_name != producer.name:
+        return "an entry must carry its producer's name, from which deduplication is rebuilt"
+    segment = producer.log.segment
+    if segment is None or segment.legacy_name:
+        return None
+    return find_misplacement(segment, metadata, contents)

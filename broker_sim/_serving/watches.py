@@ -25,6 +25,8 @@ class Watches:
             )
 
         def push() -> None:
+            if scheme == "topic" and path not in cluster.topics:
+                return  # deleted since the change
             dag = self._dag(cluster.lineage_for_classic_name(path))
             name = f"topic://{path}"
             self._peer.send(
@@ -62,7 +64,9 @@ class Watches:
                 self._peer.send(schema.WatchScalableTopicsUpdate(watch_id=watch_id, diff=diff))
 
         self._observe(("namespace", watch_id), namespace, push_diff)
-        snapshot = schema.TopicsSnapshot(topics=self._cluster.rng.sample(sorted(told), len(told)))
+        snapshot = schema.TopicsSnapshot(
+            topics=self._cluster.world.rng.sample(sorted(told), len(told))
+        )
         self._peer.send(schema.WatchScalableTopicsUpdate(watch_id=watch_id, snapshot=snapshot))
 
     def close_layout(self, command: schema.ScalableTopicClose) -> None:
@@ -90,7 +94,9 @@ class Watches:
 
     def _dag(self, lineage: Lineage) -> schema.Dag:
         # In no order, since a real broker promises none.
-        segments = self._cluster.rng.sample(list(lineage.segments.values()), len(lineage.segments))
+        segments = self._cluster.world.rng.sample(
+            list(lineage.segments.values()), len(lineage.segments)
+        )
         dag = schema.Dag(epoch=lineage.epoch, segments=map(_segment_info, segments))
         topic = self._cluster.topics.get(lineage.path)
         if topic is None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 import trio
 
-from .._model.errors import DagwatchError
+from .._model.errors import DagwatchError, first_error
 from .._model.layout import Layout, Segment
 
 T = TypeVar("T")
@@ -45,10 +45,7 @@ def run(work: Callable[[], Awaitable[T]]) -> T:
         try:
             return trio.run(work)
         except BaseExceptionGroup as group:
-            error: BaseException = group.subgroup(KeyboardInterrupt) or group
-            while isinstance(error, BaseExceptionGroup):
-                error = error.exceptions[0]
-            raise error from None
+            raise first_error(group.subgroup(KeyboardInterrupt) or group) from None
     except KeyboardInterrupt:
         sys.exit(130)
     except DagwatchError as error:

@@ -6,7 +6,9 @@ from typing import Protocol
 from .._model.message import Message, Origin
 from .._protocol import schema
 from .._protocol.ack_sets import all_bits, from_words, to_words
-from .._protocol.entries import decode_batch
+from .._protocol.entries import UnreadableEntryError, decode_batch, unpack_entry
+
+_USUAL_LARGEST_BATCH = 1000
 
 
 class Source(Protocol):
@@ -73,6 +75,14 @@ class Arrival:
         return [
             Message(values[i], keys[i], delivery, i) for i in range(count) if open_bits >> i & 1
         ]
+
+
+def permits_charged_for_damaged(command: schema.Message, entry: bytes) -> int:
+    """Too low a guess would stall the segment, since the broker would wait for more permits."""
+    try:
+        return permits_charged(command, unpack_entry(entry, verify=False)[0])
+    except UnreadableEntryError:
+        return _USUAL_LARGEST_BATCH
 
 
 def permits_charged(command: schema.Message, metadata: schema.MessageMetadata) -> int:

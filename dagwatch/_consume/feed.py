@@ -15,7 +15,7 @@ from .._watch.layout_session import LayoutSession
 from .._watch.readers import lacks_a_beginning
 from .._watch.segment_session import SegmentSession
 from .acks import Acks
-from .delivery import Arrival, Delivery, permits_charged
+from .delivery import Arrival, Delivery, permits_charged, permits_charged_for_damaged
 from .inbox import Inbox, Prefetch
 
 _ACK_INTERVAL_SECONDS = 0.1
@@ -109,10 +109,7 @@ class Feed(SegmentSession):
 
     def _resume(self) -> None:
         self._has_cursor = True
-        if self.acks.all_confirmed:
-            self.served()
-        else:
-            self.attached()  # only a receipt shows that whatever stopped the acks is over
+        self.attached()
         # Acks go before permits, or their messages would be delivered again.
         self.send_acks()
         self._grant_permits()
@@ -135,7 +132,7 @@ class Feed(SegmentSession):
         try:
             metadata, payload = unpack_entry(entry)
         except UnreadableEntryError as error:
-            self.prefetch.charge(1)
+            self.prefetch.charge(permits_charged_for_damaged(command, entry))
             self._hold(command, error)
         else:
             size = len(entry) + _ARRIVAL_OVERHEAD_BYTES

@@ -1,6 +1,5 @@
 """The public queue consumer."""
 
-import logging
 import time
 from collections.abc import Iterable
 from typing import Self
@@ -11,14 +10,14 @@ from .._admin import Admin
 from .._link.resource import Resource
 from .._link.supervisor import Supervisor
 from .._model.errors import ClosedError, CommitError, DagwatchError
+from .._model.layout import Layout
 from .._model.message import Message, time_from_ms
 from .._model.names import TopicName
 from .._model.statistics import ConsumerStatistics
 from .._watch.layout_session import LayoutSession
 from .delivery import Delivery
 from .engine import Engine
-
-log = logging.getLogger("dagwatch")
+from .registration import Registration
 
 _YIELD_INTERVAL_SECONDS = 0.001
 
@@ -44,14 +43,10 @@ class QueueConsumer(Resource):
     ) -> None:
         super().__init__(supervisor, "consumer", str(topic))
         self._session = LayoutSession(
-            supervisor,
-            self._health,
-            topic,
-            create=create,
-            on_layout=lambda layout: self._engine.follow(layout),
+            supervisor, self._health, topic, create=create, on_layout=self._follow
         )
-        self._engine: Engine = Engine(self._session, subscription, name, max_buffer_bytes)
-        self._admin = admin
+        self._engine = Engine(self._session, subscription, name, max_buffer_bytes)
+        self._registration = Registration(supervisor, admin, subscription)
         self._received = self._bytes_received = self._acked = 0
         self._last_publish_ms: int | None = None
         self._next_yield = 0.0
@@ -121,20 +116,13 @@ class QueueConsumer(Resource):
 
     async def _open(self) -> None:
         await super()._open()
-        layout, subscription = self._session.layout, self._engine.subscription
-        assert layout is not None
-        if layout.classic:
-            return
-        if self._admin is None:
-            log.warning(
-                "the subscription %r to %s is not registered, so the broker may delete a sealed "
-                "segment that it has not read; pass admin_url to open_client",
-                subscription,
-                layout.topic,
-            )
-            return
-        await self._admin.create_subscription(layout.topic, subscription, mode="queue")
+        assert self._session.layout is not None
+        await self._registration.open(self._session.layout)
         self._check_open()
+
+    def _follow(self, layout: Layout) -> None:
+        self._engine.follow(layout)
+        self._registration.follow(layout)
 
     async def _flush(self) -> None:
         self._engine.send_acks()
@@ -147,3 +135,4 @@ class QueueConsumer(Resource):
                 f"{self._health.waiting_for or 'the broker sent no receipt'}"
             )
         self._engine.stop()
+        self._registration.stop()

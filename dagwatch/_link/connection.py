@@ -2,13 +2,13 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import trio
 
 from .._model.addresses import Address
-from .._model.errors import ClosedError, ConnectError, DagwatchError, ProtocolError
+from .._model.errors import ConnectError, DagwatchError, ProtocolError, first_error
 from .._protocol import schema
 from .._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES, FRAME_PADDING_BYTES, Command, Frame
 from .handshake import accept_answer, greeting
@@ -54,13 +54,17 @@ class Connection:
         self._scope = trio.CancelScope()
         self._requests = Requests(address, timers, settings.request_timeout)
         self._listeners: dict[int, Callable[[Frame], None]] = {}
-        # Bounded by those who fill it: producers by their window, the rest by awaiting replies.
-        self._outbox: deque[Frame] = deque()
+        # It stays small: messages are pulled from their sources, and requests await replies.
+        self._outbox: deque[Frame | Iterator[Frame]] = deque()
         self._idle_writer = trio.lowlevel.ParkingLot()
 
-    def send(self, command: Command, entry: bytes = b"") -> None:
+    def send(self, command: Command) -> None:
+        self.send_from(Frame(command))
+
+    def send_from(self, source: Frame | Iterator[Frame]) -> None:
+        """An iterator is asked for each frame when that can be written, in turn with the others."""
         if self._loss is None:
-            self._outbox.append(Frame(command, entry))
+            self._outbox.append(source)
             self._idle_writer.unpark()
 
     def request(
@@ -111,12 +115,9 @@ class Connection:
             with self._scope:
                 await self._serve(proxy_to)
         except* ProtocolError as errors:
-            self.abort(ProtocolError(f"bad data from {self.address}: {_first(errors)}"))
+            self.abort(ProtocolError(f"bad data from {self.address}: {first_error(errors)}"))
         except* DagwatchError as errors:
-            self.abort(_first(errors))
-        except* trio.Cancelled:
-            self.abort(ClosedError("the client is closed"))
-            raise
+            self.abort(first_error(errors))
         # Only the deadline ends it without a cause.
         silence = f"{self.address} stayed silent for {patience:.3g} s; check that it is a broker"
         return self.abort(ConnectError(silence))
@@ -142,13 +143,22 @@ class Connection:
             while not self._outbox:
                 await self._idle_writer.park()
             joined = bytearray()
-            while self._outbox:
-                encoded = wire.codec.encode(self._outbox.popleft())
+            for encoded in map(wire.codec.encode, self._drain_outbox()):
                 if joined and len(joined) + len(encoded) > _JOINED_WRITE_BYTES:
                     await wire.send(bytes(joined))
                     joined.clear()
                 joined += encoded
-            await wire.send(bytes(joined))
+            if joined:
+                await wire.send(bytes(joined))
+
+    def _drain_outbox(self) -> Iterator[Frame]:
+        while self._outbox:
+            source = self._outbox.popleft()
+            if isinstance(source, Frame):
+                yield source
+            elif frame := next(source, None):
+                self._outbox.append(source)
+                yield frame
 
     def _open(self, answer: Command, wire: Wire) -> None:
         self.max_message_bytes = accept_answer(answer, self.address)
@@ -173,8 +183,3 @@ class Connection:
         if self.was_opened:
             self.send(schema.Ping())
         return self.was_opened
-
-
-def _first(errors: BaseExceptionGroup[DagwatchError]) -> DagwatchError:
-    error = errors.exceptions[0]
-    return _first(error) if isinstance(error, BaseExceptionGroup) else error

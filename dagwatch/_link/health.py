@@ -65,6 +65,10 @@ class Health:
         return f"the {kind} of {self.topic}" if self.topic else f"the {kind}"
 
     @property
+    def has_listener(self) -> bool:
+        return self._on_event is not None
+
+    @property
     def in_outage(self) -> bool:
         return bool(self._cut_off)
 

@@ -10,7 +10,7 @@ import trio
 
 from .._model.addresses import Address
 from .._model.backoff import Delays
-from .._model.errors import DagwatchError
+from .._model.errors import ConnectError, DagwatchError, ProtocolError
 from .connection import Connection
 from .settings import Settings
 from .timers import Timers
@@ -55,6 +55,7 @@ class Link:
         self._passengers: dict[Passenger, None] = {}
         self._awaiting_passenger = trio.lowlevel.ParkingLot()
         self._dial_now = trio.Event()
+        self._first_served_at: float | None = None
 
     def join(self, passenger: Passenger) -> None:
         self._passengers[passenger] = None
@@ -67,8 +68,14 @@ class Link:
         """Cut the current delay short, for a caller that waits to open something."""
         self._dial_now.set()
 
-    def reset_backoff(self) -> None:
-        self._delays.reset()
+    def note_service(self) -> None:
+        """A session was served, so the next loss starts the backoff afresh."""
+        if self._first_served_at is None:
+            self._first_served_at = trio.current_time()
+
+    def try_another_address(self, cause: DagwatchError) -> None:
+        if self.connection is not None and len(self._addresses) > 1:
+            self.connection.abort(ConnectError(f"{cause}; trying another broker"))
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
@@ -123,6 +130,11 @@ class Link:
 
     def _lost(self, cause: DagwatchError) -> None:
         log.log(logging.WARNING if self._passengers else logging.DEBUG, "disconnected: %s", cause)
+        served_at, self._first_served_at = self._first_served_at, None
+        # A bad frame may follow the same good ones on every connection, which must not loop fast.
+        proof = self._settings.backoff.maximum if isinstance(cause, ProtocolError) else 0
+        if served_at is not None and trio.current_time() - served_at >= proof:
+            self._delays.reset()
         self._failed(cause)
 
     def _failed(self, cause: DagwatchError) -> None:

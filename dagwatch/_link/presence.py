@@ -6,7 +6,6 @@ from .connection import Connection
 from .health import Health
 from .session import Session
 from .supervisor import Supervisor
-from .timers import Timer
 
 
 class Presence(Session):
@@ -15,17 +14,15 @@ class Presence(Session):
     ) -> None:
         super().__init__(supervisor, health, "the client")
         self._is_alone = is_alone
-        self._lasted = Timer()
 
     def attach(self, connection: Connection) -> None:
         self.attached()
         # A handshake proves little. With no watch to be served, the proof is a lasting connection.
-        longest_delay = self.supervisor.settings.backoff.maximum
-        self._lasted = self.supervisor.timers.call_later(longest_delay, self._on_lasted)
+        self.served_after(self.supervisor.settings.backoff.maximum)
 
     def detach(self, connection: Connection) -> None:
-        self._lasted.cancel()
+        """The broker keeps nothing for it."""
 
-    def _on_lasted(self) -> None:
+    def served(self) -> None:
         if self._is_alone():
-            self.served()
+            super().served()

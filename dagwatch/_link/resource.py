@@ -14,7 +14,9 @@ from .settings import EventHandler
 from .supervisor import Supervisor
 
 # How long a close may take once its caller is cancelled or interrupted; the promise is 1 s.
-_HURRIED_CLOSE_SECONDS = 0.9
+_HURRIED_CLOSE_SECONDS = 0.8
+# And once such a close has just run out of time, so that nested blocks do not add up.
+_LAST_MOMENT_SECONDS = 0.01
 
 ResourceT = TypeVar("ResourceT", bound="Resource")
 
@@ -34,6 +36,7 @@ class Resource:
         self._health = Health(source, topic, on_event or supervisor.settings.on_event, self._stop)
         self._closing = False
         self._stopped = False
+        self._orphaned = False  # its client is closed, so no answer can come
         self._unreported: DagwatchError | None = None
         self._error_reported = False
 
@@ -98,13 +101,17 @@ class Resource:
         self._health.wake()
 
     async def _close(self, *, hurried: bool) -> None:
-        timeout = self._supervisor.settings.close_timeout
+        supervisor = self._supervisor
+        timeout = supervisor.settings.close_timeout
         self._begin_close()
         if hurried:
-            timeout = min(timeout, _HURRIED_CLOSE_SECONDS)
+            just_gave_up = trio.current_time() - supervisor.gave_up_at <= _LAST_MOMENT_SECONDS
+            timeout = min(timeout, _LAST_MOMENT_SECONDS if just_gave_up else _HURRIED_CLOSE_SECONDS)
         try:
-            with trio.move_on_after(timeout, shield=hurried):
+            with trio.move_on_after(timeout, shield=hurried) as limit:
                 await self._wind_down()
+            if hurried and limit.cancelled_caught:
+                supervisor.gave_up_at = trio.current_time()
         except (trio.Cancelled, KeyboardInterrupt):
             if not hurried:
                 await self._close(hurried=True)
@@ -116,7 +123,7 @@ class Resource:
         if not self._stopped:
             await self._flush()
             self._stop(self._closed_error())
-            await self._health.wait_until(lambda: not self._health.farewells)
+            await self._health.wait_until(lambda: not self._health.farewells or self._orphaned)
 
     def _stop(self, cause: DagwatchError) -> None:
         if not self._stopped:

@@ -22,10 +22,11 @@ import trio
 
 from .._model.addresses import parse_service_url
 from .._model.backoff import Delays
-from .._model.errors import ConnectError, DagwatchError, ProtocolError
+from .._model.errors import ConnectError, DagwatchError, ProtocolError, RequestTimeoutError
 from .._protocol import schema
-from .._protocol.codes import LookupResult
+from .._protocol.codes import LookupResult, ServerError
 from .._protocol.frames import Command
+from .._protocol.refusals import has_code
 from .connection import Connection
 from .health import Health
 from .link import Link, Retry, Route
@@ -36,11 +37,13 @@ from .timers import Timer
 log = logging.getLogger("dagwatch")
 
 _MAX_REDIRECTS = 20
+_TIMES_BEFORE_IT_IS_A_PATTERN = 3
 
 
 class Verdict(enum.Enum):
     RETRY = enum.auto()
     RETRY_QUIETLY = enum.auto()  # expected, as after a split, and so no outage
+    FINISHED = enum.auto()  # the session has stopped itself
     FATAL = enum.auto()
 
 
@@ -55,6 +58,7 @@ class Session(ABC):
         self._timer = Timer()
         self._conversation: trio.CancelScope | None = None
         self._generation = 0
+        self._restarts = self._stalls = 0
 
     # What each kind of session supplies.
 
@@ -94,18 +98,29 @@ class Session(ABC):
         """The broker did what the session is for. That, and nothing less, resets the backoff."""
         if self.connection is not None and self._link is not None:
             self._delays.reset()
-            self._link.reset_backoff()
+            self._link.note_service()
+            self._restarts = self._stalls = 0
             self.attached()
+
+    def served_after(self, seconds: float) -> None:
+        """Count as served if the attachment lasts this long."""
+        self._timer = self.supervisor.timers.call_later(seconds, self.served)
 
     def refused(self, error: DagwatchError) -> None:
         if self._survives(error):
             retry = self._try_again_later(error)
             log.info("retrying %s in %.2f s: %s", self.about, retry.delay, error)
             self.health.retrying(self, retry)
+            self._leave_a_stalled_broker(error)
 
     def restart(self, why: str) -> None:
-        """Attach afresh, for a reason that is no outage."""
-        if self.connection is not None:
+        """Attach afresh, for a reason that is no outage unless it keeps coming back."""
+        if self.connection is None:
+            return
+        self._restarts += 1
+        if self._restarts >= _TIMES_BEFORE_IT_IS_A_PATTERN:
+            self.refused(ConnectError(f"{self.about} keeps being closed: {why}"))
+        else:
             log.debug("restarting %s: %s", self.about, why)
             self._end_attempt()
             self.health.unattached(self, cause := ConnectError(why))
@@ -233,6 +248,16 @@ class Session(ABC):
             case Verdict.FATAL:
                 self.health.fail(error)
         return self._link is not None
+
+    def _leave_a_stalled_broker(self, error: DagwatchError) -> None:
+        """One that answers pings but does no work would hold us, although another might serve."""
+        # For a segment, "not ready" is about its owner and not about the broker that was asked.
+        not_ready = self.locate() is None and has_code(error, ServerError.ServiceNotReady)
+        service = self.supervisor.service
+        if self._link is service and (not_ready or isinstance(error, RequestTimeoutError)):
+            self._stalls += 1
+            if self._stalls % _TIMES_BEFORE_IT_IS_A_PATTERN == 0:
+                service.try_another_address(error)
 
     def _try_again_later(self, cause: DagwatchError) -> Retry:
         retry = Retry(self._delays.take(), cause)

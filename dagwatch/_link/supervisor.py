@@ -1,6 +1,7 @@
 """What all sessions of a client share: its links, its timers, its ids and its tasks."""
 
 import itertools
+import math
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -15,6 +16,7 @@ class Supervisor:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.timers = Timers()
+        self.gave_up_at = -math.inf  # when a hurried close last ran out of time
         self.new_id: Callable[[], int] = partial(next, itertools.count(1))
         # Watches and lookups have a connection of their own, which no flood of data can stall.
         self.service = Link(Route(settings.addresses), settings, self.timers, lambda: None)

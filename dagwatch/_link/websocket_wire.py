@@ -10,7 +10,7 @@ from wsproto.frame_protocol import CloseReason
 from wsproto.utilities import ProtocolError as WebSocketProtocolError
 
 from .._model.addresses import Address
-from .._model.errors import ConnectError, DagwatchError, ProtocolError
+from .._model.errors import ConnectError, DagwatchError, ProtocolError, first_error
 from .._protocol.frames import Frame
 from .._protocol.msgpack_codec import SUBPROTOCOL, WEBSOCKET_OPTIONS, MsgpackCodec
 
@@ -27,6 +27,7 @@ async def open_websocket_wire(
     stream: trio.abc.Stream, address: Address
 ) -> AsyncIterator["_WebSocketWire"]:
     # It ends by cancellation, with no closing handshake that a dead peer could hold up.
+    raised_by_body: Exception | None = None
     try:
         async with trio.open_nursery() as nursery:
             socket = await trio_websocket.wrap_client_stream(
@@ -39,12 +40,19 @@ async def open_websocket_wire(
             )
             if socket.subprotocol != SUBPROTOCOL:
                 raise ProtocolError(f"it does not speak {SUBPROTOCOL}; {_NOT_THE_SIMULATOR}")
-            yield _WebSocketWire(socket, address)
+            try:
+                yield _WebSocketWire(socket, address)
+            except Exception as error:
+                raised_by_body = error
             nursery.cancel_scope.cancel()
-    except* trio_websocket.ConnectionRejected:
-        raise ProtocolError(f"it refused the WebSocket handshake; {_NOT_THE_SIMULATOR}") from None
-    except* WebSocketProtocolError:
-        raise ProtocolError("it broke the WebSocket protocol") from None
+    except* DagwatchError:
+        raise
+    except* Exception as errors:
+        # The library's reader lets many kinds out on bad input, h11's and UnicodeError among them.
+        kind = type(first_error(errors)).__name__
+        raise ProtocolError(f"it is no WebSocket peer ({kind}); {_NOT_THE_SIMULATOR}") from None
+    if raised_by_body is not None:
+        raise raised_by_body
 
 
 class _WebSocketWire:
@@ -55,7 +63,7 @@ class _WebSocketWire:
     async def send(self, whole_frames: bytes) -> None:
         try:
             await self._socket.send_message(whole_frames)
-        except trio_websocket.ConnectionClosed:
+        except (trio_websocket.ConnectionClosed, WebSocketProtocolError):
             raise self._closed() from None
 
     async def receive(self) -> Iterator[Frame]:

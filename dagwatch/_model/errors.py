@@ -1,6 +1,8 @@
 """Every error that dagwatch raises, apart from ValueError and TypeError for wrong arguments."""
 
-from typing import Any
+from typing import Any, TypeVar
+
+ErrorT = TypeVar("ErrorT", bound=BaseException)
 
 
 class DagwatchError(Exception):
@@ -15,6 +17,11 @@ class DagwatchError(Exception):
 
 def _restore(cls: type[DagwatchError], args: tuple[object, ...]) -> DagwatchError:
     return cls.__new__(cls, *args)
+
+
+def first_error(group: BaseExceptionGroup[ErrorT]) -> ErrorT:
+    error = group.exceptions[0]
+    return first_error(error) if isinstance(error, BaseExceptionGroup) else error
 
 
 class ConnectError(DagwatchError):

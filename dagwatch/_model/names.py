@@ -60,6 +60,14 @@ def parse_namespace(name: object) -> str:
     return text
 
 
+def parse_subscription(name: object) -> str:
+    text = parse_label("subscription", name)
+    # The admin service would also register a second one, under a misread form of the name.
+    if ";" in text or "%" in text:
+        raise ValueError(f"subscription {text!r} must not hold ';' or '%'")
+    return text
+
+
 def parse_label(what: str, name: object) -> str:
     """Check the name of a subscription, a producer or a consumer."""
     text = require_str(what, name)

@@ -21,6 +21,7 @@ class ProducerStatistics(Statistics):
     sent: int
     failed: int
     pending_bytes: int
+    possible_duplicates: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

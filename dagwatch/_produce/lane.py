@@ -1,85 +1,85 @@
-"""A producer's session on one segment."""
+"""A producer's session on one active segment."""
 
-from collections import deque
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from functools import partial
 
+import trio
+
 from .._link.connection import Connection
+from .._link.requests import timeout_error
+from .._link.session import Verdict
 from .._link.timers import Timer
+from .._model.errors import DagwatchError
 from .._model.layout import Segment
-from .._model.message import MessageId
 from .._protocol import schema
 from .._protocol.codes import ServerError
 from .._protocol.frames import Frame
-from .._protocol.refusals import refusal
+from .._protocol.refusals import has_code, refusal
 from .._watch.layout_session import LayoutSession
 from .._watch.segment_session import SegmentSession
-from .batches import ENTRY_OVERHEAD_BYTES, Batch, group_for_batches, make_batch
-from .sends import Send, Sends
-
-# Writing pauses at this much without a receipt, so a broker that stops reading fills no memory.
-_WINDOW_BYTES = 8 * 1024 * 1024
+from .backlog import Backlog, Shared
+from .batch import Batch, Failure
 
 # These reject one entry, and the broker goes on storing later ones.
 _ENTRY_REJECTED = (ServerError.ChecksumError, ServerError.NotAllowedError)
-# A seal or an unload fails the sends under way with these.
+# A seal or an unload fails the sends under way with these, in no order.
 _SEGMENT_CLOSING = (ServerError.TopicTerminatedError, ServerError.PersistenceError)
 
 
 class Lane(SegmentSession):
-    """Sends are queued, then batched and written in order, and kept until their receipts come."""
+    """Writes batches without waiting for receipts, and after a break resends them in order."""
 
     def __init__(
-        self,
-        watch: LayoutSession,
-        segment: Segment,
-        producer_name: str,
-        sends: Sends,
-        on_quiet: Callable[[], None],
+        self, watch: LayoutSession, segment: Segment, shared: Shared, on_quiet: Callable[[], None]
     ) -> None:
         super().__init__(watch, segment)
+        self.backlog = Backlog(shared, segment._bucket_splits, self._offer_frames)
         # The same at every attach: a broker deduplicates by it.
-        self._name = f"{producer_name}-seg-{segment.id}"
-        self._sends, self._on_quiet = sends, on_quiet
-        self._queued: deque[Send] = deque()
-        self._unconfirmed: dict[int, Batch] = {}
-        self._unconfirmed_bytes = 0
-        self._next_sequence_id = 0
+        self.producer_name = f"{shared.options.name}-seg-{segment.id}"
+        self._shared, self._on_quiet = shared, on_quiet
+        # From the clock, so that no entry of an earlier run under this name can pass for ours.
+        self._next_sequence_id = time.time_ns() // 1000
+        self._last_position: tuple[int, int] | None = None
         self._schema_version = b""
         self._producer_id = 0
         self._closing_ids = 0
-        self._write_timer = Timer()
+        self._is_offering = False
+        self._last_progress = 0.0
+        self._receipt_timer = Timer()
 
     @property
     def is_quiet(self) -> bool:
         """No receipt can come any more."""
         return self.connection is None and not self._closing_ids
 
-    def add(self, send: Send) -> None:
-        self._queued.append(send)
-        self._write_soon()
-
-    def take_unconfirmed(self) -> list[Send]:
-        """Give up all sends without an outcome, those of each key in their order."""
-        written = [send for batch in self._unconfirmed.values() for send in batch.sends]
-        sends = [send for send in (*written, *self._queued) if not send.done]
-        self._unconfirmed.clear()
-        self._queued.clear()
-        return sends
-
     def drop_expired(self) -> None:
-        while self._queued and self._queued[0].done:
-            self._queued.popleft()
-        overdue = [b for b in self._unconfirmed.values() if all(send.done for send in b.sends)]
-        for batch in overdue:
-            self._forget(batch)
-        if overdue and self.is_attached:
+        if self.backlog.drop_done() and self.is_attached:
             self.restart("its receipts are overdue")
 
     def attach(self, connection: Connection) -> None:
         self._producer_id = self.supervisor.new_id()
-        connection.listen(self._producer_id, self._on_frame)
+        connection.listen(self._producer_id, partial(self._on_frame, connection))
         self.converse(partial(self._create_producer, connection))
+
+    def detach(self, connection: Connection) -> None:
+        # Receipts for this id may still come, and the answer to the close comes after them.
+        def closed(producer_id: int = self._producer_id) -> None:
+            connection.stop_listening(producer_id)
+            self._closing_ids -= 1
+            self._on_quiet()
+
+        close = schema.CloseProducer(producer_id=self._producer_id)
+        self._producer_id, self._is_offering = 0, False
+        self._receipt_timer.cancel()
+        self._closing_ids += 1
+        self.say_farewell(connection, close, closed)
+
+    def classify(self, error: DagwatchError) -> Verdict:
+        # The namespace's backlog policy asks for sends to fail, rather than to wait.
+        if has_code(error, ServerError.ProducerBlockedQuotaExceededException):
+            self._fail(self.backlog.take_all(), error)
+        return super().classify(error)
 
     async def _create_producer(self, connection: Connection) -> None:
         if self.segment._is_partition:
@@ -89,104 +89,128 @@ class Lane(SegmentSession):
         command = schema.Producer(
             topic=self.locate(),
             producer_id=self._producer_id,
-            producer_name=self._name,
+            producer_name=self.producer_name,
             metadata=self.metadata,
         )
-        self._resume(connection, await connection.call(command, self.about, schema.ProducerSuccess))
-
-    def detach(self, connection: Connection) -> None:
-        # Receipts for this id may still come, and the answer to the close comes after them.
-        def closed(producer_id: int = self._producer_id) -> None:
-            connection.stop_listening(producer_id)
-            self._closing_ids -= 1
-            self._on_quiet()
-
-        self._closing_ids += 1
-        self.say_farewell(connection, schema.CloseProducer(producer_id=self._producer_id), closed)
-        self._producer_id = 0
-
-    def _resume(self, connection: Connection, success: schema.ProducerSuccess) -> None:
+        success = await connection.call(command, self.about, schema.ProducerSuccess)
         self._next_sequence_id = max(self._next_sequence_id, success.last_sequence_id + 1)
         self._schema_version = success.schema_version
-        for batch in self._unconfirmed.values():
-            self._write(connection, batch)
-        if self._unconfirmed:
-            self.attached()  # only a receipt shows that whatever stopped them is over
-        else:
-            self.served()
-        self._write_soon()
+        self.attached()
+        self._is_offering = True
+        deduplicates = success.last_sequence_id >= 0
+        connection.send_from(
+            self._frames(self._producer_id, list(self.backlog.written), deduplicates)
+        )
 
-    def _write_soon(self) -> None:
-        # On the next pass of the scheduler, so that the sends of this pass share a batch.
-        if self._queued and self.is_attached and not self._write_timer.pending:
-            self._write_timer = self.supervisor.timers.call_later(0, self._write_queued)
+    def _offer_frames(self) -> None:
+        if self.connection is not None and self.is_attached and not self._is_offering:
+            self._is_offering = True
+            self.connection.send_from(self._frames(self._producer_id, [], deduplicates=False))
 
-    def _write_queued(self) -> None:
-        connection = self.connection
-        if connection is None or not self.is_attached:
-            return
-        ready, room = [], _WINDOW_BYTES - self._unconfirmed_bytes
-        while self._queued and room > 0:
-            send = self._queued.popleft()
-            if not send.done:  # one that has timed out was reported as not stored
-                ready.append(send)
-                room -= send.size
-        max_bytes = connection.max_message_bytes - ENTRY_OVERHEAD_BYTES
-        for group in group_for_batches(ready, self.segment._bucket_splits, max_bytes):
-            batch = make_batch(group, self._name, self._next_sequence_id, self._schema_version)
-            self._next_sequence_id += 1
-            self._unconfirmed[batch.sequence_id] = batch
-            self._unconfirmed_bytes += len(batch.entry)
-            self._write(connection, batch)
+    def _frames(self, producer_id: int, resend: list[int], deduplicates: bool) -> Iterator[Frame]:
+        """The connection's writer runs this, so a batch is encoded only when it can be written."""
+        backlog, unsent = self.backlog, resend[::-1]
+        while producer_id == self._producer_id:
+            if unsent:
+                batch = backlog.written.get(unsent.pop())
+            elif backlog.due:
+                batch = self._number(backlog.pop_due())
+            else:
+                self._is_offering = False
+                return
+            if batch is not None and (frame := self._encode(batch)):
+                if batch.writes and not deduplicates:
+                    self._shared.outcomes.possible_duplicates += len(batch.values)
+                batch.writes += 1
+                self._expect_receipt()
+                yield frame
 
-    def _write(self, connection: Connection, batch: Batch) -> None:
-        for send in batch.sends:
-            send.copies += 1
+    def _number(self, batch: Batch) -> Batch:
+        # Only now, because ids must rise in the order of writing, whichever bucket filled first.
+        batch.sequence_id, batch.stored_after = self._next_sequence_id, self._last_position
+        self._next_sequence_id += 1
+        if not self.backlog.written:
+            self._last_progress = trio.current_time()
+        self.backlog.written[batch.sequence_id] = batch
+        return batch
+
+    def _encode(self, batch: Batch) -> Frame | None:
+        assert self.connection is not None
+        compression = self._shared.options.compression_code
+        entry = batch.encode(self.producer_name, compression, self._schema_version)
+        limit = self.connection.max_message_bytes
+        if len(entry) > limit:  # this broker has a lower limit than the one that the call knew of
+            del self.backlog.written[batch.sequence_id]
+            too_large = f"{self.connection.address} takes entries of {limit:,} bytes at most"
+            self._fail([batch], DagwatchError(too_large))
+            return None
         command = schema.Send(
             producer_id=self._producer_id,
             sequence_id=batch.sequence_id,
-            num_messages=len(batch.sends),
+            num_messages=len(batch.values),
         )
-        connection.send(command, batch.entry)
+        return Frame(command, entry)
 
-    def _on_frame(self, frame: Frame) -> None:
+    def _expect_receipt(self) -> None:
+        if not self._receipt_timer.pending:
+            self._last_progress = trio.current_time()
+            self._check_receipts()
+
+    def _check_receipts(self) -> None:
+        if self.connection is None or not self.backlog.written:
+            return
+        timeout = self.supervisor.settings.request_timeout
+        left = self._last_progress + timeout - trio.current_time()
+        if left > 0:
+            self._receipt_timer = self.supervisor.timers.call_later(left, self._check_receipts)
+        else:
+            self.refused(timeout_error(self.connection.address, f"a send to {self.about}", timeout))
+
+    def _on_frame(self, connection: Connection, frame: Frame) -> None:
         match frame.command:
             case schema.SendReceipt() as receipt:
                 self._on_receipt(receipt)
-            case schema.SendError(producer_id=self._producer_id) as error:
-                self._on_send_error(error)
+            case schema.SendError() as error:
+                self._on_send_error(connection, error)
             case schema.CloseProducer(producer_id=self._producer_id):
                 self.restart("the broker closed it, as it does to seal or move a segment")
 
     def _on_receipt(self, receipt: schema.SendReceipt) -> None:
-        batch = self._unconfirmed.get(receipt.sequence_id)
-        if batch is None:
-            return
-        self._forget(batch)
-        ledger, entry = receipt.message_id.ledgerId, receipt.message_id.entryId
-        # A duplicate that the broker dropped gets the id -1:-1.
-        has_id = receipt.HasField("message_id") and ledger >= 0
-        for index, send in enumerate(batch.sends):
-            message_id = MessageId(self.segment.id, ledger, entry, index) if has_id else None
-            self._sends.confirm(send, message_id)
         if receipt.producer_id == self._producer_id:
+            self._last_progress = trio.current_time()
             self.served()
+        if batch := self.backlog.written.pop(receipt.sequence_id, None):
+            position = None
+            # A duplicate that the broker dropped gets the id -1:-1.
+            if receipt.HasField("message_id") and receipt.message_id.ledgerId >= 0:
+                self._last_position = receipt.message_id.ledgerId, receipt.message_id.entryId
+                position = (self.segment.id, *self._last_position)
+            self._shared.outcomes.stored(batch, position)
 
-    def _on_send_error(self, error: schema.SendError) -> None:
-        assert self.connection is not None
-        cause = refusal(error.error, error.message, by=self.connection.address, of=self.about)
+    def _on_send_error(self, connection: Connection, error: schema.SendError) -> None:
+        cause = refusal(
+            error.error, error.message, by=connection.address, of=f"a send to {self.about}"
+        )
+        written = self.backlog.written
+        batch = written.get(error.sequence_id)
+        if error.error in _ENTRY_REJECTED:
+            if batch is not None:  # not resent: it would land behind later messages of its keys
+                batch.writes -= 1
+                self._fail([written.pop(error.sequence_id)], cause)
+            return
+        if error.error == ServerError.TopicTerminatedError and batch and batch.writes == 1:
+            # It met the seal at its only attempt, and so did all that were written behind it.
+            for later in written.values():
+                if later.sequence_id >= batch.sequence_id and later.writes == 1:
+                    later.writes = 0
+        if error.producer_id != self._producer_id:
+            return
         if error.error in _SEGMENT_CLOSING:
             self.restart(str(cause))
-        elif error.error not in _ENTRY_REJECTED:
+        else:
             self.refused(cause)
-        elif batch := self._unconfirmed.get(error.sequence_id):
-            # Not resent: it would land behind later messages of its keys.
-            self._forget(batch)
-            for send in batch.sends:
-                send.copies -= 1
-                self._sends.fail(send, cause, retryable=cause.retryable)
 
-    def _forget(self, batch: Batch) -> None:
-        del self._unconfirmed[batch.sequence_id]
-        self._unconfirmed_bytes -= len(batch.entry)
-        self._write_soon()
+    def _fail(self, batches: list[Batch], cause: DagwatchError) -> None:
+        for batch in batches:
+            self._shared.outcomes.fail(batch, Failure(str(cause), cause, cause.retryable))
+        self._shared.room.admit()

@@ -1,50 +1,74 @@
 """The public producer."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable, Mapping
 from datetime import datetime
+from typing import NoReturn
 
 import trio
 
 from .._link.resource import Resource
 from .._link.supervisor import Supervisor
-from .._model.arguments import require_properties, require_utf8
-from .._model.errors import DagwatchError
+from .._model.errors import DagwatchError, SendError, TopicNotFoundError
 from .._model.layout import Layout
 from .._model.message import MessageId, time_to_ms
 from .._model.names import TopicName
-from .._model.routing import hash_key
 from .._model.statistics import ProducerStatistics
-from .._protocol.entries import encode_member_header
-from .._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES
 from .._watch.layout_session import LayoutSession
-from .batches import ENTRY_OVERHEAD_BYTES
+from .backlog import Shared
+from .batch import Batch, Draft, Failure
+from .intake import Intake
+from .options import ProducerOptions
+from .outcomes import Outcomes
+from .room import Room
 from .router import Router
-from .sends import Send, Sends
+
+_YIELD_INTERVAL_SECONDS = 0.001
+
+
+class Receipt:
+    """The outcome of an `enqueue`. Waiting for it is optional."""
+
+    __slots__ = ("_batch", "_index", "_producer")
+
+    def __init__(self, producer: "Producer", batch: Batch, index: int) -> None:
+        self._producer, self._batch, self._index = producer, batch, index
+
+    async def wait(self) -> MessageId | None:
+        """Return or raise as `Producer.send` would have. It may be repeated, after a close too."""
+        batch, index = self._batch, self._index
+        await (trio.lowlevel.checkpoint if batch.done else batch.wait)()
+        while batch.moved_to is not None:
+            batch, index = batch.moved_to[index]
+            await batch.wait()
+        if batch.failure is not None:
+            self._producer._raise(self._producer._outcomes.error_to_raise(batch, index))
+        return MessageId(*batch.position, index) if batch.position else None
 
 
 class Producer(Resource):
-    """Sends to a topic through splits, merges and outages. Get one from `Client.open_producer`."""
+    """Sends to a topic through splits, merges and outages. Get one from `Client.open_producer`.
+
+    The messages of one key are stored in the order of their calls.
+    """
 
     _session: LayoutSession
 
     def __init__(
-        self,
-        supervisor: Supervisor,
-        topic: TopicName,
-        *,
-        create: bool,
-        name: str,
-        send_timeout: float | None,
+        self, supervisor: Supervisor, topic: TopicName, options: ProducerOptions, *, create: bool
     ) -> None:
         super().__init__(supervisor, "producer", str(topic))
+        timers = supervisor.timers
         self._session = LayoutSession(
             supervisor, self._health, topic, create=create, on_layout=self._follow
         )
-        self._sends: Sends = Sends(
-            self._health, supervisor.timers, send_timeout, lambda: self._router.drop_expired()
-        )
-        self._router = Router(self._session, name, self._sends)
-        self._max_message_bytes = DEFAULT_MAX_MESSAGE_BYTES
+        self._room = Room(options.max_buffer_bytes)
+        self._outcomes = Outcomes(self._health, timers, self._room, options.send_timeout)
+        self._shared = Shared(options, timers, self._room, self._outcomes)
+        self._router = Router(self._session, self._shared)
+        self._outcomes.on_expiry = self._router.drop_expired
+        self._intake = Intake(self._shared, self._router)
+        self._next_yield = 0.0
 
     async def send(
         self,
@@ -53,70 +77,134 @@ class Producer(Resource):
         key: str | None = None,
         properties: Mapping[str, str] | None = None,
         event_time: datetime | None = None,
+        deliver_at: datetime | None = None,
     ) -> MessageId | None:
         """Return once the message is stored, with its id or None if the broker gave none.
 
-        Messages of one key are stored in the order of their calls. Raises SendError if that is not
-        confirmed within `send_timeout`. A send that is cancelled may still be stored.
+        Raises SendError if that is not confirmed within `send_timeout`. A send that is cancelled
+        may still be stored. Only queue consumers honour `deliver_at`.
+        """
+        return await (await self._queue(value, key, properties, event_time, deliver_at)).wait()
+
+    async def enqueue(
+        self,
+        value: bytes | None,
+        *,
+        key: str | None = None,
+        properties: Mapping[str, str] | None = None,
+        event_time: datetime | None = None,
+        deliver_at: datetime | None = None,
+    ) -> Receipt:
+        """Like `send`, but wait only for room in the buffer. If cancelled, it queued nothing.
+
+        While there is room it lets other tasks run once a millisecond, not on every call.
+        """
+        receipt = await self._queue(value, key, properties, event_time, deliver_at)
+        if time.perf_counter() >= self._next_yield:
+            await self._yield()
+        return receipt
+
+    async def enqueue_many(
+        self, values: Iterable[bytes | None], *, keys: Iterable[str | None] | None = None
+    ) -> None:
+        """Queue many messages, which is the cheapest way. `flush` reports their failures.
+
+        If one is bad, none is queued. A call that is cancelled or finds no room queues none either,
+        unless they exceed the whole buffer: those go in parts, and earlier parts stay queued.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
         self._check_open()
-        send = self._prepare(value, key, properties, event_time)
-        send.waiter = trio.Event()
-        self._sends.add(send)
-        self._router.route(send)
-        try:
-            await send.waiter.wait()
-        finally:
-            send.waiter = None
-        if send.error is None:
-            return send.message_id
+        if drafts := self._intake.draft_all(values, keys):
+            await self._wait_for_room(drafts, None)
+        if time.perf_counter() >= self._next_yield:
+            await self._yield()
+
+    async def flush(self) -> None:
+        """Wait for the outcome of every earlier send.
+
+        Raises, once, the first failure that nothing else has raised.
+        """
+        self._check_open()
+        await self._room.wait_in_line(lambda: True)
+        self._shared.hurry_all()
+        earlier, last_failed = list(self._outcomes.pending), None
+        while earlier:
+            batch = earlier.pop()
+            await batch.wait()
+            earlier += dict.fromkeys(target for target, _ in batch.moved_to or ())
+            last_failed = batch if batch.failure else last_failed
+        await trio.lowlevel.checkpoint()  # senders who were woken with us raise their own failures
         if self._health.error is not None:
             self._check_open()
-        raise send.error
+        if error := self._outcomes.take_unraised():
+            raise error
+        if self._stopped and last_failed:  # a close gave up on it, and raised that in another task
+            raise self._outcomes.error_to_raise(last_failed, 0)
 
     def statistics(self) -> ProducerStatistics:
-        sends = self._sends
+        outcomes = self._outcomes
+        basics = self._basic_statistics()
+        if self._room.line and not basics["waiting_for"]:
+            basics["waiting_for"] = "the buffer is full, and waits for the broker's receipts"
         return ProducerStatistics(
-            **self._basic_statistics(),
-            sent=sends.sent,
-            failed=sends.failed,
-            pending_bytes=sends.pending_bytes,
+            **basics,
+            sent=outcomes.sent,
+            failed=outcomes.failed,
+            pending_bytes=self._room.used,
+            possible_duplicates=outcomes.possible_duplicates,
         )
 
-    def _prepare(
-        self, value: object, key: str | None, properties: object, event_time: object
-    ) -> Send:
-        if isinstance(value, bytearray | memoryview):
-            value = bytes(value)
-        if value is not None and not isinstance(value, bytes):
-            raise TypeError(f"value must be bytes or None, not {type(value).__name__}; encode it")
-        key_hash = None if key is None else hash_key(require_utf8("key", key))
-        event_ms = None if event_time is None else time_to_ms("event_time", event_time)
-        header = encode_member_header(value, key, require_properties(properties), event_ms)
-        send = Send(value, key, key_hash, header)
-        # A broker closes the whole connection on an oversized frame.
-        limit = self._max_message_bytes - ENTRY_OVERHEAD_BYTES
-        if send.size > limit:
-            raise ValueError(
-                f"the message takes {send.size:,} bytes with its key and properties, "
-                f"over the broker's limit of {limit:,}"
-            )
-        return send
+    async def _queue(
+        self,
+        value: object,
+        key: str | None,
+        properties: object,
+        event_time: object,
+        deliver_at: object,
+    ) -> Receipt:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self._check_open()
+        draft = self._intake.draft(value, key, properties, event_time)
+        deliver_at_ms = None if deliver_at is None else time_to_ms("deliver_at", deliver_at)
+        if batch := self._intake.add_if_room(draft, deliver_at_ms):
+            return Receipt(self, batch, len(batch.values) - 1)
+        return await self._wait_for_room([draft], deliver_at_ms)
+
+    async def _wait_for_room(self, drafts: list[Draft], deliver_at_ms: int | None) -> Receipt:
+        try:
+            return Receipt(self, *await self._intake.add(drafts, deliver_at_ms))
+        except SendError as error:
+            self._raise(error)
+
+    async def _yield(self) -> None:
+        # After queueing and not before, where a later call could overtake this one.
+        await trio.lowlevel.cancel_shielded_checkpoint()
+        self._next_yield = time.perf_counter() + _YIELD_INTERVAL_SECONDS
+
+    def _raise(self, error: SendError) -> NoReturn:
+        """Raise the producer's fatal error instead, unless that would hide a doubt that matters."""
+        fatal = self._health.error
+        doubt_matters = error.maybe_stored and not isinstance(fatal, TopicNotFoundError)
+        if fatal and error.__cause__ is fatal and not doubt_matters:
+            self._check_open()
+        raise error
 
     def _follow(self, layout: Layout) -> None:
         assert self._session.connection is not None
-        self._max_message_bytes = self._session.connection.max_message_bytes
+        self._intake.learn_limit(self._session.connection.max_message_bytes)
         self._router.follow(layout)
 
     async def _flush(self) -> None:
-        await self._health.wait_until(lambda: self._sends.all_done)
+        self._shared.hurry_all()
+        await self._health.wait_until(lambda: not (self._outcomes.pending or self._room.line))
 
     def _release(self, cause: DagwatchError) -> None:
-        why = self._health.error or (
-            f"the producer was closed while {self._health.waiting_for or 'it awaited a receipt'}"
-        )
+        fatal = self._health.error
+        obstacle = self._health.waiting_for or "it awaited a receipt"
+        why = str(fatal or f"the producer was closed while {obstacle}")
+        self._intake.close(Failure(why, fatal, retryable=False))
         self._router.stop()
-        abandoned = self._sends.fail_all(why)
-        if self._health.error is None:
-            self._unreported = self._sends.unheard or abandoned
+        for batch in list(self._outcomes.pending):
+            self._outcomes.fail(batch, Failure(why, fatal, retryable=False))
+        if fatal is None:
+            self._unreported = self._outcomes.take_unraised()

@@ -1,83 +1,113 @@
-"""Chooses each send's lane, and keeps every key in order when the layout changes."""
+"""Chooses each message's lane, and keeps every key in order when the layout changes."""
 
 import itertools
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from .._model.layout import Layout
 from .._watch.layout_session import LayoutSession
+from .backlog import Shared
+from .batch import Batch, Draft
+from .inquest import Inquest
 from .lane import Lane
-from .sends import Send, Sends
 
 
-class _Retired(NamedTuple):
+@dataclass(eq=False)
+class _HandOver:
     lane: Lane
     last_layout: Layout
+    # False once its topic is replaced, when the segment's name may mean another segment.
+    can_be_read: bool = True
+    inquest: Inquest | None = None
 
 
 class Router:
-    """A lane whose segment was sealed goes on collecting its keys until no receipt can come.
+    """A lane whose segment was sealed goes on collecting its keys, but writes no more.
 
-    Then all that it holds is routed again, in order. Other keys never wait.
+    Once the fate of all that it wrote is known, the rest is routed again, in order. Other keys
+    never wait: the parents of a merge share no key, so each hands over by itself.
     """
 
-    def __init__(self, watch: LayoutSession, producer_name: str, sends: Sends) -> None:
-        self._watch, self._producer_name, self._sends = watch, producer_name, sends
+    def __init__(self, watch: LayoutSession, shared: Shared) -> None:
+        self.buckets = 0
+        self._watch, self._shared = watch, shared
         self._layout: Layout | None = None
         self._lanes: dict[int, Lane] = {}
-        self._retired: list[_Retired] = []  # oldest first
+        self._hand_overs: list[_HandOver] = []  # oldest first
         self._turns = itertools.count()
 
-    def route(self, send: Send) -> None:
-        layout = self._layout
+    def add(self, draft: Draft, deadline: float, deliver_at_ms: int | None = None) -> Batch:
+        layout, key_hash = self._layout, draft[2]
         assert layout is not None
-        if send.key_hash is None:
-            self._lanes[layout.active[next(self._turns) % len(layout.active)].id].add(send)
-            return
-        for lane, last_layout in self._retired:
-            if last_layout._segment_at(send.key_hash).id == lane.segment.id:
-                lane.add(send)
-                return
-        self._lanes[layout._segment_at(send.key_hash).id].add(send)
+        if key_hash is None:
+            lane = self._lanes[layout.active[next(self._turns) % len(layout.active)].id]
+        else:
+            for hand_over in self._hand_overs:
+                lane = hand_over.lane
+                if hand_over.last_layout._segment_at(key_hash).id == lane.segment.id:
+                    break
+            else:
+                lane = self._lanes[layout._segment_at(key_hash).id]
+        return lane.backlog.add(draft, deadline, deliver_at_ms)
 
     def follow(self, layout: Layout) -> None:
-        earlier, old_lanes = self._layout, self._lanes
+        earlier, retired = self._layout, self._lanes
         replaced = earlier is not None and layout.changes_since(earlier).replaced
-        kept = (
-            {}
-            if replaced
-            else {s.id: old_lanes.pop(s.id) for s in layout.active if s.id in old_lanes}
-        )
+        kept = {s.id: retired.pop(s.id) for s in layout.active if s.id in retired and not replaced}
         new = {
-            segment.id: Lane(
-                self._watch, segment, self._producer_name, self._sends, self._hand_over
-            )
+            segment.id: Lane(self._watch, segment, self._shared, self._advance)
             for segment in layout.active
             if segment.id not in kept
         }
         self._layout, self._lanes = layout, kept | new
+        self.buckets = sum(len(segment._bucket_splits) + 1 for segment in layout.active)
         if earlier is not None:
-            self._retired += [_Retired(lane, earlier) for lane in old_lanes.values()]
+            self._hand_overs += [_HandOver(lane, earlier) for lane in retired.values()]
+        for hand_over in self._hand_overs:
+            hand_over.can_be_read &= not replaced
         for lane in new.values():
             lane.start()
-        for lane in old_lanes.values():
+        for lane in retired.values():
             lane.stop()
-        self._hand_over()
+        self._advance()
 
     def drop_expired(self) -> None:
-        for lane in self._all_lanes():
+        for lane in [*self._lanes.values(), *(each.lane for each in self._hand_overs)]:
             lane.drop_expired()
+        self._advance()
 
     def stop(self) -> None:
-        lanes = self._all_lanes()
-        self._lanes, self._retired = {}, []
-        for lane in lanes:
+        hand_overs, self._hand_overs = self._hand_overs, []
+        for lane in [*self._lanes.values(), *(each.lane for each in hand_overs)]:
             lane.stop()
+            lane.backlog.take_all()
+        for inquest in [each.inquest for each in hand_overs if each.inquest]:
+            inquest.stop()
 
-    def _all_lanes(self) -> list[Lane]:
-        return [*self._lanes.values(), *(retired.lane for retired in self._retired)]
+    def _advance(self) -> None:
+        for hand_over in list(self._hand_overs):
+            lane, inquest = hand_over.lane, hand_over.inquest
+            if hand_over not in self._hand_overs or not lane.is_quiet:
+                continue
+            in_doubt = any(batch.writes for batch in lane.backlog.written.values())
+            if not (in_doubt and hand_over.can_be_read) or (inquest and inquest.has_ended):
+                self._complete(hand_over)
+            elif inquest is None:
+                hand_over.inquest = Inquest(self._watch, lane, self._shared.outcomes, self._advance)
+                hand_over.inquest.start()
 
-    def _hand_over(self) -> None:
-        for retired in [each for each in self._retired if each.lane.is_quiet]:
-            self._retired.remove(retired)
-            for send in retired.lane.take_unconfirmed():
-                self.route(send)
+    def _complete(self, hand_over: _HandOver) -> None:
+        self._hand_overs.remove(hand_over)
+        outcomes = self._shared.outcomes
+        for batch in hand_over.lane.backlog.take_all():
+            places = []
+            for draft in batch.drafts():
+                target = self.add(draft, batch.deadline, batch.deliver_at_ms)
+                target.inherits_doubt |= batch.maybe_stored
+                places.append((target, len(target.values) - 1))
+            if batch.writes:
+                outcomes.possible_duplicates += len(places)
+            outcomes.moved(batch, places)
+        self._shared.hurry_all()
+        self._shared.room.admit()
+        if hand_over.inquest is not None:
+            hand_over.inquest.stop()

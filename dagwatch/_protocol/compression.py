@@ -5,6 +5,20 @@ import zlib
 from .codes import Compression
 
 
+def compress(compression: Compression, data: bytes) -> bytes:
+    if compression == Compression.NONE:
+        return data
+    if compression == Compression.ZLIB:
+        return zlib.compress(data)
+    import cramjam  # on first use, to keep importing dagwatch quick
+
+    if compression == Compression.LZ4:
+        return bytes(cramjam.lz4.compress_block(data, store_size=False))
+    if compression == Compression.ZSTD:
+        return bytes(cramjam.zstd.compress(data, level=3))
+    return bytes(cramjam.snappy.compress_raw(data))
+
+
 def decompress(compression: int, data: bytes, size: int) -> bytes:
     """Expand `data` to exactly `size` bytes, never allocating more; or raise ValueError."""
     if compression == Compression.ZLIB:
@@ -25,7 +39,7 @@ def _inflate(data: bytes, size: int) -> bytes:
 
 
 def _expand_with_cramjam(compression: int, data: bytes, size: int) -> bytes:
-    import cramjam  # on first use, to keep importing dagwatch quick
+    import cramjam
 
     buffer = bytearray(size)
     try:

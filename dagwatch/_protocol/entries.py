@@ -4,7 +4,7 @@ The broker stores and delivers entries without looking inside, so nothing in one
 """
 
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import google_crc32c
@@ -36,23 +36,29 @@ def key_values(pairs: Mapping[str, str]) -> list[KeyValue]:
     return [KeyValue(key=key, value=value) for key, value in pairs.items()]
 
 
-def encode_member_header(
-    value: bytes | None, key: str | None, properties: Mapping[str, str], event_ms: int | None
+def encode_extras(properties: Mapping[str, str], event_ms: int | None) -> bytes:
+    """The rare part of a member's header. Serialised protobuf fields can simply be joined."""
+    rare = SingleMessageMetadata(properties=key_values(properties), event_time=event_ms)
+    return rare.SerializePartialToString()
+
+
+def encode_batch(
+    keys: Sequence[str | None], values: Sequence[bytes | None], extras: Mapping[int, bytes]
 ) -> bytes:
-    """What precedes a value in a batch. It is the same in whichever segment the message lands."""
-    header = SingleMessageMetadata(
-        properties=key_values(properties) if properties else None,
-        partition_key=key,
-        payload_size=len(value or b""),
-        event_time=event_ms,
-        null_value=True if value is None else None,
-    ).SerializeToString()
-    return _U32.pack(len(header)) + header
-
-
-def encode_batch(members: Iterable[tuple[bytes, bytes | None]]) -> bytes:
-    """Join (header, value) pairs into a payload."""
-    return b"".join([part for header, value in members for part in (header, value or b"")])
+    parts: list[bytes] = []
+    about = SingleMessageMetadata()
+    for index, (key, value) in enumerate(zip(keys, values, strict=True)):
+        about.Clear()
+        if key is not None:
+            about.partition_key = key
+        if value is None:
+            about.null_value, value = True, b""
+        about.payload_size = len(value)
+        header = about.SerializeToString()
+        if extras:
+            header += extras.get(index, b"")
+        parts += _U32.pack(len(header)), header, value
+    return b"".join(parts)
 
 
 def pack_entry(metadata: MessageMetadata, payload: bytes) -> bytes:
@@ -62,7 +68,7 @@ def pack_entry(metadata: MessageMetadata, payload: bytes) -> bytes:
     return b"".join((_CHECKSUM_MAGIC, _U32.pack(checksum), head, payload))
 
 
-def unpack_entry(entry: bytes) -> tuple[MessageMetadata, bytes]:
+def unpack_entry(entry: bytes, *, verify: bool = True) -> tuple[MessageMetadata, bytes]:
     """Verify the checksum, if there is one, and split the metadata from the payload."""
     try:
         at = 0
@@ -71,7 +77,7 @@ def unpack_entry(entry: bytes) -> tuple[MessageMetadata, bytes]:
         if entry.startswith(_CHECKSUM_MAGIC, at):
             (checksum,) = _U32.unpack_from(entry, at + 2)
             at += 6
-            if checksum != google_crc32c.value(memoryview(entry)[at:]):
+            if verify and checksum != google_crc32c.value(memoryview(entry)[at:]):
                 raise UnreadableEntryError("its checksum does not match")
         end = at + 4 + _U32.unpack_from(entry, at)[0]
         metadata = MessageMetadata.FromString(entry[at + 4 : end])

@@ -1,13 +1,14 @@
 """Short-lived readers, for looking into a segment without touching any subscription."""
 
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from .._link.connection import Connection
 from .._model.errors import BrokerError
 from .._protocol import schema
 from .._protocol.codes import InitialPosition, ServerError, SubType
+from .._protocol.frames import Frame
 from .._protocol.refusals import has_code
 from .segment_session import SegmentSession
 
@@ -17,7 +18,10 @@ _LATEST = schema.MessageIdData(ledgerId=2**63 - 1, entryId=2**63 - 1)
 
 @asynccontextmanager
 async def open_reader(
-    session: SegmentSession, connection: Connection, start: schema.MessageIdData
+    session: SegmentSession,
+    connection: Connection,
+    start: schema.MessageIdData,
+    on_frame: Callable[[Frame], None] = lambda _: None,
 ) -> AsyncIterator[int]:
     """Yields the reader's consumer id."""
     consumer_id = session.supervisor.new_id()
@@ -32,6 +36,7 @@ async def open_reader(
         metadata=session.metadata,
         force_topic_creation=False,
     )
+    connection.listen(consumer_id, on_frame)
     try:
         await connection.call(command, session.about, schema.Success)
         yield consumer_id
@@ -51,12 +56,12 @@ async def lacks_a_beginning(session: SegmentSession, connection: Connection) -> 
             return False
     except BrokerError as error:
         # Other failures look the same, so the segment must also prove to be empty.
-        if has_code(error, ServerError.UnknownError) and await _is_empty(session, connection):
+        if has_code(error, ServerError.UnknownError) and await is_empty(session, connection):
             return True
         raise
 
 
-async def _is_empty(session: SegmentSession, connection: Connection) -> bool:
+async def is_empty(session: SegmentSession, connection: Connection) -> bool:
     # A reader's mark is the entry before its start. At the end it may name a newer ledger that is
     # empty; the mark of a second reader, opened there, is then the true last entry.
     position = _LATEST

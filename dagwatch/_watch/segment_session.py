@@ -13,6 +13,8 @@ from .layout_session import LayoutSession
 # How long a segment may be sealed or missing before the layout that explains it is overdue.
 _LAYOUT_OVERDUE_SECONDS = 1.0
 
+_LASTING_SECONDS = 1.0
+
 # A healthy cluster answers with these while it loads or moves a segment.
 _PASSING = (
     ServerError.MetadataError,
@@ -44,8 +46,11 @@ class SegmentSession(Session):
         return self.segment._name
 
     def attached(self) -> None:
-        self._unexplained_since = None
-        super().attached()
+        if not self.is_attached:
+            self._unexplained_since = None
+            super().attached()
+            # Attaching proves little. A receipt does, and so does staying attached.
+            self.served_after(_LASTING_SECONDS)
 
     def classify(self, error: DagwatchError) -> Verdict:
         missing = isinstance(error, TopicNotFoundError)

@@ -45,14 +45,13 @@ async def test_a_message_arrives_as_it_was_sent(client, producer, topic):
 async def test_the_largest_message_passes_and_a_larger_one_harms_nothing(
     client, producer, topic, events
 ):
-    header = 9
     with pytest.raises(ValueError, match=f"limit of {LARGEST:,}"):
-        await producer.send(bytes(LARGEST - header + 1))
+        await producer.send(bytes(LARGEST + 1))
     async with trio.open_nursery() as nursery:
         for _ in range(2):
-            nursery.start_soon(producer.send, bytes(LARGEST - header))
+            nursery.start_soon(producer.send, bytes(LARGEST))
     async with client.open_queue_consumer(topic, "work") as consumer:
-        assert [len(message.value) for message in await take(consumer, 2)] == [LARGEST - header] * 2
+        assert [len(message.value) for message in await take(consumer, 2)] == [LARGEST] * 2
     assert events == []
 
 

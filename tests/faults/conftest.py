@@ -1,25 +1,20 @@
 """Every test here runs on a mock clock, against the in-memory simulator, on both wires."""
 
 import pytest
-import trio
-import trio.testing
 
 import broker_sim
 import dagwatch
+from tests.support.replay import SEED, run_replayably
 from tests.support.tap import open_tap
 
 
-def run_on_mock_clock(main, *, clock, instruments):
-    return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
-
-
 def pytest_itemcollected(item):
-    item.add_marker(pytest.mark.trio(run=run_on_mock_clock), append=False)
+    item.add_marker(pytest.mark.trio(run=lambda main, **_: run_replayably(main)), append=False)
 
 
 @pytest.fixture
 async def sim():
-    async with broker_sim.open_simulator(in_memory=True) as sim:
+    async with broker_sim.open_simulator(in_memory=True, seed=SEED) as sim:
         sim.create("orders")
         yield sim
 

@@ -125,7 +125,7 @@ async def test_the_failure_of_a_cancelled_send_is_raised_on_leaving(tap, produce
         failed = await events.wait_for(dagwatch.SendFailed)
     with pytest.raises(dagwatch.SendError) as caught:
         await producer.aclose()
-    assert caught.value is failed.error
+    assert vars(caught.value) == vars(failed.error)
 
 
 async def test_a_rejected_entry_fails_alone(sim, tap, producer):

@@ -6,7 +6,7 @@ import trio
 import broker_sim
 import dagwatch
 from dagwatch._model import layout
-from dagwatch._produce import batches
+from dagwatch._produce import backlog, batch
 from dagwatch._protocol import schema
 from tests.support.raw import open_raw
 from tests.support.traffic import send_to_all_keys
@@ -16,8 +16,8 @@ from tests.support.traffic import send_to_all_keys
     ("module", "name", "mistake", "rule"),
     [
         (layout, "ring_point", lambda key_hash: key_hash & 0xFFFF, "high 16 bits"),
-        (batches, "bisect_right", lambda *_: 0, "one bucket only"),
-        (batches, "bucket_point", lambda _: 0, "stamped"),
+        (backlog, "bisect_right", lambda *_: 0, "one bucket only"),
+        (batch, "bucket_point", lambda _: 0, "stamped"),
     ],
     ids=["segment", "bucket", "stamp"],
 )

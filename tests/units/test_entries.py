@@ -14,7 +14,7 @@ from dagwatch._protocol.entries import (
     UnreadableEntryError,
     decode_batch,
     encode_batch,
-    encode_member_header,
+    encode_extras,
     pack_entry,
     unpack_entry,
 )
@@ -25,7 +25,7 @@ COMPRESSORS = {
     Compression.ZSTD: lambda data: bytes(cramjam.zstd.compress(data)),
     Compression.SNAPPY: lambda data: bytes(cramjam.snappy.compress_raw(data)),
 }
-TWO = encode_batch([(encode_member_header(b"x", "k", {}, None), b"x")] * 2)
+TWO = encode_batch(["k", "k"], [b"x", b"x"], {})
 
 members = st.tuples(
     st.none() | st.binary(),
@@ -45,7 +45,9 @@ def read(data):
 
 @given(st.lists(members, min_size=1, max_size=5))
 def test_a_batch_holds_what_was_put_in(sent):
-    payload = encode_batch((encode_member_header(*member, None), member[0]) for member in sent)
+    values, keys, properties = zip(*sent, strict=True)
+    extras = {n: encode_extras(each, None) for n, each in enumerate(properties) if each}
+    payload = encode_batch(keys, values, extras)
     keys, values, extras = read(entry(payload, num_messages_in_batch=len(sent)))
     properties = [extras[n].properties if n in extras else {} for n in range(len(keys))]
     assert list(zip(values, keys, properties, strict=True)) == sent

@@ -1,0 +1,17 @@
+"""What the model needs from outside: time, chance, and the simulator's settings."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from random import Random
+
+
+@dataclass(kw_only=True)
+class World:
+    rng: Random
+    clock_ms: Callable[[], int]
+    call_later: Callable[[float, Callable[[], None]], None]
+    storage_delay: float
+    push_delay: float
+    deduplication: bool
+    ledger_ids: Iterator[int] = field(default_factory=lambda: itertools.count(1))

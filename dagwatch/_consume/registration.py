@@ -1,0 +1,68 @@
+"""Registers a subscription, without which a broker prunes sealed segments that it has not read."""
+
+import logging
+from contextlib import suppress
+
+import tenacity
+import trio
+
+from .._admin import Admin
+from .._link.supervisor import Supervisor
+from .._model.backoff import Delays
+from .._model.errors import AdminError, DagwatchError
+from .._model.layout import Layout
+
+log = logging.getLogger("dagwatch")
+
+
+class Registration:
+    def __init__(self, supervisor: Supervisor, admin: Admin | None, subscription: str) -> None:
+        self._supervisor, self._admin, self._subscription = supervisor, admin, subscription
+        self._awaits_migration = False
+        self._scope = trio.CancelScope()
+
+    async def open(self, layout: Layout) -> None:
+        """A failure fails the open. A classic topic has nothing to register with yet."""
+        self._awaits_migration = layout.classic
+        if not layout.classic:
+            await self._register(layout.topic)
+
+    def follow(self, layout: Layout) -> None:
+        if self._awaits_migration and not layout.classic:
+            self._awaits_migration = False
+            self._supervisor.start_soon(lambda: self._register_patiently(layout.topic))
+
+    def stop(self) -> None:
+        self._scope.cancel()
+
+    async def _register(self, topic: str) -> None:
+        if self._admin is None:
+            self._warn(topic, "pass admin_url to open_client")
+        else:
+            await self._admin.create_subscription(topic, self._subscription, mode="queue")
+
+    @trio.lowlevel.enable_ki_protection
+    async def _register_patiently(self, topic: str) -> None:
+        def may_pass(error: BaseException) -> bool:
+            if not isinstance(error, DagwatchError):
+                return False
+            self._warn(topic, error)
+            return error.retryable or (isinstance(error, AdminError) and error.status == 500)
+
+        delays = Delays(self._supervisor.settings.backoff)
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(may_pass),
+            wait=lambda _: delays.take(),
+            sleep=trio.sleep,
+        )
+        with self._scope, suppress(DagwatchError):  # may_pass has logged it
+            await retrying(self._register, topic)
+
+    def _warn(self, topic: str, why: object) -> None:
+        log.warning(
+            "the subscription %r to %s is not registered, so the broker may delete a sealed "
+            "segment that it has not read; %s",
+            self._subscription,
+            topic,
+            why,
+        )

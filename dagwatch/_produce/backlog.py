@@ -1,0 +1,125 @@
+"""A lane's batches, from their first message to their receipt."""
+
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .._link.timers import Timer, Timers
+from .._model.routing import bucket_point
+from .batch import (
+    EXTRAS_OVERHEAD_BYTES,
+    MAX_BATCH_BYTES,
+    MAX_BATCH_MESSAGES,
+    MESSAGE_OVERHEAD_BYTES,
+    Batch,
+    Draft,
+)
+from .options import ProducerOptions
+from .outcomes import Outcomes
+from .room import Room
+
+
+@dataclass
+class Shared:
+    """What all lanes of a producer have in common."""
+
+    options: ProducerOptions
+    timers: Timers
+    room: Room
+    outcomes: Outcomes
+    max_batch_bytes: int = MAX_BATCH_BYTES
+
+    def __post_init__(self) -> None:
+        # A batch fails at its oldest message's deadline, so it takes none with a much later one.
+        self.deadline_spread = self.options.linger + self.outcomes.granularity
+        self.lingering: dict[Batch, None] = {}
+        self._linger_timer = Timer()
+
+    def linger_on(self, batch: Batch) -> None:
+        self.lingering[batch] = None
+        if not self._linger_timer.pending:  # one timer serves every lane
+            self._linger_timer = self.timers.call_later(self.options.linger, self.hurry_all)
+
+    def hurry_all(self) -> None:
+        lingering, self.lingering = self.lingering, {}
+        for batch in lingering:
+            batch.hurry()
+
+
+class Backlog:
+    """A batch lingers, is due, and is written. Until that last moment it can still grow."""
+
+    def __init__(
+        self, shared: Shared, bucket_splits: tuple[int, ...], on_due: Callable[[], None]
+    ) -> None:
+        self.written: dict[int, Batch] = {}  # by sequence id, oldest first
+        self.due: deque[Batch] = deque()
+        self._open: dict[int, Batch] = {}  # by bucket
+        self._shared, self._bucket_splits, self._on_due = shared, bucket_splits, on_due
+
+    def add(self, draft: Draft, deadline: float, deliver_at_ms: int | None) -> Batch:
+        """Returns the batch that the message is now the last of."""
+        value, key, key_hash, extras, size = draft
+        shared = self._shared
+        bucket = bisect_right(self._bucket_splits, bucket_point(key_hash or 0))
+        batch = self._open.get(bucket)
+        if (
+            batch is None
+            or batch.size + size > shared.max_batch_bytes
+            or len(batch.values) == MAX_BATCH_MESSAGES
+            or not batch.deadline <= deadline <= batch.deadline + shared.deadline_spread
+            or deliver_at_ms is not None
+        ):
+            batch = self._begin_batch(bucket, deadline)
+        if extras:
+            batch.extras[len(batch.values)] = extras
+            shared.room.used += EXTRAS_OVERHEAD_BYTES
+        batch.values.append(value)
+        batch.keys.append(key)
+        batch.hashes.append(key_hash)
+        batch.size += size
+        shared.room.used += size + MESSAGE_OVERHEAD_BYTES
+        if deliver_at_ms is not None:  # a delay applies to a whole entry, so it goes alone
+            batch.deliver_at_ms = deliver_at_ms
+            self._close(bucket)
+        return batch
+
+    def pop_due(self) -> Batch:
+        batch = self.due.popleft()
+        if self._open.get(batch.bucket) is batch:
+            del self._open[batch.bucket]
+        return batch
+
+    def take_all(self) -> list[Batch]:
+        """Those of each bucket in their order."""
+        for bucket in list(self._open):
+            self._close(bucket)
+        batches = [*self.written.values(), *self.due]
+        self.written.clear()
+        self.due.clear()
+        return batches
+
+    def drop_done(self) -> bool:
+        """Returns whether any of them had been written."""
+        written = len(self.written)
+        self.written = {n: batch for n, batch in self.written.items() if not batch.done}
+        self.due = deque(batch for batch in self.due if not batch.done)
+        self._open = {n: batch for n, batch in self._open.items() if not batch.done}
+        return len(self.written) < written
+
+    def _begin_batch(self, bucket: int, deadline: float) -> Batch:
+        self._close(bucket)
+        batch = self._open[bucket] = Batch(bucket, deadline, self._make_due)
+        self._shared.outcomes.track(batch)
+        self._shared.linger_on(batch)
+        return batch
+
+    def _close(self, bucket: int) -> None:
+        if batch := self._open.pop(bucket, None):
+            batch.hurry()
+
+    def _make_due(self, batch: Batch) -> None:
+        self._shared.lingering.pop(batch, None)
+        self.due.append(batch)
+        self._on_due()

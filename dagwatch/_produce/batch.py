@@ -1,0 +1,144 @@
+"""Messages for one bucket of one segment. They are written together and share one fate."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import trio
+
+from .._model.errors import DagwatchError
+from .._model.routing import bucket_point
+from .._protocol import schema
+from .._protocol.codes import Compression
+from .._protocol.compression import compress
+from .._protocol.entries import encode_batch, pack_entry
+
+MAX_BATCH_BYTES = 128 * 1024
+MAX_BATCH_MESSAGES = 1000
+
+# More than an entry's checksum and metadata can take, with the longest producer name.
+ENTRY_HEADER_BYTES = 2048
+# More than a member's header can take beyond its key and extras.
+MEMBER_HEADER_BYTES = 18
+
+# What Python's objects cost in memory beyond the bytes that they hold.
+MESSAGE_OVERHEAD_BYTES = 200
+EXTRAS_OVERHEAD_BYTES = 120
+BATCH_OVERHEAD_BYTES = 1024
+
+# A checked message: value, key, the key's hash, encoded extras, and its size in a batch.
+# A plain tuple, because one is made for every call and any class costs several times as much.
+Draft: TypeAlias = tuple[bytes | None, str | None, int | None, bytes, int]
+
+
+@dataclass(slots=True)
+class Failure:
+    why: str
+    cause: DagwatchError | None
+    retryable: bool
+    # The messages whose failure some call has raised.
+    raised: set[int] = field(default_factory=set)
+    on_raised: Callable[[], None] = lambda: None
+
+
+class Batch:
+    __slots__ = (
+        "bucket",
+        "deadline",
+        "deliver_at_ms",
+        "done",
+        "extras",
+        "failure",
+        "hashes",
+        "inherits_doubt",
+        "keys",
+        "make_due",
+        "moved_to",
+        "position",
+        "publish_ms",
+        "sequence_id",
+        "size",
+        "stored_after",
+        "values",
+        "waiters",
+        "writes",
+    )
+
+    def __init__(self, bucket: int, deadline: float, make_due: Callable[["Batch"], None]) -> None:
+        self.values: list[bytes | None] = []
+        self.keys: list[str | None] = []
+        self.hashes: list[int | None] = []
+        self.extras: dict[int, bytes] = {}
+        self.size = 0
+        self.bucket = bucket
+        self.deliver_at_ms: int | None = None
+        self.deadline = deadline  # that of its oldest message
+        self.make_due: Callable[[Batch], None] | None = make_due  # None once it is due
+
+        # Fixed by its first write, so that a broker that deduplicates recognises the next.
+        self.sequence_id = self.publish_ms = 0
+        # The segment's last position known at that time, from which to look for it.
+        self.stored_after: tuple[int, int] | None = None
+        self.writes = 0  # that may have been stored
+        self.inherits_doubt = False  # an earlier segment may hold some of its messages
+
+        # When done, it has a failure, or each message has moved, or else it is stored.
+        self.done = False
+        self.failure: Failure | None = None
+        self.moved_to: list[tuple[Batch, int]] | None = None
+        self.position: tuple[int, int, int] | None = None  # segment, ledger and entry
+        self.waiters: trio.Event | None = None
+
+    @property
+    def maybe_stored(self) -> bool:
+        return self.writes > 0 or self.inherits_doubt
+
+    @property
+    def memory(self) -> int:
+        messages = len(self.values) * MESSAGE_OVERHEAD_BYTES
+        return (
+            self.size + messages + len(self.extras) * EXTRAS_OVERHEAD_BYTES + BATCH_OVERHEAD_BYTES
+        )
+
+    def hurry(self) -> None:
+        """Stop lingering."""
+        if self.make_due is not None:
+            make_due, self.make_due = self.make_due, None
+            make_due(self)
+
+    async def wait(self) -> None:
+        if not self.done:
+            self.hurry()
+            if self.waiters is None:
+                self.waiters = trio.Event()
+            await self.waiters.wait()
+
+    def drafts(self) -> Iterator[Draft]:
+        for index, (value, key) in enumerate(zip(self.values, self.keys, strict=True)):
+            extras = self.extras.get(index, b"")
+            size = len(value or b"") + len((key or "").encode()) + len(extras) + MEMBER_HEADER_BYTES
+            yield value, key, self.hashes[index], extras, size
+
+    def encode(self, producer_name: str, compression: Compression, schema_version: bytes) -> bytes:
+        """Done anew for each write, so that no message is held in memory twice."""
+        self.publish_ms = self.publish_ms or time.time_ns() // 1_000_000
+        plain = encode_batch(self.keys, self.values, self.extras)
+        payload = compress(compression, plain)
+        if len(payload) >= len(plain):
+            compression, payload = Compression.NONE, plain
+        points = [bucket_point(key_hash or 0) for key_hash in self.hashes]
+        metadata = schema.MessageMetadata(
+            producer_name=producer_name,
+            sequence_id=self.sequence_id,
+            publish_time=self.publish_ms,
+            compression=compression or None,
+            uncompressed_size=len(plain),
+            num_messages_in_batch=len(self.values),
+            schema_version=schema_version or None,
+            deliver_at_time=self.deliver_at_ms,
+            # A broker gives the whole entry to the consumer that owns this bucket.
+            entry_hash_min=min(points),
+            entry_hash_max=max(points),
+        )
+        return pack_entry(metadata, payload)

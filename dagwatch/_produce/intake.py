@@ -1,0 +1,135 @@
+"""Lets messages into a producer's buffer: checked, within its budget, and in order."""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import trio
+
+from .._model.arguments import require_properties, require_utf8
+from .._model.message import time_to_ms
+from .._model.routing import hash_key
+from .._protocol.entries import encode_extras
+from .backlog import Shared
+from .batch import (
+    BATCH_OVERHEAD_BYTES,
+    ENTRY_HEADER_BYTES,
+    EXTRAS_OVERHEAD_BYTES,
+    MAX_BATCH_BYTES,
+    MEMBER_HEADER_BYTES,
+    MESSAGE_OVERHEAD_BYTES,
+    Batch,
+    Draft,
+    Failure,
+)
+from .router import Router
+
+# The most that one message can add to the memory in use, beyond its size.
+_MOST_OVERHEAD_BYTES = MESSAGE_OVERHEAD_BYTES + EXTRAS_OVERHEAD_BYTES + BATCH_OVERHEAD_BYTES
+
+
+class _Part(NamedTuple):
+    drafts: list[Draft]
+    most_bytes: int
+
+
+class Intake:
+    def __init__(self, shared: Shared, router: Router) -> None:
+        self._shared, self._router = shared, router
+        self._room, self._outcomes = shared.room, shared.outcomes
+        self._broker_limit = self._size_limit = 0
+        self._closed: Failure | None = None
+
+    def learn_limit(self, max_message_bytes: int) -> None:
+        # A broker closes the whole connection on an oversized frame.
+        self._broker_limit = max_message_bytes - ENTRY_HEADER_BYTES
+        self._shared.max_batch_bytes = min(MAX_BATCH_BYTES, self._broker_limit)
+        buffer_limit = self._room.budget - _MOST_OVERHEAD_BYTES - MEMBER_HEADER_BYTES
+        self._size_limit = min(self._broker_limit, buffer_limit)
+
+    def draft(
+        self, value: object, key: str | None, properties: object = None, event_time: object = None
+    ) -> Draft:
+        """Check a message at the call, so that a bad one harms no other and no connection."""
+        if not (value is None or isinstance(value, bytes)):
+            if not isinstance(value, bytearray | memoryview):
+                raise TypeError(
+                    f"value must be bytes or None, not {type(value).__name__}; encode it"
+                )
+            value = bytes(value)  # the caller may change its buffer afterwards
+        size, key_hash, extras = len(value or b""), None, b""
+        if key is not None:
+            encoded_key = require_utf8("key", key)
+            key_hash = hash_key(encoded_key)
+            size += len(encoded_key)
+        if properties is not None or event_time is not None:
+            event_ms = None if event_time is None else time_to_ms("event_time", event_time)
+            extras = encode_extras(require_properties(properties), event_ms)
+            size += len(extras)
+        if size > self._size_limit:
+            whose = "the broker" if self._size_limit == self._broker_limit else "max_buffer_bytes"
+            raise ValueError(
+                f"the message has {size:,} bytes with its key and properties, "
+                f"over the limit of {self._size_limit:,} that {whose} allows"
+            )
+        return value, key, key_hash, extras, size + MEMBER_HEADER_BYTES
+
+    def draft_all(self, values: Iterable[object], keys: Iterable[str | None] | None) -> list[Draft]:
+        for name, items in (("values", values), ("keys", keys)):
+            if isinstance(items, str | bytes | bytearray | memoryview):
+                raise TypeError(f"{name} must be a list of them, not one {type(items).__name__}")
+        values = list(values)
+        keys = [None] * len(values) if keys is None else list(keys)
+        if len(keys) != len(values):
+            raise ValueError(f"there are {len(values):,} values but {len(keys):,} keys")
+        drafts: list[Draft] = []
+        try:
+            drafts.extend(map(self.draft, values, keys))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"at index {len(drafts)}: {error}") from None
+        return drafts
+
+    def add_if_room(self, draft: Draft, deliver_at_ms: int | None) -> Batch | None:
+        """Returns the batch that the message is now the last of."""
+        if self._room.line or not self._room.has(draft[4] + _MOST_OVERHEAD_BYTES):
+            return None
+        return self._router.add(draft, trio.current_time() + self._outcomes.timeout, deliver_at_ms)
+
+    async def add(self, drafts: list[Draft], deliver_at_ms: int | None = None) -> tuple[Batch, int]:
+        """Wait in line for room. Returns the place of the last message."""
+        deadline = trio.current_time() + self._outcomes.timeout
+        parts, places = deque(self._in_parts(drafts)), []
+
+        def try_to_enter() -> bool:
+            while parts and self._room.has(parts[0].most_bytes):
+                for draft in parts.popleft().drafts:
+                    batch = self._router.add(draft, deadline, deliver_at_ms)
+                places.append((batch, len(batch.values) - 1))
+            if parts:
+                self._shared.hurry_all()
+            return not parts
+
+        with trio.move_on_at(deadline):
+            await self._room.wait_in_line(try_to_enter)
+        if parts:
+            left_out = [draft for part in parts for draft in part.drafts]
+            failure = self._closed or self._outcomes.timed_out("there was no room for it")
+            raise self._outcomes.turn_away(left_out, failure)
+        return places[-1]
+
+    def close(self, failure: Failure) -> None:
+        self._closed = failure
+        self._room.dismiss()
+
+    def _in_parts(self, drafts: list[Draft]) -> Iterable[_Part]:
+        """Halve the list until each part is sure to fit an empty buffer."""
+        if len(drafts) == 1:
+            return [_Part(drafts, drafts[0][4] + _MOST_OVERHEAD_BYTES)]
+        size = sum(draft[4] for draft in drafts) + len(drafts) * MESSAGE_OVERHEAD_BYTES
+        # Each bucket may need a new batch, and a full one is followed by another.
+        batches = self._router.buckets + 2 * size // self._shared.max_batch_bytes + 1
+        most_bytes = size + min(batches, len(drafts)) * BATCH_OVERHEAD_BYTES
+        if most_bytes <= self._room.budget:
+            return [_Part(drafts, most_bytes)]
+        half = len(drafts) // 2
+        return [*self._in_parts(drafts[:half]), *self._in_parts(drafts[half:])]

@@ -1,0 +1,43 @@
+"""A producer's options, checked once."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from .._model.arguments import require_int, require_seconds
+from .._protocol.codes import Compression
+
+CompressionName: TypeAlias = Literal["lz4", "zstd", "snappy", "zlib"]
+
+_COMPRESSIONS = {
+    None: Compression.NONE,
+    "lz4": Compression.LZ4,
+    "zstd": Compression.ZSTD,
+    "snappy": Compression.SNAPPY,
+    "zlib": Compression.ZLIB,
+}
+_LEAST_BUFFER_BYTES = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProducerOptions:
+    name: str
+    compression: CompressionName | None
+    linger: float
+    max_buffer_bytes: int
+    send_timeout: float | None
+
+    def __post_init__(self) -> None:
+        if self.compression not in list(_COMPRESSIONS):
+            raise ValueError(
+                f"compression must be one of {list(_COMPRESSIONS)}, not {self.compression!r}"
+            )
+        require_int("max_buffer_bytes", self.max_buffer_bytes, _LEAST_BUFFER_BYTES)
+        if self.linger != 0:
+            require_seconds("linger", self.linger)
+        timeout = self.send_timeout
+        if timeout is not None and require_seconds("send_timeout", timeout) <= self.linger:
+            raise ValueError(f"send_timeout ({timeout}) must be longer than linger ({self.linger})")
+
+    @property
+    def compression_code(self) -> Compression:
+        return _COMPRESSIONS[self.compression]
