@@ -4,13 +4,15 @@ import click
 
 from .._model.version import __version__
 from .demo import demo
+from .produce import produce
 from .topics import topics
 from .watch import watch
 
 
 @click.group(
-    commands=[demo, topics, watch], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[demo, produce, topics, watch],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="dagwatch")
 def main() -> None:
-    """Watch and change Apache Pulsar 5 scalable topics. Try `dagwatch demo` first."""
+    """Watch, change and send to Apache Pulsar 5 scalable topics. Try `dagwatch demo` first."""
