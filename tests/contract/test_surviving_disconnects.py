@@ -1,7 +1,7 @@
 import dagwatch
 from dagwatch._protocol import schema
 from dagwatch.testing import force_close
-from tests.support.traffic import KEYS, send_to_all_keys, traffic_between
+from tests.support.traffic import KEYS, segment_of, send_to_all_keys, traffic_between
 from tests.support.waiting import epoch, first, ranges, take, until
 
 
@@ -20,7 +20,7 @@ async def test_a_producer_keeps_working_after_a_forced_close_and_sees_a_split_in
     assert (statistics.sent, statistics.failed, statistics.reconnects) == (2 * len(KEYS), 0, 1)
     async with client.open_queue_consumer(topic, "audit") as consumer:
         stored = await take(consumer, 2 * len(KEYS))
-    assert {(m.key, m.value, int(str(m.id).split(":")[0])) for m in stored} == {
+    assert {(m.key, m.value, segment_of(m.id)) for m in stored} == {
         *((key, b"before", 0) for key in KEYS),
         *((key, b"after", layout.segment_for(key).id) for key in KEYS),
     }

@@ -4,7 +4,7 @@ import pytest
 
 import dagwatch
 from dagwatch.testing import force_close
-from tests.support.traffic import KEYS, send_to_all_keys, traffic_between
+from tests.support.traffic import KEYS, segment_of, send_to_all_keys, traffic_between
 from tests.support.waiting import epoch, first, take
 
 
@@ -70,15 +70,18 @@ async def test_a_watch_sees_a_migration_although_the_epoch_stays(
     assert [(segment.id, segment.parents) for segment in change.added] == [(2, (0, 1)), (3, (0, 1))]
 
 
-async def test_traffic_loses_nothing_through_a_migration(backend, client, admin, topic):
-    await backend.create_classic(topic, 3)
+@pytest.mark.parametrize("partitions", [0, 3])
+async def test_traffic_loses_nothing_through_a_migration(backend, client, admin, topic, partitions):
+    await backend.create_classic(topic, partitions)
     async with (
         client.open_producer(topic) as producer,
         client.open_queue_consumer(topic, "work") as consumer,
         traffic_between(producer, consumer) as traffic,
     ):
         await admin.migrate(topic)
-    assert {str(message.id).split(":")[0] for message in traffic.received} == set("012345")
+    assert {segment_of(message.id) for message in traffic.received} == set(
+        range(2 * max(partitions, 1))
+    )
 
 
 async def test_a_deleted_topic_stays_deleted_and_fails_its_watch(

@@ -1,5 +1,7 @@
 """Every test here runs on a mock clock, against the in-memory simulator, on both wires."""
 
+import inspect
+
 import pytest
 
 import broker_sim
@@ -9,7 +11,8 @@ from tests.support.tap import open_tap
 
 
 def pytest_itemcollected(item):
-    item.add_marker(pytest.mark.trio(run=lambda main, **_: run_replayably(main)), append=False)
+    if inspect.iscoroutinefunction(item.obj):
+        item.add_marker(pytest.mark.trio(run=lambda main, **_: run_replayably(main)), append=False)
 
 
 @pytest.fixture

@@ -90,6 +90,50 @@ async def test_a_broker_that_accepts_and_then_refuses_causes_no_hot_loop(
     assert watch.statistics().reconnects == 1
 
 
+async def test_a_bad_frame_behind_every_good_layout_causes_no_hot_loop(tap, watch, events):
+    def follow_with_garbage(line, frame):
+        line.to_client(frame)
+        line.to_client(b"\xc1" * 8)
+
+    with tap.on_reply(schema.ScalableTopicUpdate, follow_with_garbage):
+        await force_close(watch)
+        await trio.sleep(HOUR)
+    assert_doubling_from_100_ms_to_30_s(delays(events))
+
+
+async def test_a_segment_that_is_closed_after_every_subscribe_backs_off_and_is_reported(
+    tap, consumer, events
+):
+    def close(line, frame):
+        line.to_client(schema.CloseConsumer(consumer_id=frame.command.consumer_id, request_id=0))
+
+    with tap.on_request(schema.Flow, close):
+        tap.data.cut()
+        await trio.sleep(600)
+    assert len(tap.requests(schema.Subscribe)) < 60
+    assert "keeps being closed" in str(events.of(Reconnecting)[-1].cause)
+
+
+@pytest.mark.parametrize(
+    "misbehave",
+    [
+        lambda tap: tap.on_request(schema.ScalableTopicLookup),
+        lambda tap: tap.answering_watches(error=ServerError.ServiceNotReady),
+    ],
+    ids=["no answer", "not ready"],
+)
+async def test_a_watch_leaves_a_broker_that_answers_only_pings(sim, tap, url, misbehave):
+    async with (
+        dagwatch.open_client(f"{tap.url},{url}") as client,
+        client.open_watch("orders") as watch,
+    ):
+        with misbehave(tap):
+            tap.service.to_client(schema.ScalableTopicUpdate(session_id=watch.session_id, error=0))
+            await trio.sleep(100)
+            sim.split("orders", 0)
+            await epoch(watch, 1)
+
+
 async def test_a_connection_that_lasts_without_a_layout_resets_nothing(tap, watch, events):
     with tap.answering_watches(error=ServerError.ServiceNotReady):
         with tap.outage():
@@ -169,6 +213,15 @@ async def test_a_client_with_nothing_open_reports_its_own_outages(tap, client, e
     await events.wait_for(Reconnected, 2)
     assert events[-2].delay <= 0.2
     assert client.statistics().reconnects == 2
+
+
+async def test_the_client_reports_the_end_of_every_outage_that_it_began_to_report(
+    tap, client, events
+):
+    with tap.outage():
+        await trio.sleep(600)
+    async with client.open_watch("orders"):
+        assert (type(events[-1]), events[-1].source) == (Reconnected, "client")
 
 
 async def test_an_event_handler_that_raises_harms_nothing(sim, url, caplog):

@@ -1,5 +1,6 @@
 """Closing and cancelling."""
 
+import sys
 from contextlib import AsyncExitStack, suppress
 
 import pytest
@@ -145,6 +146,24 @@ async def test_a_cancelled_close_takes_a_second_at_most(tap, client, producer, c
     assert cancel_after < trio.current_time() - start <= limit
 
 
+async def test_nested_blocks_share_that_second(tap):
+    with trio.CancelScope() as scope:
+        async with dagwatch.open_client(tap.url) as client, AsyncExitStack() as stack:
+            for _ in range(8):
+                await stack.enter_async_context(client.open_producer("orders"))
+            start, tap.data.silent = trio.current_time(), True
+            scope.cancel()
+            await trio.sleep_forever()
+    assert 0 < trio.current_time() - start <= 1
+
+
+async def test_an_exit_from_the_event_handler_comes_out_as_itself(tap):
+    with pytest.raises(SystemExit, match="3"):  # noqa: PT012
+        async with dagwatch.open_client(tap.url, on_event=lambda event: sys.exit(3)):
+            tap.cut()
+            await trio.sleep_forever()
+
+
 @pytest.mark.parametrize("closer", ["consumer", "client"])
 async def test_unconfirmed_acks_are_raised_once_after_the_close_timeout(
     tap, client, producer, consumer, closer
@@ -218,5 +237,13 @@ async def test_a_bug_in_a_background_task_fails_every_object_and_cancels_nothing
     await trio.sleep(1)
     with pytest.raises(dagwatch.DagwatchError, match="a bug in dagwatch"):
         await epoch(watch, 1)
+    with pytest.raises(dagwatch.DagwatchError, match="ZeroDivisionError"):
+        await client.aclose()
+
+
+async def test_a_bug_in_a_timer_does_not_look_like_the_end_of_the_messages(client, consumer):
+    client._supervisor.timers.call_later(1, lambda: 1 / 0)
+    with pytest.raises(dagwatch.DagwatchError, match="ZeroDivisionError"):
+        await anext(consumer)
     with pytest.raises(dagwatch.DagwatchError, match="ZeroDivisionError"):
         await client.aclose()

@@ -6,7 +6,7 @@ import dagwatch
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError
 from dagwatch._protocol.entries import pack_entry, unpack_entry
-from tests.support.traffic import KEYS, send_to_all_keys
+from tests.support.traffic import KEYS, segment_of, send_to_all_keys
 from tests.support.waiting import take, until
 
 
@@ -32,6 +32,8 @@ async def test_a_close_by_the_broker_and_a_lost_connection_lead_to_one_subscribe
     consumer_id = tap.requests(schema.Subscribe)[0].consumer_id
     tap.data.to_client(schema.CloseConsumer(consumer_id=consumer_id, request_id=2**64 - 1))
     tap.data.hang_up()
+    await wait_all_tasks_blocked()
+    assert consumer.receive_nowait() is None
     await trio.sleep(60)
     assert len(tap.requests(schema.Subscribe)) == 2
     assert [message.value for message in iter(consumer.receive_nowait, None)] == [b"prefetched"]
@@ -60,7 +62,7 @@ async def test_a_stopped_application_holds_its_budget_and_then_starves_no_segmen
         await trio.sleep(600)
         assert 2**18 < consumer.statistics().buffered_bytes <= 2**20
         received = await take(consumer, 16 * 40)
-    assert len({str(message.id).split(":")[0] for message in received[:16]}) == 16
+    assert len({segment_of(message.id) for message in received[:16]}) == 16
     assert events == []
 
 
@@ -94,6 +96,32 @@ async def test_a_corrupt_entry_is_held_and_reported_once(
     ]
     async with dagwatch.open_admin(sim.admin_url) as admin:
         assert await admin.backlog("orders") == {"work": 1}
+
+
+@pytest.mark.parametrize(
+    "damage", [flip_a_bit, lambda entry: entry[:9]], ids=["payload", "metadata"]
+)
+async def test_a_damaged_batch_does_not_starve_its_segment_of_permits(
+    tap, producer, consumer, damage
+):
+    with tap.on_reply(
+        schema.Message, lambda line, f: line.to_client(f._replace(entry=damage(f.entry)))
+    ):
+        await producer.enqueue_many([b""] * 500)
+        await until(lambda: consumer.statistics().corrupt_entries)
+    await producer.send(b"next")
+    assert (await take(consumer, 1))[0].value == b"next"
+
+
+async def test_a_subscription_is_registered_once_its_topic_is_migrated(sim, client):
+    sim.create_classic("old", 1)
+    async with client.open_queue_consumer("old", "work"):
+        sim.migrate("old")
+        await trio.sleep(1)
+    sim.split("old", 1)
+    async with client.open_producer("old") as producer, dagwatch.open_admin(sim.admin_url) as admin:
+        await producer.send(b"")
+        assert await admin.backlog("old") == {"work": 1}
 
 
 async def test_a_segment_pruned_unread_is_a_gap_and_one_pruned_after_its_end_is_not(

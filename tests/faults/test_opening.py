@@ -44,6 +44,27 @@ async def test_a_peer_that_hangs_up_fails_at_once(tap):
     assert len(tap.dial_times) == 1
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [
+        b"",
+        b"SSH-2.0\r\n\r\n",
+        b"\0\0\0\x05abcde",
+        b"HTTP/1.1 101 x\r\nSec-WebSocket-Protocol: \xff\r\n\r\n",
+    ],
+)
+async def test_a_peer_that_is_no_broker_fails_at_once_and_may_be_retried(wire, answer):
+    async def serve(stream):
+        async with stream:
+            await stream.receive_some()
+            await stream.send_all(answer)
+
+    async with open_listener(serve, memory=True) as address:
+        with trio.fail_after(1), pytest.raises(dagwatch.DagwatchError, match=address) as caught:
+            await enter(dagwatch.open_client(f"{wire}://{address}"))
+    assert caught.value.retryable
+
+
 async def test_silent_peers_fail_within_the_connect_timeout_together(wire):
     async with (
         open_listener(stay_silent, memory=True) as one,
@@ -152,6 +173,7 @@ async def test_endless_redirects_are_bounded(tap, client):
     with tap.on_request(schema.Lookup, redirect):
         async with fails_after(0, dagwatch.ProtocolError, "redirected 20 times"):
             await enter(OPENERS["producer"](client))
+    assert len(tap.requests(schema.Lookup)) == 21
 
 
 async def test_a_subscription_that_cannot_be_registered_fails_the_open(url):
@@ -205,6 +227,8 @@ async def test_other_wrong_arguments_are_refused_at_the_call(client):
         (lambda: client.open_producer("a", send_timeout=0), ValueError, "send_timeout"),
         (lambda: client.open_producer("a", name=""), ValueError, "name"),
         (lambda: client.open_queue_consumer("a", "x/y"), ValueError, "subscription"),
+        (lambda: client.open_queue_consumer("a", "x;y"), ValueError, "subscription"),
+        (lambda: client.open_queue_consumer("a", "x%41"), ValueError, "subscription"),
         (
             lambda: client.open_queue_consumer("a", "s", max_buffer_bytes=0),
             ValueError,

@@ -9,14 +9,16 @@ import broker_sim
 import dagwatch
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError
-from tests.support.traffic import KEYS, assert_keys_in_order, send_to_all_keys, traffic_between
+from tests.support.traffic import (
+    KEYS,
+    assert_keys_in_order,
+    send_to_all_keys,
+    stored_values,
+    traffic_between,
+)
 from tests.support.waiting import until
 
 LOW_KEY, HIGH_KEY = "a", "ab"  # in the lower and the upper half of the ring
-
-
-def values(sim):
-    return [message.value for message in sim.messages("orders")]
 
 
 async def start_sends(nursery, producer, key, numbers):
@@ -39,7 +41,7 @@ async def test_sends_wait_for_a_layout_that_comes_long_after_the_seal(sim, tap, 
             sim.split("orders", 0)
             await start_sends(nursery, producer, LOW_KEY, range(300))
             await trio.sleep(0.9)
-    assert values(sim) == [b"%d" % number for number in range(300)]
+    assert stored_values(sim) == [b"%d" % number for number in range(300)]
     assert len(tap.requests(schema.Producer)) < 10
     assert events == []
 
@@ -75,7 +77,7 @@ async def test_a_receipt_that_comes_after_the_new_layout_still_counts(sim, tap, 
             await start_sends(nursery, producer, LOW_KEY, [0])
             sim.split("orders", 0)
             await trio.sleep(1)
-    assert values(sim) == [b"0"]
+    assert stored_values(sim) == [b"0"]
 
 
 async def test_unconfirmed_sends_are_resent_in_order_after_a_cut(sim, tap, producer):
@@ -84,7 +86,7 @@ async def test_unconfirmed_sends_are_resent_in_order_after_a_cut(sim, tap, produ
             await start_sends(nursery, producer, LOW_KEY, range(5))
         tap.cut()
         await start_sends(nursery, producer, LOW_KEY, range(5, 10))
-    assert values(sim) == [b"%d" % number for number in range(10)]
+    assert stored_values(sim) == [b"%d" % number for number in range(10)]
 
 
 async def test_a_send_that_times_out_in_an_outage_is_never_stored(sim, tap, producer, events):
@@ -103,7 +105,7 @@ async def test_a_send_that_times_out_in_an_outage_is_never_stored(sim, tap, prod
     )
     await events.wait_for(dagwatch.Reconnected)
     await producer.send(b"next")
-    assert values(sim) == [b"next"]
+    assert stored_values(sim) == [b"next"]
     assert (producer.statistics().failed, producer.statistics().pending_bytes) == (1, 0)
 
 
@@ -115,7 +117,7 @@ async def test_a_send_whose_receipt_is_lost_may_have_been_stored(sim, tap, produ
         await producer.send(b"v")
     assert caught.value.maybe_stored
     await producer.send(b"next")
-    assert values(sim) == [b"v", b"next"]
+    assert stored_values(sim) == [b"v", b"next"]
 
 
 async def test_the_failure_of_a_cancelled_send_is_raised_on_leaving(tap, producer, events):
@@ -133,7 +135,7 @@ async def test_a_rejected_entry_fails_alone(sim, tap, producer):
         with pytest.raises(dagwatch.SendError, match="was not stored"):
             await producer.send(b"rejected")
     await producer.send(b"next")
-    assert values(sim) == [b"next"]
+    assert stored_values(sim) == [b"next"]
 
 
 async def test_failing_storage_causes_no_hot_loop(sim, tap, client):
@@ -143,7 +145,54 @@ async def test_failing_storage_causes_no_hot_loop(sim, tap, client):
                 nursery.start_soon(producer.send, b"v")
                 await trio.sleep(600)
     assert len(tap.requests(schema.Send)) < 60
-    assert values(sim) == [b"v"]
+    assert stored_values(sim) == [b"v"]
+
+
+async def test_receipts_that_never_come_are_not_awaited_for_ever(sim, tap, client, events):
+    async with client.open_producer("orders", send_timeout=None) as producer:
+        with tap.on_request(schema.Send):
+            await producer.enqueue(b"v")
+            await events.wait_for(dagwatch.Disconnected)
+        await producer.flush()
+    assert (type(events[0].cause), stored_values(sim)) == (dagwatch.RequestTimeoutError, [b"v"])
+
+
+async def test_a_fatal_error_never_hides_that_a_message_may_be_stored(tap, producer):
+    with tap.on_reply(schema.SendReceipt):
+        written = await producer.enqueue(b"written")
+        await trio.sleep(1)
+    with tap.refusing_requests(schema.Producer, ServerError.AuthorizationError):
+        tap.cut()
+        await wait_all_tasks_blocked()
+        with pytest.raises(dagwatch.AuthError):
+            await producer.send(b"never written")
+    with pytest.raises(dagwatch.SendError, match="may have been stored") as caught:
+        await written.wait()
+    assert caught.value.__cause__ is producer.statistics().error
+
+
+async def test_an_earlier_run_under_the_same_name_does_not_pass_for_this_one(sim, tap, client):
+    async with client.open_producer("orders", name="billing") as producer:
+        await producer.send(b"earlier run")
+    async with client.open_producer("orders", name="billing") as producer:
+        with tap.on_request(schema.Send):
+            await producer.enqueue(b"this run")
+            await trio.sleep(1)
+        sim.split("orders", 0)
+    assert stored_values(sim) == [b"earlier run", b"this run"]
+
+
+async def test_a_seal_with_many_sends_pending_costs_by_the_segment(sim, tap, producer, caplog):
+    caplog.set_level("INFO", "dagwatch")
+    with tap.holding(schema.ScalableTopicUpdate):
+        sim.split("orders", 0)
+        for number in range(5000):
+            await producer.enqueue(b"%d" % (number // 32), key=KEYS[number % 32])
+        await trio.sleep(2)
+    await producer.flush()
+    assert len(tap.requests(schema.Producer)) + len(caplog.records) < 20
+    assert len(sim.messages("orders")) == 5000
+    assert_keys_in_order(sim.messages("orders"))
 
 
 async def test_a_reply_to_an_earlier_attempt_changes_nothing(sim, tap, producer, events):
@@ -169,6 +218,7 @@ async def test_keyless_messages_are_spread_over_the_segments(sim, producer):
     ("arguments", "error", "words"),
     [
         ({"value": "text"}, TypeError, "value must be bytes"),
+        ({"value": b"", "deliver_at": 60}, TypeError, "deliver_at must be a datetime"),
         ({"value": b"", "key": 7}, TypeError, "key must be a str"),
         ({"value": b"", "key": "\ud800"}, ValueError, "key cannot be written as UTF-8"),
         ({"value": b"", "properties": {"n": 1}}, TypeError, "'n' must be a str"),
@@ -179,7 +229,7 @@ async def test_a_bad_message_is_refused_at_the_call(sim, producer, arguments, er
     with pytest.raises(error, match=words):
         await producer.send(**arguments)
     await producer.send(b"next")
-    assert values(sim) == [b"next"]
+    assert stored_values(sim) == [b"next"]
 
 
 async def test_traffic_loses_nothing_while_each_broker_of_a_cluster_fails_in_turn(wire):

@@ -2,14 +2,19 @@
 
 import pytest
 import trio
+from trio.testing import wait_all_tasks_blocked
 
 import broker_sim
 import dagwatch
+from dagwatch._link.streams import dial
 from dagwatch._model import layout
+from dagwatch._model.addresses import parse_service_url
 from dagwatch._produce import backlog, batch
 from dagwatch._protocol import schema
 from tests.support.raw import open_raw
+from tests.support.tap import open_tap
 from tests.support.traffic import send_to_all_keys
+from tests.support.waiting import epoch
 
 
 @pytest.mark.parametrize(
@@ -48,6 +53,48 @@ async def test_a_mute_client_is_dropped_after_a_minute(url):
         async with open_raw(url) as raw:
             await raw.receive()
     assert trio.current_time() - start == 60
+
+
+async def test_garbage_costs_the_simulator_one_connection(sim, watch):
+    async with await dial(parse_service_url(sim.url)[0]) as stream:
+        await stream.send_all(b"GET / HTTP/1.1\r\nHost: \xff\r\n\r\n")
+        assert await stream.receive_some() == b""
+    await wait_all_tasks_blocked()
+    assert "could not serve" in sim.violations.pop()
+    sim.split("orders", 0)
+    await epoch(watch, 1)
+
+
+async def test_a_topic_whose_partitions_are_gone_can_still_be_changed(sim):
+    sim.create_classic("old", 1)
+    sim.migrate("old")
+    sim.prune("old", 0)
+    sim.delete("old")
+    sim.migrate("old")
+    assert sim.messages("old") == []
+
+
+@pytest.mark.parametrize("fault", ["split", "unload"])
+async def test_a_fault_catches_writes_under_way_as_on_a_real_broker(fault):
+    orders, unconfirmed = set(), set()
+    for seed in range(12):
+        async with broker_sim.open_simulator(in_memory=True, seed=seed, storage_delay=1) as sim:
+            async with (
+                open_tap(sim.pulsar_url) as tap,
+                dagwatch.open_client(tap.url) as client,
+                client.open_producer("t", create=True, linger=0) as producer,
+            ):
+                for _ in range(6):
+                    await producer.enqueue(b"")
+                    await trio.sleep(0.01)
+                sim.split("t", 0) if fault == "split" else sim.unload("t")
+                await wait_all_tasks_blocked()
+                assert tap.replies(schema.CloseProducer)
+                assert len(tap.replies(schema.ScalableTopicUpdate)) == 2  # not found, then created
+                errors = [error.sequence_id for error in tap.replies(schema.SendError)]
+                orders.add(errors == sorted(errors))
+                unconfirmed.add(len(sim.messages("t")) > len(tap.replies(schema.SendReceipt)))
+    assert (False in orders, True in unconfirmed) == (fault == "split", fault == "unload")
 
 
 async def test_a_verb_that_cannot_be_done_says_why(sim):

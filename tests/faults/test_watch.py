@@ -57,6 +57,14 @@ async def test_a_repeated_layout_wakes_no_reader(tap, watch):
     assert nothing_new.cancelled_caught
 
 
+async def test_the_last_layouts_before_a_hang_up_are_not_dropped(tap, watch, events):
+    for number in range(1, 9):
+        push(tap, watch, dag=dag(segment(number), epoch=number))
+    tap.service.hang_up()
+    await events.wait_for(Disconnected)
+    assert watch.layout.epoch == 8
+
+
 async def test_a_pushed_error_reopens_the_watch_on_the_same_connection(sim, tap, watch, events):
     push(tap, watch, error=ServerError.MetadataError, message="store hiccup")
     await events.wait_for(Reconnected)

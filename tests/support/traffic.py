@@ -25,6 +25,10 @@ def assert_keys_in_order(stored):
         assert list(numbers) == list(range(len(numbers))), key
 
 
+def segment_of(message_id):
+    return int(str(message_id).partition(":")[0])
+
+
 def in_order_of_storage(messages):
     return sorted(messages, key=lambda message: tuple(map(int, str(message.id).split(":"))))
 
@@ -75,3 +79,7 @@ async def traffic_between(producer, consumer):
         await until(lambda: not traffic._missing())
         receivers.cancel_scope.cancel()
     assert_keys_in_order(in_order_of_storage(traffic.received))
+
+
+def stored_values(sim):
+    return [message.value for message in sim.messages("orders")]

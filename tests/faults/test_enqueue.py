@@ -1,0 +1,294 @@
+"""Batching, flushing and the memory budget."""
+
+import gc
+import tracemalloc
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+import pytest
+import trio
+from trio.testing import wait_all_tasks_blocked
+
+import dagwatch
+from dagwatch._protocol import schema
+from dagwatch._protocol.codes import ServerError
+from tests.support.traffic import KEYS, stored_values
+from tests.support.waiting import take, until
+
+
+def batch_sizes(tap):
+    return [send.num_messages for send in tap.requests(schema.Send)]
+
+
+async def test_enqueued_messages_linger_and_share_a_batch_for_each_bucket(sim, tap, client):
+    async with client.open_producer("orders", linger=5) as producer:
+        for key in KEYS:
+            await producer.enqueue(b"", key=key)
+            await trio.sleep(0.1)
+        assert batch_sizes(tap) == []
+        await trio.sleep(2)
+        assert (len(batch_sizes(tap)), len(sim.messages("orders"))) == (4, len(KEYS))
+
+
+async def test_whoever_waits_for_a_message_ends_its_lingering(client):
+    async with client.open_producer("orders", linger=5) as producer:
+        with trio.fail_after(0.1):
+            await producer.send(b"")
+            receipt = await producer.enqueue(b"")
+            assert await receipt.wait() == await receipt.wait()
+            await producer.enqueue_many([b"", None])
+            await producer.flush()
+            await producer.enqueue(b"")
+            await producer.aclose()
+    assert (producer.statistics().sent, producer.statistics().pending_bytes) == (5, 0)
+    assert await receipt.wait()
+
+
+async def test_sends_are_pipelined_and_flush_waits_for_all_of_them(tap, client, nursery):
+    async def flush():
+        await producer.flush()
+        flushed.append(producer.statistics().sent)
+
+    flushed = []
+    async with client.open_producer("orders", linger=0) as producer:
+        with tap.holding(schema.SendReceipt) as receipts:
+            for _ in range(5):
+                await producer.enqueue(b"")
+                await trio.sleep(0.1)
+            nursery.start_soon(flush)
+            await trio.sleep(1)
+            assert (len(receipts), flushed) == (5, [])
+        await until(lambda: flushed)
+    assert flushed == [5]
+
+
+async def test_flush_follows_its_messages_into_the_children_and_ignores_later_ones(
+    sim, tap, producer
+):
+    with tap.on_request(schema.Send):
+        await producer.enqueue_many([b""] * len(KEYS), keys=KEYS)
+        await trio.sleep(1)
+    async with trio.open_nursery() as nursery:
+
+        async def keep_sending():
+            while True:
+                await producer.enqueue(b"later")
+                await trio.sleep(0.0005)
+
+        nursery.start_soon(keep_sending)
+        sim.split("orders", 0)
+        with trio.fail_after(1):
+            await producer.flush()
+        assert stored_values(sim).count(b"") == len(KEYS)
+        nursery.cancel_scope.cancel()
+
+
+async def test_flush_raises_once_the_first_failure_that_nothing_else_raised(tap, producer, events):
+    with tap.outage():
+        receipts = [await producer.enqueue(b"%d" % number) for number in range(3)]
+        with pytest.raises(dagwatch.SendError):
+            await receipts[0].wait()
+        with pytest.raises(dagwatch.SendError) as caught:
+            await producer.flush()
+        await producer.flush()
+    assert (caught.value.value, caught.value.__notes__) == (
+        b"1",
+        ["1 more failed; on_event is told of each"],
+    )
+    assert [event.error.value for event in events.of(dagwatch.SendFailed)] == [b"0", b"1", b"2"]
+
+
+async def test_each_message_times_out_by_its_own_call(tap, client, events):
+    async with client.open_producer("orders", send_timeout=10) as producer:
+        with tap.outage():
+            await events.wait_for(dagwatch.Disconnected)
+            start = trio.current_time()
+            for _ in range(3):
+                await producer.enqueue(b"")
+                await trio.sleep(4)
+            with pytest.raises(dagwatch.SendError):
+                await producer.flush()
+    ends = [events.time_of(event) - start for event in events.of(dagwatch.SendFailed)]
+    assert ends == pytest.approx([10, 14, 18])
+
+
+async def test_batches_are_cut_to_the_announced_limit_counting_their_properties(sim, tap, events):
+    def shrink(line, frame):
+        frame.command.max_message_size = 10_000
+        line.to_client(frame)
+
+    def measure(line, frame):
+        sizes.append(len(frame.entry))
+        line.to_broker(frame)
+
+    sizes = []
+    with tap.on_reply(schema.Connected, shrink), tap.on_request(schema.Send, measure):
+        async with (
+            dagwatch.open_client(tap.url) as client,
+            client.open_producer("orders") as producer,
+        ):
+            for _ in range(500):
+                await producer.enqueue(b"", key="k" * 50, properties={"p": "v" * 50})
+            with pytest.raises(ValueError, match="limit of 7,952 that the broker allows"):
+                await producer.enqueue(b"", properties={"p": "v" * 8000})
+    assert 5000 < max(sizes) <= 10_000
+    assert len(sim.messages("orders")) == 500
+
+
+async def test_several_of_the_largest_messages_can_be_due_at_once(sim, producer, events):
+    await producer.enqueue_many([bytes(3 * 2**20)] * 3)
+    await producer.flush()
+    assert (len(sim.messages("orders")), events) == (3, [])
+
+
+async def test_a_delayed_message_goes_alone_and_in_its_turn(sim, tap, producer, consumer):
+    await producer.enqueue(b"before", key="k")
+    await producer.enqueue(b"delayed", key="k", deliver_at=datetime.now(UTC) + timedelta(hours=1))
+    await producer.send(b"after", key="k")
+    assert (stored_values(sim), batch_sizes(tap)) == ([b"before", b"delayed", b"after"], [1, 1, 1])
+    assert [message.value for message in await take(consumer, 2)] == [b"before", b"after"]
+    await trio.sleep(3500)
+    assert consumer.receive_nowait() is None
+    await trio.sleep(100)
+    assert (await take(consumer, 1))[0].value == b"delayed"
+
+
+async def test_a_bad_list_queues_none_of_its_messages(sim, producer):
+    for values, keys, error, words in [
+        ([b"", "text"], None, TypeError, "at index 1: value must be bytes"),
+        ([b"", b""], ["a", 7], TypeError, "at index 1: key must be a str"),
+        ([b"", b""], ["a"], ValueError, "2 values but 1 keys"),
+        ([b""], "a", TypeError, "keys must be a list"),
+        (b"bytes", None, TypeError, "values must be a list"),
+    ]:
+        with pytest.raises(error, match=words):
+            await producer.enqueue_many(values, keys=keys)
+    await producer.enqueue_many([])
+    await producer.flush()
+    assert stored_values(sim) == []
+
+
+async def test_a_buffer_that_the_caller_reuses_is_sent_as_it_was(sim, producer):
+    buffer, properties = bytearray(b"old"), {"p": "old"}
+    receipt = await producer.enqueue(buffer, properties=properties)
+    buffer[:], properties["p"] = b"new", "new"
+    await receipt.wait()
+    assert [(m.value, m.properties) for m in sim.messages("orders")] == [(b"old", {"p": "old"})]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"compression": "gzip"}, {"linger": -1}, {"linger": 30}, {"max_buffer_bytes": 100}],
+    ids=str,
+)
+async def test_a_wrong_option_is_named(client, options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        client.open_producer("orders", **options)
+
+
+BUDGET = 2**20
+
+
+@pytest.mark.parametrize("wire", ["pulsar"])
+@pytest.mark.parametrize(
+    ("size", "pause", "more"),
+    [(2, 0, {}), (2, 0.1, {}), (2, 0, {"properties": {"a": "b"}}), (20_000, 0, {})],
+    ids=["tiny", "tiny and alone", "with properties", "large"],
+)
+async def test_memory_stays_within_the_budget_while_nothing_can_be_sent(
+    sim, tap, client, size, pause, more
+):
+    async with client.open_producer(
+        "orders", max_buffer_bytes=BUDGET, send_timeout=300
+    ) as producer:
+        with tap.holding(schema.ScalableTopicUpdate):
+            sim.split("orders", 0)
+            await wait_all_tasks_blocked()
+            gc.collect()
+            tracemalloc.start()
+            with trio.move_on_after(100) as out_of_room:
+                for number in range(1_000_000):
+                    await producer.enqueue(bytes(size), key=f"key-{number}", **more)
+                    if pause:
+                        await trio.sleep(pause)
+            snapshot = tracemalloc.take_snapshot()
+            tracemalloc.stop()
+        assert out_of_room.cancelled_caught
+        held = snapshot.filter_traces(
+            [
+                tracemalloc.Filter(True, p)
+                for p in ("*/_produce/*", __file__, "*/routing.py", "*/entries.py")
+            ]
+        )
+        assert BUDGET / 4 < sum(trace.size for trace in held.traces) <= BUDGET
+
+        # And while the hand-over splits the batches.
+        with tap.holding(schema.ProducerSuccess) as children:
+            await until(lambda: children)
+            assert BUDGET / 2 < producer.statistics().pending_bytes <= BUDGET
+    assert len(sim.messages("orders")) == number
+
+
+async def test_callers_wait_for_room_in_order_and_a_cancelled_one_queues_nothing(sim, tap, client):
+    async def enqueue(value, scope):
+        with scope:
+            await producer.enqueue(value, key="k")
+
+    values = [b"a" * 5000, b"b" * 5000, b"c", b"cancelled", b"d" * 5000, b"e"]
+    scopes = {value: trio.CancelScope() for value in values}
+    async with client.open_producer("orders", max_buffer_bytes=10_000) as producer:
+        async with trio.open_nursery() as nursery:
+            with tap.holding(schema.SendReceipt):
+                for value in values:
+                    nursery.start_soon(enqueue, value, scopes[value])
+                    await trio.sleep(0.1)
+                assert len(sim.messages("orders")) == 1  # although there is room for the small ones
+                assert "buffer is full" in producer.statistics().waiting_for
+                scopes[b"cancelled"].cancel()
+    assert stored_values(sim) == [value for value in values if value != b"cancelled"]
+
+
+async def test_a_wait_for_room_ends_by_the_send_timeout_or_the_close(sim, tap, client):
+    async def turned_away(value):
+        with pytest.raises(dagwatch.SendError, match="was not stored") as caught:
+            await producer.enqueue(value)
+        outcomes.append((caught.value.maybe_stored, trio.current_time() - start))
+
+    outcomes, start = [], trio.current_time()
+    async with client.open_producer(
+        "orders", max_buffer_bytes=10_000, send_timeout=None
+    ) as producer:
+        with pytest.raises(ValueError, match="that max_buffer_bytes allows"):
+            await producer.enqueue(bytes(9000))
+        with tap.outage():
+            await producer.enqueue(bytes(5000))
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(turned_away, bytes(5000))
+                await wait_all_tasks_blocked()
+                with pytest.raises(dagwatch.SendError):
+                    await producer.aclose()
+    async with client.open_producer("orders", max_buffer_bytes=10_000) as producer:
+        with tap.outage(), pytest.raises(dagwatch.SendError, match="no room for it within 30 s"):
+            await producer.enqueue_many([bytes(5000)] * 100)
+        with pytest.raises(dagwatch.SendError):
+            await producer.flush()
+    assert outcomes == [(False, pytest.approx(10))]
+    assert (producer.statistics().failed, stored_values(sim)) == (100, [])
+
+
+async def test_a_list_larger_than_the_buffer_goes_in_parts_and_in_order(sim, client, nursery):
+    values = [b"%d" % number for number in range(5000)]
+    async with client.open_producer("orders", max_buffer_bytes=50_000) as producer:
+        nursery.start_soon(partial(producer.enqueue_many, values, keys=["k"] * len(values)))
+        await wait_all_tasks_blocked()
+        assert 0 < producer.statistics().pending_bytes <= 50_000
+        await producer.enqueue(b"last", key="k")
+    assert stored_values(sim) == [*values, b"last"]
+
+
+async def test_a_backlog_quota_that_asks_for_it_fails_the_sends_but_not_the_producer(tap, producer):
+    with tap.refusing_requests(schema.Producer, ServerError.ProducerBlockedQuotaExceededException):
+        tap.cut()
+        with trio.fail_after(1), pytest.raises(dagwatch.SendError, match="QuotaExceeded"):
+            await producer.send(b"")
+    assert await producer.send(b"")
