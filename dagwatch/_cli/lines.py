@@ -84,7 +84,7 @@ class LineSplitter:
 def key_of(line: bytes, field: str) -> str | None:
     """A field of a JSON object as a key; a number as it is written. Raises ValueError if bad."""
     try:
-        record = json.loads(line.decode(), parse_int=str, parse_float=str, parse_constant=_refuse)
+        record = json.loads(line.decode(), parse_int=str, parse_float=str)
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8; save the file as UTF-8 or UTF-16") from None
     except json.JSONDecodeError as error:
@@ -101,7 +101,3 @@ def key_of(line: bytes, field: str) -> str | None:
     if key is not None and not isinstance(key, str):
         raise ValueError(f"its field {field!r} must be text, a number or null")
     return key
-
-
-def _refuse(constant: str) -> None:
-    raise ValueError(f"it is not JSON, which has no {constant}")

@@ -15,7 +15,7 @@ from dagwatch._cli import lines
 from tests.support.processes import BIN, environment
 from tests.support.waiting import until
 
-RECORDS = ['{"id": "é🙂", "n": 1}', '{"id": 12345678901234567890.50}', '{"id": null}']
+RECORDS = ['{"id": "é🙂", "n": NaN}', '{"id": 12345678901234567890.50}', '{"id": null}']
 KEYS = ["é🙂", "12345678901234567890.50", None]
 
 
@@ -105,7 +105,7 @@ async def test_each_bad_line_is_named_and_the_others_are_sent(sim):
         b"[1]": "not a JSON object",
         b"{}": "no field 'id'",
         b'{"id": true}': "must be text, a number or null",
-        b'{"id": NaN}': "no NaN",
+        b'{"id": NaN}': "must be text",
         b'{"id": "\xe9"}': "not UTF-8",
         b'{"id": "\\ud800"}': "cannot be written as UTF-8",
         b"[" * 100_000: "nested too deeply",

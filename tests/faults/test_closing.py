@@ -25,6 +25,7 @@ async def expect(error, call, outcomes):
 
 
 async def test_closing_with_every_broker_down_ends_waiters_and_leaves_no_task(sim, url, nursery):
+    await wait_all_tasks_blocked()
     before, outcomes = tasks(), []
     async with (
         dagwatch.open_client(url) as client,
@@ -108,6 +109,7 @@ async def test_a_cancellation_while_reconnecting_comes_out_as_itself(tap, moment
 
 
 async def test_a_client_opened_in_a_cancelled_scope_leaves_nothing(url):
+    await wait_all_tasks_blocked()
     before = tasks()
     with trio.CancelScope() as scope:
         scope.cancel()
@@ -158,7 +160,8 @@ async def test_nested_blocks_share_that_second(tap):
 
 
 async def test_an_exit_from_the_event_handler_comes_out_as_itself(tap):
-    with pytest.raises(SystemExit, match="3"):  # noqa: PT012
+    # A stray Cancelled is caught too, since it would end this test without failing it.
+    with pytest.raises((SystemExit, trio.Cancelled), match=r"^3$"):  # noqa: PT012
         async with dagwatch.open_client(tap.url, on_event=lambda event: sys.exit(3)):
             tap.cut()
             await trio.sleep_forever()

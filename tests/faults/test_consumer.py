@@ -158,7 +158,7 @@ async def test_a_sealed_segment_with_messages_is_never_taken_for_empty(sim, tap,
     failed = []
     await producer.send(b"v")
     sim.split("orders", 0)
-    await wait_all_tasks_blocked()
+    await trio.sleep(0.05)  # past the push
     with tap.on_request(schema.Subscribe, fail_at_earliest_once):
         async with client.open_queue_consumer("orders", "new") as consumer:
             assert (await take(consumer, 1))[0].value == b"v"

@@ -135,9 +135,10 @@ async def test_batches_are_cut_to_the_announced_limit_counting_their_properties(
     assert len(sim.messages("orders")) == 500
 
 
-async def test_several_of_the_largest_messages_can_be_due_at_once(sim, producer, events):
-    await producer.enqueue_many([bytes(3 * 2**20)] * 3)
-    await producer.flush()
+async def test_several_of_the_largest_messages_can_be_due_at_once(sim, url, events):
+    async with dagwatch.open_client(url, on_event=events) as client:
+        async with client.open_producer("orders") as producer:
+            await producer.enqueue_many([bytes(3 * 2**20)] * 3)
     assert (len(sim.messages("orders")), events) == (3, [])
 
 
@@ -203,7 +204,7 @@ async def test_memory_stays_within_the_budget_while_nothing_can_be_sent(
     ) as producer:
         with tap.holding(schema.ScalableTopicUpdate):
             sim.split("orders", 0)
-            await wait_all_tasks_blocked()
+            await trio.sleep(0.05)  # past the push
             gc.collect()
             tracemalloc.start()
             with trio.move_on_after(100) as out_of_room:

@@ -49,7 +49,7 @@ async def test_sends_wait_for_a_layout_that_comes_long_after_the_seal(sim, tap, 
 async def test_a_layout_that_is_never_pushed_is_asked_for(sim, tap, producer):
     with tap.on_reply(schema.ScalableTopicUpdate):
         sim.split("orders", 0)
-        await wait_all_tasks_blocked()
+        await trio.sleep(0.05)  # past the push
     await producer.send(b"")
     assert sim.messages("orders")[0].segment_id != 0
 
@@ -64,7 +64,7 @@ async def test_newer_sends_wait_behind_those_of_a_sealed_segment_and_other_keys_
             with tap.on_request(schema.Send):
                 await start_sends(nursery, producer, LOW_KEY, [0, 1])
             sim.split("orders", 1)
-            await wait_all_tasks_blocked()
+            await trio.sleep(0.05)  # past the push
             await start_sends(nursery, producer, LOW_KEY, [2])
             with trio.fail_after(0.01):
                 await producer.send(b"0", key=HIGH_KEY)
@@ -75,9 +75,10 @@ async def test_a_receipt_that_comes_after_the_new_layout_still_counts(sim, tap, 
     async with trio.open_nursery() as nursery:
         with tap.holding(schema.SendReceipt, schema.CloseProducer, schema.Success):
             await start_sends(nursery, producer, LOW_KEY, [0])
+            await until(lambda: tap.replies(schema.SendReceipt))
             sim.split("orders", 0)
             await trio.sleep(1)
-    assert stored_values(sim) == [b"0"]
+    assert (stored_values(sim), tap.requests(schema.Subscribe)) == ([b"0"], [])
 
 
 async def test_unconfirmed_sends_are_resent_in_order_after_a_cut(sim, tap, producer):
@@ -182,6 +183,17 @@ async def test_an_earlier_run_under_the_same_name_does_not_pass_for_this_one(sim
     assert stored_values(sim) == [b"earlier run", b"this run"]
 
 
+async def test_another_producers_entry_does_not_pass_for_ours(sim, tap, client, monkeypatch):
+    monkeypatch.setattr("time.time_ns", lambda: 10**18)  # so that their sequence ids are the same
+    async with client.open_producer("orders") as ours, client.open_producer("orders") as other:
+        await other.send(b"theirs")
+        with tap.on_request(schema.Send):
+            await ours.enqueue(b"ours")
+            await trio.sleep(1)
+        sim.split("orders", 0)
+    assert stored_values(sim) == [b"theirs", b"ours"]
+
+
 async def test_a_seal_with_many_sends_pending_costs_by_the_segment(sim, tap, producer, caplog):
     caplog.set_level("INFO", "dagwatch")
     with tap.holding(schema.ScalableTopicUpdate):
@@ -208,7 +220,7 @@ async def test_a_reply_to_an_earlier_attempt_changes_nothing(sim, tap, producer,
 
 async def test_keyless_messages_are_spread_over_the_segments(sim, producer):
     sim.split("orders", 0)
-    await wait_all_tasks_blocked()
+    await trio.sleep(0.05)  # past the push
     for _ in range(10):
         await producer.send(b"")
     assert [message.segment_id for message in sim.messages("orders")] == [1] * 5 + [2] * 5
