@@ -68,6 +68,7 @@ def open_client(
 
 
 @asynccontextmanager
+@trio.lowlevel.enable_ki_protection
 async def _run_client(settings: Settings, admin: Admin | None) -> AsyncIterator["Client"]:
     supervisor = Supervisor(settings)
     client = Client(supervisor, admin)

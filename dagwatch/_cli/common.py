@@ -43,7 +43,8 @@ def run(work: Callable[[], Awaitable[T]]) -> T:
     """Exit with 1 on a failure, 2 on a wrong argument and 130 on Ctrl-C, with no traceback."""
     try:
         try:
-            return trio.run(work)
+            # Elsewhere Ctrl-C could fall between sending a line and counting it.
+            return trio.run(work, restrict_keyboard_interrupt_to_checkpoints=True)
         except BaseExceptionGroup as group:
             raise first_error(group.subgroup(KeyboardInterrupt) or group) from None
     except KeyboardInterrupt:

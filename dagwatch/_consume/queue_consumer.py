@@ -60,6 +60,7 @@ class QueueConsumer(Resource):
         except ClosedError:
             raise StopAsyncIteration from None
 
+    @trio.lowlevel.enable_ki_protection
     async def receive(self) -> Message:
         """Wait for the next message. If this is cancelled, no message is lost.
 
@@ -76,6 +77,7 @@ class QueueConsumer(Resource):
             )
         return message
 
+    @trio.lowlevel.enable_ki_protection
     def receive_nowait(self) -> Message | None:
         """The next message, or None if none is buffered."""
         self._check_open()
@@ -86,6 +88,7 @@ class QueueConsumer(Resource):
             self._last_publish_ms = message._origin.publish_ms
         return message
 
+    @trio.lowlevel.enable_ki_protection
     def ack(self, message: Message) -> None:
         """Mark this message alone as done. The broker is told in the background."""
         if not isinstance(message, Message):

@@ -1,5 +1,6 @@
 """How every public object opens, reports and closes."""
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
@@ -12,6 +13,8 @@ from .health import Health
 from .session import Session
 from .settings import EventHandler
 from .supervisor import Supervisor
+
+log = logging.getLogger("dagwatch")
 
 # How long a close may take once its caller is cancelled or interrupted; the promise is 1 s.
 _HURRIED_CLOSE_SECONDS = 0.8
@@ -44,6 +47,7 @@ class Resource:
         """A snapshot of this object's state. It never raises."""
         return Statistics(**self._basic_statistics())
 
+    @trio.lowlevel.enable_ki_protection
     async def aclose(self) -> None:
         """Finish what is under way, within `close_timeout`, and close. It may be repeated."""
         await self._close(hurried=False)
@@ -134,6 +138,7 @@ class Resource:
 
 
 @asynccontextmanager
+@trio.lowlevel.enable_ki_protection
 async def opened(resource: ResourceT) -> AsyncIterator[ResourceT]:
     """Holds no cancel scope over the body, so blocks may end in any order and in any task."""
     try:
@@ -144,8 +149,11 @@ async def opened(resource: ResourceT) -> AsyncIterator[ResourceT]:
         # The body's exception wins. A cancellation that is dropped here is raised again later.
         with suppress(trio.Cancelled):
             await resource._close(hurried=resource._health.opening or _is_interruption(error))
-        with suppress(DagwatchError):
+        try:
             resource._raise_unreported()
+        except DagwatchError as outranked:
+            if outranked is not error:
+                log.warning("while leaving %s: %s", resource._health.name, outranked)
         raise
     await resource.aclose()
 

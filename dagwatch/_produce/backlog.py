@@ -91,6 +91,14 @@ class Backlog:
             del self._open[batch.bucket]
         return batch
 
+    def unwrite(self) -> int:
+        """Make the written batches due again, for new ids. Returns how many messages they hold."""
+        batches, self.written = list(self.written.values()), {}
+        for batch in batches:
+            batch.inherits_doubt, batch.writes = batch.maybe_stored, 0
+        self.due.extendleft(reversed(batches))
+        return sum(len(batch.values) for batch in batches)
+
     def take_all(self) -> list[Batch]:
         """Those of each bucket in their order."""
         for bucket in list(self._open):

@@ -39,7 +39,7 @@ class Failure:
     retryable: bool
     # The messages whose failure some call has raised.
     raised: set[int] = field(default_factory=set)
-    on_raised: Callable[[], None] = lambda: None
+    on_raised: Callable[["Batch"], None] = lambda _: None
 
 
 class Batch:
@@ -81,7 +81,7 @@ class Batch:
         # The segment's last position known at that time, from which to look for it.
         self.stored_after: tuple[int, int] | None = None
         self.writes = 0  # that may have been stored
-        self.inherits_doubt = False  # an earlier segment may hold some of its messages
+        self.inherits_doubt = False  # some of its messages may be stored under another id
 
         # When done, it has a failure, or each message has moved, or else it is stored.
         self.done = False

@@ -14,23 +14,23 @@ import trio
 
 from .._link.connection import Connection
 from .._link.session import Verdict
-from .._model.errors import ConnectError, DagwatchError, RequestTimeoutError
+from .._link.timers import Timer
+from .._model.errors import ConnectError, DagwatchError
 from .._protocol import schema
 from .._protocol.codes import AckType, ServerError
 from .._protocol.entries import UnreadableEntryError, unpack_entry
 from .._protocol.frames import Frame
 from .._protocol.refusals import has_code
 from .._watch.layout_session import LayoutSession
-from .._watch.readers import EARLIEST, is_empty, open_reader
+from .._watch.readers import EARLIEST, open_reader
 from .._watch.segment_session import SegmentSession
 from .lane import Lane
 from .outcomes import Outcomes
 
 log = logging.getLogger("dagwatch")
 
-# Keys wait meanwhile, and a duplicate does less harm than a send that times out.
-_MAX_READING_SECONDS = 5.0
 _MAX_REFUSALS = 3
+_CHECKS_OF_PATIENCE = 5
 _PERMITS = 1000
 
 # An outage, which says nothing about whether the segment can be read.
@@ -39,15 +39,37 @@ _NOT_YET = (ServerError.ServiceNotReady, ServerError.TooManyRequests, ServerErro
 
 class Inquest(SegmentSession):
     def __init__(
-        self, watch: LayoutSession, lane: Lane, outcomes: Outcomes, on_end: Callable[[], None]
+        self,
+        watch: LayoutSession,
+        lane: Lane,
+        outcomes: Outcomes,
+        *,
+        could_send: Callable[[], bool],
+        on_end: Callable[[], None],
     ) -> None:
         super().__init__(watch, lane.segment)
         self.has_ended = False
-        self._lane, self._outcomes, self._on_end = lane, outcomes, on_end
+        self._lane, self._outcomes = lane, outcomes
+        self._could_send, self._on_end = could_send, on_end
+        # Keys wait meanwhile, and a duplicate does less harm than a send that times out.
+        self._patience = min(outcomes.timeout / 2, self.supervisor.settings.request_timeout)
+        self._patience_timer = Timer()
         self._refusals = 0
+        # Trimming takes entries from the front. So a batch that is not found was never stored
+        # only if something written before it is still there.
+        self._complete_after = math.inf  # a sequence id
+
+    def start(self) -> None:
+        self._check_patience(_CHECKS_OF_PATIENCE)
+        super().start()
+
+    def stop(self) -> None:
+        self._patience_timer.cancel()
+        super().stop()
 
     def attach(self, connection: Connection) -> None:
-        self.converse(partial(self._inquire, connection))
+        self._complete_after = math.inf
+        self.converse(partial(self._read_to_the_end, connection))
 
     def detach(self, connection: Connection) -> None:
         """The conversation closes its own reader."""
@@ -56,43 +78,35 @@ class Inquest(SegmentSession):
         if isinstance(error, ConnectError) or has_code(error, *_NOT_YET):
             return Verdict.RETRY
         self._refusals += 1
-        hopeless = not error.retryable or isinstance(error, RequestTimeoutError)
-        if not hopeless and self._refusals < _MAX_REFUSALS:
+        if error.retryable and self._refusals < _MAX_REFUSALS:
             return Verdict.RETRY_QUIETLY
-        log.warning(
-            "sends to %s may be stored twice, since it cannot be read: %s", self.about, error
-        )
-        self.end()
+        self._give_up(error)
         return Verdict.FINISHED
 
-    def end(self) -> None:
+    def _check_patience(self, checks_left: int) -> None:
+        # It runs out only while giving up would help, and so not in an outage of all brokers.
+        if not self._could_send():
+            checks_left = _CHECKS_OF_PATIENCE
+        if not checks_left:
+            self._give_up(f"its end was not reached in {self._patience:g} s")
+            return
+        check_again = partial(self._check_patience, checks_left - 1)
+        interval = self._patience / _CHECKS_OF_PATIENCE
+        self._patience_timer = self.supervisor.timers.call_later(interval, check_again)
+
+    def _give_up(self, why: object) -> None:
+        log.warning("sends to %s may be stored twice, since it cannot be read: %s", self.about, why)
+        self._end()
+
+    def _end(self) -> None:
         self.has_ended = True
         self.stop()
         self._on_end()
 
-    async def _inquire(self, connection: Connection) -> None:
-        patience = min(_MAX_READING_SECONDS, self._outcomes.timeout / 4)
-        try:
-            with trio.fail_after(patience):
-                await self._read_to_the_end(connection)
-        except trio.TooSlowError:
-            raise RequestTimeoutError(f"its end was not reached in {patience:g} s") from None
-        except DagwatchError as error:
-            # That is how a broker refuses an empty sealed segment that it has loaded anew.
-            if not (has_code(error, ServerError.UnknownError) and await is_empty(self, connection)):
-                raise
-        for batch in self._lane.backlog.written.values():
-            batch.writes = 0
-        self.end()
-
     async def _read_to_the_end(self, connection: Connection) -> None:
-        oldest = next(iter(self._lane.backlog.written.values()), None)
-        if oldest is None:
-            return
-        start = EARLIEST
-        if oldest.stored_after is not None:
-            ledger, entry = oldest.stored_after
-            start = schema.MessageIdData(ledgerId=ledger, entryId=entry)
+        written = self._lane.backlog.written
+        known = next((batch.stored_after for batch in written.values()), None)
+        start = schema.MessageIdData(ledgerId=known[0], entryId=known[1]) if known else EARLIEST
         tell, endings = trio.open_memory_channel[bool](math.inf)
 
         def on_frame(frame: Frame) -> None:
@@ -107,19 +121,21 @@ class Inquest(SegmentSession):
             await trio.lowlevel.checkpoint_if_cancelled()  # the attempt may have ended meanwhile
         if not reached_the_end:
             raise ConnectError(f"{connection.address} closed the reader of {self.about}")
+        for batch in self._lane.backlog.written.values():
+            if batch.sequence_id > self._complete_after:
+                batch.writes = 0
+        self._end()
 
     def _examine(self, connection: Connection, command: schema.Message, entry: bytes) -> None:
         found_at, permits = command.message_id, 1
         with suppress(UnreadableEntryError):
             metadata, _ = unpack_entry(entry)
             permits = max(metadata.num_messages_in_batch, 1)
-            written = self._lane.backlog.written
-            if (
-                metadata.producer_name == self._lane.producer_name
-                and metadata.sequence_id in written
-            ):
-                position = self.segment.id, found_at.ledgerId, found_at.entryId
-                self._outcomes.stored(written.pop(metadata.sequence_id), position)
+            if metadata.producer_name == self._lane.producer_name:
+                self._complete_after = min(self._complete_after, metadata.sequence_id)
+                if batch := self._lane.backlog.written.pop(metadata.sequence_id, None):
+                    position = self.segment.id, found_at.ledgerId, found_at.entryId
+                    self._outcomes.stored(batch, position)
         # The broker announces the end only once everything is acknowledged.
         reader = command.consumer_id
         connection.send(

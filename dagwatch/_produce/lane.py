@@ -93,7 +93,10 @@ class Lane(SegmentSession):
             metadata=self.metadata,
         )
         success = await connection.call(command, self.about, schema.ProducerSuccess)
-        self._next_sequence_id = max(self._next_sequence_id, success.last_sequence_id + 1)
+        if success.last_sequence_id >= self._next_sequence_id:
+            # Another producer has used this name, so the broker would drop our resends as repeats.
+            self._next_sequence_id = success.last_sequence_id + 1
+            self._shared.outcomes.possible_duplicates += self.backlog.unwrite()
         self._schema_version = success.schema_version
         self.attached()
         self._is_offering = True

@@ -1,5 +1,6 @@
 """Follows every batch to its one outcome, whichever lane it is in meanwhile."""
 
+import logging
 import math
 from collections.abc import Callable
 
@@ -12,6 +13,9 @@ from .._model.events import SendFailed
 from .batch import BATCH_OVERHEAD_BYTES, Batch, Draft, Failure
 from .room import Room
 
+log = logging.getLogger("dagwatch")
+
+_WARNING_INTERVAL_SECONDS = 10
 # Of failed batches, this much is kept so that `flush` can hand back a failed message.
 _FAILURES_KEPT_BYTES = 1024 * 1024
 
@@ -29,6 +33,7 @@ class Outcomes:
         self._health, self._timers, self._room = health, timers, room
         self._timer, self._timer_due = Timer(), math.inf
         self._unraised = _Unraised()
+        self._next_warning = -math.inf
 
     def track(self, batch: Batch) -> None:
         self.pending[batch] = None
@@ -70,7 +75,7 @@ class Outcomes:
         assert batch.failure is not None
         if index not in batch.failure.raised:
             batch.failure.raised.add(index)
-            batch.failure.on_raised()
+            batch.failure.on_raised(batch)
         return self._error(batch, index)
 
     def take_unraised(self) -> SendError | None:
@@ -78,7 +83,11 @@ class Outcomes:
         unraised, self._unraised = self._unraised, _Unraised()
         if not unraised.count:
             return None
-        error = self._error(*unraised.first())
+        if first := unraised.first():
+            error = self._error(*first)
+        else:
+            unknown = f"a message for {self._health.topic} failed, among too many to keep"
+            error = SendError(unknown, key=None, value=None, maybe_stored=True, retryable=False)
         if unraised.count > 1:
             error.add_note(f"{unraised.count - 1:,} more failed; on_event is told of each")
         return error
@@ -86,6 +95,9 @@ class Outcomes:
     def _report(self, batch: Batch, failure: Failure) -> None:
         batch.failure = failure
         self.failed += len(batch.values)
+        if trio.current_time() >= self._next_warning:
+            self._next_warning = trio.current_time() + _WARNING_INTERVAL_SECONDS
+            log.warning("%s (%d failed so far)", self._error(batch, 0), self.failed)
         if self._health.has_listener:
             for index in range(len(batch.values)):
                 self._health.emit(SendFailed, error=self._error(batch, index))
@@ -133,29 +145,38 @@ class Outcomes:
 
 
 class _Unraised:
-    """Counts the failures that no call has raised, and keeps the first of their batches."""
+    """Counts the failures that no call has raised, and keeps their first and last batches."""
 
     def __init__(self) -> None:
         self.count = 0
-        self._batches: list[Batch] = []
+        self._batches: dict[Batch, None] = {}
         self._bytes = 0
 
     def add(self, batch: Batch) -> None:
         assert batch.failure is not None
         batch.failure.on_raised = self._discount
         self.count += len(batch.values)
-        if self._bytes < _FAILURES_KEPT_BYTES:
-            self._batches.append(batch)
-            self._bytes += batch.memory
+        if self._bytes > _FAILURES_KEPT_BYTES and len(self._batches) > 1:
+            self._forget(next(reversed(self._batches)))
+        self._batches[batch] = None
+        self._bytes += batch.memory
 
-    def first(self) -> tuple[Batch, int]:
+    def first(self) -> tuple[Batch, int] | None:
         for batch in self._batches:
             for index in range(len(batch.values)):
                 if batch.failure and index not in batch.failure.raised:
                     return batch, index
-        return self._batches[-1], 0
+        return None
 
-    def _discount(self) -> None:
+    def _discount(self, batch: Batch) -> None:
         self.count -= 1
-        if not self.count:
-            self._batches, self._bytes = [], 0
+        if (
+            batch in self._batches
+            and batch.failure
+            and len(batch.failure.raised) == len(batch.values)
+        ):
+            self._forget(batch)
+
+    def _forget(self, batch: Batch) -> None:
+        del self._batches[batch]
+        self._bytes -= batch.memory

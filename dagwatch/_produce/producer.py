@@ -1,4 +1,7 @@
-"""The public producer."""
+"""The public producer.
+
+Its calls take Ctrl-C only where they wait, since elsewhere it could tear a batch.
+"""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -34,6 +37,7 @@ class Receipt:
     def __init__(self, producer: "Producer", batch: Batch, index: int) -> None:
         self._producer, self._batch, self._index = producer, batch, index
 
+    @trio.lowlevel.enable_ki_protection
     async def wait(self) -> MessageId | None:
         """Return or raise as `Producer.send` would have. It may be repeated, after a close too."""
         batch, index = self._batch, self._index
@@ -69,7 +73,9 @@ class Producer(Resource):
         self._outcomes.on_expiry = self._router.drop_expired
         self._intake = Intake(self._shared, self._router)
         self._next_yield = 0.0
+        self._raised_by_close: SendError | None = None  # for a flush in another task
 
+    @trio.lowlevel.enable_ki_protection
     async def send(
         self,
         value: bytes | None,
@@ -86,6 +92,7 @@ class Producer(Resource):
         """
         return await (await self._queue(value, key, properties, event_time, deliver_at)).wait()
 
+    @trio.lowlevel.enable_ki_protection
     async def enqueue(
         self,
         value: bytes | None,
@@ -104,6 +111,7 @@ class Producer(Resource):
             await self._yield()
         return receipt
 
+    @trio.lowlevel.enable_ki_protection
     async def enqueue_many(
         self, values: Iterable[bytes | None], *, keys: Iterable[str | None] | None = None
     ) -> None:
@@ -119,27 +127,23 @@ class Producer(Resource):
         if time.perf_counter() >= self._next_yield:
             await self._yield()
 
+    @trio.lowlevel.enable_ki_protection
     async def flush(self) -> None:
         """Wait for the outcome of every earlier send.
 
         Raises, once, the first failure that nothing else has raised.
         """
         self._check_open()
-        await self._room.wait_in_line(lambda: True)
-        self._shared.hurry_all()
-        earlier, last_failed = list(self._outcomes.pending), None
+        earlier = await self._hurry_earlier_sends()
         while earlier:
             batch = earlier.pop()
             await batch.wait()
             earlier += dict.fromkeys(target for target, _ in batch.moved_to or ())
-            last_failed = batch if batch.failure else last_failed
         await trio.lowlevel.checkpoint()  # senders who were woken with us raise their own failures
         if self._health.error is not None:
             self._check_open()
-        if error := self._outcomes.take_unraised():
+        if error := self._outcomes.take_unraised() or self._raised_by_close:
             raise error
-        if self._stopped and last_failed:  # a close gave up on it, and raised that in another task
-            raise self._outcomes.error_to_raise(last_failed, 0)
 
     def statistics(self) -> ProducerStatistics:
         outcomes = self._outcomes
@@ -194,9 +198,21 @@ class Producer(Resource):
         self._intake.learn_limit(self._session.connection.max_message_bytes)
         self._router.follow(layout)
 
+    async def _hurry_earlier_sends(self) -> list[Batch]:
+        """Returns their batches, once those who wait for room have had their turn."""
+        earlier: list[Batch] = []
+
+        def take_note() -> bool:
+            self._shared.hurry_all()
+            earlier.extend(self._outcomes.pending)
+            return True
+
+        await self._room.wait_in_line(take_note)
+        return earlier
+
     async def _flush(self) -> None:
-        self._shared.hurry_all()
-        await self._health.wait_until(lambda: not (self._outcomes.pending or self._room.line))
+        await self._hurry_earlier_sends()
+        await self._health.wait_until(lambda: not self._outcomes.pending)
 
     def _release(self, cause: DagwatchError) -> None:
         fatal = self._health.error
@@ -204,7 +220,12 @@ class Producer(Resource):
         why = str(fatal or f"the producer was closed while {obstacle}")
         self._intake.close(Failure(why, fatal, retryable=False))
         self._router.stop()
-        for batch in list(self._outcomes.pending):
+        abandoned = list(self._outcomes.pending)
+        for batch in abandoned:
             self._outcomes.fail(batch, Failure(why, fatal, retryable=False))
         if fatal is None:
-            self._unreported = self._outcomes.take_unraised()
+            self._unreported = self._raised_by_close = self._outcomes.take_unraised()
+        elif in_doubt := sum(len(batch.values) for batch in abandoned if batch.maybe_stored):
+            fatal.add_note(
+                f"{in_doubt:,} unconfirmed messages for {self._health.topic} may be stored"
+            )

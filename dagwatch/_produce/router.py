@@ -83,6 +83,9 @@ class Router:
         for inquest in [each.inquest for each in hand_overs if each.inquest]:
             inquest.stop()
 
+    def _could_send(self) -> bool:
+        return any(lane.is_attached for lane in self._lanes.values())
+
     def _advance(self) -> None:
         for hand_over in list(self._hand_overs):
             lane, inquest = hand_over.lane, hand_over.inquest
@@ -92,7 +95,13 @@ class Router:
             if not (in_doubt and hand_over.can_be_read) or (inquest and inquest.has_ended):
                 self._complete(hand_over)
             elif inquest is None:
-                hand_over.inquest = Inquest(self._watch, lane, self._shared.outcomes, self._advance)
+                hand_over.inquest = Inquest(
+                    self._watch,
+                    lane,
+                    self._shared.outcomes,
+                    could_send=self._could_send,
+                    on_end=self._advance,
+                )
                 hand_over.inquest.start()
 
     def _complete(self, hand_over: _HandOver) -> None:

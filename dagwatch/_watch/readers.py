@@ -56,12 +56,12 @@ async def lacks_a_beginning(session: SegmentSession, connection: Connection) -> 
             return False
     except BrokerError as error:
         # Other failures look the same, so the segment must also prove to be empty.
-        if has_code(error, ServerError.UnknownError) and await is_empty(session, connection):
+        if has_code(error, ServerError.UnknownError) and await _is_empty(session, connection):
             return True
         raise
 
 
-async def is_empty(session: SegmentSession, connection: Connection) -> bool:
+async def _is_empty(session: SegmentSession, connection: Connection) -> bool:
     # A reader's mark is the entry before its start. At the end it may name a newer ledger that is
     # empty; the mark of a second reader, opened there, is then the true last entry.
     position = _LATEST

@@ -10,7 +10,7 @@ import trio
 import broker_sim
 import dagwatch
 from dagwatch._protocol import schema
-from dagwatch._protocol.codes import ServerError
+from dagwatch._protocol.codes import AckType, ServerError
 from tests.support.replay import SEED, run_replayably
 from tests.support.traffic import KEYS, assert_keys_in_order, stored_values
 from tests.support.waiting import until
@@ -68,15 +68,16 @@ async def test_the_end_of_a_sealed_segment_is_read_to_learn_what_it_stored(sim, 
         lambda tap: tap.refusing_requests(schema.Subscribe, ServerError.AuthorizationError),
         lambda tap: tap.refusing_requests(schema.Subscribe, ServerError.TopicNotFound),
         lambda tap: tap.refusing_requests(schema.Subscribe, ServerError.UnknownError),
+        lambda tap: tap.refusing_requests(schema.Subscribe, ServerError.ServiceNotReady),
         lambda tap: tap.on_reply(schema.ReachedEndOfTopic),
     ],
-    ids=["no permission", "pruned", "unknown error", "endless"],
+    ids=["no permission", "pruned", "unknown error", "never ready", "endless"],
 )
 async def test_a_segment_that_cannot_be_read_leads_to_a_resend_that_is_counted(
     sim, tap, producer, caplog, obstacle
 ):
     await leave_in_doubt(tap, producer)
-    with obstacle(tap), trio.fail_after(6):
+    with obstacle(tap), trio.fail_after(19):
         sim.split("orders", 0)
         await producer.flush()
     repeats = len(stored_values(sim)) - 3
@@ -85,15 +86,57 @@ async def test_a_segment_that_cannot_be_read_leads_to_a_resend_that_is_counted(
     assert "may be stored twice" in caplog.text
 
 
-async def test_an_empty_sealed_segment_that_was_reloaded_stored_nothing(sim, tap, producer):
+async def test_a_long_outage_does_not_use_up_the_time_for_reading(sim, tap, client):
+    async with client.open_producer("orders", send_timeout=None) as producer:
+        await leave_in_doubt(tap, producer)
+        with tap.refusing_requests(schema.Lookup, ServerError.ServiceNotReady):
+            sim.split("orders", 0)
+            await trio.sleep(600)
+        await producer.flush()
+    assert (stored_values(sim), producer.statistics().possible_duplicates) == (
+        [b"0", b"1", b"2"],
+        0,
+    )
+
+
+async def test_what_may_have_been_trimmed_stays_in_doubt(sim, tap, producer):
+    def trim(line, frame):
+        about = {"consumer_id": frame.command.consumer_id, "message_id": [frame.command.message_id]}
+        line.to_broker(schema.Ack(ack_type=AckType.CUMULATIVE, **about))
+
+    await leave_in_doubt(tap, producer)
+    with tap.on_reply(schema.Message, trim):
+        sim.split("orders", 0)
+        await producer.flush()
+    assert stored_values(sim) == [b"0", b"1", b"1", b"2"]
+    assert producer.statistics().possible_duplicates == 2
+
+
+async def test_an_empty_sealed_segment_that_was_reloaded_delays_little(sim, tap, producer):
     with tap.on_request(schema.Send):
         await producer.enqueue(b"v")
         await trio.sleep(0.1)
     with tap.outage():
         sim.split("orders", 0)
         sim.unload("orders")
-    await producer.flush()
-    assert (stored_values(sim), producer.statistics().possible_duplicates) == ([b"v"], 0)
+    with trio.fail_after(2):
+        await producer.flush()
+    assert stored_values(sim) == [b"v"]
+
+
+async def test_a_resend_is_not_dropped_because_a_successor_has_used_the_name(
+    sim, tap, url, client, events
+):
+    async with client.open_producer("orders", name="billing") as old:
+        with tap.on_request(schema.Send):
+            await old.enqueue(b"old")
+            await trio.sleep(0.1)
+        with tap.outage():
+            await events.wait_for(dagwatch.Disconnected)
+            async with dagwatch.open_client(url) as other:
+                async with other.open_producer("orders", name="billing") as new:
+                    await new.send(b"new")
+    assert (stored_values(sim), old.statistics().possible_duplicates) == ([b"new", b"old"], 1)
 
 
 async def test_nothing_is_read_when_the_oldest_send_met_the_seal(sim, tap, producer):

@@ -1,7 +1,9 @@
 """Batching, flushing and the memory budget."""
 
 import gc
+import signal
 import tracemalloc
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -9,9 +11,12 @@ import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
+import broker_sim
 import dagwatch
+from dagwatch._produce.backlog import Shared
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError
+from tests.support.replay import run_replayably
 from tests.support.traffic import KEYS, stored_values
 from tests.support.waiting import take, until
 
@@ -96,6 +101,80 @@ async def test_flush_raises_once_the_first_failure_that_nothing_else_raised(tap,
         ["1 more failed; on_event is told of each"],
     )
     assert [event.error.value for event in events.of(dagwatch.SendFailed)] == [b"0", b"1", b"2"]
+
+
+async def test_flush_names_an_unraised_failure_behind_many_raised_ones(tap, producer):
+    with tap.outage():
+        handled = [await producer.enqueue(bytes(500_000), key="handled") for _ in range(6)]
+        await producer.enqueue(bytes(500_000), key="unhandled")
+        for receipt in handled:
+            with pytest.raises(dagwatch.SendError):
+                await receipt.wait()
+        with pytest.raises(dagwatch.SendError) as caught:
+            await producer.flush()
+    assert caught.value.key == "unhandled"
+
+
+async def test_a_flush_that_a_close_cuts_short_raises_too(tap, client):
+    async def fails(call):
+        with pytest.raises(dagwatch.SendError):
+            await call()
+
+    async with client.open_producer("orders", max_buffer_bytes=10_000) as producer:
+        with tap.outage():
+            await producer.enqueue(bytes(5000))
+            async with trio.open_nursery() as nursery:
+                for call in (
+                    partial(producer.enqueue, bytes(5000)),
+                    producer.flush,
+                    producer.aclose,
+                ):
+                    nursery.start_soon(fails, call)
+                    await wait_all_tasks_blocked()
+    assert producer.statistics().failed == 2
+
+
+async def test_a_close_does_not_let_those_who_waited_for_room_linger(sim, client, nursery):
+    async with client.open_producer("orders", max_buffer_bytes=10_000, linger=15) as producer:
+        await producer.enqueue(bytes(5000))
+        nursery.start_soon(producer.enqueue, bytes(5000))
+        await wait_all_tasks_blocked()
+    assert len(sim.messages("orders")) == 2
+
+
+async def test_failures_that_no_call_can_raise_are_logged_sparingly(tap, client, caplog):
+    with trio.move_on_after(60), ExitStack() as outage:
+        async with client.open_producer("orders") as producer:
+            outage.enter_context(tap.outage())
+            while True:
+                await producer.enqueue(b"")
+                await trio.sleep(0.1)
+    warnings = [
+        record.getMessage() for record in caplog.records if "a message" in record.getMessage()
+    ]
+    assert 2 < len(warnings) < 7
+    assert warnings[-1].startswith("while leaving the producer")
+
+
+def test_ctrl_c_in_the_middle_of_a_call_tears_no_batch(monkeypatch):
+    def interrupt_once(shared, batch):
+        monkeypatch.undo()
+        signal.raise_signal(signal.SIGINT)
+        shared.linger_on(batch)
+
+    async def main():
+        async with broker_sim.open_simulator(in_memory=True) as sim:
+            with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+                async with (
+                    dagwatch.open_client(sim.url) as client,
+                    client.open_producer("orders", create=True) as producer,
+                ):
+                    monkeypatch.setattr(Shared, "linger_on", interrupt_once)
+                    await producer.enqueue(b"whole")
+                    await trio.sleep_forever()
+            return stored_values(sim)
+
+    assert run_replayably(main) == [b"whole"]
 
 
 async def test_each_message_times_out_by_its_own_call(tap, client, events):

@@ -170,6 +170,7 @@ async def test_a_fatal_error_never_hides_that_a_message_may_be_stored(tap, produ
     with pytest.raises(dagwatch.SendError, match="may have been stored") as caught:
         await written.wait()
     assert caught.value.__cause__ is producer.statistics().error
+    assert caught.value.__cause__.__notes__[0].startswith("1 unconfirmed")
 
 
 async def test_an_earlier_run_under_the_same_name_does_not_pass_for_this_one(sim, tap, client):
