@@ -109,4 +109,4 @@ async def compare(broker: Standalone, rounds: int) -> None:
 
 if __name__ == "__main__":
     with TemporaryDirectory() as folder, Standalone(folder) as standalone:
-        trio.run(compare, standalone, int(sys.argv[1]) if sys.argv[1:] else 11)
+        trio.run(compare, standalone, int(sys.argv[1]) if sys.argv[1:] else 21)
