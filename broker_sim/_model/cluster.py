@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from .errors import ChangeError, ConflictError, NoSuchTopicError
 from .lineage import Lineage
 from .log import Log
-from .names import partition_names, split_name
+from .names import partition_names
 from .world import World
 
 
@@ -75,8 +75,10 @@ class Cluster:
         lineage = Lineage(path, self._now_ms)
         lineage.add_partitions(names, whole_ring=True)
         lineage.begin(len(names))
+        topic = Topic(lineage, {})
+        self._add(topic)
         # Only here does the push come before the seal.
-        self._add(Topic(lineage, {}), seal_delay=self.world.push_delay)
+        self.world.call_later(self.world.push_delay, lambda: self._seal(topic))
 
     def change(self, path: str, edit: Callable[[Lineage], None]) -> None:
         topic = self.topic(path)
@@ -123,8 +125,7 @@ class Cluster:
         return {n: self.logs[s.name] for n, s in segments.items() if s.name in self.logs}
 
     def deduplicates(self, log: Log) -> bool:
-        namespace = "/".join(split_name(log.name)[1].split("/")[:2])
-        return self.deduplication_by_namespace.get(namespace, self.world.deduplication)
+        return self.deduplication_by_namespace.get(log.namespace, self.world.deduplication)
 
     def names_in(self, namespace: str, properties: Mapping[str, str]) -> set[str]:
         return {
@@ -160,11 +161,10 @@ class Cluster:
         if name in self.logs:
             self.logs.pop(name).unload()
 
-    def _add(self, topic: Topic, seal_delay: float = 0) -> None:
+    def _add(self, topic: Topic) -> None:
         path = topic.lineage.path
         self.topics[path] = topic
         self._provision(topic)
-        self.world.call_later(seal_delay, lambda: self._seal(topic))
         self._notify(path)
         self._notify(path.rpartition("/")[0])
 

@@ -14,6 +14,7 @@ from .world import World
 class Log:
     def __init__(self, name: str, world: World) -> None:
         self.name = name
+        self.namespace = "/".join(name.partition("://")[2].split("/")[:2])
         self.segment: Segment | None = None  # a classic topic's log has none
         self.owner: int | None = None
         self.sealed = False

@@ -48,8 +48,8 @@ class AdminCall:
             case ["admin", "v2", "persistent", tenant, namespace, topic, *rest]:
                 return self._classic(f"{tenant}/{namespace}/{topic}", [method, *rest])
             case ["admin", "v2", "namespaces", tenant, namespace, "unload"] if method == "PUT":
-                for name, log in self._cluster.logs.items():
-                    if f"://{tenant}/{namespace}/" in name:
+                for log in self._cluster.logs.values():
+                    if log.namespace == f"{tenant}/{namespace}":
                         log.unload()
                 return _DONE
             case ["admin", "v2", "namespaces", tenant, namespace, "deduplication"] if (

@@ -7,7 +7,7 @@ import trio_websocket
 from wsproto.utilities import ProtocolError as WebSocketProtocolError
 
 from dagwatch._protocol import schema
-from dagwatch._protocol.frames import Codec, ProtocolError
+from dagwatch._protocol.frames import Codec, ProtocolError, join_frames
 from dagwatch._protocol.msgpack_codec import SUBPROTOCOL, WEBSOCKET_OPTIONS, MsgpackCodec
 from dagwatch._protocol.pulsar_codec import PulsarCodec
 
@@ -89,13 +89,8 @@ class Connection:
 
     async def _write(self, codec: Codec, send: Callable[[bytes], Awaitable[None]]) -> None:
         while True:
-            joined = bytearray()
-            for encoded in map(codec.encode, await self._peer.wait_for_output()):
-                if joined and len(joined) + len(encoded) > _READ_BYTES:
-                    await send(bytes(joined))
-                    joined.clear()
-                joined += encoded
-            await send(bytes(joined))
+            for data in join_frames(codec, await self._peer.wait_for_output(), _READ_BYTES):
+                await send(data)
 
     async def _keep_alive(self) -> None:
         # Busy or not, as Pulsar does: a ping every interval, and a frame must come before the next.

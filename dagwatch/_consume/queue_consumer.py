@@ -7,7 +7,7 @@ from typing import Self
 import trio
 
 from .._admin import Admin
-from .._link.resource import Resource
+from .._link.resource import YIELD_INTERVAL_SECONDS, Resource
 from .._link.supervisor import Supervisor
 from .._model.errors import ClosedError, CommitError, DagwatchError
 from .._model.layout import Layout
@@ -18,8 +18,6 @@ from .._watch.layout_session import LayoutSession
 from .delivery import Delivery
 from .engine import Engine
 from .registration import Registration
-
-_YIELD_INTERVAL_SECONDS = 0.001
 
 
 class QueueConsumer(Resource):
@@ -70,7 +68,7 @@ class QueueConsumer(Resource):
             await trio.lowlevel.checkpoint_if_cancelled()
         else:
             await trio.lowlevel.checkpoint()
-            self._next_yield = time.perf_counter() + _YIELD_INTERVAL_SECONDS
+            self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
         while (message := self.receive_nowait()) is None:
             await self._health.wait_until(
                 lambda: self._engine.inbox or self._closing or self._stopped

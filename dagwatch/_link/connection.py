@@ -10,7 +10,13 @@ import trio
 from .._model.addresses import Address
 from .._model.errors import ConnectError, DagwatchError, ProtocolError, first_error
 from .._protocol import schema
-from .._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES, FRAME_PADDING_BYTES, Command, Frame
+from .._protocol.frames import (
+    DEFAULT_MAX_MESSAGE_BYTES,
+    FRAME_PADDING_BYTES,
+    Command,
+    Frame,
+    join_frames,
+)
 from .handshake import accept_answer, greeting
 from .requests import Reply, ReplyT, Requests
 from .settings import Settings
@@ -142,14 +148,8 @@ class Connection:
         while True:
             while not self._outbox:
                 await self._idle_writer.park()
-            joined = bytearray()
-            for encoded in map(wire.codec.encode, self._drain_outbox()):
-                if joined and len(joined) + len(encoded) > _JOINED_WRITE_BYTES:
-                    await wire.send(bytes(joined))
-                    joined.clear()
-                joined += encoded
-            if joined:
-                await wire.send(bytes(joined))
+            for data in join_frames(wire.codec, self._drain_outbox(), _JOINED_WRITE_BYTES):
+                await wire.send(data)
 
     def _drain_outbox(self) -> Iterator[Frame]:
         while self._outbox:

@@ -16,6 +16,8 @@ from .supervisor import Supervisor
 
 log = logging.getLogger("dagwatch")
 
+# A call made for every message lets other tasks run this often, and not each time.
+YIELD_INTERVAL_SECONDS = 0.001
 # How long a close may take once its caller is cancelled or interrupted; the promise is 1 s.
 _HURRIED_CLOSE_SECONDS = 0.8
 # And once such a close has just run out of time, so that nested blocks do not add up.

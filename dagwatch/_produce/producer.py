@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import trio
 
-from .._link.resource import Resource
+from .._link.resource import YIELD_INTERVAL_SECONDS, Resource
 from .._link.supervisor import Supervisor
 from .._model.errors import DagwatchError, SendError, TopicNotFoundError
 from .._model.layout import Layout
@@ -25,8 +25,6 @@ from .options import ProducerOptions
 from .outcomes import Outcomes
 from .room import Room
 from .router import Router
-
-_YIELD_INTERVAL_SECONDS = 0.001
 
 
 class Receipt:
@@ -183,7 +181,7 @@ class Producer(Resource):
     async def _yield(self) -> None:
         # After queueing and not before, where a later call could overtake this one.
         await trio.lowlevel.cancel_shielded_checkpoint()
-        self._next_yield = time.perf_counter() + _YIELD_INTERVAL_SECONDS
+        self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
 
     def _raise(self, error: SendError) -> NoReturn:
         """Raise the producer's fatal error instead, unless that would hide a doubt that matters."""

@@ -1,6 +1,6 @@
 """What both wires carry: a command and, after SEND and MESSAGE, an opaque entry."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -36,6 +36,18 @@ class Codec(Protocol):
 
     def finish(self) -> None:
         """Raise ProtocolError if the input so far stops inside a frame."""
+
+
+def join_frames(codec: Codec, frames: Iterable[Frame], max_bytes: int) -> Iterator[bytes]:
+    """Whole frames, encoded and joined into writes of `max_bytes`; a larger frame goes alone."""
+    joined = bytearray()
+    for encoded in map(codec.encode, frames):
+        if joined and len(joined) + len(encoded) > max_bytes:
+            yield bytes(joined)
+            joined.clear()
+        joined += encoded
+    if joined:
+        yield bytes(joined)
 
 
 _BODIES: dict[int, Any] = {f.number: f for f in Envelope.DESCRIPTOR.fields if f.message_type}
