@@ -67,6 +67,16 @@ class SubType(IntEnum):
     KEY_SHARED = 3
 
 
+class KeySharedMode(IntEnum):
+    AUTO_SPLIT = 0
+    STICKY = 1
+
+
+class MemberType(IntEnum):
+    STREAM = 0
+    CHECKPOINT = 1
+
+
 class InitialPosition(IntEnum):
     LATEST = 0
     EARLIEST = 1
