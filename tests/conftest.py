@@ -1,3 +1,5 @@
+import signal
+
 import hypothesis
 import pytest
 
@@ -6,6 +8,9 @@ from tests.support.waiting import Events
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+# A shell's background job ignores Ctrl-C, and so would every command that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):
