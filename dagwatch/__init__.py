@@ -5,8 +5,9 @@ import logging
 from . import testing
 from ._admin import Admin, open_admin
 from ._client import Client, open_client
-from ._consume.queue_consumer import QueueConsumer
+from ._consume.subscribers import QueueConsumer, StreamConsumer
 from ._model.backoff import Backoff
+from ._model.dead_letter import DeadLetter
 from ._model.errors import (
     AdminError,
     AuthError,
@@ -14,7 +15,10 @@ from ._model.errors import (
     ClosedError,
     CommitError,
     ConnectError,
+    CorruptError,
     DagwatchError,
+    EndOfStream,
+    GapError,
     ProtocolError,
     RequestTimeoutError,
     SendError,
@@ -24,13 +28,16 @@ from ._model.errors import (
     UnsupportedBrokerError,
 )
 from ._model.events import (
+    Assigned,
     Corrupt,
     Disconnected,
     Event,
+    Evicted,
     Failed,
     Gap,
     Reconnected,
     Reconnecting,
+    Revoked,
     SendFailed,
 )
 from ._model.layout import Layout, LayoutChange, Segment
@@ -43,6 +50,7 @@ from ._watch.watches import NamespaceWatch, Watch
 __all__ = [
     "Admin",
     "AdminError",
+    "Assigned",
     "AuthError",
     "Backoff",
     "BrokerError",
@@ -52,11 +60,16 @@ __all__ = [
     "ConnectError",
     "ConsumerStatistics",
     "Corrupt",
+    "CorruptError",
     "DagwatchError",
+    "DeadLetter",
     "Disconnected",
+    "EndOfStream",
     "Event",
+    "Evicted",
     "Failed",
     "Gap",
+    "GapError",
     "Layout",
     "LayoutChange",
     "Message",
@@ -70,10 +83,12 @@ __all__ = [
     "Reconnected",
     "Reconnecting",
     "RequestTimeoutError",
+    "Revoked",
     "Segment",
     "SendError",
     "SendFailed",
     "Statistics",
+    "StreamConsumer",
     "TopicExistsError",
     "TopicNotFoundError",
     "TopicReplacedError",

@@ -4,11 +4,16 @@ import logging
 import secrets
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from typing import TypeVar
 
 import trio
 
 from ._admin import Admin
-from ._consume.queue_consumer import QueueConsumer
+from ._consume.options import End, OnCorrupt, OnGap, SubscriptionOptions
+from ._consume.subscriber import Subscriber
+from ._consume.subscribers import QueueConsumer, StreamConsumer
+from ._dead_letters import bury
 from ._link.http import HttpClient
 from ._link.presence import Presence
 from ._link.resource import Resource, ResourceT, opened
@@ -16,16 +21,23 @@ from ._link.running import require_trio
 from ._link.settings import EventHandler, Settings
 from ._link.supervisor import Supervisor
 from ._model.addresses import parse_admin_url, parse_service_url
-from ._model.arguments import require_bool, require_filters, require_int
+from ._model.arguments import require_bool, require_filters
 from ._model.backoff import Backoff
+from ._model.dead_letter import DeadLetter
 from ._model.errors import DagwatchError, first_error
 from ._model.events import Disconnected, Event, Failed
-from ._model.names import TopicName, parse_label, parse_namespace, parse_subscription
+from ._model.names import TopicName, parse_label, parse_namespace
 from ._produce.options import CompressionName, ProducerOptions
 from ._produce.producer import Producer
+from ._protocol.codes import ServerError
+from ._protocol.refusals import has_code
 from ._watch.watches import NamespaceWatch, Watch
 
 log = logging.getLogger("dagwatch")
+
+SubscriberT = TypeVar("SubscriberT", bound=Subscriber)
+
+_BUFFER_BYTES = 32 * 1024 * 1024
 
 
 def open_client(
@@ -128,7 +140,7 @@ class Client(Resource):
         name: str | None = None,
         compression: CompressionName | None = None,
         linger: float = 0.01,
-        max_buffer_bytes: int = 32 * 1024 * 1024,
+        max_buffer_bytes: int = _BUFFER_BYTES,
         send_timeout: float | None = 30,
     ) -> AbstractAsyncContextManager[Producer]:
         """Send to a topic.
@@ -157,19 +169,66 @@ class Client(Resource):
         *,
         create: bool = False,
         name: str | None = None,
-        max_buffer_bytes: int = 32 * 1024 * 1024,
+        start: End = "earliest",
+        max_buffer_bytes: int = _BUFFER_BYTES,
+        max_poll_interval: float | None = 300,
+        dead_letter: DeadLetter | None = None,
+        on_gap: OnGap = "continue",
+        on_corrupt: OnCorrupt = "hold",
     ) -> AbstractAsyncContextManager[QueueConsumer]:
-        """Join a subscription. A new one starts at the topic's earliest message."""
-        consumer = QueueConsumer(
-            self._supervisor,
-            _topic(topic, create),
-            parse_subscription(subscription),
-            create=create,
+        """Join a subscription whose consumers share its messages, in no order.
+
+        Args:
+            name: Must be unique among the subscription's live consumers, and is by default.
+            start: Counts only if the subscription is new.
+            max_buffer_bytes: A target for what is fetched ahead.
+            max_poll_interval: If messages wait this long and none is asked for, the consumer
+                gives up what it holds until its next receive. None turns that off.
+            dead_letter: Where `process` sends a message after its last attempt.
+            on_gap: "raise" adds a GapError to the `Gap` event of a segment deleted unread.
+            on_corrupt: "hold" leaves an unreadable entry unacknowledged, "raise" adds a
+                CorruptError, and "skip" acknowledges it for the whole subscription.
+        """
+        options = SubscriptionOptions(
+            subscription=subscription,
             name=_given_or_unique(name),
-            max_buffer_bytes=require_int("max_buffer_bytes", max_buffer_bytes, 1),
-            admin=self._admin,
+            start=start,
+            max_buffer_bytes=max_buffer_bytes,
+            max_poll_interval=max_poll_interval,
+            on_gap=on_gap,
+            on_corrupt=on_corrupt,
         )
-        return self._adopt(consumer)
+        return self._subscribe(QueueConsumer, topic, create, options, dead_letter)
+
+    def open_stream_consumer(
+        self,
+        topic: str,
+        subscription: str,
+        *,
+        create: bool = False,
+        name: str | None = None,
+        start: End = "earliest",
+        max_buffer_bytes: int = _BUFFER_BYTES,
+        max_poll_interval: float | None = 300,
+        dead_letter: DeadLetter | None = None,
+        on_gap: OnGap = "continue",
+        on_corrupt: OnCorrupt = "hold",
+    ) -> AbstractAsyncContextManager[StreamConsumer]:
+        """Join a subscription whose members share its keys, and get each key in order.
+
+        The options are those of `open_queue_consumer`. `max_poll_interval` also limits how long
+        a hand-over waits for an ack, and a held entry stops its segment and their descendants.
+        """
+        options = SubscriptionOptions(
+            subscription=subscription,
+            name=_given_or_unique(name),
+            start=start,
+            max_buffer_bytes=max_buffer_bytes,
+            max_poll_interval=max_poll_interval,
+            on_gap=on_gap,
+            on_corrupt=on_corrupt,
+        )
+        return self._subscribe(StreamConsumer, topic, create, options, dead_letter)
 
     async def aclose(self) -> None:
         """Close every object of this client, and then its connections. It may be repeated."""
@@ -187,6 +246,42 @@ class Client(Resource):
                 yield resource
         finally:
             del self._objects[resource]
+
+    def _subscribe(
+        self,
+        kind: type[SubscriberT],
+        topic: str,
+        create: bool,
+        options: SubscriptionOptions,
+        dead_letter: DeadLetter | None,
+    ) -> AbstractAsyncContextManager[SubscriberT]:
+        name = _topic(topic, create)
+        consumer = kind(self._supervisor, name, options, create=create, admin=self._admin)
+        if dead_letter is None:
+            return self._adopt(consumer)
+        if not isinstance(dead_letter, DeadLetter):
+            raise TypeError(f"dead_letter must be a DeadLetter, not {type(dead_letter).__name__}")
+        if TopicName.parse(dead_letter.topic) == name:
+            raise ValueError(f"dead_letter must name another topic than {name}")
+        return self._adopt_with_dead_letters(consumer, options.subscription, dead_letter)
+
+    @asynccontextmanager
+    async def _adopt_with_dead_letters(
+        self, consumer: SubscriberT, subscription: str, target: DeadLetter
+    ) -> AsyncIterator[SubscriberT]:
+        async with self._adopt(consumer), self.open_producer(target.topic, create=True) as producer:
+            if target.subscription is not None:
+                await self._ensure_subscription(target.topic, target.subscription)
+            consumer._bury = partial(bury, producer, subscription)
+            yield consumer
+
+    async def _ensure_subscription(self, topic: str, subscription: str) -> None:
+        try:
+            async with self.open_queue_consumer(topic, subscription, max_buffer_bytes=1):
+                pass
+        except DagwatchError as error:
+            if not has_code(error, ServerError.ConsumerBusy):  # a stream consumer is reading it
+                raise
 
     def _emit_if_alone(self, event: Event) -> None:
         # Otherwise each object reports the same outage under its own topic.

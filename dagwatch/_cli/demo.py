@@ -13,7 +13,7 @@ import trio
 
 from .._admin import Admin, open_admin
 from .._client import open_client
-from .._consume.queue_consumer import QueueConsumer
+from .._consume.subscribers import StreamConsumer
 from .._model.events import Disconnected, Event, Reconnected, Reconnecting
 from .._produce.producer import Producer
 from .._watch.watches import Watch
@@ -40,17 +40,19 @@ def demo(url: str | None, admin_url: str | None, as_json: bool) -> None:
     """Send and receive through splits and outages, then count what was lost.
 
     It runs on an embedded simulator. With --url and --admin-url it uses those brokers instead,
-    where it creates one topic and deletes it at the end. It exits with 1 if anything was lost.
+    where it creates one topic and deletes it at the end. It exits with 1 if anything was lost
+    or came out of its key's order.
     """
     if (url is None) != (admin_url is None):
         raise click.UsageError("give both --url and --admin-url, or neither for the simulator")
     count = run(partial(_stage, url, admin_url, as_json))
     verdict = (
         f"\n{count.sent:,} sent, {count.received:,} received: {count.lost:,} lost, "
-        f"{count.duplicated:,} repeated, through {count.reconnects} reconnects."
+        f"{count.duplicated:,} repeated, {count.out_of_order:,} out of key order, "
+        f"through {count.reconnects} reconnects."
     )
     print_line(verdict, asdict(count), as_json=as_json)
-    sys.exit(1 if count.lost else 0)
+    sys.exit(1 if count.lost or count.out_of_order else 0)
 
 
 async def _stage(url: str | None, admin_url: str | None, as_json: bool) -> Count:
@@ -76,7 +78,7 @@ async def _stage(url: str | None, admin_url: str | None, as_json: bool) -> Count
             narrator,
             await stack.enter_async_context(client.open_watch(topic)),
             await stack.enter_async_context(client.open_producer(topic)),
-            await stack.enter_async_context(client.open_queue_consumer(topic, _SUBSCRIPTION)),
+            await stack.enter_async_context(client.open_stream_consumer(topic, _SUBSCRIPTION)),
         )
         where = f"a simulator at {url}" if sim else url
         narrator.scene(f"A producer sends {len(_KEYS)} keys to a consumer, on {where}")
@@ -127,7 +129,7 @@ class _Story:
         narrator: _Narrator,
         watch: Watch,
         producer: Producer,
-        consumer: QueueConsumer,
+        consumer: StreamConsumer,
     ) -> None:
         self._topic, self._admin, self._sim, self._narrator = topic, admin, sim, narrator
         self._watch, self._producer, self._consumer = watch, producer, consumer

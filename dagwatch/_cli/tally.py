@@ -10,7 +10,7 @@ class Count:
     received: int
     lost: int
     duplicated: int
-    # First deliveries that came after a later one of their key. A queue consumer allows them.
+    # First deliveries that came after a later one of their key.
     out_of_order: int
     reconnects: int
 

@@ -1,1 +1,1 @@
-"""Segment feeds, the inbox that they fill, acknowledgements, and the queue consumer."""
+"""One engine of segment feeds, an inbox and acknowledgements, and the consumers on it."""

@@ -1,37 +1,140 @@
-"""One segment's acknowledgements, kept until the broker has confirmed them."""
+"""One segment's unacknowledged messages, and its acks until the broker has confirmed them."""
 
+import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from .delivery import Delivery
+from .._protocol import schema
+from .._protocol.ack_sets import from_words, to_words
 
 _MAX_IDS_PER_COMMAND = 1000
+
+# The state of a message. Above OUT it counts further copies, which a reconnect can bring.
+DONE, OPEN, OUT = 0, 1, 2
+_MOST_COPIES = 255
+_STATE_AS_DIGIT = b"0" + b"1" * _MOST_COPIES
+_ONE_MORE_COPY = bytes([DONE, *range(OUT, _MOST_COPIES + 1), _MOST_COPIES])
+
+
+class Record:
+    """The states of one entry's messages, shared by all its deliveries."""
+
+    __slots__ = ("place", "retried_locally", "states")
+
+    def __init__(self, place: tuple[int, int], count: int) -> None:
+        self.place = place
+        self.states = bytearray([OPEN]) * count
+        self.retried_locally = False
+
+    @property
+    def is_out(self) -> bool:
+        return self.states.count(DONE) + self.states.count(OPEN) < len(self.states)
+
+    def message_id(self) -> schema.MessageIdData:
+        return schema.MessageIdData(ledgerId=self.place[0], entryId=self.place[1])
+
+    def ack_id(self) -> schema.MessageIdData:
+        ack_id = self.message_id()
+        # Without the set, the broker takes the whole batch as acknowledged.
+        if self.states.count(DONE) < len(self.states):
+            open_bits = int(self.states.translate(_STATE_AS_DIGIT)[::-1], 2)
+            ack_id.ack_set.extend(to_words(open_bits, len(self.states)))
+        return ack_id
+
+
+class Group(NamedTuple):
+    """The acks of one command, and the round of the oldest of them."""
+
+    records: list[Record]
+    round: int
 
 
 class Acks:
     def __init__(self) -> None:
-        self._unsent: dict[Delivery, None] = {}
-        self._in_flight: dict[int, list[Delivery]] = {}
+        self.out = 0  # messages in the inbox or with the application
+        self.made = 0
+        self.unsent: dict[Record, None] = {}
+        self._records: dict[tuple[int, int], Record] = {}
+        self._in_flight: dict[int, Group] = {}
+        # A commit ends a round, and waits for that and earlier ones alone.
+        self._round = self._unsent_round = 0
 
     @property
     def all_confirmed(self) -> bool:
-        return not (self._unsent or self._in_flight)
+        return not (self.unsent or self._in_flight)
 
-    def add(self, delivery: Delivery) -> None:
-        self._unsent[delivery] = None
+    def known(self, place: tuple[int, int]) -> Record | None:
+        return self._records.get(place)
 
-    def take_unsent(self) -> Iterator[list[Delivery]]:
-        """Groups for one command each, in flight until they are confirmed or taken back."""
-        unsent, self._unsent = list(self._unsent), {}
+    def lend(self, record: Record, ack_set: list[int]) -> None:
+        """Every message of the record that neither side has seen acknowledged goes out."""
+        states = record.states
+        if ack_set:
+            open_bits = from_words(ack_set)
+            for index, state in enumerate(states):
+                if state and not open_bits >> index & 1:
+                    self.out -= state >= OUT
+                    states[index] = DONE
+        self.out += states.count(OPEN)
+        states[:] = states.translate(_ONE_MORE_COPY)
+        self._records[record.place] = record
+
+    def take_back(self, record: Record, index: int) -> None:
+        state = record.states[index]
+        if state >= OUT:
+            record.states[index] = state - 1
+            self.out -= state == OUT
+
+    def recall_all(self) -> list[Record]:
+        """Stop waiting for whatever is out. Returns the entries that it belongs to."""
+        recalled = [record for record in self._records.values() if record.is_out]
+        for record in recalled:
+            record.states[:] = bytes(min(state, OPEN) for state in record.states)
+        self.out = 0
+        return recalled
+
+    def queue(self, record: Record) -> None:
+        if not self.unsent:
+            self._unsent_round = self._round
+        self.unsent[record] = None
+
+    def end_round(self) -> int:
+        self._round += 1
+        return self._round - 1
+
+    def has_confirmed(self, ended_round: int) -> bool:
+        oldest = min((group.round for group in self._in_flight.values()), default=math.inf)
+        return oldest > ended_round and not (self.unsent and self._unsent_round <= ended_round)
+
+    def take_unsent(self) -> Iterator[Group]:
+        """Groups for one command each, in flight until they are confirmed or to be sent again."""
+        unsent = list(self.unsent)
+        self.unsent.clear()
         for start in range(0, len(unsent), _MAX_IDS_PER_COMMAND):
-            group = unsent[start : start + _MAX_IDS_PER_COMMAND]
+            group = Group(unsent[start : start + _MAX_IDS_PER_COMMAND], self._unsent_round)
             self._in_flight[id(group)] = group
             yield group
 
-    def confirm(self, group: list[Delivery]) -> None:
-        del self._in_flight[id(group)]
+    def confirm(self, group: Group) -> None:
+        self._in_flight.pop(id(group), None)
+        for record in group.records:
+            self.forget_if_settled(record)
 
-    def take_back(self) -> None:
-        """The receipts will not come, so those acks must be sent again."""
+    def forget_if_settled(self, record: Record) -> None:
+        if not (record.is_out or record in self.unsent) and self.known(record.place) is record:
+            del self._records[record.place]
+
+    def expect_no_receipts(self) -> None:
+        """The attachment has ended, so the acks in flight must be sent again."""
         for group in self._in_flight.values():
-            self._unsent.update(dict.fromkeys(group))
+            oldest = min(group.round, self._unsent_round) if self.unsent else group.round
+            self.unsent.update(dict.fromkeys(group.records))
+            self._unsent_round = oldest
         self._in_flight.clear()
+        for record in list(self._records.values()):
+            self.forget_if_settled(record)
+
+    def abandon(self) -> None:
+        self.unsent.clear()
+        self._in_flight.clear()
+        self._records = {place: record for place, record in self._records.items() if record.is_out}

@@ -1,154 +1,153 @@
-"""A consumer's session on one segment."""
+"""A consumer's session on one segment: it turns permits into entries, and those into messages."""
 
+from abc import abstractmethod
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple
 
 from .._link.connection import Connection
-from .._link.timers import Timer
+from .._model.errors import CorruptError
 from .._model.layout import Segment
 from .._model.message import Message
 from .._protocol import schema
-from .._protocol.codes import AckType, InitialPosition, SubType
-from .._protocol.entries import UnreadableEntryError, unpack_entry
+from .._protocol.entries import Contents, UnreadableEntryError
 from .._protocol.frames import Frame
 from .._watch.layout_session import LayoutSession
-from .._watch.readers import lacks_a_beginning
 from .._watch.segment_session import SegmentSession
-from .acks import Acks
-from .delivery import Arrival, Delivery, permits_charged, permits_charged_for_damaged
-from .inbox import Inbox, Prefetch
+from .arrival import Arrival
+from .inbox import Inbox
+from .losses import Losses
+from .prefetch import Budget, Prefetch
 
-_ACK_INTERVAL_SECONDS = 0.1
 _MAX_PERMITS_PER_FLOW = 2**31 - 1
-# What an entry costs in memory beyond its bytes.
-_ARRIVAL_OVERHEAD_BYTES = 1024
+# Where others share a segment, fetching further ahead would keep work from them.
+SHARED_PREFETCH_MESSAGES = 1000
+SOLE_PREFETCH_MESSAGES = 20_000
 
 
-class Owner(Protocol):
-    """The engine, as its feeds see it."""
+class Commons(NamedTuple):
+    """What all feeds of one consumer share."""
 
+    watch: LayoutSession
     inbox: Inbox
-    subscription: str
-    name: str
-
-    @property
-    def budget_per_feed(self) -> int: ...
-
-    def finish(self, feed: "Feed") -> None: ...
-
-    def hold(self, feed: "Feed", position: str, reason: str) -> None: ...
+    budget: Budget
+    losses: Losses
 
 
 class Feed(SegmentSession):
-    def __init__(self, watch: LayoutSession, segment: Segment, owner: Owner) -> None:
-        super().__init__(watch, segment)
-        self.owner = owner
-        self.prefetch = Prefetch()
-        self.acks = Acks()
+    def __init__(self, commons: Commons, segment: Segment, *, ordered: bool) -> None:
+        super().__init__(commons.watch, segment)
+        self.commons = commons
+        self.prefetch = Prefetch(commons.budget)
+        self.max_prefetch_messages = SOLE_PREFETCH_MESSAGES
+        self.held_at: CorruptError | None = None
+        self._ordered = ordered
         self._consumer_id = 0
-        self._has_cursor = False
-        self._ack_timer = Timer()
+        self._is_fetching = False
+
+    # What each kind of feed supplies.
+
+    @abstractmethod
+    async def _subscribe(self, connection: Connection) -> None:
+        """Subscribe under `_consumer_id`, and then call `attached` and `_fetch`."""
+
+    @abstractmethod
+    def _cut(self, arrival: Arrival, contents: Contents) -> list[Message]:
+        """The messages of the entry that are still to be delivered."""
+
+    @abstractmethod
+    def _skip(self, arrival: Arrival) -> None:
+        """Pass a corrupt entry for good."""
+
+    @abstractmethod
+    def take_back(self, message: Message) -> None:
+        """The message was cut and will not be handled, so it must come again."""
+
+    @abstractmethod
+    def _on_end(self) -> None:
+        """The segment is sealed, and all of it is acknowledged."""
+
+    def _on_arrival(self, arrival: Arrival) -> None:
+        self.prefetch.add(arrival)
+        self.commons.inbox.announce(self)
+        self._grant_permits()
+
+    # The common part.
+
+    @property
+    def has_entries(self) -> bool:
+        return bool(self.prefetch)
+
+    def start(self) -> None:
+        self.commons.budget.readers.add(self)
+        super().start()
+
+    def stop(self) -> None:
+        self.commons.budget.readers.discard(self)
+        super().stop()
 
     def attach(self, connection: Connection) -> None:
         self._consumer_id = self.supervisor.new_id()
+        connection.listen(self._consumer_id, self._on_frame)
         self.converse(partial(self._subscribe, connection))
 
-    async def _subscribe(self, connection: Connection) -> None:
-        # Latest, the broker's default, would skip what a child received before we learnt of it.
-        start = InitialPosition.EARLIEST
-        if self.is_sealed and not self._has_cursor and await lacks_a_beginning(self, connection):
-            start = InitialPosition.LATEST
-        connection.listen(self._consumer_id, self._on_frame)
-        command = schema.Subscribe(
-            topic=self.locate(),
-            subscription=self.owner.subscription,
-            subType=SubType.SHARED,
-            consumer_id=self._consumer_id,
-            consumer_name=f"{self.owner.name}-seg-{self.segment.id}",
-            metadata=self.metadata,
-            initialPosition=start,
-            force_topic_creation=False,
-        )
-        await connection.call(command, self.about, schema.Success)
-        self._resume()
-
     def detach(self, connection: Connection) -> None:
-        # The broker will deliver again whatever is unacknowledged, the prefetch included.
-        self.prefetch = Prefetch()
-        self.owner.inbox.withdraw(self)
-        self.acks.take_back()
+        self._discard()
         connection.stop_listening(self._consumer_id)
-        self.say_farewell(connection, schema.CloseConsumer(consumer_id=self._consumer_id))
+        close = schema.CloseConsumer(consumer_id=self._consumer_id)
+        self.say_farewell(connection, close, self._on_closed)
 
     def cut_next_entry(self) -> list[Message]:
         arrival = self.prefetch.pop()
-        self._grant_permits()
         try:
-            return arrival.cut(self.health.topic or "", self.segment.id, self)
+            contents = arrival.decode()
         except UnreadableEntryError as error:
-            self._hold(arrival.command, error)
+            self._meet_corrupt(arrival, error)
             return []
+        finally:
+            self._grant_permits()
+        return self._cut(arrival, contents)
 
-    def acknowledged(self, delivery: Delivery) -> None:
-        self.acks.add(delivery)
-        if not self._ack_timer.pending:
-            timers = self.supervisor.timers
-            self._ack_timer = timers.call_later(_ACK_INTERVAL_SECONDS, self.send_acks)
+    def _on_closed(self) -> None:
+        """The broker has answered the close, or never will."""
 
-    def send_acks(self) -> None:
-        if self.connection is None or not self.is_attached:
-            return
-        for group in self.acks.take_unsent():
-            command = schema.Ack(
-                consumer_id=self._consumer_id,
-                ack_type=AckType.INDIVIDUAL,
-                message_id=[delivery.ack_id() for delivery in group],
-            )
-            confirmed = partial(self._on_ack_receipt, group)
-            self.request(self.connection, command, schema.AckResponse, confirmed)
-
-    def _resume(self) -> None:
-        self._has_cursor = True
-        self.attached()
-        # Acks go before permits, or their messages would be delivered again.
-        self.send_acks()
+    def _fetch(self) -> None:
+        self._is_fetching, self.held_at = True, None
         self._grant_permits()
 
-    def _on_ack_receipt(self, group: list[Delivery], _: schema.AckResponse) -> None:
-        self.acks.confirm(group)
-        self.served()
-        self.health.wake()
+    def _stop_fetching(self) -> None:
+        """Only a new attachment brings the discarded entries again."""
+        self._is_fetching = False
+        self.prefetch.discard()
+
+    def _discard(self) -> None:
+        self._stop_fetching()
+        self.commons.inbox.withdraw(self)
+
+    def _meet_corrupt(self, arrival: Arrival, error: UnreadableEntryError) -> None:
+        losses = self.commons.losses
+        skipped = losses.skips(error)
+        if skipped:
+            self._skip(arrival)
+        elif self._ordered:
+            self._stop_fetching()
+        report = losses.corrupt(self.segment.id, arrival.place, error)
+        if not skipped:
+            self.held_at = report
 
     def _on_frame(self, frame: Frame) -> None:
         match frame.command:
             case schema.Message() as command:
-                self._on_entry(command, frame.entry)
+                if self._is_fetching:
+                    self._on_arrival(Arrival(command, frame.entry))
             case schema.ReachedEndOfTopic():
-                self.owner.finish(self)
+                self._on_end()
             case schema.CloseConsumer():
                 self.restart("the broker closed it, as it does to move or prune a segment")
 
-    def _on_entry(self, command: schema.Message, entry: bytes) -> None:
-        try:
-            metadata, payload = unpack_entry(entry)
-        except UnreadableEntryError as error:
-            self.prefetch.charge(permits_charged_for_damaged(command, entry))
-            self._hold(command, error)
-        else:
-            size = len(entry) + _ARRIVAL_OVERHEAD_BYTES
-            permits = permits_charged(command, metadata)
-            self.prefetch.add(Arrival(command, metadata, payload, size, permits))
-            self.owner.inbox.announce(self)
-        self._grant_permits()
-
-    def _hold(self, command: schema.Message, error: UnreadableEntryError) -> None:
-        position = f"{command.message_id.ledgerId}:{command.message_id.entryId}"
-        self.owner.hold(self, position, str(error))
-
     def _grant_permits(self) -> None:
-        if self.connection is None or not self.is_attached:
+        if self.connection is None or not self._is_fetching:
             return
-        permits = self.prefetch.permits_to_grant(self.owner.budget_per_feed)
+        permits = self.prefetch.permits_to_grant(self.max_prefetch_messages)
         while permits > 0:
             granted = min(permits, _MAX_PERMITS_PER_FLOW)
             self.connection.send(schema.Flow(consumer_id=self._consumer_id, messagePermits=granted))

@@ -1,101 +1,137 @@
-"""What a consumer has fetched and not yet handed out, and the budget for it."""
+"""What a consumer has fetched and not yet handed out."""
 
 from collections import deque
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Protocol, cast
 
-from .._model.message import Message
-from .delivery import Arrival
-
-# For each segment. More would keep work from the other consumers of the subscription.
-_MAX_PREFETCH_MESSAGES = 1000
-# Until an entry has come, its size is taken to be this.
-_FIRST_GUESS_BYTES = 1024 * 1024
-
-
-class Prefetch:
-    """One segment's share. It mirrors the broker's balance of permits, which can be negative."""
-
-    def __init__(self) -> None:
-        self.bytes = 0
-        self._arrivals: deque[Arrival] = deque()
-        self._messages = 0
-        self._balance = 0
-        self._largest_recent = 0
-
-    def __bool__(self) -> bool:
-        return bool(self._arrivals)
-
-    def charge(self, permits: int) -> None:
-        self._balance -= permits
-
-    def add(self, arrival: Arrival) -> None:
-        self.charge(arrival.permits)
-        self._arrivals.append(arrival)
-        self._messages += arrival.permits
-        self.bytes += arrival.size
-        self._largest_recent = max(arrival.size, self._largest_recent * 99 // 100)
-
-    def pop(self) -> Arrival:
-        arrival = self._arrivals.popleft()
-        self._messages -= arrival.permits
-        self.bytes -= arrival.size
-        return arrival
-
-    def permits_to_grant(self, budget: int) -> int:
-        # There are no permits for bytes, and each permit can bring a whole entry.
-        entries_that_fit = (budget - self.bytes) // (self._largest_recent or _FIRST_GUESS_BYTES)
-        wanted = min(entries_that_fit, _MAX_PREFETCH_MESSAGES - self._messages)
-        if not self._arrivals:
-            wanted = max(wanted, 1)
-        if wanted <= 0 or self._balance > wanted // 2:
-            return 0
-        granted = wanted - self._balance
-        self._balance = wanted
-        return granted
+from .._model.errors import DagwatchError
+from .._model.message import Message, Origin
 
 
 class Supplier(Protocol):
     """A feed, as the inbox sees it."""
 
     @property
-    def prefetch(self) -> Prefetch: ...
+    def has_entries(self) -> bool: ...
 
     def cut_next_entry(self) -> list[Message]: ...
 
+    def take_back(self, message: Message) -> None: ...
+
+
+@dataclass(slots=True, eq=False)
+class Delivery(Origin):
+    """One arrival of an entry. After a reconnect or a nack, the same entry makes another."""
+
+    supplier: Supplier
+
+
+def supplier_of(message: Message) -> Supplier:
+    return cast(Delivery, message._origin).supplier
+
+
+def value_bytes(messages: Iterable[Message]) -> int:
+    return sum([len(value) for message in messages if (value := message.value)])
+
 
 class Inbox:
-    """Hands out one entry of each segment in turn, so that none starves."""
+    """Cuts one entry of each segment in turn into messages, so that none starves.
 
-    def __init__(self, on_arrival: Callable[[], None]) -> None:
-        self._on_arrival = on_arrival
+    A message is handed out by `ready.popleft()` and nothing else. Every count and position is
+    derived from what is left, which keeps that step cheap and safe from another thread.
+    """
+
+    def __init__(self, max_bytes: int, on_arrival: Callable[[], None]) -> None:
+        self.ready: deque[Message] = deque()
+        # Raised once `ready` is empty; nothing is cut until then.
+        self.errors: deque[DagwatchError] = deque()
+        self.on_withdrawal: Callable[[Supplier], None] | None = None
+        self.max_bytes, self._on_arrival = max_bytes, on_arrival
         self._turns: dict[Supplier, None] = {}
-        self._cut: deque[Message] = deque()
-        self._cut_from: Supplier | None = None
+        self._added = self._added_bytes = 0
+        self._ready_bytes_at_most = 0
 
     def __bool__(self) -> bool:
-        return bool(self._cut or self._turns)
+        return bool(self.ready or self._turns or self.errors)
 
     @property
-    def cut_bytes(self) -> int:
-        return sum(len(message.value or b"") for message in self._cut)
+    def ready_bytes(self) -> int:
+        return value_bytes(self.ready.copy())
+
+    @property
+    def taken(self) -> int:
+        return self._added - len(self.ready)
+
+    @property
+    def taken_bytes(self) -> int:
+        return self._added_bytes - self.ready_bytes
+
+    def has_some_of(self, supplier: Supplier) -> bool:
+        return supplier in self._turns or any(supplier_of(m) is supplier for m in self.ready.copy())
 
     def announce(self, supplier: Supplier) -> None:
         self._turns[supplier] = None
         self._on_arrival()
 
-    def withdraw(self, supplier: Supplier) -> None:
-        self._turns.pop(supplier, None)
-        if supplier is self._cut_from:
-            self._cut.clear()
+    def report(self, error: DagwatchError) -> None:
+        self.errors.append(error)
+        self._on_arrival()
 
-    def take(self) -> Message | None:
-        while not self._cut:
+    def stock(self, count: int) -> bool:
+        """Cut entries until `count` messages are ready. Returns whether waiting could add more."""
+        if not self.ready:
+            self._ready_bytes_at_most = 0
+        while len(self.ready) < count and not self.errors and not self._is_full():
             if not self._turns:
-                return None
-            supplier = self._cut_from = next(iter(self._turns))
+                return True
+            supplier = next(iter(self._turns))
             del self._turns[supplier]
-            self._cut.extend(supplier.cut_next_entry())
-            if supplier.prefetch:
+            self._add(supplier.cut_next_entry())
+            if supplier.has_entries:
                 self._turns[supplier] = None
-        return self._cut.popleft()
+        return False
+
+    def offer_again(self, message: Message) -> None:
+        self._add([message])
+        self._on_arrival()
+
+    def put_back(self, messages: list[Message]) -> None:
+        """They were taken and not handled, and are the next to be taken."""
+        self.ready.extendleft(reversed(messages))
+        self._on_arrival()
+
+    def withdraw(self, supplier: Supplier) -> None:
+        """Give a supplier's messages back to it."""
+        self._turns.pop(supplier, None)
+        if self.has_some_of(supplier):
+            for message in reversed(self._empty_from_the_back()):
+                if supplier_of(message) is not supplier:
+                    self.ready.append(message)
+                else:
+                    self._added -= 1
+                    self._added_bytes -= len(message.value or b"")
+                    supplier.take_back(message)
+        if self.on_withdrawal:
+            self.on_withdrawal(supplier)
+
+    def _add(self, messages: list[Message]) -> None:
+        size = value_bytes(messages)
+        self._added += len(messages)
+        self._added_bytes += size
+        self._ready_bytes_at_most += size
+        self.ready.extend(messages)
+
+    def _is_full(self) -> bool:
+        if self._ready_bytes_at_most >= self.max_bytes:
+            self._ready_bytes_at_most = self.ready_bytes
+        return self._ready_bytes_at_most >= self.max_bytes
+
+    def _empty_from_the_back(self) -> list[Message]:
+        # So that a thread that takes from the front meanwhile overtakes no message.
+        removed = []
+        try:
+            while True:
+                removed.append(self.ready.pop())
+        except IndexError:
+            return removed

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from typing import Literal
 
 import tenacity
 import trio
@@ -16,7 +17,14 @@ log = logging.getLogger("dagwatch")
 
 
 class Registration:
-    def __init__(self, supervisor: Supervisor, admin: Admin | None, subscription: str) -> None:
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        admin: Admin | None,
+        subscription: str,
+        mode: Literal["queue", "stream"],
+    ) -> None:
+        self._mode: Literal["queue", "stream"] = mode
         self._supervisor, self._admin, self._subscription = supervisor, admin, subscription
         self._awaits_migration = False
         self._scope = trio.CancelScope()
@@ -39,7 +47,7 @@ class Registration:
         if self._admin is None:
             self._warn(topic, "pass admin_url to open_client")
         else:
-            await self._admin.create_subscription(topic, self._subscription, mode="queue")
+            await self._admin.create_subscription(topic, self._subscription, mode=self._mode)
 
     @trio.lowlevel.enable_ki_protection
     async def _register_patiently(self, topic: str) -> None:

@@ -36,6 +36,7 @@ _ADDRESSEE: dict[type[Command], str] = {
     schema.Message: "consumer_id",
     schema.ReachedEndOfTopic: "consumer_id",
     schema.CloseConsumer: "consumer_id",
+    schema.ScalableTopicAssignmentUpdate: "consumer_id",
 }
 
 

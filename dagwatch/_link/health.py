@@ -132,6 +132,9 @@ class Health:
     def wake(self) -> None:
         self._waiters.unpark_all()
 
+    async def wait_for_change(self) -> None:
+        await self._waiters.park()
+
     async def wait_until(self, condition: Callable[[], object]) -> None:
         while not condition():
             await self._waiters.park()

@@ -59,13 +59,8 @@ class Resource:
     # What each kind of object may supply.
 
     async def _open(self) -> None:
-        settings, health = self._supervisor.settings, self._health
         self._session.start()
-        with trio.move_on_after(settings.connect_timeout + settings.request_timeout):
-            await health.wait_until(lambda: self._stopped or not health.waiting_for)
-        if health.waiting_for:
-            raise RequestTimeoutError(f"{health.name} did not open: {health.waiting_for}")
-        self._check_open()
+        await self._settle()
 
     async def _flush(self) -> None:
         """Wait until all that the caller has handed over is confirmed."""
@@ -74,6 +69,15 @@ class Resource:
         """Let go of every other session, and of everything that is unconfirmed."""
 
     # The common part.
+
+    async def _settle(self) -> None:
+        """While opening, wait for every session that has been started."""
+        settings, health = self._supervisor.settings, self._health
+        with trio.move_on_after(settings.connect_timeout + settings.request_timeout):
+            await health.wait_until(lambda: self._stopped or not health.waiting_for)
+        if health.waiting_for and not self._stopped:
+            raise RequestTimeoutError(f"{health.name} did not open: {health.waiting_for}")
+        self._check_open()
 
     def _basic_statistics(self) -> dict[str, Any]:
         health = self._health

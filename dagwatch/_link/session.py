@@ -21,7 +21,7 @@ from functools import partial
 import trio
 
 from .._model.addresses import parse_service_url
-from .._model.backoff import Delays
+from .._model.backoff import Backoff, Delays
 from .._model.errors import ConnectError, DagwatchError, ProtocolError, RequestTimeoutError
 from .._protocol import schema
 from .._protocol.codes import LookupResult, ServerError
@@ -38,11 +38,13 @@ log = logging.getLogger("dagwatch")
 
 _MAX_REDIRECTS = 20
 _TIMES_BEFORE_IT_IS_A_PATTERN = 3
+_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.02, 0.5
 
 
 class Verdict(enum.Enum):
     RETRY = enum.auto()
     RETRY_QUIETLY = enum.auto()  # expected, as after a split, and so no outage
+    WAIT = enum.auto()  # another client is in the way, which is no fault and may end at any time
     FINISHED = enum.auto()  # the session has stopped itself
     FATAL = enum.auto()
 
@@ -55,6 +57,7 @@ class Session(ABC):
         self._link: Link | None = None
         self._next_step: Callable[[Connection], None] | None = None
         self._delays = Delays(supervisor.settings.backoff)
+        self._waits: Delays | None = None
         self._timer = Timer()
         self._conversation: trio.CancelScope | None = None
         self._generation = 0
@@ -85,12 +88,14 @@ class Session(ABC):
 
     def stop(self) -> None:
         self._end_attempt()
+        self._waits = None
         self._move_to(None)
         self.health.settled(self)
 
     def attached(self) -> None:
         if self.connection is not None and not self.is_attached:
             self.is_attached = True
+            self._waits = None
             self._timer.cancel()
             self.health.settled(self)
 
@@ -107,7 +112,13 @@ class Session(ABC):
         self._timer = self.supervisor.timers.call_later(seconds, self.served)
 
     def refused(self, error: DagwatchError) -> None:
-        if self._survives(error):
+        verdict = self._judge(error)
+        if self._link is None:
+            return
+        if verdict is Verdict.WAIT:
+            log.debug("%s waits: %s", self.about, error)
+            self._try_again_soon()
+        else:
             retry = self._try_again_later(error)
             log.info("retrying %s in %.2f s: %s", self.about, retry.delay, error)
             self.health.retrying(self, retry)
@@ -125,6 +136,12 @@ class Session(ABC):
             self._end_attempt()
             self.health.unattached(self, cause := ConnectError(why))
             self._try_again_later(cause)
+
+    def redirect(self, url: str, *, through_service_url: bool) -> None:
+        """Go on with this attempt at another broker. Raises ValueError for a bad URL."""
+        link = self.supervisor.link_to(self._route_to(url, through_service_url))
+        self._end_attempt()
+        self._go(link, self._attach)
 
     def request(
         self,
@@ -190,7 +207,7 @@ class Session(ABC):
             step(connection)
 
     def link_failed(self, cause: DagwatchError) -> None:
-        self._survives(cause)
+        self._judge(cause)
 
     def link_retries(self, retry: Retry) -> None:
         self.health.retrying(self, retry)
@@ -225,10 +242,13 @@ class Session(ABC):
     def _route_in(self, reply: schema.LookupResponse, redirects: int) -> Route:
         if reply.response == LookupResult.REDIRECT and redirects == _MAX_REDIRECTS:
             raise ValueError(f"the lookup was redirected {_MAX_REDIRECTS} times")
-        owner = parse_service_url(reply.brokerServiceUrl)[0]
-        if reply.proxy_through_service_url:
-            return Route(self.supervisor.settings.addresses, proxy_to=owner)
-        return Route((owner,))
+        return self._route_to(reply.brokerServiceUrl, reply.proxy_through_service_url)
+
+    def _route_to(self, url: str, through_service_url: bool) -> Route:
+        broker = parse_service_url(url)[0]
+        if through_service_url:
+            return Route(self.supervisor.settings.addresses, proxy_to=broker)
+        return Route((broker,))
 
     def _attach(self, connection: Connection) -> None:
         timeout = self.supervisor.settings.request_timeout
@@ -238,16 +258,18 @@ class Session(ABC):
         )
         self.attach(connection)
 
-    def _survives(self, error: DagwatchError) -> bool:
+    def _judge(self, error: DagwatchError) -> Verdict:
         self._end_attempt()
-        match self.classify(error):
+        match verdict := self.classify(error):
             case Verdict.RETRY:
                 self.health.cut_off(self, error)
             case Verdict.RETRY_QUIETLY:
                 self.health.unattached(self, error)
+            case Verdict.WAIT:
+                self.health.settled(self)
             case Verdict.FATAL:
                 self.health.fail(error)
-        return self._link is not None
+        return verdict
 
     def _leave_a_stalled_broker(self, error: DagwatchError) -> None:
         """One that answers pings but does no work would hold us, although another might serve."""
@@ -263,6 +285,13 @@ class Session(ABC):
         retry = Retry(self._delays.take(), cause)
         self._timer = self.supervisor.timers.call_later(retry.delay, self.begin_attempt)
         return retry
+
+    def _try_again_soon(self) -> None:
+        if self._waits is None:
+            rng = self.supervisor.settings.backoff.rng
+            short = Backoff(initial=_FIRST_WAIT_SECONDS, maximum=_LONGEST_WAIT_SECONDS, rng=rng)
+            self._waits = Delays(short)
+        self._timer = self.supervisor.timers.call_later(self._waits.take(), self.begin_attempt)
 
     def _end_attempt(self) -> None:
         self._generation += 1

@@ -14,6 +14,20 @@ def require_seconds(name: str, value: object) -> float:
     return value
 
 
+def require_seconds_or_zero(name: str, value: object) -> float:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        if not 0 <= value < math.inf:
+            raise ValueError(f"{name} must be a finite number of seconds, 0 or more, not {value}")
+        return value
+    return require_seconds(name, value)
+
+
+def require_choice(name: str, value: object, *choices: str) -> None:
+    if value not in choices:
+        listed = ", ".join(map(repr, choices[:-1]))
+        raise ValueError(f"{name} must be {listed} or {choices[-1]!r}, not {value!r}")
+
+
 def require_int(name: str, value: object, least: int, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, int):
         raise TypeError(f"{name} must be an int, not {type(value).__name__}")

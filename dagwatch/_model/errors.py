@@ -91,6 +91,26 @@ class CommitError(DagwatchError):
     """Acknowledgements were not confirmed, so their messages may be delivered again."""
 
 
+class GapError(DagwatchError):
+    """Messages of a segment were deleted unread, or may have been. The next call goes on."""
+
+    def __init__(self, message: str, *, segment_id: int, certain: bool) -> None:
+        super().__init__(message)
+        self.segment_id, self.certain = segment_id, certain
+
+
+class CorruptError(DagwatchError):
+    """A stored entry cannot be read. The next call goes on with whatever it does not hold back."""
+
+    def __init__(self, message: str, *, segment_id: int, position: str, reason: str) -> None:
+        super().__init__(message)
+        self.segment_id, self.position, self.reason = segment_id, position, reason
+
+
+class EndOfStream(DagwatchError):  # noqa: N818 (an end, and no failure)
+    """The consumer was stopped, or has reached the end that was asked for."""
+
+
 class AdminError(DagwatchError):
     """The admin service refused a call. `status` is the HTTP status, `reason` its own text."""
 

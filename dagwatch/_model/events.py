@@ -53,6 +53,27 @@ class SendFailed(Event):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Assigned(Event):
+    """A stream consumer has begun to read a segment, alone or with other members."""
+
+    segment_id: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Revoked(Event):
+    """A stream consumer hands out no more of a segment, and lets go once the rest is acked."""
+
+    segment_id: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Evicted(Event):
+    """`max_poll_interval` has expired, and the consumer gives up what it holds."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Gap(Event):
     """Messages of a segment were deleted unread, or may have been if `certain` is false."""
 
@@ -62,7 +83,7 @@ class Gap(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Corrupt(Event):
-    """A stored entry cannot be read. It stays unacknowledged, and the others are delivered."""
+    """A stored entry cannot be read. `on_corrupt` says whether it is held or skipped."""
 
     segment_id: int
     position: str

@@ -26,6 +26,10 @@ class UnreadableEntryError(Exception):
     """The entry is corrupt or uses an unsupported feature. Its connection is sound."""
 
 
+class UnsupportedEntryError(UnreadableEntryError):
+    """The entry is sound, and another client could read it."""
+
+
 class Contents(NamedTuple):
     keys: list[str | None]
     values: list[bytes | None]
@@ -91,9 +95,9 @@ def unpack_entry(entry: bytes, *, verify: bool = True) -> tuple[MessageMetadata,
 def decode_batch(metadata: MessageMetadata, payload: bytes) -> Contents:
     """All the messages of an entry, or UnreadableEntryError: never a part of them."""
     if metadata.encryption_keys:
-        raise UnreadableEntryError("it is encrypted, which dagwatch does not support")
+        raise UnsupportedEntryError("it is encrypted, which dagwatch does not support")
     if metadata.num_chunks_from_msg > 1:
-        raise UnreadableEntryError("it is a chunk, which dagwatch does not support")
+        raise UnsupportedEntryError("it is a chunk, which dagwatch does not support")
     if metadata.compression != Compression.NONE:
         payload = _expand(metadata, payload)
     contents = Contents([], [], {})

@@ -13,7 +13,7 @@ from .._protocol.refusals import has_code
 from .segment_session import SegmentSession
 
 EARLIEST = schema.MessageIdData(ledgerId=-1, entryId=-1)
-_LATEST = schema.MessageIdData(ledgerId=2**63 - 1, entryId=2**63 - 1)
+LATEST = schema.MessageIdData(ledgerId=2**63 - 1, entryId=2**63 - 1)
 
 
 @asynccontextmanager
@@ -32,7 +32,7 @@ async def open_reader(
         consumer_id=consumer_id,
         durable=False,
         start_message_id=start,
-        initialPosition=InitialPosition.LATEST if start is _LATEST else InitialPosition.EARLIEST,
+        initialPosition=InitialPosition.LATEST if start is LATEST else InitialPosition.EARLIEST,
         metadata=session.metadata,
         force_topic_creation=False,
     )
@@ -64,7 +64,7 @@ async def lacks_a_beginning(session: SegmentSession, connection: Connection) -> 
 async def _is_empty(session: SegmentSession, connection: Connection) -> bool:
     # A reader's mark is the entry before its start. At the end it may name a newer ledger that is
     # empty; the mark of a second reader, opened there, is then the true last entry.
-    position = _LATEST
+    position = LATEST
     for _ in range(2):
         async with open_reader(session, connection, position) as consumer_id:
             question = schema.GetLastMessageId(consumer_id=consumer_id)

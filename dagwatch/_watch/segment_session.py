@@ -60,6 +60,9 @@ class SegmentSession(Session):
             return self._await_layout(error)
         if has_code(error, *_PASSING):
             return Verdict.RETRY
+        # Another consumer is finding out whether the subscription is new, which takes a moment.
+        if has_code(error, ServerError.NotAllowedError) and "NonDurable sub" in str(error):
+            return Verdict.RETRY_QUIETLY
         return super().classify(error)
 
     def _await_layout(self, error: DagwatchError) -> Verdict:

@@ -1,0 +1,147 @@
+"""A feed whose position the broker keeps, so that each message needs an acknowledgement."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import partial
+from typing import cast
+
+from .._link.connection import Connection
+from .._link.timers import Timer
+from .._model.layout import Segment
+from .._model.message import Message
+from .._protocol import schema
+from .._protocol.codes import AckType
+from .._protocol.entries import Contents
+from .acks import DONE, OUT, Acks, Group, Record
+from .arrival import Arrival
+from .feed import Commons, Feed
+from .inbox import Delivery
+
+_ACK_INTERVAL_SECONDS = 0.1
+
+
+@dataclass(slots=True, eq=False)
+class Loan(Delivery):
+    supplier: "AckingFeed"
+    record: Record
+    attachment: int
+
+    @property
+    def is_current(self) -> bool:
+        """If not, the broker delivers the entry again by itself, here or elsewhere."""
+        return self.attachment == self.supplier.attachment
+
+
+def loan_of(message: Message) -> Loan:
+    return cast(Loan, message._origin)
+
+
+class AckingFeed(Feed):
+    def __init__(self, commons: Commons, segment: Segment, *, ordered: bool) -> None:
+        super().__init__(commons, segment, ordered=ordered)
+        self.acks = Acks()
+        self.attachment = 0
+        self._ack_timer = Timer()
+        # Looked up on arrival, since a record may be forgotten before its entry is cut.
+        self._repeats: dict[Arrival, Record] = {}
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether something waits for these acks, which are then sent at once."""
+        return self.is_sealed
+
+    @abstractmethod
+    def _on_acks_confirmed(self) -> None: ...
+
+    def acknowledge(self, record: Record, index: int) -> None:
+        if state := record.states[index]:
+            record.states[index] = DONE
+            acks = self.acks
+            acks.made += 1
+            if state >= OUT:
+                acks.out -= 1
+            if record not in acks.unsent:
+                self._queue_ack(record)
+
+    def take_back(self, message: Message) -> None:
+        self.acks.take_back(loan_of(message).record, message._index)
+
+    def send_acks(self) -> None:
+        self._ack_timer.cancel()
+        if self.connection is None or not self.is_attached:
+            return
+        for group in self.acks.take_unsent():
+            command = schema.Ack(
+                consumer_id=self._consumer_id,
+                ack_type=AckType.INDIVIDUAL,
+                message_id=[record.ack_id() for record in group.records],
+            )
+            confirmed = partial(self._on_ack_receipt, group)
+            self.request(self.connection, command, schema.AckResponse, confirmed)
+
+    def redeliver(self, records: list[Record]) -> None:
+        """Have the broker deliver the unacknowledged rest of these entries again, to anyone."""
+        self.send_acks()
+        if records and self.connection is not None and self.is_attached:
+            entries = [record.message_id() for record in records]
+            self.connection.send(
+                schema.Redeliver(consumer_id=self._consumer_id, message_ids=entries)
+            )
+
+    def detach(self, connection: Connection) -> None:
+        super().detach(connection)
+        self.acks.expect_no_receipts()
+
+    def _queue_ack(self, record: Record) -> None:
+        self.acks.queue(record)
+        if not self._ack_timer.pending:
+            delay = 0 if self.is_awaited else _ACK_INTERVAL_SECONDS
+            self._ack_timer = self.supervisor.timers.call_later(delay, self.send_acks)
+
+    def _on_ack_receipt(self, group: Group, _: schema.AckResponse) -> None:
+        self.acks.confirm(group)
+        self.served()
+        self.health.wake()
+        self._on_acks_confirmed()
+
+    def _on_arrival(self, arrival: Arrival) -> None:
+        if record := self.acks.known(arrival.place):
+            self._repeats[arrival] = record
+        super()._on_arrival(arrival)
+
+    def _discard(self) -> None:
+        self.attachment += 1
+        super()._discard()
+
+    def _stop_fetching(self) -> None:
+        self._repeats.clear()
+        super()._stop_fetching()
+
+    def _cut(self, arrival: Arrival, contents: Contents) -> list[Message]:
+        keys, values, extras = contents
+        place, command = arrival.place, arrival.command
+        earlier = self._repeats.pop(arrival, None)
+        record = self.acks.known(place) or earlier
+        is_repeat = record is not None
+        if record is None or len(record.states) != len(keys):
+            record = Record(place, len(keys))
+        self.acks.lend(record, list(command.ack_set))
+        states = record.states
+        # Or the broker, having forgotten those acks, would wait for them for ever.
+        if DONE in states and (is_repeat or not record.is_out):
+            self._queue_ack(record)
+        loan = Loan(
+            self.health.topic or "",
+            self.segment.id,
+            *place,
+            arrival.metadata.publish_time,
+            command.redelivery_count,
+            extras,
+            self,
+            record,
+            self.attachment,
+        )
+        return [Message(values[i], keys[i], loan, i) for i in range(len(keys)) if states[i]]
+
+    def _skip(self, arrival: Arrival) -> None:
+        self._queue_ack(Record(arrival.place, 0))

@@ -1,0 +1,93 @@
+"""The messages that `process` has taken and not yet handled, in the order that their keys need."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from .._link.timers import Timer
+from .._model.backoff import Delays
+from .._model.message import Message
+from .inbox import Supplier, supplier_of
+
+_MAX_WAITING_MESSAGES = 10_000
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    message: Message
+    key: str | None  # None if it need wait for no other
+    attempts: int = 0
+    error: Exception | None = None
+    delays: Delays | None = None
+    timer: Timer = field(default_factory=Timer)
+
+
+class Agenda:
+    """A key has one job that is due, running or resting. Its other messages wait behind that."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.due: deque[Job] = deque()
+        self.resting: dict[Job, None] = {}
+        self.waiting = 0
+        self._lanes: dict[str, deque[Message]] = {}
+        self._max_bytes, self._bytes = max_bytes, 0
+
+    @property
+    def has_room(self) -> bool:
+        return self.waiting + len(self.resting) < _MAX_WAITING_MESSAGES and (
+            self._bytes < self._max_bytes
+        )
+
+    def admit(self, message: Message, key: str | None) -> Job | None:
+        """Returns its job if that may run now."""
+        if key in self._lanes:
+            self._lanes[key].append(message)
+            self._count(message, 1)
+            return None
+        if key is not None:
+            self._lanes[key] = deque()
+        return Job(message, key)
+
+    def rest(self, job: Job) -> None:
+        self.resting[job] = None
+        self._bytes += len(job.message.value or b"")
+
+    def rouse(self, job: Job) -> None:
+        job.timer.cancel()
+        del self.resting[job]
+        self._bytes -= len(job.message.value or b"")
+        self.due.append(job)
+
+    def finish(self, job: Job) -> None:
+        if job.key is None:
+            return
+        if lane := self._lanes[job.key]:
+            self._count(lane[0], -1)
+            self.due.append(Job(lane.popleft(), job.key))
+        else:
+            del self._lanes[job.key]
+
+    def remove(self, supplier: Supplier | None) -> list[Message]:
+        """All that is not running of one supplier, or of all. Each key's come in their order."""
+
+        def is_meant(message: Message) -> bool:
+            return supplier is None or supplier_of(message) is supplier
+
+        behind = []
+        for lane in self._lanes.values():
+            for message in [lane.popleft() for _ in range(len(lane))]:
+                if is_meant(message):
+                    behind.append(message)
+                    self._count(message, -1)
+                else:
+                    lane.append(message)
+        for job in [job for job in self.resting if is_meant(job.message)]:
+            self.rouse(job)
+        jobs = [job for job in self.due if is_meant(job.message)]
+        self.due = deque(job for job in self.due if not is_meant(job.message))
+        for job in jobs:
+            self.finish(job)
+        return [job.message for job in jobs] + behind
+
+    def _count(self, message: Message, sign: int) -> None:
+        self.waiting += sign
+        self._bytes += sign * len(message.value or b"")

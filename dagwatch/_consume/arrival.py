@@ -1,0 +1,44 @@
+"""An entry as it came. It stays compressed and whole until a message of it is asked for."""
+
+from .._protocol import schema
+from .._protocol.ack_sets import from_words
+from .._protocol.entries import Contents, UnreadableEntryError, decode_batch, unpack_entry
+
+# What an entry costs in memory beyond its bytes.
+_OVERHEAD_BYTES = 1024
+_USUAL_LARGEST_BATCH = 1000
+
+
+class Arrival:
+    __slots__ = ("_damage", "_payload", "command", "metadata", "permits", "place", "size")
+
+    def __init__(self, command: schema.Message, entry: bytes) -> None:
+        self.command = command
+        self.place = command.message_id.ledgerId, command.message_id.entryId
+        self.size = len(entry) + _OVERHEAD_BYTES
+        self._damage: str | None = None
+        try:
+            self.metadata, self._payload = unpack_entry(entry)
+        except UnreadableEntryError as error:
+            # It waits for its turn like any other, so that all before it are delivered.
+            self._damage = str(error)
+            self.metadata, self._payload = _salvage_metadata(entry), b""
+        # What the broker took from the balance: the claimed count, even if that is false.
+        if command.ack_set:
+            self.permits = from_words(command.ack_set).bit_count()
+        else:
+            self.permits = max(self.metadata.num_messages_in_batch, 1)
+
+    def decode(self) -> Contents:
+        """All its messages, or UnreadableEntryError."""
+        if self._damage is not None:
+            raise UnreadableEntryError(self._damage)
+        return decode_batch(self.metadata, self._payload)
+
+
+def _salvage_metadata(entry: bytes) -> schema.MessageMetadata:
+    try:
+        return unpack_entry(entry, verify=False)[0]
+    except UnreadableEntryError:
+        # Too low a guess would stall the segment, since the broker would wait for more permits.
+        return schema.MessageMetadata(num_messages_in_batch=_USUAL_LARGEST_BATCH)

@@ -1,0 +1,53 @@
+"""How a subscription attaches to a segment."""
+
+from typing import NamedTuple
+
+from .._protocol import schema
+from .._protocol.codes import InitialPosition, KeySharedMode, SubType
+from .._watch.segment_session import SegmentSession
+from .options import SubscriptionOptions
+
+
+class Claim(NamedTuple):
+    sub_type: SubType
+    # Those of the whole segment. The broker spreads them among the members that share it.
+    buckets: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def is_shared(self) -> bool:
+        return self.sub_type != SubType.EXCLUSIVE
+
+    def subscribe(
+        self,
+        session: SegmentSession,
+        consumer_id: int,
+        options: SubscriptionOptions,
+        start: InitialPosition,
+    ) -> schema.Subscribe:
+        sharing = None
+        if self.buckets:
+            sharing = schema.KeySharedMeta(
+                keySharedMode=KeySharedMode.STICKY,
+                hashRanges=[schema.IntRange(start=low, end=high) for low, high in self.buckets],
+                entryBucketDispatch=True,
+            )
+        return schema.Subscribe(
+            topic=session.locate(),
+            subscription=options.subscription,
+            subType=self.sub_type,
+            consumer_id=consumer_id,
+            consumer_name=f"{options.name}-seg-{session.segment.id}",
+            metadata=session.metadata,
+            initialPosition=start,
+            force_topic_creation=False,
+            keySharedMeta=sharing,
+        )
+
+
+BY_MESSAGE = Claim(SubType.SHARED)
+SOLE = Claim(SubType.EXCLUSIVE)
+
+
+def claim_for(assigned: schema.AssignedSegment) -> Claim:
+    buckets = tuple((bucket.start, bucket.end) for bucket in assigned.bucket_ranges)
+    return Claim(SubType.KEY_SHARED, buckets) if buckets else SOLE

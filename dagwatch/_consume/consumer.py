@@ -1,0 +1,176 @@
+"""Receiving, which is the same for every kind of consumer."""
+
+import time
+from contextlib import suppress
+from typing import Any, Self
+
+import trio
+
+from .._link.resource import YIELD_INTERVAL_SECONDS, Resource
+from .._link.supervisor import Supervisor
+from .._model.arguments import require_int, require_seconds_or_zero
+from .._model.errors import ClosedError, DagwatchError, EndOfStream
+from .._model.layout import Layout
+from .._model.message import Message, time_from_ms
+from .._model.names import TopicName
+from .._model.statistics import ConsumerStatistics
+from .._watch.layout_session import LayoutSession
+from .engine import Engine
+from .feed import Feed
+
+
+class Consumer(Resource):
+    """While messages are buffered, its calls let other tasks run once a millisecond only."""
+
+    _session: LayoutSession
+    _engine: Engine[Feed]
+
+    def __init__(self, supervisor: Supervisor, topic: TopicName, *, create: bool) -> None:
+        super().__init__(supervisor, "consumer", str(topic))
+        self._session = LayoutSession(
+            supervisor, self._health, topic, create=create, on_layout=self._follow
+        )
+        self._token = trio.lowlevel.current_trio_token()
+        self._paused = self._stopping = False
+        self._unhindered = True  # one test for all that keeps a ready message in
+        self._gathering = 0
+        self._last: Message | None = None
+        self._next_yield = 0.0
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Message:
+        try:
+            return await self.receive()
+        except (EndOfStream, ClosedError):
+            raise StopAsyncIteration from None
+
+    @trio.lowlevel.enable_ki_protection
+    async def receive(self) -> Message:
+        """Wait for the next message. If this is cancelled, no message is lost.
+
+        Raises EndOfStream after `stop`.
+        """
+        if time.perf_counter() < self._next_yield:
+            await trio.lowlevel.checkpoint_if_cancelled()
+        else:
+            await self._yield()
+        while (message := self.receive_nowait()) is None:
+            await self._health.wait_for_change()
+        return message
+
+    @trio.lowlevel.enable_ki_protection
+    def receive_nowait(self) -> Message | None:
+        """The next message, or None if none is buffered."""
+        ready = self._engine.inbox.ready
+        if not (ready and self._unhindered):
+            self._stock(1)
+            if not ready or self._paused:
+                return None
+        message = self._last = ready.popleft()
+        return message
+
+    @trio.lowlevel.enable_ki_protection
+    async def receive_batch(self, max_messages: int = 500, *, max_wait: float = 0) -> list[Message]:
+        """Wait for one message, and then up to `max_wait` seconds for more. At the end, [].
+
+        It returns sooner with `max_buffer_bytes` of them. If it is cancelled, no message is lost.
+        """
+        require_int("max_messages", max_messages, 1)
+        require_seconds_or_zero("max_wait", max_wait)
+        await self._yield()
+        ready = self._engine.inbox.ready
+        try:
+            while True:
+                could_grow = self._stock(max_messages)
+                if ready and could_grow and max_wait and not self._paused:
+                    await self._gather(max_messages, max_wait)
+                if ready and not self._paused:
+                    batch = [ready.popleft() for _ in range(min(max_messages, len(ready)))]
+                    self._last = batch[-1]
+                    return batch
+                await self._health.wait_for_change()
+        except EndOfStream:
+            return []
+
+    def pause(self) -> None:
+        """Hand out nothing until `resume`. The consumer keeps its segments, and acks go on."""
+        self._paused = True
+        self._reconsider()
+
+    def resume(self) -> None:
+        self._paused = False
+        self._reconsider()
+
+    def stop(self) -> None:
+        """End iteration, and let `process` finish. It is safe in any thread or signal handler."""
+        self._stopping, self._unhindered = True, False
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(self._reconsider)
+
+    def statistics(self) -> ConsumerStatistics:
+        return ConsumerStatistics(**self._consumer_statistics())
+
+    def _consumer_statistics(self) -> dict[str, Any]:
+        engine, last = self._engine, self._last
+        basics = self._basic_statistics()
+        if not (basics["waiting_for"] or self._stopped):
+            basics["waiting_for"] = "it is paused" if self._paused else engine.waiting_for
+        return basics | {
+            "received": engine.inbox.taken,
+            "bytes_received": engine.inbox.taken_bytes,
+            "buffered_bytes": engine.buffered_bytes,
+            "unacked": engine.unacked,
+            "gaps": engine.losses.gaps,
+            "corrupt_entries": engine.losses.corrupt_entries,
+            "last_publish_time": last and time_from_ms(last._origin.publish_ms),
+        }
+
+    async def _yield(self) -> None:
+        await trio.lowlevel.checkpoint()
+        self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
+
+    def _stock(self, count: int) -> bool:
+        """Get messages ready, or raise what comes instead. Returns whether waiting could help."""
+        self._check_open()
+        if self._stopping:
+            raise EndOfStream(f"{self._health.name} was stopped")
+        if self._paused:
+            return True
+        self._on_demand()
+        inbox = self._engine.inbox
+        could_grow = inbox.stock(count)
+        if not inbox.ready and inbox.errors:
+            raise inbox.errors.popleft()
+        return could_grow
+
+    def _on_demand(self) -> None:
+        """The application asks for a message."""
+
+    async def _gather(self, count: int, seconds: float) -> None:
+        # The messages stay in the inbox, where a cancellation or a hand-over finds them.
+        self._gathering += 1
+        try:
+            with trio.move_on_after(seconds):
+                while self._stock(count):
+                    await self._health.wait_for_change()
+            await trio.lowlevel.checkpoint_if_cancelled()
+        finally:
+            self._gathering -= 1
+        self._stock(count)
+
+    def _reconsider(self) -> None:
+        self._unhindered = not (self._paused or self._stopping or self._closing or self._stopped)
+        self._health.wake()
+
+    def _follow(self, layout: Layout) -> None:
+        self._engine.follow(layout)
+
+    def _begin_close(self) -> None:
+        super()._begin_close()
+        self._reconsider()
+
+    def _release(self, cause: DagwatchError) -> None:
+        self._reconsider()
+        self._engine.stop()

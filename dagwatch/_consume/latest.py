@@ -1,0 +1,69 @@
+"""`start="latest"`, which counts only for a new subscription, and only for its first layout.
+
+Every feed subscribes at the earliest message, so that a segment that appears later loses nothing.
+A new subscription's cursors are put at the end beforehand.
+"""
+
+from functools import partial
+
+from .._link.connection import Connection
+from .._model.errors import BrokerError
+from .._model.layout import Layout
+from .._protocol import schema
+from .._protocol.codes import InitialPosition, ServerError
+from .._protocol.refusals import has_code
+from .._watch.errands import Errands
+from .._watch.readers import LATEST
+from .._watch.segment_session import SegmentSession
+from .claim import BY_MESSAGE, Claim
+from .options import SubscriptionOptions
+
+
+async def skip_history_if_new(
+    errands: Errands, layout: Layout, options: SubscriptionOptions, claim: Claim
+) -> None:
+    # One cursor is enough: a subscription that was offline during a split has none on the children.
+    found = await errands.run(layout.segments.values(), partial(_has_cursor, options))
+    if not any(found.values()):
+        await errands.run(layout.segments.values(), partial(_create_cursor, options, claim))
+
+
+async def _has_cursor(
+    options: SubscriptionOptions, session: SegmentSession, connection: Connection
+) -> bool:
+    """A broker tells only in that it refuses a reader under the name of a durable cursor."""
+    probe = BY_MESSAGE.subscribe(
+        session, session.supervisor.new_id(), options, InitialPosition.LATEST
+    )
+    probe.durable = False
+    probe.start_message_id.CopyFrom(LATEST)
+    try:
+        await _touch(session, connection, probe)
+    except BrokerError as error:
+        if has_code(error, ServerError.NotAllowedError) and "Durable sub" in error.reason:
+            return True
+        raise
+    return False
+
+
+async def _create_cursor(
+    options: SubscriptionOptions, claim: Claim, session: SegmentSession, connection: Connection
+) -> None:
+    command = claim.subscribe(session, session.supervisor.new_id(), options, InitialPosition.LATEST)
+    try:
+        await _touch(session, connection, command)
+    except BrokerError as error:
+        if not has_code(error, ServerError.ConsumerBusy):  # another member has made it
+            raise
+
+
+async def _touch(
+    session: SegmentSession, connection: Connection, command: schema.Subscribe
+) -> None:
+    close = schema.CloseConsumer(consumer_id=command.consumer_id)
+    try:
+        await connection.call(command, session.about, schema.Success)
+    except BaseException:
+        session.say_farewell(connection, close)
+        raise
+    await connection.call(close, session.about, schema.Success)

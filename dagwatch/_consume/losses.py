@@ -1,0 +1,56 @@
+"""Reports what a consumer cannot deliver, as its `on_gap` and `on_corrupt` ask."""
+
+import logging
+
+from .._link.health import Health
+from .._model.errors import CorruptError, GapError
+from .._model.events import Corrupt, Gap
+from .._protocol.entries import UnreadableEntryError, UnsupportedEntryError
+from .inbox import Inbox
+from .options import ConsumerOptions
+
+log = logging.getLogger("dagwatch")
+
+
+class Losses:
+    def __init__(self, health: Health, inbox: Inbox, options: ConsumerOptions) -> None:
+        self.gaps = self.corrupt_entries = 0
+        self._health, self._inbox, self._options = health, inbox, options
+        self._held: dict[int, set[tuple[int, int]]] = {}
+
+    def gap(self, segment_id: int, what_happened: str, *, certain: bool) -> None:
+        verdict = "messages are lost" if certain else "messages may be lost"
+        text = f"segment {segment_id} of {self._health.topic} {what_happened}; {verdict}"
+        self.gaps += 1
+        log.warning("%s", text)
+        if self._options.on_gap == "raise":
+            self._inbox.report(GapError(text, segment_id=segment_id, certain=certain))
+        self._health.emit(Gap, segment_id=segment_id, certain=certain)
+
+    def skips(self, error: UnreadableEntryError) -> bool:
+        # Skipping acknowledges, which would destroy an entry that another client can read.
+        return self._options.on_corrupt == "skip" and not isinstance(error, UnsupportedEntryError)
+
+    def corrupt(
+        self, segment_id: int, place: tuple[int, int], error: UnreadableEntryError
+    ) -> CorruptError:
+        position, reason = f"{place[0]}:{place[1]}", str(error)
+        fate = "skipped" if self.skips(error) else "held"
+        text = (
+            f"entry {position} in segment {segment_id} of {self._health.topic} is {fate}: {error}"
+        )
+        report = CorruptError(text, segment_id=segment_id, position=position, reason=reason)
+        held = self._held.setdefault(segment_id, set())
+        if place in held:  # it comes again after every reconnect
+            log.debug("%s", text)
+            return report
+        held.add(place)
+        self.corrupt_entries += 1
+        log.warning("%s", text)
+        if self._options.on_corrupt == "raise":
+            self._inbox.report(report)
+        self._health.emit(Corrupt, segment_id=segment_id, position=position, reason=reason)
+        return report
+
+    def forget(self, segment_id: int) -> None:
+        self._held.pop(segment_id, None)

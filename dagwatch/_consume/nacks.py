@@ -1,0 +1,88 @@
+"""Messages that are to come again after a delay.
+
+A broker redelivers at once, and only whole entries. So the delay is kept here, and a message whose
+batch is partly still in use comes again from this consumer's own inbox.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import trio
+
+from .._link.timers import Timer, Timers
+from .._model.message import Message
+from .acking_feed import loan_of
+from .acks import DONE, OUT, Record
+
+# A message waits this much longer if its whole batch can then go back to the broker.
+_SLACK_SECONDS = 0.5
+
+
+@dataclass
+class _Waiting:
+    messages: dict[int, tuple[float, Message]] = field(default_factory=dict)
+    timer: Timer = field(default_factory=Timer)
+    timer_due: float = 0
+
+
+class Nacks:
+    def __init__(self, timers: Timers) -> None:
+        self._timers = timers
+        self._entries: dict[Record, _Waiting] = {}
+
+    def add(self, message: Message, delay: float) -> None:
+        loan, index = loan_of(message), message._index
+        if not loan.is_current:
+            loan.supplier.take_back(message)
+        elif loan.record.states[index] >= OUT:
+            waiting = self._entries.setdefault(loan.record, _Waiting())
+            due = trio.current_time() + delay
+            if earlier := waiting.messages.get(index):
+                if loan_of(earlier[1]).is_current:
+                    return
+                loan.supplier.take_back(earlier[1])
+            waiting.messages[index] = due, message
+            if not waiting.timer.pending or due < waiting.timer_due:
+                self._look_at(loan.record, waiting, due)
+
+    def _look_at(self, record: Record, waiting: _Waiting, due: float) -> None:
+        waiting.timer.cancel()
+        waiting.timer_due = due
+        look = partial(self._look, record, waiting)
+        waiting.timer = self._timers.call_later(due - trio.current_time(), look)
+
+    def _look(self, record: Record, waiting: _Waiting) -> None:
+        now, messages = max(trio.current_time(), waiting.timer_due), waiting.messages
+        for index, (_, message) in list(messages.items()):
+            if record.states[index] < OUT or not loan_of(message).is_current:
+                loan_of(message).supplier.take_back(messages.pop(index)[1])
+        last_due = max((due for due, _ in messages.values()), default=now)
+        is_whole = len(messages) == len(record.states) - record.states.count(DONE)
+        # The broker's count does not include our own retries, and must not seem to fall.
+        if messages and is_whole and not record.retried_locally:
+            if last_due <= now:
+                self._return_to_broker(record, [message for _, message in messages.values()])
+                messages.clear()
+            elif last_due <= now + _SLACK_SECONDS:
+                self._look_at(record, waiting, last_due)
+                return
+        for index in [index for index, (due, _) in messages.items() if due <= now]:
+            self._retry_locally(messages.pop(index)[1])
+        if messages:
+            self._look_at(record, waiting, min(due for due, _ in messages.values()))
+        else:
+            del self._entries[record]
+
+    def _return_to_broker(self, record: Record, messages: list[Message]) -> None:
+        feed = loan_of(messages[0]).supplier
+        for message in messages:
+            feed.take_back(message)
+        feed.redeliver([record])
+        feed.acks.forget_if_settled(record)
+
+    def _retry_locally(self, message: Message) -> None:
+        loan = loan_of(message)
+        loan.record.retried_locally = True
+        again = replace(loan, redelivery_count=loan.redelivery_count + 1)
+        inbox = loan.supplier.commons.inbox
+        inbox.offer_again(Message(message.value, message.key, again, message._index))

@@ -1,0 +1,38 @@
+"""A consumer's options, checked once."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from .._model.arguments import require_choice, require_int, require_seconds
+from .._model.names import parse_subscription
+
+OnGap: TypeAlias = Literal["continue", "raise"]
+OnCorrupt: TypeAlias = Literal["hold", "skip", "raise"]
+End: TypeAlias = Literal["earliest", "latest"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConsumerOptions:
+    max_buffer_bytes: int
+    on_gap: OnGap
+    on_corrupt: OnCorrupt
+
+    def __post_init__(self) -> None:
+        require_int("max_buffer_bytes", self.max_buffer_bytes, 1)
+        require_choice("on_gap", self.on_gap, "continue", "raise")
+        require_choice("on_corrupt", self.on_corrupt, "hold", "skip", "raise")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubscriptionOptions(ConsumerOptions):
+    subscription: str
+    name: str
+    start: End
+    max_poll_interval: float | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        parse_subscription(self.subscription)
+        require_choice("start", self.start, "earliest", "latest")
+        if self.max_poll_interval is not None:
+            require_seconds("max_poll_interval", self.max_poll_interval)

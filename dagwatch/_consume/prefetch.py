@@ -1,0 +1,70 @@
+"""Entries that were fetched ahead of the application, and the permits that bring them."""
+
+from collections import deque
+
+from .arrival import Arrival
+
+# Until an entry has come, its size is taken to be this.
+_FIRST_GUESS_BYTES = 1024 * 1024
+
+
+class Budget:
+    """A consumer's bytes, of which each segment that is being read may use an equal part."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used = 0
+        self.readers: set[object] = set()
+
+
+class Prefetch:
+    """One segment's part. It mirrors the broker's balance of permits, which can be negative."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.messages = 0
+        self._budget = budget
+        self._arrivals: deque[Arrival] = deque()
+        self._bytes = self._balance = self._largest_recent = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._arrivals)
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self._arrivals) and self._balance <= 0
+
+    def discard(self) -> None:
+        """The next attachment starts with nothing, and with no permits."""
+        self._budget.used -= self._bytes
+        self._arrivals.clear()
+        self.messages = self._bytes = self._balance = 0
+
+    def add(self, arrival: Arrival) -> None:
+        self._arrivals.append(arrival)
+        self._balance -= arrival.permits
+        self.messages += arrival.permits
+        self._bytes += arrival.size
+        self._budget.used += arrival.size
+        self._largest_recent = max(arrival.size, self._largest_recent * 99 // 100)
+
+    def pop(self) -> Arrival:
+        arrival = self._arrivals.popleft()
+        self.messages -= arrival.permits
+        self._bytes -= arrival.size
+        self._budget.used -= arrival.size
+        return arrival
+
+    def permits_to_grant(self, max_messages: int) -> int:
+        budget = self._budget
+        part = budget.limit // max(len(budget.readers), 1)
+        room = min(part - self._bytes, budget.limit - budget.used)
+        # There are no permits for bytes, and each permit can bring a whole entry.
+        entries_that_fit = room // (self._largest_recent or _FIRST_GUESS_BYTES)
+        wanted = min(entries_that_fit, max_messages - self.messages)
+        if not self._arrivals:
+            wanted = max(wanted, 1)
+        if wanted <= 0 or self._balance > wanted // 2:
+            return 0
+        granted = wanted - self._balance
+        self._balance = wanted
+        return granted

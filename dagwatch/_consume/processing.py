@@ -1,0 +1,204 @@
+"""`process`: workers that run a handler, retry it, and ack."""
+
+import inspect
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeAlias
+
+import trio
+
+from .._model.backoff import Delays
+from .._model.errors import ClosedError, DagwatchError, EndOfStream, SendError, first_error
+from .._model.message import Message
+from .acking_feed import loan_of
+from .agenda import Agenda, Job
+from .consumer import Consumer
+from .inbox import Supplier
+
+log = logging.getLogger("dagwatch")
+
+Handler: TypeAlias = Callable[[Message], object]
+# Sends a message to the dead-letter topic, with what its handler last raised.
+Burial: TypeAlias = Callable[[Message, Exception], Awaitable[None]]
+
+
+class Processing:
+    """Workers start as they are needed, and one at most is idle, so an arrival wakes only that."""
+
+    def __init__(
+        self,
+        consumer: Consumer,
+        handler: Handler,
+        concurrency: int,
+        attempts: int,
+        *,
+        bury: Burial | None,
+        nack: Callable[[Message], None] | None,
+    ) -> None:
+        self.starts = 0
+        self._consumer, self._handler = consumer, handler
+        self._concurrency, self._attempts = concurrency, attempts
+        self._bury, self._nack = bury, nack
+        self._is_ordered = nack is None
+        self._inbox, self._health = consumer._engine.inbox, consumer._health
+        self._agenda = Agenda(self._inbox.max_bytes // 2)
+        self._running: dict[Job, None] = {}
+        self._workers = 0
+        self._has_idle_worker = self._is_ending = False
+        self._failure: Exception | None = None
+
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._agenda.waiting or self._agenda.due)
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self) -> None:
+        self._inbox.on_withdrawal = self._withdraw
+        interruption: BaseException | None = None
+        try:
+            async with trio.open_nursery() as self._nursery:
+                self._add_worker()
+        except BaseExceptionGroup as group:
+            interruption = first_error(group.split(trio.Cancelled)[1] or group)
+        finally:
+            self._inbox.on_withdrawal = None
+            self._put_back([job.message for job in self._running] + self._agenda.remove(None))
+        if error := interruption or self._failure:
+            raise error
+
+    def _add_worker(self) -> None:
+        self._workers += 1
+        self._nursery.start_soon(self._work)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _work(self) -> None:
+        consumer = self._consumer
+        while not self._is_ending:
+            if time.perf_counter() < consumer._next_yield:
+                await trio.lowlevel.checkpoint_if_cancelled()
+            else:
+                await consumer._yield()
+            if job := self._next_job():
+                self._running[job] = None
+                if self._workers == len(self._running) < self._concurrency:
+                    self._add_worker()
+                await self._run(job)
+            elif self._has_idle_worker or self._is_ending:
+                break
+            else:
+                self._has_idle_worker = True
+                await self._health.wait_for_change()
+                self._has_idle_worker = False
+        self._workers -= 1
+
+    def _next_job(self) -> Job | None:
+        consumer, agenda = self._consumer, self._agenda
+        if self._is_ending:
+            return None
+        try:
+            if not consumer._unhindered:
+                consumer._stock(0)  # raises, unless it is only paused
+                return None
+            if agenda.due:
+                return agenda.due.popleft()
+            while agenda.has_room and (message := consumer.receive_nowait()):
+                if job := agenda.admit(message, message.key if self._is_ordered else None):
+                    return job
+        except (EndOfStream, ClosedError):
+            self._end(None)
+        except DagwatchError as error:
+            self._end(error)
+        return None
+
+    async def _run(self, job: Job) -> None:
+        message, loan = job.message, loan_of(job.message)
+        self.starts += 1
+        # After a reconnect, another copy of it may have been handled just now.
+        if loan.record.states[message._index] and job.attempts < self._attempts:
+            job.attempts += 1
+            job.error = await self._call_handler(message)
+        if job.error is None or not loan.record.states[message._index]:
+            self._acknowledge(job)
+        elif job.attempts < self._attempts:
+            log.info("the handler of %r will be run again: %r", message, job.error)
+            self._retry(job)
+        elif self._bury is not None:
+            await self._send_to_dead_letters(job, job.error, self._bury)
+        elif self._nack is not None:
+            log.warning("the handler of %r failed, so it is nacked", message, exc_info=job.error)
+            self._nack(message)
+            self._finish(job)
+        else:
+            self._end(job.error)
+
+    @trio.lowlevel.disable_ki_protection
+    async def _call_handler(self, message: Message) -> Exception | None:
+        try:
+            outcome = self._handler(message)
+            if outcome is not None and inspect.isawaitable(outcome):
+                await outcome
+        except Exception as error:
+            return error
+        return None
+
+    async def _send_to_dead_letters(self, job: Job, error: Exception, bury: Burial) -> None:
+        try:
+            await bury(job.message, error)
+        except ClosedError:
+            self._end(None)
+        except (DagwatchError, ValueError) as failure:
+            failure.add_note(f"while sending {job.message} to the dead letters, after {error!r}")
+            if isinstance(failure, SendError) and failure.retryable:
+                log.warning("%r stays unacknowledged for now: %s", job.message, failure)
+                self._retry(job)
+            else:
+                self._end(failure)
+        else:
+            log.warning(
+                "the handler of %r failed, so it is a dead letter", job.message, exc_info=error
+            )
+            self._acknowledge(job)
+
+    def _acknowledge(self, job: Job) -> None:
+        loan = loan_of(job.message)
+        loan.supplier.acknowledge(loan.record, job.message._index)
+        self._finish(job)
+
+    def _retry(self, job: Job) -> None:
+        loan, supervisor = loan_of(job.message), self._consumer._supervisor
+        if not loan.is_current:
+            loan.supplier.take_back(job.message)
+            self._finish(job)
+            return
+        del self._running[job]
+        self._agenda.rest(job)
+        job.delays = job.delays or Delays(supervisor.settings.backoff)
+        job.timer = supervisor.timers.call_later(job.delays.take(), partial(self._rouse, job))
+
+    def _rouse(self, job: Job) -> None:
+        self._agenda.rouse(job)
+        self._health.wake()
+
+    def _finish(self, job: Job) -> None:
+        del self._running[job]
+        self._agenda.finish(job)
+        if self._has_idle_worker and self._inbox:  # it may have been waiting for room
+            self._health.wake()
+
+    def _end(self, failure: Exception | None) -> None:
+        self._is_ending = True
+        self._failure = self._failure or failure
+        self._health.wake()
+
+    def _withdraw(self, supplier: Supplier) -> None:
+        for message in self._agenda.remove(supplier):
+            supplier.take_back(message)
+        self._health.wake()
+
+    def _put_back(self, messages: list[Message]) -> None:
+        for message in messages:
+            if not loan_of(message).is_current:
+                loan_of(message).supplier.take_back(message)
+        self._inbox.put_back([message for message in messages if loan_of(message).is_current])

@@ -1,0 +1,161 @@
+"""A stream consumer reads the segments that its controller assigns, parents before children."""
+
+from collections.abc import Iterator
+
+import trio
+
+from .._link.timers import Timer
+from .._model.events import Assigned, Revoked
+from .._model.layout import Layout
+from .._model.lineage import Lineage
+from .._protocol import schema
+from .._watch.layout_session import LayoutSession
+from .claim import SOLE, Claim, claim_for
+from .liveness import Stall
+from .membership import Membership
+from .options import SubscriptionOptions
+from .share import Share, work_out_share
+from .subscription_engine import SubscriptionEngine
+from .subscription_feed import SubscriptionFeed
+
+# A leave only spares the others the grace period, so a close waits no longer for its chance.
+_LEAVE_PATIENCE_SECONDS = 0.5
+
+
+class StreamEngine(SubscriptionEngine):
+    mode = "stream"
+    usual_claim = SOLE
+
+    def __init__(self, watch: LayoutSession, options: SubscriptionOptions) -> None:
+        super().__init__(watch, options)
+        self._membership = Membership(watch, options, self._on_assignment)
+        self._assigned: dict[int, Claim] = {}
+        self._assigned_at_epoch = 0
+        self._lineage: Lineage | None = None
+        self._share = Share({}, set(), {})
+        self._ended: set[int] = set()
+        self._left_to_others: set[int] = set()
+        self._entrusted: set[int] = set()  # if one of these is pruned before its end, it is a gap
+        self._announced: set[int] = set()
+        self._timer = Timer()
+
+    def hand_overs(self) -> Iterator[Stall]:
+        for number, feed in self.feeds.items():
+            owes_acks = feed.claim and feed.acks.out and not feed.is_finished
+            # While more of a parent is in the inbox, it is receiving that is due.
+            if owes_acks and feed.is_awaited and not self.inbox.has_some_of(feed):
+                yield Stall(f"the hand-over of segment {number} has had no ack", feed.acks.made)
+
+    def evict(self) -> None:
+        super().evict()
+        self._reconcile()
+
+    async def leave(self) -> None:
+        super().stop()
+        membership, health = self._membership, self._health
+        with trio.move_on_after(_LEAVE_PATIENCE_SECONDS):
+            # Segments first, or their next owners would find them taken.
+            await health.wait_until(lambda: not health.farewells)
+            await health.wait_until(lambda: membership.connection or not membership.is_member)
+        self.stop()
+
+    def stop(self) -> None:
+        super().stop()
+        if self._membership.is_member:
+            self._membership.leave()
+
+    def feed_changed(self, feed: SubscriptionFeed) -> None:
+        number = feed.segment.id
+        if feed.obstacle and number in self._share.early and number not in self._left_to_others:
+            self._left_to_others.add(number)
+            self._reconcile_soon()
+        if feed.is_finished != (number in self._ended):
+            self._ended ^= {number}
+            self._reconcile_soon()
+        if feed.is_delivering and feed.is_attached and number not in self._announced:
+            self._announced.add(number)
+            self._health.emit(Assigned, segment_id=number)
+        elif not feed.is_delivering and number in self._announced:
+            self._announced.remove(number)
+            self._health.emit(Revoked, segment_id=number)
+        if self.is_evicted and self._is_ready_to_leave():
+            self._reconcile_soon()
+
+    def _adopt(self, layout: Layout) -> None:
+        self._lineage = Lineage(layout)
+        self._ended &= layout.segments.keys()
+        super()._adopt(layout)
+
+    def _on_assignment(self, assignment: schema.Assignment | None) -> None:
+        segments = assignment.segments if assignment else []
+        assigned = {segment.segment_id: claim_for(segment) for segment in segments}
+        if assignment is not None:
+            self._assigned_at_epoch = assignment.layout_epoch
+        if assigned != self._assigned:
+            self._assigned = assigned
+            self._left_to_others.clear()
+            self._reconcile()
+
+    def _reconcile_soon(self) -> None:
+        if not self._timer.pending:
+            self._timer = self._watch.supervisor.timers.call_later(0, self._reconcile)
+
+    def _reconcile(self) -> None:
+        if self.is_leaving or self._layout is None:
+            return
+        membership = self._membership
+        if self.is_evicted:
+            if self._is_ready_to_leave():
+                self._assigned = {}
+                membership.leave(then=self._reconcile_soon)
+        elif self._layout.classic:
+            # There is no controller, so each partition goes to the first member that asks.
+            self._assigned = dict.fromkeys(self._layout.segments, SOLE)
+        elif not (membership.is_member or membership.is_leaving):
+            membership.join()
+        super()._reconcile()
+
+    def _is_ready_to_leave(self) -> bool:
+        return self._membership.is_member and all(feed.is_idle for feed in self.feeds.values())
+
+    def _claims(self) -> dict[int, Claim]:
+        assert self._lineage is not None
+        assert self._layout is not None
+        share = self._share = work_out_share(self._lineage, self._assigned, self._ended)
+        declined = self._left_to_others & share.early
+        claims = {n: claim for n, claim in share.claims.items() if n not in declined}
+        # An assignment that is ahead of the layout may lack a segment because that was pruned.
+        if self._assigned_at_epoch <= self._layout.epoch:
+            self._entrusted.clear()
+        self._entrusted |= claims.keys()
+        return claims
+
+    def _misses(self, feed: SubscriptionFeed) -> bool:
+        return feed.segment.id in self._entrusted and not feed.is_finished
+
+    def _explain_stall(self) -> str | None:
+        for number, feed in self.feeds.items():
+            if feed.is_releasing:
+                acks = f"{feed.acks.out:,} acks" if feed.acks.out else "the receipts of its acks"
+                return f"the hand-over of segment {number} waits for {acks}"
+            if feed.obstacle:
+                return f"segment {number} waits for another consumer to release it"
+        for number, earlier in self._share.waiting.items():
+            if parents := [self.feeds[n] for n in sorted(earlier) if n in self.feeds]:
+                parent = min(parents, key=lambda feed: feed.claim is None)
+                return f"segment {number} waits for its parent {_describe(parent)}"
+        if not self._assigned:
+            return "no segment is assigned to this member, since the others are enough for all"
+        if missing := self._assigned.keys() - self.feeds.keys() - self._ended:
+            return f"segment {min(missing)} is assigned, and waits for a layout that lists it"
+        if all(feed.is_finished or feed.is_idle for feed in self.feeds.values()):
+            return "its segments have ended, and it waits for the controller to assign others"
+        return super()._explain_stall()
+
+
+def _describe(parent: SubscriptionFeed) -> str:
+    if count := parent.acks.out + parent.prefetch.messages:
+        state = f"{count:,} unacknowledged"
+    else:
+        state = "being read" if parent.claim == SOLE else "with another member"
+    return f"{parent.segment.id} ({state})"

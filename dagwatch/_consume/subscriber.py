@@ -1,0 +1,194 @@
+"""What the queue and the stream consumer offer beyond receiving: acks, commits and `process`."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from typing import ClassVar
+
+import trio
+
+from .._admin import Admin
+from .._link.supervisor import Supervisor
+from .._model.arguments import require_int
+from .._model.errors import CommitError, DagwatchError
+from .._model.events import Evicted
+from .._model.layout import Layout
+from .._model.message import Message
+from .._model.names import TopicName
+from .._watch.errands import Errands
+from .acking_feed import Loan
+from .consumer import Consumer
+from .latest import skip_history_if_new
+from .liveness import Liveness, Stall
+from .options import SubscriptionOptions
+from .processing import Burial, Handler, Processing
+from .registration import Registration
+from .subscription_engine import SubscriptionEngine
+
+log = logging.getLogger("dagwatch")
+
+
+class Subscriber(Consumer):
+    _engine_type: ClassVar[type[SubscriptionEngine]]
+    _engine: SubscriptionEngine
+
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        topic: TopicName,
+        options: SubscriptionOptions,
+        *,
+        create: bool,
+        admin: Admin | None,
+    ) -> None:
+        super().__init__(supervisor, topic, create=create)
+        self._engine = self._engine_type(self._session, options)
+        self._registration = Registration(
+            supervisor, admin, options.subscription, self._engine.mode
+        )
+        self._liveness: Liveness | None = None
+        self._processing: Processing | None = None
+        self._bury: Burial | None = None
+        self._reported_lost_acks = 0
+
+    @trio.lowlevel.enable_ki_protection
+    def ack(self, message: Message) -> None:
+        """Mark this message alone as done. The broker is told in the background."""
+        loan = self._loan_of(message)
+        loan.supplier.acknowledge(loan.record, message._index)
+
+    def ack_all(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            self.ack(message)
+
+    @trio.lowlevel.enable_ki_protection
+    async def commit(self) -> None:
+        """Wait until the broker has confirmed every earlier ack.
+
+        Raises CommitError after `request_timeout`, in which case the acks are still sent when that
+        is possible; and once if an ack came after its segment had gone to another consumer.
+        """
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self._check_open()
+        engine, health = self._engine, self._health
+        reported, is_settled = self._reported_lost_acks, engine.send_acks()
+        timeout = self._supervisor.settings.request_timeout
+        with trio.move_on_after(timeout):
+            await trio.lowlevel.checkpoint()
+            await health.wait_until(is_settled)
+        if health.error is not None:
+            self._check_open()
+        if engine.lost_acks > reported:
+            self._reported_lost_acks = engine.lost_acks
+            why = "it was closed" if self._stopped else "it no longer holds their segment"
+        elif not is_settled():
+            why = f"after {timeout:g} s, {health.waiting_for or 'the broker has sent no receipt'}"
+        else:
+            return
+        raise CommitError(
+            f"{health.name} has unconfirmed acks, whose messages may come again: {why}"
+        )
+
+    async def process(self, handler: Handler, *, concurrency: int = 1, attempts: int = 1) -> None:
+        """Run `await handler(message)` for each message and ack it, until `stop` or a close.
+
+        Up to `concurrency` handlers run at once; on a stream, one at a time for each key. A handler
+        that raises is run again after a backoff, while other keys go on. After `attempts` in all,
+        the message goes to the consumer's `dead_letter`. Without one, a queue consumer nacks it;
+        on a stream, the running handlers finish and the exception comes out here.
+        """
+        if not callable(handler):
+            raise TypeError(f"handler must be a function, not {type(handler).__name__}")
+        require_int("concurrency", concurrency, 1)
+        require_int("attempts", attempts, 1)
+        self._check_open()
+        if self._processing is not None:
+            raise RuntimeError("process() is running already; raise its concurrency instead")
+        self._processing = self._new_processing(handler, concurrency, attempts)
+        try:
+            await self._processing.run()
+        finally:
+            self._processing = None
+
+    def _new_processing(self, handler: Handler, concurrency: int, attempts: int) -> Processing:
+        return Processing(self, handler, concurrency, attempts, bury=self._bury, nack=None)
+
+    def _loan_of(self, message: Message) -> Loan:
+        if not isinstance(message, Message):
+            raise TypeError(f"message must be a Message, not {type(message).__name__}")
+        loan, engine = message._origin, self._engine
+        if not isinstance(loan, Loan) or loan.supplier.commons.inbox is not engine.inbox:
+            raise ValueError(f"{message} came from another consumer; acknowledge it there")
+        if engine.is_leaving and self._health.error is None:
+            raise self._closed_error()
+        return loan
+
+    async def _open(self) -> None:
+        await super()._open()
+        engine, watch = self._engine, self._session
+        options = engine.options
+        assert watch.layout is not None
+        if options.start == "latest":
+            errands = Errands(watch, self._settle)
+            await skip_history_if_new(errands, watch.layout, options, engine.usual_claim)
+        # After that, since it makes missing cursors at the earliest message.
+        await self._registration.open(watch.layout)
+        self._check_open()
+        self._registration.follow(watch.layout)
+        engine.begin()
+        await self._settle()
+        if (interval := options.max_poll_interval) is not None:
+            self._liveness = Liveness(self._supervisor.timers, interval, self._stalls, self._evict)
+            self._liveness.start()
+
+    def _follow(self, layout: Layout) -> None:
+        super()._follow(layout)
+        self._registration.follow(layout)
+
+    def _stalls(self) -> Iterator[Stall]:
+        engine, processing = self._engine, self._processing
+        if engine.is_evicted or self._closing:
+            return
+        yield from engine.hand_overs()
+        messages_wait = engine.inbox or (processing and processing.has_waiting)
+        if messages_wait and self._unhindered and not self._gathering:
+            progress = processing.starts if processing else engine.inbox.taken
+            yield Stall("messages have waited and none was asked for", progress)
+
+    def _evict(self, reason: str) -> None:
+        log.warning(
+            "%s gives up its messages: %s; raise max_poll_interval if that is expected",
+            self._health.name,
+            reason,
+        )
+        self._engine.evict()
+        self._health.emit(Evicted, reason=reason)
+        self._health.wake()
+
+    def _on_demand(self) -> None:
+        if self._engine.is_evicted:
+            self._engine.rejoin()
+
+    async def _flush(self) -> None:
+        engine, lost_before = self._engine, self._engine.lost_acks
+        engine.send_acks()
+        await self._health.wait_until(lambda: engine.acks_confirmed)
+        if engine.lost_acks > lost_before and not self._stopped:
+            self._leave_unconfirmed("another consumer has their segment")
+        if not self._stopped:
+            self._health.forget_outage()
+            await engine.leave()
+
+    def _release(self, cause: DagwatchError) -> None:
+        if not self._engine.acks_confirmed:
+            self._leave_unconfirmed(self._health.waiting_for or "the broker sent no receipt")
+        super()._release(cause)
+        self._registration.stop()
+        if self._liveness:
+            self._liveness.stop()
+
+    def _leave_unconfirmed(self, why: str) -> None:
+        if self._health.error is None:
+            self._unreported = CommitError(
+                f"{self._health.name} closed with unconfirmed acks, whose messages may come again; "
+                f"{why}"
+            )

@@ -1,0 +1,126 @@
+"""What the queue and the stream consumer share: feeds that are acknowledged, and given up."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from typing import ClassVar, Literal
+
+from .._model.layout import Layout
+from .._watch.layout_session import LayoutSession
+from .acking_feed import loan_of
+from .acks import OUT
+from .claim import Claim
+from .engine import Engine
+from .liveness import Stall
+from .options import SubscriptionOptions
+from .subscription_feed import SubscriptionFeed
+
+# Pulsar's default. A consumer that shares a segment and has this many gets no more, unannounced.
+_BROKER_UNACKED_LIMIT = 50_000
+
+
+class SubscriptionEngine(Engine[SubscriptionFeed]):
+    mode: ClassVar[Literal["queue", "stream"]]
+    usual_claim: ClassVar[Claim]
+
+    def __init__(self, watch: LayoutSession, options: SubscriptionOptions) -> None:
+        super().__init__(watch, options)
+        self.options = options
+        self.is_evicted = self.is_leaving = False
+        # How often acks could not be sent, because their segment had been given up.
+        self.lost_acks = 0
+
+    @property
+    def acks_confirmed(self) -> bool:
+        return all(feed.acks.all_confirmed for feed in self.feeds.values())
+
+    @property
+    def unacked(self) -> int:
+        ready = self.inbox.ready.copy()
+        in_inbox = sum(loan_of(m).record.states[m._index] == OUT for m in ready)
+        return max(sum(feed.acks.out for feed in self.feeds.values()) - in_inbox, 0)
+
+    @property
+    def waiting_for(self) -> str | None:
+        if self.is_evicted:
+            return "it was evicted by max_poll_interval, and rejoins at the next receive"
+        return super().waiting_for
+
+    def send_acks(self) -> Callable[[], bool]:
+        """Returns a test of whether those made so far have had their outcome."""
+        rounds = [(f, f.acks.end_round()) for f in self.feeds.values() if not f.acks.all_confirmed]
+        for feed, _ in rounds:
+            feed.send_acks()
+        return lambda: all(feed.acks.has_confirmed(ended) for feed, ended in rounds)
+
+    def hand_overs(self) -> Iterator[Stall]:
+        """Where others wait for the application's acks."""
+        return iter(())
+
+    def evict(self) -> None:
+        self.is_evicted = True
+        for feed in list(self.feeds.values()):
+            feed.recall()
+
+    def rejoin(self) -> None:
+        self.is_evicted = False
+        self._reconcile()
+
+    async def leave(self) -> None:
+        """The part of a clean close that waits, once the acks are confirmed."""
+        self.stop()
+
+    def stop(self) -> None:
+        self.is_leaving = True
+        for feed in list(self.feeds.values()):
+            feed.drop()
+            self.feed_changed(feed)
+
+    def note_lost_acks(self, feed: SubscriptionFeed) -> None:
+        # Nothing comes again from a segment that is gone.
+        self.lost_acks += feed.segment.id in self.feeds
+        self._health.wake()
+
+    @abstractmethod
+    def feed_changed(self, feed: SubscriptionFeed) -> None: ...
+
+    @abstractmethod
+    def _claims(self) -> dict[int, Claim]:
+        """What this consumer should hold now."""
+
+    def _misses(self, feed: SubscriptionFeed) -> bool:
+        """Whether it is news that this segment was pruned."""
+        return not feed.is_finished
+
+    def _adopt(self, layout: Layout) -> None:
+        for segment in layout.segments.values():
+            if segment.id not in self.feeds:
+                ordered = self.mode == "stream"
+                self.feeds[segment.id] = SubscriptionFeed(
+                    self._commons, segment, self, ordered=ordered
+                )
+            elif segment.sealed:
+                self.feeds[segment.id].send_acks()
+        self._reconcile()
+
+    def _reconcile(self) -> None:
+        claims = {} if self.is_evicted else self._claims()
+        for segment_id, feed in list(self.feeds.items()):
+            if not self.is_leaving:  # a feed that fails to start ends them all
+                feed.want(claims.get(segment_id))
+
+    def _on_pruned(self, segment_id: int) -> None:
+        feed = self.feeds.pop(segment_id)
+        is_missed = self._misses(feed)
+        feed.drop()
+        self.feed_changed(feed)
+        if is_missed:
+            self._report_pruned(segment_id)
+
+    def _explain_stall(self) -> str | None:
+        for segment_id, feed in self.feeds.items():
+            if feed.acks.out >= _BROKER_UNACKED_LIMIT and feed.claim and feed.claim.is_shared:
+                return (
+                    f"segment {segment_id} waits for acks, since a broker sends no more to a "
+                    f"consumer with {_BROKER_UNACKED_LIMIT:,} unacknowledged messages"
+                )
+        return None
