@@ -83,9 +83,20 @@ class Simulator:
         """Delete a sealed segment that has no parents left, whether or not it has been read."""
         self._cluster.prune(_path(topic), segment_id)
 
-    def unload(self, topic: str) -> None:
-        """Close a topic's producers and consumers, as when its segments move to other brokers."""
-        for log in self._cluster.logs_of(_path(topic)).values():
+    def prune_drained(self, topic: str) -> list[int]:
+        """Prune as a broker with no retention does once a minute, and return the segments' ids.
+
+        Only a subscription that the admin service created, or that has a member now, holds a
+        sealed segment back.
+        """
+        return self._cluster.prune_drained(_path(topic))
+
+    def unload(self, topic: str, segment_id: int | None = None) -> None:
+        """Close the producers and consumers of a topic or one segment, as when segments move."""
+        logs = self._cluster.logs_of(_path(topic))
+        if segment_id is not None and segment_id not in logs:
+            raise ValueError(f"Segment not found: {segment_id}")
+        for log in logs.values() if segment_id is None else [logs[segment_id]]:
             log.unload()
 
     def delete(self, topic: str) -> None:
@@ -116,6 +127,16 @@ class Simulator:
                     stored.append(StoredMessage(key, value, properties, segment_id))
         return stored
 
+    def backlog(self, topic: str, subscription: str) -> int:
+        """How many messages a subscription has yet to acknowledge, whether delivered or not.
+
+        A segment on which it has no cursor counts whole.
+        """
+        logs = self._cluster.logs_of(_path(topic)).values()
+        if not any(subscription in log.cursors for log in logs):
+            raise ValueError(f"Subscription not found: {subscription}")
+        return sum(log.backlog(subscription) for log in logs)
+
     def _url_of_all(self, scheme: str) -> str:
         prefix = f"{scheme}://"
         return prefix + ",".join(urls[scheme].removeprefix(prefix) for urls in self._site.urls)
@@ -132,6 +153,8 @@ async def open_simulator(
     deduplication: bool = False,
     storage_delay: float = 0.001,
     push_delay: float = 0.005,
+    grace_period: float = 5,
+    drain_poll: float = 2,
 ) -> AsyncIterator[Simulator]:
     """Run a simulated cluster for the length of the block.
 
@@ -144,13 +167,18 @@ async def open_simulator(
         deduplication: As Pulsar's `brokerDeduplicationEnabled`.
         storage_delay: How many seconds a send is under way, where a fault can catch it.
         push_delay: How many seconds lie between a seal and the push of its layout.
+        grace_period: How many seconds a disconnected member keeps its segments.
+        drain_poll: How many seconds the controller waits before it first looks whether sealed
+            segments are drained. The wait doubles each time that none is.
     """
     if brokers not in range(1, _MAX_BROKERS + 1):
         raise ValueError(f"brokers must be from 1 to {_MAX_BROKERS}, not {brokers!r}")
     if port not in range(last := 65537 - len(_SCHEMES) * brokers):
         raise ValueError(f"port must be from 0 to {last - 1}, not {port!r}")
-    if not (storage_delay >= 0 and push_delay >= 0):
-        raise ValueError("storage_delay and push_delay must not be negative")
+    if not (storage_delay >= 0 and push_delay >= 0 and grace_period >= 0):
+        raise ValueError("storage_delay, push_delay and grace_period must not be negative")
+    if not drain_poll > 0:
+        raise ValueError(f"drain_poll must be above 0, not {drain_poll!r}")
 
     async def call_after(delay: float, callback: Callable[[], None]) -> None:
         await trio.sleep(delay)
@@ -162,6 +190,8 @@ async def open_simulator(
         call_later=lambda delay, callback: nursery.start_soon(call_after, delay, callback),
         storage_delay=storage_delay,
         push_delay=push_delay,
+        grace_period=grace_period,
+        drain_poll=drain_poll,
         deduplication=deduplication,
     )
     site = Site(Cluster(brokers, world))

@@ -3,9 +3,11 @@
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from .errors import ChangeError, ConflictError, NoSuchTopicError
-from .lineage import Lineage
+from .group import Group
+from .lineage import Lineage, Segment
 from .log import Log
 from .names import partition_names
 from .world import World
@@ -15,10 +17,17 @@ from .world import World
 class Topic:
     lineage: Lineage
     properties: dict[str, str]
-    # By name, with their types. Only these get a cursor on a new segment.
+    # The subscriptions that the admin service created, with their types.
     registered: dict[str, str] = field(default_factory=dict)
     # A new topic has none until something needs one.
     controller: int | None = None
+    groups: dict[str, Group] = field(default_factory=dict)
+
+    @property
+    def protected(self) -> list[str]:
+        """Only these subscriptions get a cursor on a new segment, and hold back pruning."""
+        joined = [name for name, group in self.groups.items() if group.members]
+        return list(dict.fromkeys([*self.registered, *joined]))
 
 
 class Cluster:
@@ -83,22 +92,33 @@ class Cluster:
     def change(self, path: str, edit: Callable[[Lineage], None]) -> None:
         topic = self.topic(path)
         edit(topic.lineage)
-        self.elect_controller(topic)
+        self._elect(topic)
         self._provision(topic)
         self._seal(topic)
-        self.world.call_later(self.world.push_delay, lambda: self._notify(path))
+        self.world.call_later(self.world.push_delay, lambda: self._announce_layout(topic))
 
     def prune(self, path: str, segment_id: int) -> None:
-        segment = self.topic(path).lineage.prune(segment_id)
-        self._notify(path)
+        topic = self.topic(path)
+        segment = topic.lineage.prune(segment_id)
+        self._announce_layout(topic)
         self._delete_log(segment.name)
+
+    def prune_drained(self, path: str) -> list[int]:
+        topic, pruned = self.topic(path), []
+        for segment in list(topic.lineage.segments.values()):  # parents come first
+            needed = any(not self._is_drained(name, segment) for name in topic.protected)
+            if segment.sealed and not segment.parents and not needed:
+                self.prune(path, segment.id)
+                pruned.append(segment.id)
+        return pruned
 
     def delete(self, path: str, *, force: bool) -> None:
         """Its watches are told nothing. Without force, segments in use survive."""
         for segment in self.topic(path).lineage.segments.values():
             if segment.legacy_name is None and (force or not self.logs[segment.name].in_use):
                 self._delete_log(segment.name)
-        del self.topics[path]
+        for group in self.topics.pop(path).groups.values():
+            group.lose_controller()
         self._notify(path.rpartition("/")[0])
 
     def delete_classic(self, path: str) -> None:
@@ -109,13 +129,24 @@ class Cluster:
     def register(self, path: str, subscription: str, kind: str) -> None:
         topic = self.topic(path)
         topic.registered[subscription] = kind
-        self._provision(topic)
+        for segment in topic.lineage.segments.values():
+            if not segment.sealed:
+                self.logs[segment.name].add_cursor(subscription, 0)
         self._notify(path)  # one of many things that make a broker repeat an epoch
 
     def unregister(self, path: str, subscription: str) -> None:
-        self.topic(path).registered.pop(subscription, None)
+        topic = self.topic(path)
+        topic.registered.pop(subscription, None)
+        if subscription in topic.groups:
+            topic.groups.pop(subscription).lose_controller()
         for log in self.logs_of(path).values():
             log.delete_cursor(subscription)
+
+    def group(self, topic: Topic, subscription: str) -> Group:
+        if subscription not in topic.groups:
+            is_drained = partial(self._is_drained, subscription)
+            topic.groups[subscription] = Group(topic.lineage, is_drained, self.world)
+        return topic.groups[subscription]
 
     def logs_of(self, path: str) -> dict[int, Log]:
         """By segment id, of a scalable or a classic topic."""
@@ -138,9 +169,9 @@ class Cluster:
     def choose_broker(self) -> int | None:
         return next(n for n in self._brokers_in_turn if n in self.up) if self.up else None
 
-    def elect_controller(self, topic: Topic) -> int | None:
-        if topic.controller is None:
-            topic.controller = self.choose_broker()
+    def elect_controller(self, topic: Topic, candidate: int | None = None) -> int | None:
+        if self._elect(topic, candidate):
+            self._notify(topic.lineage.path)
         return topic.controller
 
     def lose_broker(self, broker: int) -> None:
@@ -148,9 +179,32 @@ class Cluster:
         for log in self.logs.values():
             if log.owner == broker or not self.up:
                 log.unload()
-        for topic in self.topics.values():
+        for path, topic in self.topics.items():
             if topic.controller == broker:
                 topic.controller = None
+                for group in topic.groups.values():
+                    group.lose_controller()
+                self._notify(path)
+
+    def _elect(self, topic: Topic, candidate: int | None = None) -> bool:
+        """Returns whether the topic has a new controller."""
+        if topic.controller is not None or not self.up:
+            return False
+        topic.controller = self.choose_broker() if candidate is None else candidate
+        for group in topic.groups.values():
+            group.regain_controller()
+        return True
+
+    def _is_drained(self, subscription: str, segment: Segment) -> bool:
+        """Never, for a subscription that has no cursor there."""
+        log = self.logs.get(segment.name)
+        cursor = log.cursors.get(subscription) if log else None
+        return cursor is not None and cursor.is_drained
+
+    def _announce_layout(self, topic: Topic) -> None:
+        self._notify(topic.lineage.path)
+        for group in topic.groups.values():
+            group.rebalance()
 
     def _classic_logs(self, path: str) -> list[str]:
         if path not in self.classic_partitions:
@@ -169,14 +223,14 @@ class Cluster:
         self._notify(path.rpartition("/")[0])
 
     def _provision(self, topic: Topic) -> None:
-        """Give each segment a log, and each active one the registered subscriptions."""
+        """Give each segment a log, and each new one the protected subscriptions."""
         for segment in topic.lineage.segments.values():
             if segment.name not in self.logs:
                 self.logs[segment.name] = Log(segment.name, self.world)
             log = self.logs[segment.name]
-            log.segment = segment
-            if not segment.sealed:
-                for subscription in topic.registered:
+            if log.segment is not segment:
+                log.segment = segment
+                for subscription in topic.protected:
                     log.add_cursor(subscription, 0)
 
     def _seal(self, topic: Topic) -> None:

@@ -1,129 +1,128 @@
-"""A subscription's place in one log, and the dealing of entries to its consumers."""
+"""A subscription on one log: who may attach to it, and when it has reached its end."""
 
-import heapq
-from collections import deque
-from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Container, Sequence
 
 from dagwatch._protocol import schema
-from dagwatch._protocol.ack_sets import all_bits, to_words
+from dagwatch._protocol.codes import KeySharedMode, ServerError, SubType
 
-
-class Entry(NamedTuple):
-    ledger: int
-    number: int
-    messages: int
-    data: bytes
-
-    @property
-    def id(self) -> schema.MessageIdData:
-        return schema.MessageIdData(ledgerId=self.ledger, entryId=self.number)
-
-
-class Client(Protocol):
-    def send(
-        self, command: schema.Message | schema.ReachedEndOfTopic, entry: bytes = b""
-    ) -> None: ...
-
-
-@dataclass(eq=False)
-class Consumer:
-    client: Client
-    id: int
-    on_evicted: Callable[[], None]
-    permits: int = 0
-    has_flowed: bool = False
+from .consumer import Consumer
+from .dealers import BucketDealer, Dealer, ExclusiveDealer, SharedDealer, SharingDealer
+from .entry import Entry
+from .errors import RefusalError
+from .lineage import RING
+from .progress import Progress
 
 
 class Cursor:
     def __init__(
         self, entries: Sequence[Entry], not_due: Container[int], start: int, *, durable: bool
     ) -> None:
-        self.durable, self.shared = durable, True
-        self.consumers: deque[Consumer] = deque()
+        self.durable = durable
         self.sealed = False
-        self._entries, self._not_due = entries, not_due
-        self._withheld: set[int] = set()
-        self._unread = start
-        # Read and not wholly acknowledged, with a bit for each open message.
-        self._open: dict[int, int] = {}
-        self._holders: dict[int, Consumer] = {}
-        self._returned: list[int] = []
+        self.progress = Progress(entries, start)
+        self._not_due = not_due
+        self._dealer: Dealer | None = None
+        self._mode: tuple[object, ...] = ()
 
     @property
-    def backlog(self) -> int:
-        return len(self._entries) - self._unread + len(self._open)
+    def consumers(self) -> Sequence[Consumer]:
+        return self._dealer.consumers if self._dealer else ()
 
     @property
-    def first_unacknowledged(self) -> int:
-        return min(self._open, default=self._unread)
+    def is_shared(self) -> bool:
+        return isinstance(self._dealer, SharingDealer)
+
+    @property
+    def is_drained(self) -> bool:
+        return self.sealed and not self.progress.open_entries
+
+    @property
+    def moving_buckets(self) -> int:
+        return self._dealer.moving_buckets if isinstance(self._dealer, BucketDealer) else 0
+
+    def add(self, consumer: Consumer, command: schema.Subscribe) -> None:
+        if self._dealer is None:
+            self._dealer, self._mode = self._new_dealer(command), _mode(command)
+        elif _mode(command) != self._mode:
+            raise RefusalError(ServerError.ConsumerBusy, "Subscription is of different type")
+        elif isinstance(self._dealer, BucketDealer) and (
+            _bucket_starts(command) != self._dealer.starts
+        ):
+            reason = "Consumer declares different entry-bucket boundaries than the subscription"
+            raise RefusalError(ServerError.ConsumerAssignError, reason)
+        self._dealer.add(consumer)
+        self.deal()
 
     def remove(self, consumer: Consumer) -> None:
-        self.consumers.remove(consumer)
-        for index in [index for index, holder in self._holders.items() if holder is consumer]:
-            del self._holders[index]
-            heapq.heappush(self._returned, index)
-        self.dispatch()
+        if self._dealer and len(self.consumers) > 1:
+            self._dealer.remove(consumer)
+            self.deal()
+        else:
+            self._dealer = None
 
     def flow(self, consumer: Consumer, permits: int) -> None:
         consumer.permits += permits
-        consumer.has_flowed = True
-        self.dispatch()
-        self.announce_end()
+        self.settle()
 
     def acknowledge(self, index: int, still_open: int) -> None:
-        if index in self._open:
-            self._open[index] &= still_open
-            if not self._open[index]:
-                del self._open[index]
-                self._holders.pop(index, None)
-                self.announce_end()
+        """Call `settle` after the last of a command."""
+        (self._dealer or self.progress).acknowledge(index, still_open)
 
-    def acknowledge_up_to(self, index: int) -> None:
-        for earlier in [each for each in self._open if each < index]:
-            self.acknowledge(earlier, 0)
+    def acknowledge_before(self, index: int) -> None:
+        while self.progress.first_open < index:
+            self.acknowledge(self.progress.first_open, 0)
 
-    def dispatch(self) -> None:
-        while any(consumer.permits > 0 for consumer in self.consumers):
-            index = self._next_index()
-            if index is None:
-                return
-            if self.shared and index in self._not_due:  # other types ignore a delay
-                self._withheld.add(index)
-                continue
-            self.consumers.rotate(-1)
-            self._deliver(index, next(each for each in self.consumers if each.permits > 0))
+    def redeliver(self, consumer: Consumer, indexes: Sequence[int] | None) -> None:
+        if self._dealer:
+            self._dealer.redeliver(consumer, indexes)
+            self.deal()
 
-    def release(self, index: int) -> None:
-        if index in self._withheld:
-            self._withheld.remove(index)
-            heapq.heappush(self._returned, index)
-            self.dispatch()
+    def make_due(self, index: int) -> None:
+        if isinstance(self._dealer, SharingDealer):
+            self._dealer.make_due(index)
+            self.deal()
 
-    def announce_end(self) -> None:
-        # Only once the whole subscription has no backlog, and never before a consumer's first FLOW.
-        if self.sealed and not self.backlog:
+    def deal(self) -> None:
+        if self._dealer:
+            self._dealer.deal()
+
+    def settle(self) -> None:
+        """Deal, and tell of the end. A seal, a FLOW or an ACK does that; attaching does not."""
+        self.deal()
+        if self.is_drained:
             for consumer in self.consumers:
-                if consumer.has_flowed:
-                    consumer.client.send(schema.ReachedEndOfTopic(consumer_id=consumer.id))
+                consumer.client.send(schema.ReachedEndOfTopic(consumer_id=consumer.id))
 
-    def _next_index(self) -> int | None:
-        while self._returned:
-            if (index := heapq.heappop(self._returned)) in self._open:
-                return index
-        if self._unread == len(self._entries):
-            return None
-        self._open[self._unread] = all_bits(self._entries[self._unread].messages)
-        self._unread += 1
-        return self._unread - 1
+    def _new_dealer(self, command: schema.Subscribe) -> Dealer:
+        if command.subType == SubType.EXCLUSIVE:
+            return ExclusiveDealer(self.progress)
+        if command.subType == SubType.SHARED:
+            return SharedDealer(self.progress, self._not_due)
+        if _mode(command) != (SubType.KEY_SHARED, KeySharedMode.STICKY, False, True):
+            reason = "Only Exclusive, Shared, and Key_Shared by entry bucket are simulated"
+            raise RefusalError(ServerError.NotAllowedError, reason)
+        if (starts := _bucket_starts(command)) is None:
+            reason = "Entry-bucket boundaries must tile the 16-bit ring"
+            raise RefusalError(ServerError.UnknownError, reason)
+        return BucketDealer(self.progress, self._not_due, starts)
 
-    def _deliver(self, index: int, consumer: Consumer) -> None:
-        entry, still_open = self._entries[index], self._open[index]
-        command = schema.Message(consumer_id=consumer.id, message_id=entry.id)
-        if still_open != all_bits(entry.messages):
-            command.ack_set.extend(to_words(still_open, entry.messages))
-        # A batch costs a permit for each message, so the balance can go below zero.
-        consumer.permits -= still_open.bit_count()
-        self._holders[index] = consumer
-        consumer.client.send(command, entry.data)
+
+def _mode(command: schema.Subscribe) -> tuple[object, ...]:
+    """What all the consumers of a subscription must agree on."""
+    if command.subType != SubType.KEY_SHARED:
+        return (command.subType,)
+    meta = command.keySharedMeta
+    return (
+        command.subType,
+        meta.keySharedMode,
+        meta.allowOutOfOrderDelivery,
+        meta.entryBucketDispatch,
+    )
+
+
+def _bucket_starts(command: schema.Subscribe) -> list[int] | None:
+    """None unless the ranges cover the ring in order. They need not be the segment's own."""
+    ranges = command.keySharedMeta.hashRanges
+    starts, afters = [each.start for each in ranges], [each.end + 1 for each in ranges]
+    tiled = [0, *afters] == [*starts, RING] and all(each.start <= each.end for each in ranges)
+    return starts if tiled else None

@@ -5,7 +5,8 @@ from functools import partial
 
 from dagwatch._protocol import schema
 
-from .cursor import Cursor, Entry
+from .cursor import Cursor
+from .entry import Entry, count_messages
 from .lineage import Segment
 from .storage import Storage, Write, Writer
 from .world import World
@@ -38,9 +39,23 @@ class Log:
     def in_use(self) -> bool:
         return bool(self.producers) or any(cursor.consumers for cursor in self.cursors.values())
 
+    def backlog(self, subscription: str) -> int:
+        """In messages, where the admin service counts entries."""
+        cursor = self.cursors.get(subscription)
+        return cursor.progress.open_messages if cursor else count_messages(self.entries)
+
     def index_from(self, position: schema.MessageIdData) -> int:
         """The index of the first entry at or after a position."""
         return bisect_left(self.entries, (position.ledgerId, position.entryId), key=lambda e: e[:2])
+
+    def index_of(self, position: schema.MessageIdData) -> int | None:
+        index = self.index_from(position)
+        found = self.entries[index][:2] if index < len(self.entries) else None
+        return index if found == (position.ledgerId, position.entryId) else None
+
+    def is_beyond_end(self, position: schema.MessageIdData) -> bool:
+        last = self.entries[-1][:2] if self.entries else (self._ledger, -1)
+        return (position.ledgerId, position.entryId) > last
 
     def position_before(self, index: int) -> schema.MessageIdData:
         if index:
@@ -64,7 +79,7 @@ class Log:
         self.sealed = True
         for cursor in self.cursors.values():
             cursor.sealed = True
-            cursor.announce_end()
+            cursor.settle()
 
     def unload(self) -> None:
         self.storage.unload(list(self.producers.values()))
@@ -76,20 +91,23 @@ class Log:
         self._ledger, self._in_ledger = next(self._world.ledger_ids), 0
 
     def _append(self, write: Write) -> Entry:
-        entry = Entry(self._ledger, self._in_ledger, write.messages, write.data)
+        preceding = count_messages(self.entries)
+        entry = Entry(
+            self._ledger, self._in_ledger, write.messages, preceding, write.bucket_point, write.data
+        )
         self._in_ledger += 1
         if write.delay > 0:
             self._not_due.add(len(self.entries))
             self._world.call_later(write.delay, partial(self._make_due, len(self.entries)))
         self.entries.append(entry)
         for cursor in self.cursors.values():
-            cursor.dispatch()
+            cursor.deal()
         return entry
 
     def _make_due(self, index: int) -> None:
         self._not_due.remove(index)
         for cursor in self.cursors.values():
-            cursor.release(index)
+            cursor.make_due(index)
 
     def _evict_consumers(self, cursor: Cursor) -> None:
         for consumer in cursor.consumers:

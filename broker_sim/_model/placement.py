@@ -1,4 +1,4 @@
-"""Rules that a real broker does not check, although breaking them loses the order of keys."""
+"""Where an entry belongs. A real broker checks none of it, although a mistake reorders keys."""
 
 from bisect import bisect_right
 
@@ -8,6 +8,14 @@ from dagwatch._protocol import schema
 from dagwatch._protocol.entries import Contents
 
 from .lineage import Segment
+
+
+def bucket_point(metadata: schema.MessageMetadata) -> int:
+    """A broker trusts the stamp, and hashes the entry's own key only where there is none."""
+    if metadata.HasField("entry_hash_min"):
+        return metadata.entry_hash_min
+    key = metadata.partition_key if metadata.HasField("partition_key") else "NONE_KEY"
+    return mmh3.hash(key, signed=False) % 65536
 
 
 def find_misplacement(

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from dagwatch._protocol.codes import ServerError
 
-from .cursor import Entry
+from .entry import Entry
 
 
 class Writer(Protocol):
@@ -32,7 +32,8 @@ class Write:
     highest_sequence_id: int
     messages: int
     data: bytes
-    delay: float
+    delay: float = 0
+    bucket_point: int = 0
 
 
 _TERMINATED = ServerError.TopicTerminatedError, "Managed ledger was terminated"

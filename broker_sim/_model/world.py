@@ -13,5 +13,7 @@ class World:
     call_later: Callable[[float, Callable[[], None]], None]
     storage_delay: float
     push_delay: float
+    grace_period: float
+    drain_poll: float
     deduplication: bool
     ledger_ids: Iterator[int] = field(default_factory=lambda: itertools.count(1))

@@ -7,9 +7,10 @@ from urllib.parse import parse_qs, unquote
 
 from .._model.cluster import Topic
 from .._model.errors import ChangeError, ConflictError, NoSuchTopicError
-from .documents import stats_document, topic_document
+from .documents import topic_document
 from .http import Request, Response, failure
 from .site import Site
+from .statistics import stats_document
 
 _DONE = Response(204)
 _NO_ROUTE = failure(404, "HTTP 404 Not Found")

@@ -11,10 +11,10 @@ from dagwatch._protocol.codes import (
     AckType,
     InitialPosition,
     ServerError,
-    SubType,
 )
 
-from .._model.cursor import Consumer, Cursor
+from .._model.consumer import Consumer
+from .._model.cursor import Cursor
 from .._model.errors import RefusalError
 from .._model.log import Log
 from .peer import Peer
@@ -39,8 +39,13 @@ class Consumers:
                 return
             cursor = _cursor_for(log, command)
             evict = partial(self._evict, command.consumer_id)
-            consumer = Consumer(self._peer, command.consumer_id, evict)
-            cursor.consumers.append(consumer)
+            consumer = Consumer(self._peer, command.consumer_id, command.consumer_name, evict)
+            if command.HasField("consumer_epoch"):
+                consumer.epoch = command.consumer_epoch
+            try:
+                cursor.add(consumer, command)
+            finally:
+                _drop_if_unused(log, command.subscription)
             if schema.KeyValue(**MANAGED_MARKER) not in command.metadata:
                 log.unmarked.add(consumer)
             self._attached[consumer.id] = _Attachment(log, command.subscription, cursor, consumer)
@@ -54,22 +59,35 @@ class Consumers:
         attached = self._attached.get(command.consumer_id)
         if attached is None:
             return  # not even a receipt
-        log, cursor = attached.log, attached.cursor
+        log, _, cursor, _ = attached
+        receipt = schema.AckResponse(consumer_id=command.consumer_id, request_id=command.request_id)
         cumulative = command.ack_type == AckType.CUMULATIVE
-        if cumulative and cursor.shared:
+        if cumulative and cursor.is_shared:
             self._peer.site.report("a cumulative ack on a shared subscription does nothing")
+        elif cumulative and len(command.message_id) != 1:
+            self._peer.site.report("a cumulative ack does nothing unless it names one entry")
         else:
             for position in command.message_id:
-                index = log.index_from(position)
-                if log.entries[index : index + 1] and log.entries[index].id == _entry_of(position):
-                    if cumulative:
-                        cursor.acknowledge_up_to(index)
+                if log.is_beyond_end(position):
+                    receipt.error = ServerError.UnknownError
+                    receipt.message = "Invalid mark deleted position"
+                    break
+                if cumulative:
+                    cursor.acknowledge_before(log.index_from(position))
+                if (index := log.index_of(position)) is not None:
                     cursor.acknowledge(index, from_words(position.ack_set))
         if command.HasField("request_id"):
-            receipt = schema.AckResponse(
-                consumer_id=command.consumer_id, request_id=command.request_id
-            )
             self._peer.send(receipt)
+        cursor.settle()
+
+    def redeliver(self, command: schema.Redeliver) -> None:
+        if command.consumer_id not in self._attached:
+            return
+        log, _, cursor, consumer = self._attached[command.consumer_id]
+        if command.HasField("consumer_epoch"):
+            consumer.epoch = max(consumer.epoch or 0, command.consumer_epoch)
+        indexes = [index for index in map(log.index_of, command.message_ids) if index is not None]
+        cursor.redeliver(consumer, indexes if command.message_ids else None)
 
     def tell_last_message_id(self, command: schema.GetLastMessageId) -> None:
         if command.consumer_id not in self._attached:
@@ -80,7 +98,7 @@ class Consumers:
             schema.GetLastMessageIdResponse(
                 request_id=command.request_id,
                 last_message_id=log.entries[-1].id if log.entries else nothing,
-                consumer_mark_delete_position=log.position_before(cursor.first_unacknowledged),
+                consumer_mark_delete_position=log.position_before(cursor.progress.first_open),
             )
         )
 
@@ -103,18 +121,16 @@ class Consumers:
             log, subscription, cursor, consumer = self._attached.pop(consumer_id)
             cursor.remove(consumer)
             log.unmarked.discard(consumer)
-            if not cursor.durable and not cursor.consumers:
-                del log.cursors[subscription]
+            _drop_if_unused(log, subscription)
 
 
-def _entry_of(position: schema.MessageIdData) -> schema.MessageIdData:
-    return schema.MessageIdData(ledgerId=position.ledgerId, entryId=position.entryId)
+def _drop_if_unused(log: Log, subscription: str) -> None:
+    cursor = log.cursors[subscription]
+    if not cursor.durable and not cursor.consumers:
+        del log.cursors[subscription]
 
 
 def _cursor_for(log: Log, command: schema.Subscribe) -> Cursor:
-    if command.subType not in (SubType.SHARED, SubType.EXCLUSIVE):
-        raise RefusalError(ServerError.NotAllowedError, "Only Shared and Exclusive are simulated")
-    shared = command.subType == SubType.SHARED
     cursor = log.cursors.get(command.subscription)
     if cursor is None:
         cursor = log.add_cursor(command.subscription, _start(log, command), durable=command.durable)
@@ -122,9 +138,6 @@ def _cursor_for(log: Log, command: schema.Subscribe) -> Cursor:
         kind = "Durable" if cursor.durable else "NonDurable"
         reason = f"{kind} subscription with the same name already exists."
         raise RefusalError(ServerError.NotAllowedError, reason)
-    elif cursor.consumers and not (shared and cursor.shared):
-        raise RefusalError(ServerError.ConsumerBusy, "The subscription is in use in another way")
-    cursor.shared = shared
     return cursor
 
 

@@ -10,6 +10,7 @@ from dagwatch._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES, Command, Frame
 from .._model.errors import RefusalError, ViolationError
 from .consumers import Consumers
 from .lookups import count_partitions, look_up
+from .members import Members
 from .peer import Peer
 from .producers import Producers
 from .watches import Watches
@@ -22,6 +23,7 @@ class Dispatcher:
         self._watches = watches = Watches(peer)
         self._producers = producers = Producers(peer)
         self._consumers = consumers = Consumers(peer)
+        self._members = members = Members(peer)
         self._handlers: dict[type[Command], Callable[[Any], None]] = {
             schema.Ping: lambda _: peer.send(schema.Pong()),
             schema.Pong: lambda _: None,
@@ -36,8 +38,11 @@ class Dispatcher:
             schema.Subscribe: consumers.subscribe,
             schema.Flow: consumers.flow,
             schema.Ack: consumers.acknowledge,
+            schema.Redeliver: consumers.redeliver,
             schema.GetLastMessageId: consumers.tell_last_message_id,
             schema.CloseConsumer: consumers.close,
+            schema.ScalableTopicSubscribe: members.join,
+            schema.ScalableTopicUnsubscribe: members.leave,
         }
 
     def handle(self, frame: Frame) -> None:
@@ -66,6 +71,7 @@ class Dispatcher:
         self._watches.close_all()
         self._producers.close_all()
         self._consumers.close_all()
+        self._members.close_all()
 
     def _shake_hands(self, command: Command) -> None:
         if not isinstance(command, schema.Connect):

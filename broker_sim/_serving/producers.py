@@ -4,10 +4,10 @@ from dagwatch._protocol import schema
 from dagwatch._protocol.codes import MANAGED_MARKER, NO_REQUEST, ServerError
 from dagwatch._protocol.entries import UnreadableEntryError, decode_batch, unpack_entry
 
-from .._model.cursor import Entry
+from .._model.entry import Entry
 from .._model.errors import RefusalError, ViolationError
 from .._model.log import Log
-from .._model.placement import find_misplacement
+from .._model.placement import bucket_point, find_misplacement
 from .._model.storage import Write
 from .peer import Peer
 
@@ -72,7 +72,7 @@ class Producers:
         if not producer.is_attached:
             return  # the broker closed it, which the client may not know yet
         log, highest = producer.log, max(command.sequence_id, command.highest_sequence_id)
-        write = Write(producer, command.sequence_id, highest, 1, entry, delay=0)
+        write = Write(producer, command.sequence_id, highest, 1, entry)
         try:
             metadata, payload = unpack_entry(entry)
         except UnreadableEntryError as error:
@@ -83,6 +83,7 @@ class Producers:
             self._peer.site.report(f"{log.name}: {rule}")
         write.messages = min(max(metadata.num_messages_in_batch, 1), _MAX_BELIEVED_COUNT)
         write.delay = (metadata.deliver_at_time - self._cluster.world.clock_ms()) / 1000
+        write.bucket_point = bucket_point(metadata)
         log.storage.submit(write, deduplicate=self._cluster.deduplicates(log))
 
     def close(self, command: schema.CloseProducer) -> None:

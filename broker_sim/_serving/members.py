@@ -1,0 +1,76 @@
+"""The group members that joined through one connection."""
+
+from typing import NamedTuple
+
+from dagwatch._protocol import schema
+from dagwatch._protocol.codes import ServerError
+
+from .._model.errors import RefusalError
+from .._model.group import Group
+from .._model.names import split_name
+from .peer import Peer
+
+
+class _Membership(NamedTuple):
+    path: str
+    subscription: str
+    name: str
+
+
+class Members:
+    def __init__(self, peer: Peer) -> None:
+        self._peer, self._cluster = peer, peer.cluster
+        self._joined: dict[int, _Membership] = {}
+
+    def join(self, command: schema.ScalableTopicSubscribe) -> None:
+        reply = schema.ScalableTopicSubscribeResponse(request_id=command.request_id)
+        try:
+            reply.assignment.CopyFrom(self._join(command))
+        except RefusalError as refusal:
+            self._joined.pop(command.consumer_id, None)
+            reply = schema.ScalableTopicSubscribeResponse(
+                request_id=command.request_id, error=refusal.code, message=str(refusal)
+            )
+        self._peer.send(reply)
+
+    def leave(self, command: schema.ScalableTopicUnsubscribe) -> None:
+        """It succeeds even for an id that this connection never joined with."""
+        membership = self._joined.pop(command.consumer_id, None)
+        if membership and (group := self._group(membership)):
+            group.leave(membership.name, command.consumer_id)
+        self._peer.send(schema.Success(request_id=command.request_id))
+
+    def close_all(self) -> None:
+        while self._joined:
+            membership = self._joined.popitem()[1]
+            if group := self._group(membership):
+                group.disconnect(membership.name)
+
+    def _join(self, command: schema.ScalableTopicSubscribe) -> schema.Assignment:
+        try:
+            scheme, path = split_name(command.topic)
+        except ValueError:
+            reason = f"Invalid topic name: {command.topic}"
+            raise RefusalError(ServerError.InvalidTopicName, reason) from None
+        name, broker = f"{scheme}://{path}", self._peer.broker
+        topic = self._cluster.topics.get(path)
+        if topic is None:
+            reason = f"Failed to initialize controller for {name}"
+            raise RefusalError(ServerError.UnknownError, reason)
+        if scheme != "topic" or self._cluster.elect_controller(topic, broker) != broker:
+            reason = f"This broker is not the leader for topic: {name}"
+            raise RefusalError(ServerError.UnknownError, reason)
+        if not command.consumer_name:
+            raise RefusalError(ServerError.UnknownError, "The path of the consumer is invalid")
+        if not command.subscription:
+            self._peer.site.report("a member of a nameless subscription makes every split fail")
+        self._joined[command.consumer_id] = _Membership(
+            path, command.subscription, command.consumer_name
+        )
+        return self._cluster.group(topic, command.subscription).join(command, self._peer)
+
+    def _group(self, membership: _Membership) -> Group | None:
+        topic = self._cluster.topics.get(membership.path)
+        if topic is None or topic.controller != self._peer.broker:
+            return None
+        return topic.groups.get(membership.subscription)
