@@ -7,16 +7,15 @@ import trio
 from .._link.timers import Timer
 from .._model.events import Assigned, Revoked
 from .._model.layout import Layout
-from .._model.lineage import Lineage
 from .._protocol import schema
 from .._watch.layout_session import LayoutSession
 from .claim import SOLE, Claim, claim_for
 from .liveness import Stall
 from .membership import Membership
 from .options import SubscriptionOptions
-from .share import Share, work_out_share
 from .subscription_engine import SubscriptionEngine
 from .subscription_feed import SubscriptionFeed
+from .successors import Successors, find_successors
 
 # A leave only spares the others the grace period, so a close waits no longer for its chance.
 _LEAVE_PATIENCE_SECONDS = 0.5
@@ -31,8 +30,7 @@ class StreamEngine(SubscriptionEngine):
         self._membership = Membership(watch, options, self._on_assignment)
         self._assigned: dict[int, Claim] = {}
         self._assigned_at_epoch = 0
-        self._lineage: Lineage | None = None
-        self._share = Share({}, set(), {})
+        self._successors = Successors(set(), {})
         self._ended: set[int] = set()
         self._left_to_others: set[int] = set()
         self._entrusted: set[int] = set()  # if one of these is pruned before its end, it is a gap
@@ -66,7 +64,8 @@ class StreamEngine(SubscriptionEngine):
 
     def feed_changed(self, feed: SubscriptionFeed) -> None:
         number = feed.segment.id
-        if feed.obstacle and number in self._share.early and number not in self._left_to_others:
+        is_early = number in self._successors.ready and number not in self._assigned
+        if feed.obstacle and is_early and number not in self._left_to_others:
             self._left_to_others.add(number)
             self._reconcile_soon()
         if feed.is_finished != (number in self._ended):
@@ -82,7 +81,6 @@ class StreamEngine(SubscriptionEngine):
             self._reconcile_soon()
 
     def _adopt(self, layout: Layout) -> None:
-        self._lineage = Lineage(layout)
         self._ended &= layout.segments.keys()
         super()._adopt(layout)
 
@@ -119,11 +117,9 @@ class StreamEngine(SubscriptionEngine):
         return self._membership.is_member and all(feed.is_idle for feed in self.feeds.values())
 
     def _claims(self) -> dict[int, Claim]:
-        assert self._lineage is not None
         assert self._layout is not None
-        share = self._share = work_out_share(self._lineage, self._assigned, self._ended)
-        declined = self._left_to_others & share.early
-        claims = {n: claim for n, claim in share.claims.items() if n not in declined}
+        self._successors = find_successors(self._layout, self._assigned, self._ended)
+        claims = dict.fromkeys(self._successors.ready - self._left_to_others, SOLE) | self._assigned
         # An assignment that is ahead of the layout may lack a segment because that was pruned.
         if self._assigned_at_epoch <= self._layout.epoch:
             self._entrusted.clear()
@@ -140,8 +136,8 @@ class StreamEngine(SubscriptionEngine):
                 return f"the hand-over of segment {number} waits for {acks}"
             if feed.obstacle:
                 return f"segment {number} waits for another consumer to release it"
-        for number, earlier in self._share.waiting.items():
-            if parents := [self.feeds[n] for n in sorted(earlier) if n in self.feeds]:
+        for number, earlier in self._successors.waiting.items():
+            if parents := [self.feeds[n] for n in earlier if n in self.feeds]:
                 parent = min(parents, key=lambda feed: feed.claim is None)
                 return f"segment {number} waits for its parent {_describe(parent)}"
         if not self._assigned:

@@ -152,7 +152,7 @@ class Subscriber(Consumer):
         messages_wait = engine.inbox or (processing and processing.has_waiting)
         if messages_wait and self._unhindered and not self._gathering:
             progress = processing.starts if processing else engine.inbox.taken
-            yield Stall("messages have waited and none was asked for", progress)
+            yield Stall("messages have waited, with no receive,", progress)
 
     def _evict(self, reason: str) -> None:
         log.warning(

@@ -59,7 +59,7 @@ async def test_a_stopped_application_holds_its_budget_and_then_starves_no_segmen
     ):
         for _ in range(16 * 40):
             await producer.send(bytes(10_000))
-        await trio.sleep(600)
+        await trio.sleep(200)
         assert 2**18 < consumer.statistics().buffered_bytes <= 2**20
         received = await take(consumer, 16 * 40)
     assert len({segment_of(message.id) for message in received[:16]}) == 16
@@ -108,7 +108,7 @@ async def test_a_damaged_batch_does_not_starve_its_segment_of_permits(
         schema.Message, lambda line, f: line.to_client(f._replace(entry=damage(f.entry)))
     ):
         await producer.enqueue_many([b""] * 500)
-        await until(lambda: consumer.statistics().corrupt_entries)
+        await until(lambda: consumer.receive_nowait() or consumer.statistics().corrupt_entries)
     await producer.send(b"next")
     assert (await take(consumer, 1))[0].value == b"next"
 
