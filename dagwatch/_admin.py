@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from typing import Any, Literal, TypeVar
 from urllib.parse import quote, urlencode
 from weakref import WeakValueDictionary
@@ -22,14 +23,18 @@ from ._model.errors import (
     ProtocolError,
     TopicExistsError,
     TopicNotFoundError,
+    first_error,
 )
 from ._model.layout import Layout
 from ._model.names import TopicName, parse_namespace, parse_subscription
+from ._model.topic_stats import TopicStats
 from ._protocol.layouts import decode_rest_layout
+from ._protocol.stats import decode_cursors, decode_topic_stats, segments_in_doubt
 
 T = TypeVar("T")
 
 _SCALABLE = "/admin/v2/scalable"
+_PARALLEL_REQUESTS = 8
 
 
 def open_admin(
@@ -150,6 +155,43 @@ class Admin:
                 for name, about in stats.get("subscriptions", {}).items()
             },
         )
+
+    async def _stats(self, topic: TopicName) -> TopicStats:
+        response = await self._call(topic, "GET", "/stats", "the statistics of")
+        return _read(response, partial(decode_topic_stats, topic))
+
+    async def _add_segment_stats(self, stats: TopicStats) -> TopicStats:
+        """Ask single segments for what the topic's statistics leave open."""
+        topic = TopicName.parse(stats.topic)
+        todo = {n for each in stats.subscriptions.values() for n in segments_in_doubt(stats, each)}
+
+        async def work() -> None:
+            nonlocal stats
+            while todo:
+                n = todo.pop()
+                response = await self._request(
+                    "GET", f"{_SCALABLE}/{topic.path}/segments/{n}/stats"
+                )
+                # If it was pruned or moved meanwhile, the topic's coarser figures have to do.
+                if response.status == 200:
+                    stats = stats.with_cursors(n, _read(response, partial(decode_cursors, n)))
+
+        try:
+            async with trio.open_nursery() as nursery:
+                for _ in range(_PARALLEL_REQUESTS):
+                    nursery.start_soon(work)
+        except BaseExceptionGroup as group:
+            raise first_error(group.subgroup(KeyboardInterrupt) or group) from None
+        return stats
+
+    async def _classic_partitions(self, topic: TopicName) -> int | None:
+        """0 for a classic topic without partitions, and None if there is no classic topic."""
+        response = await self._request("GET", f"/admin/v2/persistent/{topic.path}/partitions")
+        if response.status == 404:
+            return None
+        if response.status != 200:
+            raise _error(response, f"looking for {topic.classic}")
+        return _read(response, lambda document: int(document["partitions"]))
 
     def _lock(self, topic: TopicName) -> trio.Lock:
         # The broker does not serialise changes, and two at once can damage a topic.

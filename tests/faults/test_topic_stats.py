@@ -1,0 +1,85 @@
+"""Statistics that a healthy broker does not give on demand."""
+
+import json
+
+import pytest
+
+import dagwatch
+from dagwatch._model.names import TopicName
+from dagwatch._model.stalls import explain_stalls
+from tests.support.tap import open_listener
+
+
+def topic_document(owner="broker", **share):
+    consumer = {
+        "consumerName": "a",
+        "connected": True,
+        "segmentIds": [1],
+        "unackedMessages": -3,
+        "availablePermits": -1,
+    }
+    subscription = {
+        "type": "STREAM",
+        "uncoveredSegmentIds": [],
+        "segments": {"1": {"msgBacklog": 5, "consumerCount": 1} | share},
+        "consumers": [consumer],
+    }
+    segment = {"state": "ACTIVE", "parentIds": [0], "ownerBroker": owner}  # 0 has been pruned
+    return {"layout": {"segments": {"1": segment}}, "subscriptions": {"s": subscription}}
+
+
+async def stalls(topic_answer, segment_answer=None):
+    async def serve(stream):
+        async with stream:
+            answer = (
+                segment_answer if b"/segments/" in await stream.receive_some() else topic_answer
+            )
+            status, body = (404 if answer is None else 200), json.dumps(answer).encode()
+            head = b"HTTP/1.1 %d X\r\nContent-Length: %d\r\n\r\n" % (status, len(body))
+            await stream.send_all(head + body)
+
+    async with (
+        open_listener(serve, memory=True) as address,
+        dagwatch.open_admin(f"http://{address}") as admin,
+    ):
+        try:
+            stats = await admin._add_segment_stats(await admin._stats(TopicName.parse("t")))
+        except dagwatch.ProtocolError as error:
+            return str(error)
+    return explain_stalls(stats, stats.subscriptions["s"])
+
+
+async def test_the_topics_figures_do_when_a_segment_gives_none():
+    assert await stalls(topic_document()) == {1: "waits for a (no permits)"}
+
+
+async def test_a_segments_own_figures_are_preferred():
+    consumer = {
+        "consumerName": "a-seg-1",
+        "unackedMessages": 50000,
+        "availablePermits": 9,
+        "blockedConsumerOnUnackedMsgs": True,
+    }
+    cursor = {"type": "Key_Shared", "msgBacklog": 60000, "consumers": [consumer]}
+    assert await stalls(topic_document(), {"subscriptions": {"s": cursor}}) == {
+        1: "waits for a (50,000 unacknowledged, the broker's limit)"
+    }
+
+
+async def test_the_zeros_of_a_segment_without_a_broker_are_not_believed():
+    document = topic_document(owner=None, msgBacklog=0, consumerCount=0, blocked=True)
+    assert await stalls(document) == {1: "waits for a broker to serve it"}
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [
+        [[]],
+        [{"layout": {"segments": {"x": {}}}}],
+        [topic_document(msgBacklog="many")],
+        [topic_document(msgBacklog=float("inf"))],
+        [topic_document(), {"subscriptions": {"s": None}}],
+    ],
+)
+async def test_a_document_of_another_shape_is_a_protocol_error(answers):
+    assert "sent an unexpected answer" in await stalls(*answers)
