@@ -4,13 +4,15 @@ import click
 
 from .._model.version import __version__
 from .demo import demo
+from .lag import lag
 from .produce import produce
+from .subscriptions import subscriptions
 from .topics import topics
 from .watch import watch
 
 
 @click.group(
-    commands=[demo, produce, topics, watch],
+    commands=[demo, lag, produce, subscriptions, topics, watch],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="dagwatch")

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import click
 import trio
 
+from .._admin import Admin, open_admin
 from .._model.errors import DagwatchError, first_error
 from .._model.layout import Layout, Segment
 
@@ -23,6 +24,11 @@ def url_option(default: str | None) -> Callable[[CommandT], CommandT]:
 
 def admin_url_option(default: str | None) -> Callable[[CommandT], CommandT]:
     return _address_option("--admin-url", "DAGWATCH_ADMIN_URL", default, "Their admin service.")
+
+
+def admin_options(command: CommandT) -> CommandT:
+    """For a command that needs only the admin service."""
+    return admin_url_option("http://localhost:8080")(json_option(command))
 
 
 def _address_option(
@@ -55,9 +61,22 @@ def run(work: Callable[[], Awaitable[T]]) -> T:
         raise click.UsageError(printable(error)) from None
 
 
+def ask_admin(admin_url: str, call: Callable[[Admin], Awaitable[T]]) -> T:
+    async def work() -> T:
+        async with open_admin(admin_url) as admin:
+            return await call(admin)
+
+    return run(work)
+
+
 def printable(text: object) -> str:
     """A broker's words must not be able to drive the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+
+
+def one_line(text: str) -> str:
+    """Nor must a name be able to forge a line of its own."""
+    return printable(text).replace("\n", "\\n")
 
 
 def print_line(text: str, facts: dict[str, Any], *, as_json: bool) -> None:

@@ -1,28 +1,10 @@
 """`dagwatch topics`."""
 
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
-
 import click
 
-from .._admin import Admin, open_admin
-from .common import CommandT, admin_url_option, json_option, print_layout, print_line, run
-
-T = TypeVar("T")
+from .common import admin_options, ask_admin, print_layout, print_line
 
 _SEGMENT_ID = click.IntRange(min=0)
-
-
-def _options(command: CommandT) -> CommandT:
-    return admin_url_option("http://localhost:8080")(json_option(command))
-
-
-def _ask(admin_url: str, call: Callable[[Admin], Awaitable[T]]) -> T:
-    async def work() -> T:
-        async with open_admin(admin_url) as admin:
-            return await call(admin)
-
-    return run(work)
 
 
 @click.group()
@@ -32,45 +14,45 @@ def topics() -> None:
 
 @topics.command("list")
 @click.argument("namespace", default="public/default")
-@_options
+@admin_options
 def list_(namespace: str, admin_url: str, as_json: bool) -> None:
     """List the topics of NAMESPACE, by default public/default."""
-    for name in _ask(admin_url, lambda admin: admin.topics(namespace)):
+    for name in ask_admin(admin_url, lambda admin: admin.topics(namespace)):
         print_line(name, {"topic": name}, as_json=as_json)
 
 
 @topics.command()
 @click.argument("topic")
 @click.option("--segments", default=1, show_default=True, help="How many to start with.")
-@_options
+@admin_options
 def create(topic: str, segments: int, admin_url: str, as_json: bool) -> None:
     """Create TOPIC."""
-    print_layout(_ask(admin_url, lambda admin: admin.create(topic, segments)), as_json=as_json)
+    print_layout(ask_admin(admin_url, lambda admin: admin.create(topic, segments)), as_json=as_json)
 
 
 @topics.command()
 @click.argument("topic")
 @click.argument("segment", type=_SEGMENT_ID)
-@_options
+@admin_options
 def split(topic: str, segment: int, admin_url: str, as_json: bool) -> None:
     """Split the SEGMENT of that id in two."""
-    print_layout(_ask(admin_url, lambda admin: admin.split(topic, segment)), as_json=as_json)
+    print_layout(ask_admin(admin_url, lambda admin: admin.split(topic, segment)), as_json=as_json)
 
 
 @topics.command()
 @click.argument("topic")
 @click.argument("a", type=_SEGMENT_ID)
 @click.argument("b", type=_SEGMENT_ID)
-@_options
+@admin_options
 def merge(topic: str, a: int, b: int, admin_url: str, as_json: bool) -> None:
     """Merge the neighbouring segments A and B."""
-    print_layout(_ask(admin_url, lambda admin: admin.merge(topic, a, b)), as_json=as_json)
+    print_layout(ask_admin(admin_url, lambda admin: admin.merge(topic, a, b)), as_json=as_json)
 
 
 @topics.command()
 @click.argument("topic")
-@_options
+@admin_options
 def delete(topic: str, admin_url: str, as_json: bool) -> None:
     """Delete TOPIC with all its messages, and disconnect its clients."""
-    _ask(admin_url, lambda admin: admin.delete(topic))
+    ask_admin(admin_url, lambda admin: admin.delete(topic))
     print_line(f"deleted {topic}", {"deleted": topic}, as_json=as_json)

@@ -1,0 +1,86 @@
+"""`dagwatch lag`."""
+
+import json
+
+import click
+
+from .._admin import Admin
+from .._model.stalls import explain_stalls
+from .._model.topic_stats import SegmentStats, SubscriptionStats, TopicStats
+from .common import admin_options, ask_admin, one_line
+from .finding import find_subscription, find_topic
+from .table import describe_members, format_backlog, format_count, format_table
+
+
+@click.command()
+@click.argument("topic")
+@click.argument("subscription", required=False)
+@admin_options
+def lag(topic: str, subscription: str | None, admin_url: str, as_json: bool) -> None:
+    """Show each segment's backlog, who holds it and what it waits for.
+
+    It covers every subscription of TOPIC, or just SUBSCRIPTION. A backlog is in entries, and a
+    batch of messages is one entry.
+    """
+
+    async def inspect(admin: Admin) -> TopicStats:
+        stats = await find_topic(admin, topic)
+        if subscription is not None:
+            chosen = {subscription: find_subscription(stats, subscription)}
+            stats = TopicStats(stats.topic, stats.segments, chosen)
+        return await admin._add_segment_stats(stats)
+
+    stats = ask_admin(admin_url, inspect)
+    if not stats.subscriptions:
+        click.echo(f"{stats.topic} has no subscriptions", err=True)
+    elif as_json:
+        for each in stats.subscriptions.values():
+            _print_objects(stats, each)
+    else:
+        click.echo("\n\n".join(_report(stats, each) for each in stats.subscriptions.values()))
+
+
+def _print_objects(stats: TopicStats, subscription: SubscriptionStats) -> None:
+    for segment_id, stall in explain_stalls(stats, subscription).items():
+        facts = {
+            "topic": stats.topic,
+            "subscription": subscription.name,
+            "mode": subscription.mode,
+            "segment": segment_id,
+            "sealed": stats.segments[segment_id].sealed,
+            "backlog": subscription.backlog_of(segment_id),
+            "members": [member.name for member in subscription.holders_of(segment_id)],
+            "waiting_for": stall,
+        }
+        click.echo(json.dumps(facts))
+
+
+def _report(stats: TopicStats, subscription: SubscriptionStats) -> str:
+    rows = [["SEGMENT", "STATE", "BACKLOG", "MEMBERS", "STATUS"]]
+    for segment_id, stall in explain_stalls(stats, subscription).items():
+        segment = stats.segments[segment_id]
+        rows.append(
+            [
+                str(segment_id),
+                "sealed" if segment.sealed else "active",
+                format_count(subscription.backlog_of(segment_id)),
+                describe_members(subscription.holders_of(segment_id)),
+                stall or _at_rest(subscription, segment),
+            ]
+        )
+    return f"{one_line(_heading(stats, subscription))}\n{format_table(rows, right=(0, 2))}"
+
+
+def _heading(stats: TopicStats, subscription: SubscriptionStats) -> str:
+    clauses = [f"{subscription.name}: {subscription.mode}"]
+    if subscription.backlog is not None:
+        clauses.append(f"backlog {format_backlog(stats, subscription)}")
+    if idle := [member for member in subscription.members if not member.segments]:
+        clauses.append(f"no segment for {describe_members(idle)}")
+    return ", ".join(clauses)
+
+
+def _at_rest(subscription: SubscriptionStats, segment: SegmentStats) -> str:
+    if subscription.mode == "checkpoint":
+        return "only the consumer knows its position"
+    return "drained" if segment.sealed else "up to date"

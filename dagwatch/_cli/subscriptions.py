@@ -1,0 +1,117 @@
+"""`dagwatch subscriptions`."""
+
+import json
+from typing import Literal
+
+import click
+
+from .._admin import Admin
+from .._model.names import parse_subscription
+from .._model.topic_stats import SubscriptionStats, TopicStats
+from .common import admin_options, ask_admin, one_line, print_line
+from .finding import find_subscription, find_topic
+from .table import describe_members, format_backlog, format_table
+
+
+@click.group()
+def subscriptions() -> None:
+    """List, create and delete the subscriptions of a scalable topic."""
+
+
+@subscriptions.command("list")
+@click.argument("topic")
+@admin_options
+def list_(topic: str, admin_url: str, as_json: bool) -> None:
+    """List the subscriptions of TOPIC, registered or not."""
+    stats = ask_admin(admin_url, lambda admin: find_topic(admin, topic))
+    found = stats.subscriptions.values()
+    if not found:
+        click.echo(f"{stats.topic} has no subscriptions", err=True)
+    elif as_json:
+        for each in found:
+            click.echo(json.dumps(_facts(stats, each)))
+    else:
+        rows = [
+            [s.name, s.mode, format_backlog(stats, s), describe_members(s.members)] for s in found
+        ]
+        click.echo(format_table([["SUBSCRIPTION", "MODE", "BACKLOG", "MEMBERS"], *rows], right=[2]))
+
+
+@subscriptions.command()
+@click.argument("topic")
+@click.argument("subscription")
+@click.option(
+    "--mode",
+    type=click.Choice(["queue", "stream"]),
+    default="queue",
+    show_default=True,
+    help="The kind of consumer that will use it.",
+)
+@admin_options
+def create(
+    topic: str, subscription: str, mode: Literal["queue", "stream"], admin_url: str, as_json: bool
+) -> None:
+    """Register SUBSCRIPTION, so that the broker keeps what it has not read.
+
+    It moves no position, so it can be repeated. On an active segment where the subscription has
+    none yet, it starts at the earliest message.
+    """
+
+    def require_mode(found: SubscriptionStats) -> None:
+        if found.mode != mode:
+            raise click.ClickException(
+                f"{subscription!r} exists as a {found.mode} subscription; "
+                f"delete it first, or choose another name, to have a {mode} one"
+            )
+
+    async def register(admin: Admin) -> TopicStats:
+        parse_subscription(subscription)  # before anything is dialled
+        before = (await find_topic(admin, topic)).subscriptions.get(subscription)
+        # Bare cursors are labelled as a queue too, and can still be registered as a stream.
+        if before is not None and before.mode != "queue":
+            require_mode(before)
+        await admin.create_subscription(topic, subscription, mode=mode)
+        # The broker confirms a change of mode, and ignores it.
+        after = await find_topic(admin, topic)
+        require_mode(find_subscription(after, subscription))
+        return after
+
+    stats = ask_admin(admin_url, register)
+    facts = _facts(stats, stats.subscriptions[subscription])
+    print_line(f"registered {subscription} as a {mode} subscription", facts, as_json=as_json)
+
+
+@subscriptions.command()
+@click.argument("topic")
+@click.argument("subscription")
+@admin_options
+def delete(topic: str, subscription: str, admin_url: str, as_json: bool) -> None:
+    """Delete SUBSCRIPTION with its positions. Its consumers must be stopped first."""
+
+    async def remove(admin: Admin) -> None:
+        parse_subscription(subscription)  # before anything is dialled
+        # The broker would confirm, and delete only the cursors that have no consumer attached.
+        members = find_subscription(await find_topic(admin, topic), subscription).members
+        if connected := [member for member in members if member.connected]:
+            raise click.ClickException(
+                f"{subscription!r} is in use by {one_line(describe_members(connected))}; "
+                "stop its consumers first"
+            )
+        await admin.delete_subscription(topic, subscription)
+        if subscription in (await find_topic(admin, topic)).subscriptions:
+            raise click.ClickException(
+                f"the broker kept a part of {subscription!r}; stop its consumers and try again"
+            )
+
+    ask_admin(admin_url, remove)
+    print_line(f"deleted {subscription}", {"deleted": subscription}, as_json=as_json)
+
+
+def _facts(stats: TopicStats, subscription: SubscriptionStats) -> dict[str, object]:
+    return {
+        "topic": stats.topic,
+        "subscription": subscription.name,
+        "mode": subscription.mode,
+        "backlog": subscription.backlog,
+        "members": [member.name for member in subscription.members],
+    }
