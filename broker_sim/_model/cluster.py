@@ -135,18 +135,27 @@ class Cluster:
         self._notify(path)  # one of many things that make a broker repeat an epoch
 
     def unregister(self, path: str, subscription: str) -> None:
+        """Its members are told nothing, and a cursor that has consumers survives."""
         topic = self.topic(path)
         topic.registered.pop(subscription, None)
         if subscription in topic.groups:
             topic.groups.pop(subscription).lose_controller()
         for log in self.logs_of(path).values():
-            log.delete_cursor(subscription)
+            if subscription in log.cursors and not log.cursors[subscription].consumers:
+                del log.cursors[subscription]
 
     def group(self, topic: Topic, subscription: str) -> Group:
         if subscription not in topic.groups:
             is_drained = partial(self._is_drained, subscription)
             topic.groups[subscription] = Group(topic.lineage, is_drained, self.world)
         return topic.groups[subscription]
+
+    def leave(self, topic: Topic, subscription: str, name: str, consumer_id: int) -> None:
+        """The last to leave takes along what is known to be drained. An eviction does not."""
+        if group := topic.groups.get(subscription):
+            group.leave(name, consumer_id)
+            if not group.members:
+                topic.groups.pop(subscription).lose_controller()
 
     def logs_of(self, path: str) -> dict[int, Log]:
         """By segment id, of a scalable or a classic topic."""
@@ -184,6 +193,7 @@ class Cluster:
                 topic.controller = None
                 for group in topic.groups.values():
                     group.lose_controller()
+                topic.groups = {name: each for name, each in topic.groups.items() if each.members}
                 self._notify(path)
 
     def _elect(self, topic: Topic, candidate: int | None = None) -> bool:
@@ -204,7 +214,7 @@ class Cluster:
     def _announce_layout(self, topic: Topic) -> None:
         self._notify(topic.lineage.path)
         for group in topic.groups.values():
-            group.rebalance()
+            group.follow_layout()
 
     def _classic_logs(self, path: str) -> list[str]:
         if path not in self.classic_partitions:

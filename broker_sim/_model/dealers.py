@@ -201,6 +201,8 @@ class BucketDealer(SharingDealer):
     def _deal_round(self) -> bool:
         # A whole entry for each permit, however many messages that is.
         room = {each: each.permits for each in self._owners if each.is_ready}
+        if not room:
+            return False
         heads = [(queued[0], bucket) for bucket, queued in self._queued.items()]
         heapq.heapify(heads)
         dealt = 0

@@ -33,6 +33,7 @@ class Group:
         self._kinds: set[int] = set()
         self._drained: set[int] = set()
         self._poll = Timer(world)
+        self._epoch = lineage.epoch
 
     @property
     def _is_gated(self) -> bool:
@@ -60,7 +61,7 @@ class Group:
         member.eviction.cancel()
         member.client = None  # it gets this assignment in the reply, and not as a push
         if disturbs:
-            self.rebalance()
+            self._rebalance()
         member.id, member.client = command.consumer_id, client
         return self.assignments()[name]
 
@@ -74,10 +75,9 @@ class Group:
         if member and member.client:
             self._start_grace(name)
 
-    def rebalance(self) -> None:
-        """Push to all members, and poll for drained segments at the shortest interval again."""
-        self._push()
-        self._poll_after(self._world.drain_poll)
+    def follow_layout(self) -> None:
+        if self._epoch != self._lineage.epoch:
+            self._rebalance()
 
     def lose_controller(self) -> None:
         self._kinds.clear()
@@ -104,6 +104,12 @@ class Group:
         self.members.pop(name).eviction.cancel()
         self._push()
 
+    def _rebalance(self) -> None:
+        """Push to all members, and poll for drained segments at the shortest interval again."""
+        self._epoch = self._lineage.epoch
+        self._push()
+        self._poll_after(self._world.drain_poll)
+
     def _push(self) -> None:
         for name, assignment in self.assignments().items():
             member = self.members[name]
@@ -125,6 +131,6 @@ class Group:
             return
         if drained := [each.id for each in draining if self._is_drained(each)]:
             self._drained.update(drained)
-            self.rebalance()
+            self._rebalance()
         else:
             self._poll_after(min(2 * waited, max(waited, _MAX_POLL_SECONDS)))

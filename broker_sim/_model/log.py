@@ -69,11 +69,6 @@ class Log:
             self.cursors[name].sealed = self.sealed
         return self.cursors[name]
 
-    def delete_cursor(self, name: str) -> None:
-        if name in self.cursors:
-            self._evict_consumers(self.cursors[name])
-            self.cursors.pop(name, None)
-
     def seal(self) -> None:
         self.storage.seal(list(self.producers.values()))
         self.sealed = True

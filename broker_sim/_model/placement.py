@@ -14,7 +14,8 @@ def bucket_point(metadata: schema.MessageMetadata) -> int:
     """A broker trusts the stamp, and hashes the entry's own key only where there is none."""
     if metadata.HasField("entry_hash_min"):
         return metadata.entry_hash_min
-    key = metadata.partition_key if metadata.HasField("partition_key") else "NONE_KEY"
+    keyless = f"{metadata.producer_name}-{metadata.sequence_id}"
+    key = metadata.partition_key if metadata.HasField("partition_key") else keyless
     return mmh3.hash(key, signed=False) % 65536
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError
 
+from .._model.cluster import Topic
 from .._model.errors import RefusalError
-from .._model.group import Group
 from .._model.names import split_name
 from .peer import Peer
 
@@ -36,15 +36,17 @@ class Members:
     def leave(self, command: schema.ScalableTopicUnsubscribe) -> None:
         """It succeeds even for an id that this connection never joined with."""
         membership = self._joined.pop(command.consumer_id, None)
-        if membership and (group := self._group(membership)):
-            group.leave(membership.name, command.consumer_id)
+        if membership and (topic := self._led_here(membership.path)):
+            self._cluster.leave(
+                topic, membership.subscription, membership.name, command.consumer_id
+            )
         self._peer.send(schema.Success(request_id=command.request_id))
 
     def close_all(self) -> None:
         while self._joined:
-            membership = self._joined.popitem()[1]
-            if group := self._group(membership):
-                group.disconnect(membership.name)
+            path, subscription, name = self._joined.popitem()[1]
+            if (topic := self._led_here(path)) and subscription in topic.groups:
+                topic.groups[subscription].disconnect(name)
 
     def _join(self, command: schema.ScalableTopicSubscribe) -> schema.Assignment:
         try:
@@ -69,8 +71,6 @@ class Members:
         )
         return self._cluster.group(topic, command.subscription).join(command, self._peer)
 
-    def _group(self, membership: _Membership) -> Group | None:
-        topic = self._cluster.topics.get(membership.path)
-        if topic is None or topic.controller != self._peer.broker:
-            return None
-        return topic.groups.get(membership.subscription)
+    def _led_here(self, path: str) -> Topic | None:
+        topic = self._cluster.topics.get(path)
+        return topic if topic and topic.controller == self._peer.broker else None

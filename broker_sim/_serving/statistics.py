@@ -23,7 +23,9 @@ def stats_document(site: Site, topic: Topic) -> dict[str, Any]:
         if log.owner is None:  # asking for a segment's figures loads it
             log.owner = site.cluster.choose_broker()
     # Readers are listed too, as long as they are attached.
-    names = {name for log in logs.values() for name in log.cursors}.union(topic.protected)
+    names = {name for log in logs.values() for name in log.cursors}.union(
+        topic.registered, topic.groups
+    )
     segments = {str(n): _segment(site, topic.lineage.segments[n], log) for n, log in logs.items()}
     return {
         "controllerBroker": _web_address(site, topic.controller),
@@ -54,7 +56,7 @@ def _subscription(topic: Topic, name: str, logs: dict[int, Log]) -> dict[str, An
     blocked = group.blocked_segments() if group else set()
     segments = {str(n): _cursor(cursor, n in blocked) for n, cursor in cursors.items()}
     return {
-        "type": topic.registered.get(name, "STREAM" if group and group.members else "QUEUE"),
+        "type": topic.registered.get(name, "STREAM" if group else "QUEUE"),
         **{
             key: sum(about[key] for about in segments.values())
             for key in ("msgBacklog", "backlogSize", "unackedMessages")
