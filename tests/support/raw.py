@@ -15,8 +15,8 @@ from tests.support.waiting import PATIENCE
 
 
 class Raw:
-    def __init__(self, wire):
-        self._wire, self._unread = wire, []
+    def __init__(self, wire, answer_pings):
+        self._wire, self._answer_pings, self._unread = wire, answer_pings, []
 
     async def send(self, command, entry=b""):
         await self._wire.send(self._wire.codec.encode(Frame(command, entry)))
@@ -24,10 +24,11 @@ class Raw:
     async def receive(self):
         with trio.fail_after(PATIENCE):
             while not self._unread:
-                frames = await self._wire.receive()
-                self._unread += [
-                    f.command for f in frames if not isinstance(f.command, schema.Ping)
-                ]
+                for frame in list(await self._wire.receive()):
+                    if not isinstance(frame.command, schema.Ping):
+                        self._unread.append(frame.command)
+                    elif self._answer_pings:
+                        await self.send(schema.Pong())
         return self._unread.pop(0)
 
     async def ask(self, command, entry=b""):
@@ -41,12 +42,12 @@ class Raw:
 
 
 @asynccontextmanager
-async def open_raw(url):
+async def open_raw(url, *, answer_pings=False):
     (address,) = parse_service_url(url)
     stream = KeptAliveStream(await dial(address), address, PATIENCE, lambda: False)
     try:
         async with stream, open_wire(stream, address) as wire:
-            raw = Raw(wire)
+            raw = Raw(wire, answer_pings)
             assert isinstance(await raw.ask(greeting(None)), schema.Connected)
             yield raw
     except* ConnectError:

@@ -1,0 +1,225 @@
+"""Consumers and group members made of single frames, with none of the client's judgement."""
+
+import itertools
+import json
+import time
+from contextlib import asynccontextmanager
+
+import trio
+
+from dagwatch._link.http import HttpClient
+from dagwatch._model.addresses import parse_admin_url
+from dagwatch._protocol import schema
+from dagwatch._protocol.codes import (
+    MANAGED_MARKER,
+    NO_REQUEST,
+    AckType,
+    InitialPosition,
+    KeySharedMode,
+    MemberType,
+    SubType,
+)
+from dagwatch._protocol.entries import encode_batch, pack_entry
+from tests.support.raw import open_raw
+from tests.support.waiting import PATIENCE
+
+QUARTERS = [(0x0000, 0x3FFF), (0x4000, 0x7FFF), (0x8000, 0xBFFF), (0xC000, 0xFFFF)]
+
+
+def first_segment(topic):
+    return f"segment://public/default/{topic}/0000-ffff-0"
+
+
+def by_bucket(ranges=QUARTERS, *, flag=True):
+    """The fields of a SUBSCRIBE that shares a segment."""
+    meta = schema.KeySharedMeta(keySharedMode=KeySharedMode.STICKY, entryBucketDispatch=flag)
+    for start, end in ranges:
+        meta.hashRanges.add(start=start, end=end)
+    return {"subType": SubType.KEY_SHARED, "keySharedMeta": meta}
+
+
+def segment_ids(assignment):
+    return [segment.segment_id for segment in assignment.segments]
+
+
+async def read_stats(admin_url, topic):
+    http = HttpClient(parse_admin_url(admin_url), 30, 30)
+    response = await http.request("GET", f"/admin/v2/scalable/public/default/{topic}/stats", b"")
+    assert response.status == 200, response
+    return json.loads(response.body)
+
+
+async def wait_for_stats(admin_url, topic, subscription, condition):
+    with trio.fail_after(PATIENCE):
+        while True:
+            about = (await read_stats(admin_url, topic))["subscriptions"][subscription]
+            if condition(about):
+                return about
+            await trio.sleep(0.02)
+
+
+class Line:
+    """A connection that pairs replies with requests, and keeps all else for whoever asks."""
+
+    def __init__(self, raw):
+        self.send, self._raw = raw.send, raw
+        self._ids = itertools.count(1)
+        self._kept = []
+
+    async def request(self, command):
+        command.request_id = request_id = next(self._ids)
+        await self.send(command)
+        return await self.take(lambda reply: getattr(reply, "request_id", None) == request_id)
+
+    async def take(self, wanted):
+        while not (found := self.take_nowait(wanted, limit=1)):
+            self._kept.append(await self._raw.receive())
+        return found[0]
+
+    def take_nowait(self, wanted, limit=None):
+        places = list(itertools.islice((n for n, c in enumerate(self._kept) if wanted(c)), limit))
+        return [self._kept.pop(place) for place in reversed(places)][::-1]
+
+    async def catch_up(self):
+        """After this the simulator has sent all that it will, and Pulsar almost certainly has."""
+        for _ in range(10):
+            await self.request(schema.GetLastMessageId(consumer_id=0))
+
+    async def publish(self, segment, *sizes, key=None, **fields):
+        """A batch of each size, or for a size of None a message on its own. Returns their ids."""
+        producer = next(self._ids)
+        await self.request(schema.Lookup(topic=segment))
+        opened = await self.request(schema.Producer(topic=segment, producer_id=producer))
+        for number, size in enumerate(sizes):
+            metadata = schema.MessageMetadata(
+                producer_name=opened.producer_name,
+                sequence_id=number,
+                publish_time=time.time_ns() // 1_000_000,
+                num_messages_in_batch=size,
+                partition_key=key,
+                **fields,
+            )
+            payload = encode_batch([None] * size, [b""] * size, {}) if size else b""
+            send = schema.Send(producer_id=producer, sequence_id=number, num_messages=size)
+            await self.send(send, pack_entry(metadata, payload))
+        receipts = [await self.take(lambda c: isinstance(c, schema.SendReceipt)) for _ in sizes]
+        await self.request(schema.CloseProducer(producer_id=producer))
+        return [_entry_id(receipt) for receipt in receipts]
+
+    async def try_to_subscribe(self, segment, **fields):
+        """Returns the consumer, and the error code if there is one."""
+        usual = {
+            "subscription": "work",
+            "subType": SubType.SHARED,
+            "initialPosition": InitialPosition.EARLIEST,
+            "metadata": [schema.KeyValue(**MANAGED_MARKER)],
+        }
+        command = schema.Subscribe(topic=segment, consumer_id=next(self._ids), **usual | fields)
+        await self.request(schema.Lookup(topic=segment))
+        reply = await self.request(command)
+        error = reply.error if isinstance(reply, schema.Error) else None
+        return RawConsumer(self, command.consumer_id), error
+
+    async def refusal(self, segment, **fields):
+        return (await self.try_to_subscribe(segment, **fields))[1]
+
+    async def subscribe(self, segment, permits=0, **fields):
+        consumer, error = await self.try_to_subscribe(segment, **fields)
+        assert error is None
+        if permits:
+            await consumer.flow(permits)
+        return consumer
+
+    async def join(self, topic, name, **fields):
+        usual = {
+            "topic": f"topic://public/default/{topic}",
+            "subscription": "work",
+            "consumer_id": 1000 + next(self._ids),
+            "consumer_type": MemberType.STREAM,
+        }
+        member = RawMember(
+            self, schema.ScalableTopicSubscribe(consumer_name=name, **usual | fields)
+        )
+        await member.repeat()
+        return member
+
+
+class RawConsumer:
+    """Entries are named by `(ledger, entry)`."""
+
+    def __init__(self, line, consumer_id):
+        self._line, self.id = line, consumer_id
+
+    async def flow(self, permits):
+        await self._line.send(schema.Flow(consumer_id=self.id, messagePermits=permits))
+
+    async def next(self, kind=schema.Message):
+        return await self._line.take(self._is_my(kind))
+
+    async def unread(self, kind=schema.Message):
+        await self._line.catch_up()
+        return self._line.take_nowait(self._is_my(kind))
+
+    async def entries(self, count):
+        """Exactly that many."""
+        messages = [await self.next() for _ in range(count)]
+        assert await self.unread() == []
+        return [_entry_id(message) for message in messages]
+
+    async def wait_closed(self):
+        assert (await self.next(schema.CloseConsumer)).request_id == NO_REQUEST
+
+    async def ack(self, *entries, cumulative=False, **fields):
+        kind = AckType.CUMULATIVE if cumulative else AckType.INDIVIDUAL
+        ids = _message_ids(entries, **fields)
+        return await self._line.request(
+            schema.Ack(consumer_id=self.id, ack_type=kind, message_id=ids)
+        )
+
+    async def nack(self, *entries, **fields):
+        await self._line.send(
+            schema.Redeliver(consumer_id=self.id, message_ids=_message_ids(entries), **fields)
+        )
+
+    async def close(self):
+        await self._line.request(schema.CloseConsumer(consumer_id=self.id))
+
+    def _is_my(self, kind):
+        return lambda command: isinstance(command, kind) and command.consumer_id == self.id
+
+
+class RawMember:
+    def __init__(self, line, command):
+        self._line, self._command, self.id = line, command, command.consumer_id
+
+    async def repeat(self):
+        self.reply = await self._line.request(self._command)
+        return self.reply.assignment
+
+    async def push(self):
+        return (await self._line.take(self._is_my_push)).assignment
+
+    async def unread(self):
+        await self._line.catch_up()
+        return [push.assignment for push in self._line.take_nowait(self._is_my_push)]
+
+    async def leave(self):
+        return await self._line.request(schema.ScalableTopicUnsubscribe(consumer_id=self.id))
+
+    def _is_my_push(self, command):
+        is_push = isinstance(command, schema.ScalableTopicAssignmentUpdate)
+        return is_push and command.consumer_id == self.id
+
+
+@asynccontextmanager
+async def open_line(url):
+    async with open_raw(url, answer_pings=True) as raw:
+        yield Line(raw)
+
+
+def _entry_id(command):
+    return command.message_id.ledgerId, command.message_id.entryId
+
+
+def _message_ids(entries, **fields):
+    return [schema.MessageIdData(ledgerId=ledger, entryId=n, **fields) for ledger, n in entries]
