@@ -3,7 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from broker_sim._model.cursor import Cursor
+from dagwatch import StreamConsumer
 from dagwatch._cli import main
 from dagwatch._cli.tally import Count, Tally
 from tests.support.processes import dagwatch
@@ -13,7 +13,7 @@ def assert_nothing_lost(done):
     assert (done.returncode, done.stderr) == (0, "")
     *story, count = map(json.loads, done.stdout.splitlines())
     assert count["sent"] >= 1600
-    assert (count["lost"], count["reconnects"]) == (0, 2)
+    assert (count["lost"], count["out_of_order"], count["reconnects"]) == (0, 0, 2)
     assert count["received"] == count["sent"] + count["duplicated"]
     assert [line["text"] for line in story if line["event"] == "layout"][-1].startswith("epoch 3")
 
@@ -29,21 +29,24 @@ def test_the_demo_loses_nothing_on_a_real_broker_and_leaves_no_topic(standalone)
     assert "dagwatch-demo" not in dagwatch("topics", "list", *admin).stdout
 
 
-def test_the_demo_exits_with_1_when_the_broker_loses_a_message(monkeypatch):
-    def lose_one(cursor, index, consumer):
-        if lost:
-            deliver(cursor, index, consumer)
-        else:
-            lost.append(cursor._entries[index].messages)
-            cursor.acknowledge(index, 0)
+@pytest.mark.parametrize(
+    ("comes_late", "verdict"), [(False, " 1 lost"), (True, " 1 out of key order")]
+)
+def test_the_demo_exits_with_1_when_a_message_is_lost_or_late(monkeypatch, comes_late, verdict):
+    async def withhold_the_first(consumer):
+        nonlocal calls, first
+        calls += 1
+        if calls == 1:
+            consumer.ack(first := await consumer.receive())
+        return first if comes_late and calls == 200 else await consumer.receive()
 
-    lost, deliver = [], Cursor._deliver
-    monkeypatch.setattr(Cursor, "_deliver", lose_one)
+    calls, first = 0, None
+    monkeypatch.setattr(StreamConsumer, "__anext__", withhold_the_first)
     result = CliRunner().invoke(
         main, "demo", env={"DAGWATCH_URL": None, "DAGWATCH_ADMIN_URL": None}
     )
     assert result.exit_code == 1
-    assert f"received: {lost[0]} lost" in result.stdout
+    assert verdict in result.stdout
 
 
 def test_the_tally_tells_loss_from_repeats_and_disorder():

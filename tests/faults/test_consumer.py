@@ -6,7 +6,7 @@ import dagwatch
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError
 from dagwatch._protocol.entries import pack_entry, unpack_entry
-from tests.support.traffic import KEYS, segment_of, send_to_all_keys
+from tests.support.traffic import KEYS, send_to_all_keys
 from tests.support.waiting import take, until
 
 
@@ -47,23 +47,6 @@ async def test_an_ack_whose_receipt_never_comes_is_sent_again(sim, tap, producer
     await until(lambda: tap.replies(schema.AckResponse))
     await trio.sleep(60)
     assert consumer.receive_nowait() is None
-
-
-async def test_a_stopped_application_holds_its_budget_and_then_starves_no_segment(
-    sim, client, events
-):
-    sim.create("wide", 16)
-    async with (
-        client.open_producer("wide") as producer,
-        client.open_queue_consumer("wide", "work", max_buffer_bytes=2**20) as consumer,
-    ):
-        for _ in range(16 * 40):
-            await producer.send(bytes(10_000))
-        await trio.sleep(200)
-        assert 2**18 < consumer.statistics().buffered_bytes <= 2**20
-        received = await take(consumer, 16 * 40)
-    assert len({segment_of(message.id) for message in received[:16]}) == 16
-    assert events == []
 
 
 def flip_a_bit(entry):

@@ -11,6 +11,7 @@ import trio
 
 import dagwatch
 from dagwatch._protocol import schema
+from tests.support.changes import change_layout
 from tests.support.pulsar import Standalone, java_peer
 from tests.support.tap import open_tap
 from tests.support.waiting import until
@@ -26,17 +27,6 @@ KEYS = 200
 def broker(tmp_path):
     with Standalone(tmp_path, "brokerDeduplicationEnabled=true") as broker:
         yield broker
-
-
-async def change_layout(admin, rng):
-    active = (await admin.layout("orders")).active
-    place = rng.randrange(len(active))
-    if rng.random() < 0.15:
-        await admin.rebucket("orders", active[place].id, len(active[place]._bucket_splits) + 2)
-    elif place and (len(active) > 6 or rng.random() < 0.4):
-        await admin.merge("orders", active[place - 1].id, active[place].id)
-    else:
-        await admin.split("orders", active[place].id)
 
 
 async def test_nothing_is_lost_repeated_or_reordered(broker):
@@ -60,7 +50,7 @@ async def test_nothing_is_lost_repeated_or_reordered(broker):
             await trio.to_thread.run_sync(broker.kill)
             await trio.to_thread.run_sync(broker.start)
         elif fault == "change":
-            await change_layout(admin, rng)
+            await change_layout(admin, topic, rng)
         else:
             with tap.on_reply(schema.SendReceipt):
                 # Until every key has a message that is stored and unconfirmed.
@@ -70,7 +60,7 @@ async def test_nothing_is_lost_repeated_or_reordered(broker):
                 await until(lambda: len(tap.replies(schema.SendReceipt)) >= lost)
                 if fault == "cut at a seal":
                     with tap.outage():
-                        await change_layout(admin, rng)
+                        await change_layout(admin, topic, rng)
                 tap.cut()
 
     async with dagwatch.open_admin(broker.admin_url) as admin, open_tap(broker.url) as tap:

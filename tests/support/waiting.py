@@ -55,3 +55,11 @@ async def take(consumer, count, *, ack=True):
 
 def ranges(layout):
     return [(segment.start, segment.end) for segment in layout.active]
+
+
+async def buffered(consumer):
+    await until(lambda: consumer.statistics().buffered_bytes)
+
+
+def values(messages):
+    return [message.value for message in messages]
