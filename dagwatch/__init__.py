@@ -4,6 +4,8 @@ import logging
 
 from . import testing
 from ._admin import Admin, open_admin
+from ._checkpoint.checkpoint import BeforeNewest, Checkpoint
+from ._checkpoint.consumer import CheckpointConsumer
 from ._client import Client, open_client
 from ._consume.subscribers import QueueConsumer, StreamConsumer
 from ._model.backoff import Backoff
@@ -12,6 +14,7 @@ from ._model.errors import (
     AdminError,
     AuthError,
     BrokerError,
+    CheckpointError,
     ClosedError,
     CommitError,
     ConnectError,
@@ -53,7 +56,11 @@ __all__ = [
     "Assigned",
     "AuthError",
     "Backoff",
+    "BeforeNewest",
     "BrokerError",
+    "Checkpoint",
+    "CheckpointConsumer",
+    "CheckpointError",
     "Client",
     "ClosedError",
     "CommitError",

@@ -10,7 +10,10 @@ from typing import TypeVar
 import trio
 
 from ._admin import Admin
-from ._consume.options import End, OnCorrupt, OnGap, SubscriptionOptions
+from ._checkpoint.checkpoint import Checkpoint
+from ._checkpoint.consumer import CheckpointConsumer
+from ._checkpoint.starts import Start, require_start
+from ._consume.options import ConsumerOptions, End, OnCorrupt, OnGap, SubscriptionOptions
 from ._consume.subscriber import Subscriber
 from ._consume.subscribers import QueueConsumer, StreamConsumer
 from ._dead_letters import bury
@@ -217,7 +220,7 @@ class Client(Resource):
         """Join a subscription whose members share its keys, and get each key in order.
 
         The options are those of `open_queue_consumer`. `max_poll_interval` also limits how long
-        a hand-over waits for an ack, and a held entry stops its segment and their descendants.
+        a hand-over waits for an ack, and a held entry stops its segment and its descendants.
         """
         options = SubscriptionOptions(
             subscription=subscription,
@@ -229,6 +232,42 @@ class Client(Resource):
             on_corrupt=on_corrupt,
         )
         return self._subscribe(StreamConsumer, topic, create, options, dead_letter)
+
+    def open_checkpoint_consumer(
+        self,
+        topic: str,
+        *,
+        create: bool = False,
+        start: Start = "earliest",
+        stop_at_end: bool = False,
+        max_buffer_bytes: int = _BUFFER_BYTES,
+        on_gap: OnGap | None = None,
+        on_corrupt: OnCorrupt = "hold",
+    ) -> AbstractAsyncContextManager[CheckpointConsumer]:
+        """Read a whole topic, each key in order, from a position that the caller keeps.
+
+        Args:
+            start: "earliest", "latest", a datetime, a Checkpoint or a BeforeNewest.
+            stop_at_end: End at what the topic holds now; with CorruptError if an entry is held.
+            on_gap: If retention has passed the position, "continue" emits `Gap` and "raise" adds
+                a GapError. The default is "raise" when the start is a Checkpoint.
+            on_corrupt: "hold" stops an unreadable entry's segment and its descendants, "raise"
+                adds a CorruptError, and "skip" passes it.
+        """
+        require_start(start)
+        if on_gap is None:
+            on_gap = "raise" if isinstance(start, Checkpoint) else "continue"
+        consumer = CheckpointConsumer(
+            self._supervisor,
+            _topic(topic, create),
+            ConsumerOptions(
+                max_buffer_bytes=max_buffer_bytes, on_gap=on_gap, on_corrupt=on_corrupt
+            ),
+            create=create,
+            start=start,
+            stop_at_end=require_bool("stop_at_end", stop_at_end),
+        )
+        return self._adopt(consumer)
 
     async def aclose(self) -> None:
         """Close every object of this client, and then its connections. It may be repeated."""

@@ -3,6 +3,7 @@
 import click
 
 from .._model.version import __version__
+from .consume import consume
 from .demo import demo
 from .lag import lag
 from .produce import produce
@@ -12,9 +13,9 @@ from .watch import watch
 
 
 @click.group(
-    commands=[demo, lag, produce, subscriptions, topics, watch],
+    commands=[consume, demo, lag, produce, subscriptions, topics, watch],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="dagwatch")
 def main() -> None:
-    """Watch, change and send to Apache Pulsar 5 scalable topics. Try `dagwatch demo` first."""
+    """Watch, change, send to and read Apache Pulsar 5 scalable topics. Try `dagwatch demo` first."""

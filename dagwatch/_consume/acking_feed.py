@@ -64,6 +64,7 @@ class AckingFeed(Feed):
                 self._queue_ack(record)
 
     def take_back(self, message: Message) -> None:
+        """The message was cut and will not be handled, so it must come again."""
         self.acks.take_back(loan_of(message).record, message._index)
 
     def send_acks(self) -> None:
@@ -111,7 +112,8 @@ class AckingFeed(Feed):
 
     def _discard(self) -> None:
         self.attachment += 1
-        super()._discard()
+        self._stop_fetching()
+        self.commons.inbox.withdraw(self, self.take_back)
 
     def _stop_fetching(self) -> None:
         self._repeats.clear()

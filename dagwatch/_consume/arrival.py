@@ -2,7 +2,13 @@
 
 from .._protocol import schema
 from .._protocol.ack_sets import from_words
-from .._protocol.entries import Contents, UnreadableEntryError, decode_batch, unpack_entry
+from .._protocol.entries import (
+    Contents,
+    UnreadableEntryError,
+    broker_index,
+    decode_batch,
+    unpack_entry,
+)
 
 # What an entry costs in memory beyond its bytes.
 _OVERHEAD_BYTES = 1024
@@ -10,12 +16,22 @@ _USUAL_LARGEST_BATCH = 1000
 
 
 class Arrival:
-    __slots__ = ("_damage", "_payload", "command", "metadata", "permits", "place", "size")
+    __slots__ = (
+        "_damage",
+        "_payload",
+        "broker_index",
+        "command",
+        "metadata",
+        "permits",
+        "place",
+        "size",
+    )
 
     def __init__(self, command: schema.Message, entry: bytes) -> None:
         self.command = command
         self.place = command.message_id.ledgerId, command.message_id.entryId
         self.size = len(entry) + _OVERHEAD_BYTES
+        self.broker_index = broker_index(entry)
         self._damage: str | None = None
         try:
             self.metadata, self._payload = unpack_entry(entry)
@@ -28,6 +44,10 @@ class Arrival:
             self.permits = from_words(command.ack_set).bit_count()
         else:
             self.permits = max(self.metadata.num_messages_in_batch, 1)
+
+    @property
+    def is_damaged(self) -> bool:
+        return self._damage is not None
 
     def decode(self) -> Contents:
         """All its messages, or UnreadableEntryError."""

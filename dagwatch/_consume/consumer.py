@@ -124,6 +124,10 @@ class Consumer(Resource):
             "unacked": engine.unacked,
             "gaps": engine.losses.gaps,
             "corrupt_entries": engine.losses.corrupt_entries,
+            "bytes_read": engine.reads.bytes,
+            "read_sizes": dict(sorted(engine.reads.sizes.items())),
+            "reads_cut_short": engine.reads.cut_short,
+            "storage_errors": engine.reads.storage_errors,
             "last_publish_time": last and time_from_ms(last._origin.publish_ms),
         }
 
@@ -143,6 +147,10 @@ class Consumer(Resource):
         could_grow = inbox.stock(count)
         if not inbox.ready and inbox.errors:
             raise inbox.errors.popleft()
+        if could_grow and self._engine.is_exhausted:
+            if not inbox.ready:
+                raise self._engine.final_error()
+            return False
         return could_grow
 
     def _on_demand(self) -> None:

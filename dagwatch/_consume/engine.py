@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
-from .._model.errors import TopicReplacedError
+from .._model.errors import DagwatchError, EndOfStream, TopicReplacedError
 from .._model.layout import Layout
 from .._watch.layout_session import LayoutSession
 from .feed import Commons, Feed
@@ -11,6 +11,7 @@ from .inbox import Inbox
 from .losses import Losses
 from .options import ConsumerOptions
 from .prefetch import Budget
+from .reads import Reads
 
 FeedT = TypeVar("FeedT", bound=Feed, covariant=True)
 
@@ -21,9 +22,11 @@ class Engine(ABC, Generic[FeedT]):
     def __init__(self, watch: LayoutSession, options: ConsumerOptions) -> None:
         self.inbox = Inbox(options.max_buffer_bytes, watch.health.wake)
         self.losses = Losses(watch.health, self.inbox, options)
+        self.reads = Reads()
         self.feeds: dict[int, FeedT] = {}
         self._watch, self._health = watch, watch.health
-        self._commons = Commons(watch, self.inbox, Budget(options.max_buffer_bytes), self.losses)
+        budget = Budget(options.max_buffer_bytes)
+        self._commons = Commons(watch, self.inbox, budget, self.losses, self.reads)
         self._layout: Layout | None = None
 
     @property
@@ -44,6 +47,16 @@ class Engine(ABC, Generic[FeedT]):
         if any(feed.prefetch.is_full for feed in self.feeds.values()):
             return "the buffer is full, and waits for the application to receive"
         return None
+
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether nothing more will arrive."""
+        return False
+
+    def final_error(self) -> DagwatchError:
+        return EndOfStream(
+            f"{self._health.name} has reached the end that the topic had at its open"
+        )
 
     def begin(self) -> None:
         """Start reading. Until now, layouts were of no concern."""

@@ -5,18 +5,22 @@ from functools import partial
 from typing import NamedTuple
 
 from .._link.connection import Connection
-from .._model.errors import CorruptError
+from .._link.session import Verdict
+from .._model.errors import CorruptError, DagwatchError
 from .._model.layout import Segment
 from .._model.message import Message
 from .._protocol import schema
+from .._protocol.codes import ServerError
 from .._protocol.entries import Contents, UnreadableEntryError
 from .._protocol.frames import Frame
+from .._protocol.refusals import has_code
 from .._watch.layout_session import LayoutSession
 from .._watch.segment_session import SegmentSession
 from .arrival import Arrival
 from .inbox import Inbox
 from .losses import Losses
 from .prefetch import Budget, Prefetch
+from .reads import Reads
 
 _MAX_PERMITS_PER_FLOW = 2**31 - 1
 # Where others share a segment, fetching further ahead would keep work from them.
@@ -31,6 +35,7 @@ class Commons(NamedTuple):
     inbox: Inbox
     budget: Budget
     losses: Losses
+    reads: Reads
 
 
 class Feed(SegmentSession):
@@ -59,8 +64,8 @@ class Feed(SegmentSession):
         """Pass a corrupt entry for good."""
 
     @abstractmethod
-    def take_back(self, message: Message) -> None:
-        """The message was cut and will not be handled, so it must come again."""
+    def _discard(self) -> None:
+        """The attachment is over. Drop whatever does not outlast it."""
 
     @abstractmethod
     def _on_end(self) -> None:
@@ -97,15 +102,23 @@ class Feed(SegmentSession):
         self.say_farewell(connection, close, self._on_closed)
 
     def cut_next_entry(self) -> list[Message]:
-        arrival = self.prefetch.pop()
         try:
-            contents = arrival.decode()
+            # It stays in place until it is decoded, so that not even a bug can skip it.
+            contents = self.prefetch.first.decode()
         except UnreadableEntryError as error:
-            self._meet_corrupt(arrival, error)
-            return []
-        finally:
-            self._grant_permits()
-        return self._cut(arrival, contents)
+            messages: list[Message] = []
+            self._meet_corrupt(self.prefetch.pop(), error)
+        else:
+            messages = self._cut(self.prefetch.pop(), contents)
+        self._grant_permits()
+        return messages
+
+    def classify(self, error: DagwatchError) -> Verdict:
+        if has_code(error, ServerError.PersistenceError):
+            self.commons.reads.storage_errors += 1
+            self.health.excuse(self)
+            return Verdict.RETRY
+        return super().classify(error)
 
     def _on_closed(self) -> None:
         """The broker has answered the close, or never will."""
@@ -119,13 +132,10 @@ class Feed(SegmentSession):
         self._is_fetching = False
         self.prefetch.discard()
 
-    def _discard(self) -> None:
-        self._stop_fetching()
-        self.commons.inbox.withdraw(self)
-
     def _meet_corrupt(self, arrival: Arrival, error: UnreadableEntryError) -> None:
         losses = self.commons.losses
         skipped = losses.skips(error)
+        self.commons.reads.cut_short += 1
         if skipped:
             self._skip(arrival)
         elif self._ordered:
@@ -137,6 +147,7 @@ class Feed(SegmentSession):
     def _on_frame(self, frame: Frame) -> None:
         match frame.command:
             case schema.Message() as command:
+                self.commons.reads.count(len(frame.entry))
                 if self._is_fetching:
                     self._on_arrival(Arrival(command, frame.entry))
             case schema.ReachedEndOfTopic():

@@ -17,8 +17,6 @@ class Supplier(Protocol):
 
     def cut_next_entry(self) -> list[Message]: ...
 
-    def take_back(self, message: Message) -> None: ...
-
 
 @dataclass(slots=True, eq=False)
 class Delivery(Origin):
@@ -86,8 +84,8 @@ class Inbox:
             if not self._turns:
                 return True
             supplier = next(iter(self._turns))
-            del self._turns[supplier]
             self._add(supplier.cut_next_entry())
+            self._turns.pop(supplier, None)
             if supplier.has_entries:
                 self._turns[supplier] = None
         return False
@@ -101,7 +99,7 @@ class Inbox:
         self.ready.extendleft(reversed(messages))
         self._on_arrival()
 
-    def withdraw(self, supplier: Supplier) -> None:
+    def withdraw(self, supplier: Supplier, take_back: Callable[[Message], None]) -> None:
         """Give a supplier's messages back to it."""
         self._turns.pop(supplier, None)
         if self.has_some_of(supplier):
@@ -111,7 +109,7 @@ class Inbox:
                 else:
                     self._added -= 1
                     self._added_bytes -= len(message.value or b"")
-                    supplier.take_back(message)
+                    take_back(message)
         if self.on_withdrawal:
             self.on_withdrawal(supplier)
 

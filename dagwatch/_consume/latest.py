@@ -13,7 +13,7 @@ from .._protocol import schema
 from .._protocol.codes import InitialPosition, ServerError
 from .._protocol.refusals import has_code
 from .._watch.errands import Errands
-from .._watch.readers import LATEST
+from .._watch.readers import LATEST, message_id
 from .._watch.segment_session import SegmentSession
 from .claim import BY_MESSAGE, Claim
 from .options import SubscriptionOptions
@@ -36,7 +36,7 @@ async def _has_cursor(
         session, session.supervisor.new_id(), options, InitialPosition.LATEST
     )
     probe.durable = False
-    probe.start_message_id.CopyFrom(LATEST)
+    probe.start_message_id.CopyFrom(message_id(LATEST))
     try:
         await _touch(session, connection, probe)
     except BrokerError as error:

@@ -18,14 +18,16 @@ class Losses:
         self._health, self._inbox, self._options = health, inbox, options
         self._held: dict[int, set[tuple[int, int]]] = {}
 
-    def gap(self, segment_id: int, what_happened: str, *, certain: bool) -> None:
+    def gap(self, segment_id: int, what_happened: str, *, certain: bool) -> GapError:
         verdict = "messages are lost" if certain else "messages may be lost"
         text = f"segment {segment_id} of {self._health.topic} {what_happened}; {verdict}"
         self.gaps += 1
         log.warning("%s", text)
+        report = GapError(text, segment_id=segment_id, certain=certain)
         if self._options.on_gap == "raise":
-            self._inbox.report(GapError(text, segment_id=segment_id, certain=certain))
+            self._inbox.report(report)
         self._health.emit(Gap, segment_id=segment_id, certain=certain)
+        return report
 
     def skips(self, error: UnreadableEntryError) -> bool:
         # Skipping acknowledges, which would destroy an entry that another client can read.

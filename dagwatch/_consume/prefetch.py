@@ -33,6 +33,16 @@ class Prefetch:
     def is_full(self) -> bool:
         return bool(self._arrivals) and self._balance <= 0
 
+    @property
+    def first(self) -> Arrival:
+        return self._arrivals[0]
+
+    def charge(self, permits: int) -> None:
+        self._balance -= permits
+
+    def forget_permits(self) -> None:
+        self._balance = 0
+
     def discard(self) -> None:
         """The next attachment starts with nothing, and with no permits."""
         self._budget.used -= self._bytes
@@ -41,7 +51,7 @@ class Prefetch:
 
     def add(self, arrival: Arrival) -> None:
         self._arrivals.append(arrival)
-        self._balance -= arrival.permits
+        self.charge(arrival.permits)
         self.messages += arrival.permits
         self._bytes += arrival.size
         self._budget.used += arrival.size

@@ -194,7 +194,7 @@ class Processing:
 
     def _withdraw(self, supplier: Supplier) -> None:
         for message in self._agenda.remove(supplier):
-            supplier.take_back(message)
+            loan_of(message).supplier.take_back(message)
         self._health.wake()
 
     def _put_back(self, messages: list[Message]) -> None:

@@ -14,7 +14,9 @@ def greeting(proxy_to: Address | None) -> schema.Connect:
         client_version=f"dagwatch-{__version__}",
         protocol_version=PROTOCOL_VERSION,
         proxy_to_broker_url=proxy_to.authority if proxy_to else None,
-        feature_flags=schema.FeatureFlags(supports_scalable_topics=True),
+        feature_flags=schema.FeatureFlags(
+            supports_scalable_topics=True, supports_broker_entry_metadata=True
+        ),
     )
 
 

@@ -27,6 +27,7 @@ class Health:
     __slots__ = (
         "_attempt",
         "_cut_off",
+        "_excused",
         "_last_retry",
         "_on_event",
         "_on_failure",
@@ -55,6 +56,7 @@ class Health:
         self._on_event, self._on_failure = on_event, on_failure
         self._unattached: dict[Part, DagwatchError | None] = {}
         self._cut_off: set[Part] = set()
+        self._excused: frozenset[Part] = frozenset()
         self._attempt = 0
         self._last_retry: Retry | None = None
         self._waiters = trio.lowlevel.ParkingLot()
@@ -77,6 +79,17 @@ class Health:
         for part, cause in self._unattached.items():
             return f"{part.about} waits for a broker" + (f": {cause}" if cause else "")
         return None
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether an object that is opening need wait no longer."""
+        return all(part in self._excused for part in self._unattached)
+
+    def excuse(self, part: Part) -> None:
+        """Its trouble is its own, and must not keep the object from opening."""
+        if self.opening:
+            self._excused |= {part}
+            self.wake()
 
     def unattached(self, part: Part, cause: DagwatchError | None = None) -> None:
         self._unattached[part] = cause

@@ -74,8 +74,8 @@ class Resource:
         """While opening, wait for every session that has been started."""
         settings, health = self._supervisor.settings, self._health
         with trio.move_on_after(settings.connect_timeout + settings.request_timeout):
-            await health.wait_until(lambda: self._stopped or not health.waiting_for)
-        if health.waiting_for and not self._stopped:
+            await health.wait_until(lambda: self._stopped or health.is_ready)
+        if not (self._stopped or health.is_ready):
             raise RequestTimeoutError(f"{health.name} did not open: {health.waiting_for}")
         self._check_open()
 

@@ -107,6 +107,10 @@ class CorruptError(DagwatchError):
         self.segment_id, self.position, self.reason = segment_id, position, reason
 
 
+class CheckpointError(DagwatchError):
+    """A checkpoint is damaged, of a newer version, or from another topic."""
+
+
 class EndOfStream(DagwatchError):  # noqa: N818 (an end, and no failure)
     """The consumer was stopped, or has reached the end that was asked for."""
 

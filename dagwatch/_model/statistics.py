@@ -1,6 +1,7 @@
 """What `statistics()` returns."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from .errors import DagwatchError
@@ -33,3 +34,11 @@ class ConsumerStatistics(Statistics):
     gaps: int
     corrupt_entries: int
     last_publish_time: datetime | None
+    bytes_read: int
+    read_sizes: Mapping[int, int] = field(hash=False)
+    reads_cut_short: int
+    storage_errors: int
+    # Of the search for the newest message, where the start is a BeforeNewest.
+    probe_attempts: int = 0
+    probe_seconds: float = 0.0
+    probe_fell_back: bool = False

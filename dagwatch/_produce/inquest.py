@@ -106,7 +106,7 @@ class Inquest(SegmentSession):
     async def _read_to_the_end(self, connection: Connection) -> None:
         written = self._lane.backlog.written
         known = next((batch.stored_after for batch in written.values()), None)
-        start = schema.MessageIdData(ledgerId=known[0], entryId=known[1]) if known else EARLIEST
+        start = (known[0], known[1]) if known else EARLIEST
         tell, endings = trio.open_memory_channel[bool](math.inf)
 
         def on_frame(frame: Frame) -> None:

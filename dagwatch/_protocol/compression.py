@@ -5,6 +5,10 @@ import zlib
 from .codes import Compression
 
 
+class DecompressionError(Exception):
+    """The data is at fault. Any other exception is a bug, and must not pass for corruption."""
+
+
 def compress(compression: Compression, data: bytes) -> bytes:
     if compression == Compression.NONE:
         return data
@@ -19,14 +23,15 @@ def compress(compression: Compression, data: bytes) -> bytes:
     return bytes(cramjam.snappy.compress_raw(data))
 
 
-def decompress(compression: int, data: bytes, size: int) -> bytes:
-    """Expand `data` to exactly `size` bytes, never allocating more; or raise ValueError."""
+def decompress(compression: int, data: bytes, size: int) -> bytes | memoryview:
+    """Expand `data` into one buffer of exactly `size` bytes, never allocating more."""
+    expanded: bytes | memoryview
     if compression == Compression.ZLIB:
         expanded = _inflate(data, size)
     else:
         expanded = _expand_with_cramjam(compression, data, size)
     if len(expanded) != size:
-        raise ValueError(f"it does not expand to the {size:,} bytes that it claims")
+        raise DecompressionError(f"it does not expand to the {size:,} bytes that it claims")
     return expanded
 
 
@@ -35,10 +40,10 @@ def _inflate(data: bytes, size: int) -> bytes:
     try:
         return zlib.decompressobj().decompress(data, size + 1)
     except zlib.error as error:
-        raise ValueError(str(error)) from None
+        raise DecompressionError(str(error)) from None
 
 
-def _expand_with_cramjam(compression: int, data: bytes, size: int) -> bytes:
+def _expand_with_cramjam(compression: int, data: bytes, size: int) -> memoryview:
     import cramjam
 
     buffer = bytearray(size)
@@ -51,7 +56,7 @@ def _expand_with_cramjam(compression: int, data: bytes, size: int) -> bytes:
             case Compression.SNAPPY:
                 written = cramjam.snappy.decompress_raw_into(data, buffer)
             case _:
-                raise ValueError(f"compression {compression} is unknown")
+                raise DecompressionError(f"compression {compression} is unknown")
     except cramjam.DecompressionError as error:
-        raise ValueError(str(error)) from None
-    return bytes(memoryview(buffer)[:written])
+        raise DecompressionError(str(error)) from None
+    return memoryview(buffer)[:written]

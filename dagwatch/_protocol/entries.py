@@ -12,8 +12,8 @@ from google.protobuf.message import DecodeError
 
 from .._model.message import Extras
 from .codes import Compression
-from .compression import decompress
-from .schema import KeyValue, MessageMetadata, SingleMessageMetadata
+from .compression import DecompressionError, decompress
+from .schema import BrokerEntryMetadata, KeyValue, MessageMetadata, SingleMessageMetadata
 
 MAX_EXPANDED_BYTES = 64 * 1024 * 1024
 
@@ -92,23 +92,33 @@ def unpack_entry(entry: bytes, *, verify: bool = True) -> tuple[MessageMetadata,
     return metadata, entry[end:]
 
 
+def broker_index(entry: bytes) -> int | None:
+    """The number, within its segment, of the entry's last message, if the broker records that."""
+    if not entry.startswith(_BROKER_METADATA_MAGIC):
+        return None
+    try:
+        about = BrokerEntryMetadata.FromString(entry[6 : 6 + _U32.unpack_from(entry, 2)[0]])
+    except (struct.error, DecodeError):
+        return None
+    return about.index if about.HasField("index") else None
+
+
 def decode_batch(metadata: MessageMetadata, payload: bytes) -> Contents:
     """All the messages of an entry, or UnreadableEntryError: never a part of them."""
     if metadata.encryption_keys:
         raise UnsupportedEntryError("it is encrypted, which dagwatch does not support")
     if metadata.num_chunks_from_msg > 1:
         raise UnsupportedEntryError("it is a chunk, which dagwatch does not support")
-    if metadata.compression != Compression.NONE:
-        payload = _expand(metadata, payload)
+    buffer = payload if metadata.compression == Compression.NONE else _expand(metadata, payload)
     contents = Contents([], [], {})
     if metadata.HasField("num_messages_in_batch"):
-        _add_members(contents, metadata.num_messages_in_batch, payload)
+        _add_members(contents, metadata.num_messages_in_batch, buffer)
     else:
-        _add(contents, metadata, payload)
+        _add(contents, metadata, bytes(buffer))
     return contents
 
 
-def _expand(metadata: MessageMetadata, payload: bytes) -> bytes:
+def _expand(metadata: MessageMetadata, payload: bytes) -> bytes | memoryview:
     size = metadata.uncompressed_size
     if size > MAX_EXPANDED_BYTES:
         raise UnreadableEntryError(
@@ -116,24 +126,24 @@ def _expand(metadata: MessageMetadata, payload: bytes) -> bytes:
         )
     try:
         return decompress(metadata.compression, payload, size)
-    except ValueError as error:
+    except DecompressionError as error:
         raise UnreadableEntryError(f"it cannot be decompressed: {error}") from None
 
 
-def _add_members(contents: Contents, count: int, payload: bytes) -> None:
+def _add_members(contents: Contents, count: int, payload: bytes | memoryview) -> None:
     mismatch = f"its batch does not hold exactly the {count:,} messages that it claims"
     header = SingleMessageMetadata()
     end = 0
     for _ in range(count):
         try:
             start = end + 4 + _U32.unpack_from(payload, end)[0]
-            header.ParseFromString(payload[end + 4 : start])
+            header.ParseFromString(bytes(payload[end + 4 : start]))
         except (struct.error, DecodeError):
             raise UnreadableEntryError(mismatch) from None
         end = start + header.payload_size
         if not (header.IsInitialized() and start <= end <= len(payload)):
             raise UnreadableEntryError(mismatch)
-        _add(contents, header, payload[start:end])
+        _add(contents, header, bytes(payload[start:end]))
     if count <= 0 or end != len(payload):
         raise UnreadableEntryError(mismatch)
 

@@ -3,39 +3,60 @@
 import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from typing import NamedTuple, Self, TypeAlias
 
 from .._link.connection import Connection
 from .._model.errors import BrokerError
 from .._protocol import schema
-from .._protocol.codes import InitialPosition, ServerError, SubType
+from .._protocol.codes import AckType, InitialPosition, ServerError, SubType
 from .._protocol.frames import Frame
 from .._protocol.refusals import has_code
 from .segment_session import SegmentSession
 
-EARLIEST = schema.MessageIdData(ledgerId=-1, entryId=-1)
-LATEST = schema.MessageIdData(ledgerId=2**63 - 1, entryId=2**63 - 1)
+Place: TypeAlias = tuple[int, int]  # of an entry: its ledger, and its number there
+
+EARLIEST: Place = -1, -1
+LATEST: Place = 2**63 - 1, 2**63 - 1
+
+
+def message_id(place: Place) -> schema.MessageIdData:
+    return schema.MessageIdData(ledgerId=place[0], entryId=place[1])
+
+
+def reader_command(session: SegmentSession, consumer_id: int, start: Place) -> schema.Subscribe:
+    """The start is inclusive. Each reader has a new name, since its cursor may outlive it."""
+    return schema.Subscribe(
+        topic=session.locate(),
+        subscription=f"dagwatch-reader-{secrets.token_hex(8)}",
+        subType=SubType.EXCLUSIVE,
+        consumer_id=consumer_id,
+        durable=False,
+        start_message_id=message_id(start),
+        initialPosition=InitialPosition.LATEST if start == LATEST else InitialPosition.EARLIEST,
+        metadata=session.metadata,
+        force_topic_creation=False,
+    )
+
+
+def acknowledge_through(consumer_id: int, place: Place) -> schema.Ack:
+    return schema.Ack(
+        consumer_id=consumer_id, ack_type=AckType.CUMULATIVE, message_id=[message_id(place)]
+    )
 
 
 @asynccontextmanager
 async def open_reader(
     session: SegmentSession,
     connection: Connection,
-    start: schema.MessageIdData,
+    start: Place,
     on_frame: Callable[[Frame], None] = lambda _: None,
+    *,
+    name: str | None = None,
 ) -> AsyncIterator[int]:
     """Yields the reader's consumer id."""
     consumer_id = session.supervisor.new_id()
-    command = schema.Subscribe(
-        topic=session.locate(),
-        subscription=f"dagwatch-reader-{secrets.token_hex(8)}",
-        subType=SubType.EXCLUSIVE,
-        consumer_id=consumer_id,
-        durable=False,
-        start_message_id=start,
-        initialPosition=InitialPosition.LATEST if start is LATEST else InitialPosition.EARLIEST,
-        metadata=session.metadata,
-        force_topic_creation=False,
-    )
+    command = reader_command(session, consumer_id, start)
+    command.subscription = name or command.subscription
     connection.listen(consumer_id, on_frame)
     try:
         await connection.call(command, session.about, schema.Success)
@@ -43,6 +64,41 @@ async def open_reader(
     finally:
         connection.stop_listening(consumer_id)
         session.say_farewell(connection, schema.CloseConsumer(consumer_id=consumer_id))
+
+
+class Bearings(NamedTuple):
+    # The last entry that the reader has passed: at first, the stored one before its start.
+    # If there is none, its number is -1.
+    mark: Place
+    # A broker can name too early an entry here, or none, so this is never more than a hint.
+    last_deliverable: Place
+
+    @classmethod
+    def from_reply(cls, reply: schema.GetLastMessageIdResponse) -> Self:
+        mark, last = reply.consumer_mark_delete_position, reply.last_message_id
+        return cls((mark.ledgerId, mark.entryId), (last.ledgerId, last.entryId))
+
+
+async def ask_bearings(
+    session: SegmentSession, connection: Connection, consumer_id: int
+) -> Bearings:
+    question = schema.GetLastMessageId(consumer_id=consumer_id)
+    reply = await connection.call(question, session.about, schema.GetLastMessageIdResponse)
+    return Bearings.from_reply(reply)
+
+
+async def bearings_at(session: SegmentSession, connection: Connection, start: Place) -> Bearings:
+    async with open_reader(session, connection, start) as consumer_id:
+        return await ask_bearings(session, connection, consumer_id)
+
+
+async def find_end(session: SegmentSession, connection: Connection) -> Bearings:
+    """Its mark is the last stored entry."""
+    bearings = await bearings_at(session, connection, LATEST)
+    # That may name a newer ledger that is empty. A reader opened there has the true end as mark.
+    if bearings.mark[1] < 0:
+        return await bearings_at(session, connection, bearings.mark)
+    return bearings
 
 
 async def lacks_a_beginning(session: SegmentSession, connection: Connection) -> bool:
@@ -55,21 +111,14 @@ async def lacks_a_beginning(session: SegmentSession, connection: Connection) -> 
         async with open_reader(session, connection, EARLIEST):
             return False
     except BrokerError as error:
-        # Other failures look the same, so the segment must also prove to be empty.
-        if has_code(error, ServerError.UnknownError) and await _is_empty(session, connection):
+        if await is_refused_as_empty(session, connection, error):
             return True
         raise
 
 
-async def _is_empty(session: SegmentSession, connection: Connection) -> bool:
-    # A reader's mark is the entry before its start. At the end it may name a newer ledger that is
-    # empty; the mark of a second reader, opened there, is then the true last entry.
-    position = LATEST
-    for _ in range(2):
-        async with open_reader(session, connection, position) as consumer_id:
-            question = schema.GetLastMessageId(consumer_id=consumer_id)
-            answer = await connection.call(question, session.about, schema.GetLastMessageIdResponse)
-        position = answer.consumer_mark_delete_position
-        if position.entryId >= 0:
-            return False
-    return True
+async def is_refused_as_empty(
+    session: SegmentSession, connection: Connection, refusal: BrokerError
+) -> bool:
+    # Other failures look the same, so the segment must also prove to be empty.
+    is_unexplained = has_code(refusal, ServerError.UnknownError) and session.is_sealed
+    return is_unexplained and (await find_end(session, connection)).mark[1] < 0

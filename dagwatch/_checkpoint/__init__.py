@@ -1,0 +1,1 @@
+"""The checkpoint consumer: readers whose positions the caller keeps."""

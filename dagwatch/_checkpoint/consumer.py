@@ -1,0 +1,63 @@
+"""The public checkpoint consumer."""
+
+import trio
+
+from .._consume.consumer import Consumer
+from .._consume.options import ConsumerOptions
+from .._link.supervisor import Supervisor
+from .._model.names import TopicName
+from .._model.statistics import ConsumerStatistics
+from .._watch.errands import Errands
+from .checkpoint import Checkpoint
+from .engine import CheckpointEngine
+from .starts import Probe, Start, Starts
+
+
+class CheckpointConsumer(Consumer):
+    """Reads a whole topic, each key in order, and leaves no trace on the broker.
+
+    Get one from `Client.open_checkpoint_consumer`. It keeps no message alive, so the topic's
+    retention must outlast any downtime.
+    """
+
+    _engine: CheckpointEngine
+
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        topic: TopicName,
+        options: ConsumerOptions,
+        *,
+        create: bool,
+        start: Start,
+        stop_at_end: bool,
+    ) -> None:
+        super().__init__(supervisor, topic, create=create)
+        self._engine = CheckpointEngine(self._session, options)
+        self._start, self._stop_at_end = start, stop_at_end
+        self._probe = Probe()
+
+    @trio.lowlevel.enable_ki_protection
+    def checkpoint(self) -> Checkpoint:
+        """Covers every message returned so far, so take it after processing. It never raises."""
+        return Checkpoint(self._engine.snapshot())
+
+    def statistics(self) -> ConsumerStatistics:
+        return ConsumerStatistics(
+            **self._consumer_statistics(),
+            probe_attempts=self._probe.attempts,
+            probe_seconds=self._probe.seconds,
+            probe_fell_back=self._probe.fell_back,
+        )
+
+    async def _open(self) -> None:
+        await super()._open()
+        layout = self._session.layout
+        assert layout is not None
+        starts = Starts(Errands(self._session, self._settle), layout, self._engine.reads)
+        state = await starts.resolve(self._start)
+        self._probe, bounds = starts.probe, None
+        if self._stop_at_end:  # a sealed segment tells of its own end
+            bounds = await starts.ends([segment.id for segment in layout.active])
+        self._engine.begin_at(state, layout, bounds)
+        await self._settle()

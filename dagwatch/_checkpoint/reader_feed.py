@@ -1,0 +1,289 @@
+"""A reader on one segment. The client keeps its position, and so must notice a trim itself."""
+
+import enum
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from .._consume.arrival import Arrival
+from .._consume.feed import Commons, Feed
+from .._consume.inbox import Delivery
+from .._link.connection import Connection
+from .._link.timers import Timer
+from .._model.errors import BrokerError, GapError
+from .._model.layout import Segment
+from .._model.message import Message
+from .._protocol import schema
+from .._protocol.entries import Contents, UnreadableEntryError
+from .._watch.readers import (
+    LATEST,
+    Bearings,
+    Place,
+    acknowledge_through,
+    ask_bearings,
+    bearings_at,
+    is_refused_as_empty,
+    reader_command,
+)
+from .position import OLDEST_LEFT, WHOLE, Loss, Position, Sequel, Track, judge, needs_a_look
+from .state import SegmentState
+
+_MARK_POLL_SECONDS = 0.1
+
+
+@dataclass(slots=True, eq=False)
+class Reading(Delivery):
+    before: Position
+    broker_index: int | None
+
+    def position_before(self, index: int) -> Position:
+        place = self.ledger, self.entry
+        if index == 0:
+            return self.before._replace(follower=place)
+        return Position(place, index - 1, self.broker_index, follower=place)
+
+
+class _End(enum.Enum):
+    OF_SEGMENT = enum.auto()
+    AT_BOUND = enum.auto()
+
+
+class _Gap(NamedTuple):
+    entries_before: int
+    what_happened: str
+    loss: Loss
+    restart: Position
+
+
+class ReaderFeed(Feed):
+    def __init__(
+        self,
+        commons: Commons,
+        segment: Segment,
+        saved: SegmentState,
+        bound: Place | None,
+        on_change: Callable[["ReaderFeed"], None],
+    ) -> None:
+        super().__init__(commons, segment, ordered=True)
+        self.track = Track(saved.position)
+        self.is_started = False
+        # All is fetched: to the segment's very end, or only to `bound`.
+        self.has_ended = self._is_complete = saved.finished
+        # The last gap, and the state before it, which a checkpoint keeps until that is raised.
+        self.last_gap: tuple[GapError, SegmentState] | None = None
+        self._bound, self._on_change = bound, on_change
+        self._gaps: deque[_Gap] = deque()
+        self._entries_fetched = self._entries_cut = 0
+        # What has come while it is not yet known whether a gap lies before it.
+        self._unverified: list[Arrival | _End] = []
+        self._unacked: Place | None = None
+        self._ack_timer, self._poll_timer = Timer(), Timer()
+
+    @property
+    def has_entries(self) -> bool:
+        return bool(self.prefetch or self._gaps)
+
+    @property
+    def is_done(self) -> bool:
+        return self.has_ended and not self.has_entries
+
+    @property
+    def state(self) -> SegmentState:
+        """After all that has been cut into messages."""
+        position = self.track.delivered
+        if self.prefetch and not self._is_at_a_gap() and self.prefetch.first.place > position.place:
+            position = position._replace(follower=self.prefetch.first.place)
+        return SegmentState(position, self.is_done and self._is_complete, self.segment._created_ms)
+
+    def start(self) -> None:
+        self.is_started = True
+        if self._has_reached_bound():
+            self._end(_End.AT_BOUND)
+        else:
+            super().start()
+
+    def vanish(self) -> None:
+        """The segment is pruned. What is buffered is still delivered, and then the gap."""
+        self.stop()
+        self.is_started = True
+        if not self.has_ended:
+            loss = Loss.CERTAIN if self.track.fetched.follower else Loss.POSSIBLE
+            self.has_ended = self._is_complete = True
+            self.held_at = None
+            self._add_gap("was deleted before its end was seen", loss, OLDEST_LEFT)
+
+    def send_ack(self) -> None:
+        """A reader's ack affects nobody else, but the broker tells of the end only after it."""
+        if self.connection is not None and self._unacked is not None:
+            self.connection.send(acknowledge_through(self._consumer_id, self._unacked))
+            self._unacked = None
+
+    def cut_next_entry(self) -> list[Message]:
+        if self._is_at_a_gap():
+            messages: list[Message] = []
+            gap, before = self._gaps[0], self.state
+            self._gaps.popleft()
+            self.track.reseed(gap.restart)
+            certain = gap.loss is Loss.CERTAIN
+            error = self.commons.losses.gap(self.segment.id, gap.what_happened, certain=certain)
+            self.last_gap = error, before
+        else:
+            messages = super().cut_next_entry()
+        if self.is_done or self.held_at:
+            self._on_change(self)
+        return messages
+
+    async def _subscribe(self, connection: Connection) -> None:
+        position = self.track.fetched
+        try:
+            command = reader_command(self, self._consumer_id, position.place)
+            await connection.call(command, self.about, schema.Success)
+        except BrokerError as error:
+            if not await is_refused_as_empty(self, connection, error):
+                raise
+            self._note_loss(judge(position, LATEST, None), OLDEST_LEFT.place)
+            self._end(_End.OF_SEGMENT)
+            return
+        if position.can_be_overtaken:
+            mark, last_deliverable = await ask_bearings(self, connection, self._consumer_id)
+            loss = judge(position, mark, None)
+            # The broker's numbering will settle the doubt, if an entry is left to show it.
+            will_tell = position.broker_index is not None and last_deliverable[1] >= 0
+            if not (loss is Loss.POSSIBLE and will_tell):
+                self._note_loss(loss, mark)
+        self.attached()
+        self._fetch()
+        if self._bound is not None:
+            self._poll_mark(connection, self._bound)
+
+    def _discard(self) -> None:
+        # What is fetched stays, since a trim may take it before it could be fetched again.
+        self._is_fetching = False
+        self.prefetch.forget_permits()
+        self._unverified.clear()
+        self._unacked = None
+        self._poll_timer.cancel()
+
+    def _on_arrival(self, arrival: Arrival) -> None:
+        self._unacked = arrival.place
+        if (self.is_sealed or self._bound) and not self._ack_timer.pending:
+            self._ack_timer = self.supervisor.timers.call_later(0, self.send_ack)
+        self._receive(arrival)
+
+    def _on_end(self) -> None:
+        self._receive(_End.OF_SEGMENT)
+
+    def _receive(self, news: Arrival | _End) -> None:
+        if not self._is_fetching:
+            return
+        if self._unverified:
+            self._unverified.append(news)
+        elif needs_a_look(self.track.fetched, _sequel(news)):
+            self._unverified.append(news)
+            self.converse(self._look_back)
+        else:
+            self._accept(news)
+
+    async def _look_back(self) -> None:
+        """Is the last fetched entry still stored? A reader that a trim overtakes just jumps."""
+        assert self.connection is not None
+        position = self.track.fetched
+        mark = (await bearings_at(self, self.connection, position.place)).mark
+        (first, *later), self._unverified = self._unverified, []
+        self._note_loss(judge(position, mark, _sequel(first)), mark)
+        self._accept(first)
+        for news in later:
+            self._receive(news)
+
+    def _accept(self, news: Arrival | _End) -> None:
+        if isinstance(news, _End):
+            self._end(news)
+        elif self._bound is not None and news.place > self._bound:
+            self._end(_End.AT_BOUND)
+        elif self.track.fetched.covers(news.place):
+            # A start is inclusive, so each attachment brings its last entry again.
+            self.prefetch.charge(news.permits)
+            self._grant_permits()
+        else:
+            self.track.fetched = Position(news.place, WHOLE, news.broker_index)
+            self._entries_fetched += 1
+            super()._on_arrival(news)
+            if self._has_reached_bound():
+                self._end(_End.AT_BOUND)
+
+    def _end(self, end: _End) -> None:
+        self.has_ended, self._is_complete = True, end is _End.OF_SEGMENT
+        self.stop()
+        self._on_change(self)
+
+    def _has_reached_bound(self) -> bool:
+        return self._bound is not None and self.track.fetched.covers(self._bound)
+
+    def _poll_mark(self, connection: Connection, bound: Place) -> None:
+        """The bound may be an aborted entry, which never comes. The mark moves past it, though."""
+
+        def on_reply(reply: schema.GetLastMessageIdResponse) -> None:
+            if Bearings.from_reply(reply).mark >= bound:
+                self._receive(_End.AT_BOUND)
+            else:
+                again = partial(self._poll_mark, connection, bound)
+                self._poll_timer = self.supervisor.timers.call_later(_MARK_POLL_SECONDS, again)
+
+        question = schema.GetLastMessageId(consumer_id=self._consumer_id)
+        self.request(connection, question, schema.GetLastMessageIdResponse, on_reply)
+
+    def _note_loss(self, loss: Loss, mark: Place) -> None:
+        if loss is not Loss.NONE:
+            self.track.fetched = restart = Position((mark[0], -1))
+            self._add_gap("was trimmed past the consumer's position", loss, restart)
+
+    def _add_gap(self, what_happened: str, loss: Loss, restart: Position) -> None:
+        self._gaps.append(_Gap(self._entries_fetched, what_happened, loss, restart))
+        self.commons.inbox.announce(self)
+
+    def _is_at_a_gap(self) -> bool:
+        return bool(self._gaps) and self._gaps[0].entries_before == self._entries_cut
+
+    def _cut(self, arrival: Arrival, contents: Contents) -> list[Message]:
+        keys, values, extras = contents
+        before, first = self.track.delivered, 0
+        if arrival.place == before.place:
+            # The Java client gives no index for an entry that is not a batch.
+            is_batch = arrival.metadata.HasField("num_messages_in_batch")
+            first = before.last_index + 1 if is_batch else 1
+        self._skip(arrival)
+        reading = Reading(
+            self.health.topic or "",
+            self.segment.id,
+            *arrival.place,
+            arrival.metadata.publish_time,
+            0,
+            extras,
+            self,
+            before,
+            arrival.broker_index,
+        )
+        return [Message(values[i], keys[i], reading, i) for i in range(first, len(keys))]
+
+    def _skip(self, arrival: Arrival) -> None:
+        self._entries_cut += 1
+        self.track.advance(Position(arrival.place, WHOLE, arrival.broker_index))
+
+    def _meet_corrupt(self, arrival: Arrival, error: UnreadableEntryError) -> None:
+        if not self.commons.losses.skips(error):
+            self.track.discard(arrival.place)
+            self._entries_fetched = self._entries_cut
+            self._gaps.clear()
+            self.has_ended = False
+            self.stop()
+        super()._meet_corrupt(arrival, error)
+
+
+def _sequel(news: Arrival | _End) -> Sequel | None:
+    if isinstance(news, _End):
+        return None
+    if news.broker_index is None or news.is_damaged:
+        return Sequel(news.place, None)
+    return Sequel(news.place, news.broker_index - news.permits + 1)

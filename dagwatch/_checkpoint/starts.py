@@ -1,0 +1,141 @@
+"""Turns each kind of `start` into a position on every segment."""
+
+import logging
+import secrets
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import trio
+
+from .._consume.options import End
+from .._consume.reads import Reads
+from .._link.connection import Connection
+from .._model.layout import Layout
+from .._model.message import time_to_ms
+from .._protocol import schema
+from .._watch.errands import Errands
+from .._watch.readers import EARLIEST, LATEST, Place, ask_bearings, find_end, open_reader
+from .._watch.segment_session import SegmentSession
+from .checkpoint import BeforeNewest, Checkpoint
+from .newest import MAX_ATTEMPTS, find_newest
+from .position import OLDEST_LEFT, Position
+from .state import SegmentState, State, check_origin, from_another_topic
+
+log = logging.getLogger("dagwatch")
+
+Start: TypeAlias = End | datetime | Checkpoint | BeforeNewest
+
+
+class Probe(NamedTuple):
+    attempts: int = 0  # on the segment that took the most
+    seconds: float = 0.0
+    fell_back: bool = False
+
+
+def require_start(start: object) -> None:
+    forms = "'earliest', 'latest', a datetime, a Checkpoint or a BeforeNewest"
+    if isinstance(start, datetime):
+        time_to_ms("start", start)
+    elif isinstance(start, str):
+        if start not in ("earliest", "latest"):
+            raise ValueError(f"start must be {forms}, not {start!r}")
+    elif not isinstance(start, Checkpoint | BeforeNewest):
+        advice = "; use Checkpoint.from_bytes()" if isinstance(start, bytes) else ""
+        raise TypeError(f"start must be {forms}, not {type(start).__name__}{advice}")
+
+
+class Starts:
+    def __init__(self, errands: Errands, layout: Layout, reads: Reads) -> None:
+        self.probe = Probe()
+        self._errands, self._layout, self._reads = errands, layout, reads
+
+    async def resolve(self, start: Start) -> State:
+        if isinstance(start, Checkpoint):
+            return await self._restore(start._state)
+        if isinstance(start, BeforeNewest):
+            newest_ms = await self._find_newest()
+            if newest_ms is not None and newest_ms > 1000 * start.seconds:
+                return await self._at_time(int(newest_ms - 1000 * start.seconds))
+        elif isinstance(start, datetime):
+            return await self._at_time(time_to_ms("start", start))
+        elif start == "latest":
+            return await self._at_the_end()
+        return self._state(dict.fromkeys(self._layout.segments, OLDEST_LEFT.place))
+
+    async def ends(self, numbers: list[int]) -> dict[int, Place]:
+        segments = [self._layout.segments[number] for number in numbers]
+        return {n: end.mark for n, end in (await self._errands.run(segments, find_end)).items()}
+
+    async def _at_the_end(self) -> State:
+        return self._state(await self.ends(list(self._layout.segments)), past_sealed=True)
+
+    async def _at_time(self, publish_ms: int) -> State:
+        segments = self._layout.segments.values()
+        return self._state(await self._errands.run(segments, partial(_seek, publish_ms)))
+
+    async def _restore(self, state: State) -> State:
+        if state.is_latest:
+            return await self._at_the_end()
+        if not state.segments:
+            return await self.resolve("earliest")
+        check_origin(state, self._layout)
+        # Where there is no time of creation to compare, the end is the only other evidence.
+        unproven = [
+            number
+            for number, saved in state.segments.items()
+            if saved.created_ms is None and number in self._layout.segments
+        ]
+        for number, end in (await self.ends(unproven)).items():
+            ledger, entry = place = state.segments[number].position.place
+            if entry >= 0 and place > end:
+                evidence = f"it names the entry {ledger}:{entry} of segment {number}"
+                raise from_another_topic(self._layout, evidence)
+        return state
+
+    async def _find_newest(self) -> int | None:
+        began, segments = trio.current_time(), self._layout.segments
+        asked: set[int] = set()
+        times, attempts, gave_up = [], 0, False
+        due = {segment.id for segment in self._layout.active}
+        while due and not gave_up:
+            asked |= due
+            job = partial(find_newest, self._reads)
+            found = await self._errands.run([segments[n] for n in sorted(due)], job)
+            times += [newest.publish_ms for newest in found.values() if newest.publish_ms]
+            attempts = max([attempts, *(newest.attempts for newest in found.values())])
+            gave_up = any(newest.gave_up for newest in found.values())
+            empty = [number for number, newest in found.items() if not newest.publish_ms]
+            due = {parent for number in empty for parent in segments[number].parents} - asked
+        self.probe = Probe(attempts, trio.current_time() - began, gave_up and not times)
+        if self.probe.fell_back:
+            log.warning(
+                "%d attempts found no message near the end of %s, which aborted or open "
+                "transactions may fill; reading it from its earliest message",
+                MAX_ATTEMPTS,
+                self._layout.topic,
+            )
+        return max(times, default=None)
+
+    def _state(self, places: dict[int, Place], *, past_sealed: bool = False) -> State:
+        states = {
+            number: SegmentState(
+                Position(places.get(number, EARLIEST)),
+                # One without a place was pruned meanwhile, and had nothing that was ever due.
+                finished=number not in places or (past_sealed and segment.sealed),
+                created_ms=segment._created_ms,
+            )
+            for number, segment in self._layout.segments.items()
+        }
+        return State(self._layout.topic, states, max(states))
+
+
+async def _seek(publish_ms: int, session: SegmentSession, connection: Connection) -> Place:
+    """The entry before the first one that was published at that time or later."""
+    name = f"dagwatch-reader-{secrets.token_hex(8)}"
+    # The broker closes a reader that seeks, and keeps its cursor for the next one of that name.
+    async with open_reader(session, connection, LATEST, name=name) as reader:
+        seek = schema.Seek(consumer_id=reader, message_publish_time=publish_ms)
+        await connection.call(seek, session.about, schema.Success)
+        async with open_reader(session, connection, EARLIEST, name=name) as moved:
+            return (await ask_bearings(session, connection, moved)).mark
