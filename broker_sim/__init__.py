@@ -2,7 +2,8 @@
 
 import logging
 
-from ._simulator import Simulator, StoredMessage, open_simulator
+from ._opening import open_simulator
+from ._simulator import Simulator, StoredMessage
 
 __all__ = ["Simulator", "StoredMessage", "open_simulator"]
 

@@ -8,7 +8,7 @@ import sys
 import click
 import trio
 
-from ._simulator import open_simulator
+from ._opening import open_simulator
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,24 +1,20 @@
 """The simulator's public face."""
 
-import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from random import Random
+from datetime import UTC, datetime, timedelta
+from typing import get_args
 
-import trio
-
-from dagwatch._protocol.entries import decode_batch, unpack_entry
-
-from ._model.cluster import Cluster
+from ._model.contents import Damage, damage, make_batch, read
+from ._model.entry import count_messages
+from ._model.log import Log, Transaction
 from ._model.names import split_name
-from ._model.world import World
+from ._model.placement import find_stray_key
 from ._serving.broker import Broker
-from ._serving.networks import Loopback, Memory
 from ._serving.site import Site
 
-_SCHEMES = ("pulsar", "ws", "http")
-_MAX_BROKERS = 100
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,9 +90,7 @@ class Simulator:
     def unload(self, topic: str, segment_id: int | None = None) -> None:
         """Close the producers and consumers of a topic or one segment, as when segments move."""
         logs = self._cluster.logs_of(_path(topic))
-        if segment_id is not None and segment_id not in logs:
-            raise ValueError(f"Segment not found: {segment_id}")
-        for log in logs.values() if segment_id is None else [logs[segment_id]]:
+        for log in logs.values() if segment_id is None else [self._log(topic, segment_id)]:
             log.unload()
 
     def delete(self, topic: str) -> None:
@@ -116,12 +110,83 @@ class Simulator:
                 outages.enter_context(each.down())
             yield
 
+    @contextmanager
+    def storage_failure(self, topic: str, segment_id: int) -> Iterator[None]:
+        """Close one segment's producers and consumers, and refuse new ones until the block ends."""
+        log = self._log(topic, segment_id)
+        log.unload()
+        log.storage_failures += 1
+        try:
+            yield
+        finally:
+            log.storage_failures -= 1
+
+    def append(
+        self,
+        topic: str,
+        segment_id: int,
+        values: Sequence[bytes | None],
+        *,
+        keys: Sequence[str | None] | None = None,
+        publish_time: datetime | None = None,
+        transaction: Transaction | None = None,
+    ) -> None:
+        """Store one batch in an active segment, with no producer.
+
+        An "aborted" batch is never delivered. An "open" one holds back itself and all after it
+        until `end_transactions`.
+        """
+        log = self._log(topic, segment_id)
+        log.require_active("append to")
+        if not values or not all(value is None or isinstance(value, bytes) for value in values):
+            raise ValueError("values must be a list of bytes or None, with at least one item")
+        keys = [None] * len(values) if keys is None else keys
+        if isinstance(keys, str) or len(keys) != len(values):
+            raise ValueError(f"keys must be a list as long as values, not {keys!r}")
+        if (segment := log.routed_segment) and (key := find_stray_key(segment, keys)) is not None:
+            raise ValueError(f"The key {key!r} does not belong to segment {segment_id}")
+        if transaction not in (None, *get_args(Transaction)):
+            raise ValueError(f"transaction must be None, 'aborted' or 'open', not {transaction!r}")
+        publish_ms = _epoch_ms(publish_time) if publish_time else self._cluster.world.clock_ms()
+        sequence_id = count_messages(log.ledgers.entries)
+        log.append(make_batch(keys, values, sequence_id, publish_ms), transaction)
+
+    def end_transactions(self, topic: str, *, commit: bool) -> None:
+        """Commit or abort every open batch of a topic, in sealed segments too."""
+        for log in self._cluster.logs_of(_path(topic)).values():
+            log.end_transactions(commit=commit)
+
+    def rollover(self, topic: str, segment_id: int) -> None:
+        """Close an active segment's current ledger, unless that is empty."""
+        log = self._log(topic, segment_id)
+        log.require_active("roll over")
+        log.ledgers.roll_over()
+
+    def trim(self, topic: str, segment_id: int, *, keep: int = 0) -> None:
+        """Remove all of a segment's ledgers but the newest `keep` that hold entries.
+
+        Cursors hold nothing back. They jump, and their consumers are not told.
+        """
+        if keep < 0:
+            raise ValueError(f"keep must not be negative, not {keep!r}")
+        self._log(topic, segment_id).trim(keep)
+
+    def corrupt(
+        self, topic: str, segment_id: int, entry: int = -1, *, kind: Damage = "checksum"
+    ) -> None:
+        """Damage an entry for all later deliveries. `entry` indexes those stored, like a list."""
+        ledgers = self._log(topic, segment_id).ledgers
+        if entry not in range(-(count := len(ledgers.stored)), count):
+            raise ValueError(f"Segment {segment_id} has no entry {entry!r}; it stores {count:,}")
+        index = ledgers.stored[entry]
+        ledgers.replace(index, damage(ledgers.entries[index].content, kind))
+
     def messages(self, topic: str) -> list[StoredMessage]:
-        """All that a topic holds, segment by segment, parents first."""
+        """All that a new consumer could read now, segment by segment, parents first."""
         stored = []
         for segment_id, log in self._cluster.logs_of(_path(topic)).items():
-            for entry in log.entries:
-                keys, values, extras = decode_batch(*unpack_entry(entry.data))
+            batches = (read(entry.content) for entry in log.ledgers.deliverable())
+            for keys, values, extras in filter(None, batches):
                 for index, (key, value) in enumerate(zip(keys, values, strict=True)):
                     properties = extras[index].properties if index in extras else {}
                     stored.append(StoredMessage(key, value, properties, segment_id))
@@ -137,87 +202,19 @@ class Simulator:
             raise ValueError(f"Subscription not found: {subscription}")
         return sum(log.backlog(subscription) for log in logs)
 
+    def _log(self, topic: str, segment_id: int) -> Log:
+        return self._cluster.log_of(_path(topic), segment_id)
+
     def _url_of_all(self, scheme: str) -> str:
         prefix = f"{scheme}://"
         return prefix + ",".join(urls[scheme].removeprefix(prefix) for urls in self._site.urls)
 
 
-@asynccontextmanager
-async def open_simulator(
-    *,
-    brokers: int = 1,
-    seed: int = 0,
-    port: int = 0,
-    in_memory: bool = False,
-    strict: bool = True,
-    deduplication: bool = False,
-    storage_delay: float = 0.001,
-    push_delay: float = 0.005,
-    grace_period: float = 5,
-    drain_poll: float = 2,
-) -> AsyncIterator[Simulator]:
-    """Run a simulated cluster for the length of the block.
-
-    Args:
-        seed: For the simulator's own choices, such as the order in which it lists segments.
-        port: The first of three for each broker on 127.0.0.1 (pulsar, ws, http); 0 picks free ones.
-        in_memory: Use no sockets, which suits a mock clock. Only dagwatch clients in the same
-            `trio.run` can then connect.
-        strict: Raise AssertionError at the end if a client broke the protocol or misrouted a key.
-        deduplication: As Pulsar's `brokerDeduplicationEnabled`.
-        storage_delay: How many seconds a send is under way, where a fault can catch it.
-        push_delay: How many seconds lie between a seal and the push of its layout.
-        grace_period: How many seconds a disconnected member keeps its segments.
-        drain_poll: How many seconds the controller waits before it first looks whether sealed
-            segments are drained. The wait doubles each time that none is.
-    """
-    if brokers not in range(1, _MAX_BROKERS + 1):
-        raise ValueError(f"brokers must be from 1 to {_MAX_BROKERS}, not {brokers!r}")
-    if port not in range(last := 65537 - len(_SCHEMES) * brokers):
-        raise ValueError(f"port must be from 0 to {last - 1}, not {port!r}")
-    if not (storage_delay >= 0 and push_delay >= 0 and grace_period >= 0):
-        raise ValueError("storage_delay, push_delay and grace_period must not be negative")
-    if not drain_poll > 0:
-        raise ValueError(f"drain_poll must be above 0, not {drain_poll!r}")
-
-    async def call_after(delay: float, callback: Callable[[], None]) -> None:
-        await trio.sleep(delay)
-        callback()
-
-    world = World(
-        rng=Random(seed),
-        clock_ms=lambda: time.time_ns() // 1_000_000,
-        call_later=lambda delay, callback: nursery.start_soon(call_after, delay, callback),
-        storage_delay=storage_delay,
-        push_delay=push_delay,
-        grace_period=grace_period,
-        drain_poll=drain_poll,
-        deduplication=deduplication,
-    )
-    site = Site(Cluster(brokers, world))
-    nodes = [Broker(site, number) for number in range(brokers)]
-    # Carried past the nursery by hand, which would otherwise wrap it in an ExceptionGroup.
-    raised: BaseException | None = None
-    with ExitStack() as cleanup:
-        async with trio.open_nursery() as nursery:
-            network = Memory(nursery, cleanup) if in_memory else Loopback(nursery, cleanup, port)
-            try:
-                for node in nodes:
-                    site.urls.append(
-                        {s: f"{s}://{await network.listen(node, s)}" for s in _SCHEMES}
-                    )
-                yield Simulator(site, nodes)
-            except BaseException as error:
-                raised = error
-            nursery.cancel_scope.cancel()
-    broken = "a client broke a rule: " + "; ".join(dict.fromkeys(site.violations))
-    if raised is not None:
-        if site.violations:
-            raised.add_note(broken)
-        raise raised
-    if strict and site.violations:
-        raise AssertionError(broken)
-
-
 def _path(topic: str) -> str:
     return split_name(topic)[1]
+
+
+def _epoch_ms(moment: datetime) -> int:
+    if moment.utcoffset() is None or moment < _EPOCH:
+        raise ValueError(f"publish_time must be an aware datetime from 1970 on, not {moment!r}")
+    return (moment - _EPOCH) // timedelta(milliseconds=1)

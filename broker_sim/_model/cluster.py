@@ -128,10 +128,10 @@ class Cluster:
 
     def register(self, path: str, subscription: str, kind: str) -> None:
         topic = self.topic(path)
-        topic.registered[subscription] = kind
+        topic.registered.setdefault(subscription, kind)
         for segment in topic.lineage.segments.values():
             if not segment.sealed:
-                self.logs[segment.name].add_cursor(subscription, 0)
+                self.logs[segment.name].add_cursor(subscription)
         self._notify(path)  # one of many things that make a broker repeat an epoch
 
     def unregister(self, path: str, subscription: str) -> None:
@@ -163,6 +163,12 @@ class Cluster:
             self.topic(path)
         segments = self.lineage_for_classic_name(path).segments
         return {n: self.logs[s.name] for n, s in segments.items() if s.name in self.logs}
+
+    def log_of(self, path: str, segment_id: int) -> Log:
+        logs = self.logs_of(path)
+        if segment_id not in logs:
+            raise ChangeError(f"Segment not found: {segment_id}")
+        return logs[segment_id]
 
     def deduplicates(self, log: Log) -> bool:
         return self.deduplication_by_namespace.get(log.namespace, self.world.deduplication)
@@ -241,7 +247,7 @@ class Cluster:
             if log.segment is not segment:
                 log.segment = segment
                 for subscription in topic.protected:
-                    log.add_cursor(subscription, 0)
+                    log.add_cursor(subscription)
 
     def _seal(self, topic: Topic) -> None:
         for segment in topic.lineage.segments.values():

@@ -21,6 +21,7 @@ class Consumer:
     name: str
     on_evicted: Callable[[], None]
     epoch: int | None = None
+    gets_entry_index: bool = False
     # A batch costs a permit for each message, so the balance can go below zero.
     permits: int = 0
     # The next three are kept for Shared and Key_Shared only.

@@ -7,19 +7,20 @@ from dagwatch._protocol.codes import KeySharedMode, ServerError, SubType
 
 from .consumer import Consumer
 from .dealers import BucketDealer, Dealer, ExclusiveDealer, SharedDealer, SharingDealer
-from .entry import Entry
 from .errors import RefusalError
+from .ledgers import Ledgers, Place
 from .lineage import RING
 from .progress import Progress
 
 
 class Cursor:
     def __init__(
-        self, entries: Sequence[Entry], not_due: Container[int], start: int, *, durable: bool
+        self, ledgers: Ledgers, not_due: Container[int], start: Place, *, durable: bool
     ) -> None:
         self.durable = durable
-        self.sealed = False
-        self.progress = Progress(entries, start)
+        self.progress = Progress(ledgers, start)
+        # That of its latest consumers, since the log was loaded.
+        self.last_type: int | None = None
         self._not_due = not_due
         self._dealer: Dealer | None = None
         self._mode: tuple[object, ...] = ()
@@ -34,7 +35,7 @@ class Cursor:
 
     @property
     def is_drained(self) -> bool:
-        return self.sealed and not self.progress.open_entries
+        return self.progress.ledgers.sealed and not self.progress.open_entries
 
     @property
     def moving_buckets(self) -> int:
@@ -51,6 +52,7 @@ class Cursor:
             reason = "Consumer declares different entry-bucket boundaries than the subscription"
             raise RefusalError(ServerError.ConsumerAssignError, reason)
         self._dealer.add(consumer)
+        self.last_type = command.subType
         self.deal()
 
     def remove(self, consumer: Consumer) -> None:
@@ -59,6 +61,17 @@ class Cursor:
             self.deal()
         else:
             self._dealer = None
+
+    def evict_consumers(self) -> None:
+        for consumer in self.consumers:
+            consumer.permits = 0  # or each would be dealt what the one before it gives back
+        for consumer in list(self.consumers):
+            consumer.on_evicted()
+
+    def move_to(self, place: Place) -> None:
+        """In either direction, forgetting all acknowledgements."""
+        assert not self.consumers
+        self.progress = Progress(self.progress.ledgers, place)
 
     def flow(self, consumer: Consumer, permits: int) -> None:
         consumer.permits += permits

@@ -45,22 +45,28 @@ class Dealer(ABC):
         self._progress.acknowledge(index, still_open)
 
     def _read(self) -> int | None:
-        while self._unread < len(self._progress.entries):
+        ledgers = self._progress.ledgers
+        while (index := self._unread) < ledgers.readable_end:
             self._unread += 1
-            if self._progress.is_open(self._unread - 1):
-                return self._unread - 1
+            if index in ledgers.discarded:
+                self._progress.acknowledge(index, 0)
+            elif self._progress.is_open(index):
+                return index
         return None
 
     def _send(self, index: int, consumer: Consumer, command: schema.Message) -> int:
         """Returns the number of unacknowledged messages in the entry."""
         entry, still_open = self._progress.entries[index], self._progress.open_bits(index)
         command.consumer_id = consumer.id
-        command.message_id.CopyFrom(entry.id)
+        command.message_id.CopyFrom(entry.position.id)
         count = still_open.bit_count()
         if count < entry.messages:
             command.ack_set.extend(to_words(still_open, entry.messages))
-        consumer.permits -= count
-        consumer.client.send(command, entry.data)
+            consumer.permits -= count
+        else:
+            consumer.permits -= max(entry.content.claimed_count, 0)
+        data = entry.indexed_data if consumer.gets_entry_index else entry.content.data
+        consumer.client.send(command, data)
         return count
 
 
@@ -239,7 +245,7 @@ class BucketDealer(SharingDealer):
             )
 
     def _bucket_of(self, index: int) -> int:
-        return bisect_right(self.starts, self._progress.entries[index].bucket_point) - 1
+        return bisect_right(self.starts, self._progress.entries[index].content.bucket_point) - 1
 
     def _queue(self, index: int) -> None:
         heapq.heappush(self._queued.setdefault(self._bucket_of(index), []), index)

@@ -40,13 +40,16 @@ class Group:
         """A checkpoint group is dealt every segment at once, parents and children alike."""
         return MemberType.STREAM in self._kinds
 
+    @property
+    def keeps_checkpoints(self) -> bool:
+        return MemberType.CHECKPOINT in self._kinds
+
     def blocked_segments(self) -> set[int]:
         """Those that wait for an ancestor to be drained."""
         return set(self._lineage.segments) - self._drained - {each.id for each in self._eligible()}
 
     def assignments(self) -> dict[str, schema.Assignment]:
-        may_share = MemberType.CHECKPOINT not in self._kinds
-        shares = assign(self._eligible(), self.members, may_share=may_share)
+        shares = assign(self._eligible(), self.members, may_share=not self.keeps_checkpoints)
         return {
             name: schema.Assignment(layout_epoch=self._lineage.epoch, segments=share)
             for name, share in shares.items()

@@ -1,15 +1,17 @@
 """The storage behind one segment or one partition, and the clients attached to it."""
 
-from bisect import bisect_left
 from functools import partial
-
-from dagwatch._protocol import schema
+from typing import Literal, TypeAlias
 
 from .cursor import Cursor
-from .entry import Entry, count_messages
+from .entry import Content, Entry, count_messages
+from .errors import ChangeError
+from .ledgers import Ledgers, Place
 from .lineage import Segment
-from .storage import Storage, Write, Writer
+from .storage import Storage, Writer
 from .world import World
+
+Transaction: TypeAlias = Literal["aborted", "open"]
 
 
 class Log:
@@ -18,8 +20,7 @@ class Log:
         self.namespace = "/".join(name.partition("://")[2].split("/")[:2])
         self.segment: Segment | None = None  # a classic topic's log has none
         self.owner: int | None = None
-        self.sealed = False
-        self.entries: list[Entry] = []
+        self.ledgers = Ledgers(world.ledger_ids)
         self.cursors: dict[str, Cursor] = {}
         self.producers: dict[str, Writer] = {}
         # Clients without the marker that allows a classic topic to be migrated.
@@ -28,84 +29,101 @@ class Log:
         # and then hangs on that subscription's name until the next unload.
         self.lacks_a_beginning = False
         self.hung_subscriptions: set[str] = set()
+        # A count, since the blocks that cause them can overlap.
+        self.storage_failures = 0
         self.storage = Storage(
-            self._append, partial(world.call_later, world.storage_delay), world.rng
+            self.append, partial(world.call_later, world.storage_delay), world.rng
         )
         self._world = world
         self._not_due: set[int] = set()
-        self._ledger, self._in_ledger = next(world.ledger_ids), 0
+
+    @property
+    def sealed(self) -> bool:
+        return self.ledgers.sealed
 
     @property
     def in_use(self) -> bool:
         return bool(self.producers) or any(cursor.consumers for cursor in self.cursors.values())
 
+    @property
+    def routed_segment(self) -> Segment | None:
+        """The segment whose range its keys must lie in. A partition follows other rules."""
+        return None if self.segment is None or self.segment.legacy_name else self.segment
+
     def backlog(self, subscription: str) -> int:
         """In messages, where the admin service counts entries."""
-        cursor = self.cursors.get(subscription)
-        return cursor.progress.open_messages if cursor else count_messages(self.entries)
+        if cursor := self.cursors.get(subscription):
+            return cursor.progress.open_messages
+        entries = self.ledgers.entries
+        return count_messages(entries) - count_messages(entries, before=self.ledgers.first_stored)
 
-    def index_from(self, position: schema.MessageIdData) -> int:
-        """The index of the first entry at or after a position."""
-        return bisect_left(self.entries, (position.ledgerId, position.entryId), key=lambda e: e[:2])
-
-    def index_of(self, position: schema.MessageIdData) -> int | None:
-        index = self.index_from(position)
-        found = self.entries[index][:2] if index < len(self.entries) else None
-        return index if found == (position.ledgerId, position.entryId) else None
-
-    def is_beyond_end(self, position: schema.MessageIdData) -> bool:
-        last = self.entries[-1][:2] if self.entries else (self._ledger, -1)
-        return (position.ledgerId, position.entryId) > last
-
-    def position_before(self, index: int) -> schema.MessageIdData:
-        if index:
-            return self.entries[index - 1].id
-        ledger = self.entries[0].ledger if self.entries else self._ledger
-        return schema.MessageIdData(ledgerId=ledger, entryId=-1)
-
-    def add_cursor(self, name: str, start: int, *, durable: bool = True) -> Cursor:
+    def add_cursor(self, name: str, start: Place | None = None, *, durable: bool = True) -> Cursor:
+        """By default at the oldest entry. One that exists stays where it is."""
         if name not in self.cursors:
-            self.cursors[name] = Cursor(self.entries, self._not_due, start, durable=durable)
-            self.cursors[name].sealed = self.sealed
+            start = start or self.ledgers.earliest
+            self.cursors[name] = Cursor(self.ledgers, self._not_due, start, durable=durable)
         return self.cursors[name]
+
+    def seek(self, subscription: str, publish_ms: int) -> None:
+        """This closes the consumers. Even a reader's cursor is kept, for it to come back to."""
+        cursor = self.cursors[subscription]
+        cursor.evict_consumers()
+        cursor.move_to(self.ledgers.place_at(self.ledgers.index_at_time(publish_ms)))
+        self.cursors[subscription] = cursor
+
+    def append(self, content: Content, transaction: Transaction | None = None) -> Entry:
+        index = len(self.ledgers.entries)
+        entry = self.ledgers.append(content)
+        if transaction == "aborted" or not content.is_parsable:
+            self.ledgers.discarded.add(index)
+        elif transaction == "open":
+            self.ledgers.in_open_transaction.append(index)
+        if (delay_ms := content.deliver_at_ms - self._world.clock_ms()) > 0:
+            self._not_due.add(index)
+            self._world.call_later(delay_ms / 1000, partial(self._make_due, index))
+        for cursor in self.cursors.values():
+            cursor.deal()
+        return entry
+
+    def end_transactions(self, *, commit: bool) -> None:
+        if self.ledgers.in_open_transaction:
+            self.ledgers.end_transactions(commit=commit)
+            self._settle()
+
+    def require_active(self, verb: str) -> None:
+        if self.sealed:
+            raise ChangeError(f"Cannot {verb} {self.name}, which is sealed")
+
+    def trim(self, keep: int) -> None:
+        """No consumer is told, not even of an end that this brings it to."""
+        was_held_back = bool(self.ledgers.in_open_transaction)
+        self.ledgers.trim(keep)
+        for cursor in self.cursors.values():
+            cursor.acknowledge_before(self.ledgers.first_stored)
+        if was_held_back:
+            self._settle()
 
     def seal(self) -> None:
         self.storage.seal(list(self.producers.values()))
-        self.sealed = True
-        for cursor in self.cursors.values():
-            cursor.sealed = True
-            cursor.settle()
+        self.ledgers.seal()
+        self._settle()
 
     def unload(self) -> None:
         self.storage.unload(list(self.producers.values()))
         for cursor in list(self.cursors.values()):
-            self._evict_consumers(cursor)
+            cursor.evict_consumers()
+            cursor.last_type = None
+        self.cursors = {name: cursor for name, cursor in self.cursors.items() if cursor.durable}
         self.owner = None
-        self.lacks_a_beginning = self.sealed and not self.entries
+        self.lacks_a_beginning = self.sealed and not self.ledgers.stored
         self.hung_subscriptions.clear()
-        self._ledger, self._in_ledger = next(self._world.ledger_ids), 0
+        self.ledgers.reload()
 
-    def _append(self, write: Write) -> Entry:
-        preceding = count_messages(self.entries)
-        entry = Entry(
-            self._ledger, self._in_ledger, write.messages, preceding, write.bucket_point, write.data
-        )
-        self._in_ledger += 1
-        if write.delay > 0:
-            self._not_due.add(len(self.entries))
-            self._world.call_later(write.delay, partial(self._make_due, len(self.entries)))
-        self.entries.append(entry)
+    def _settle(self) -> None:
         for cursor in self.cursors.values():
-            cursor.deal()
-        return entry
+            cursor.settle()
 
     def _make_due(self, index: int) -> None:
         self._not_due.remove(index)
         for cursor in self.cursors.values():
             cursor.make_due(index)
-
-    def _evict_consumers(self, cursor: Cursor) -> None:
-        for consumer in cursor.consumers:
-            consumer.permits = 0  # or each would be dealt what the one before it gives back
-        for consumer in list(cursor.consumers):
-            consumer.on_evicted()

@@ -1,6 +1,7 @@
 """Where an entry belongs. A real broker checks none of it, although a mistake reorders keys."""
 
 from bisect import bisect_right
+from collections.abc import Iterable
 
 import mmh3
 
@@ -16,19 +17,29 @@ def bucket_point(metadata: schema.MessageMetadata) -> int:
         return metadata.entry_hash_min
     keyless = f"{metadata.producer_name}-{metadata.sequence_id}"
     key = metadata.partition_key if metadata.HasField("partition_key") else keyless
-    return mmh3.hash(key, signed=False) % 65536
+    return _hash(key) % 65536
+
+
+def stamp(metadata: schema.MessageMetadata, keys: Iterable[str | None]) -> None:
+    if low_bits := _low_bits(keys):
+        metadata.entry_hash_min, metadata.entry_hash_max = min(low_bits), max(low_bits)
+
+
+def find_stray_key(segment: Segment, keys: Iterable[str | None]) -> str | None:
+    for key in dict.fromkeys(keys):
+        if key is not None and not segment.start <= _hash(key) // 65536 <= segment.end:
+            return key
+    return None
 
 
 def find_misplacement(
     segment: Segment, metadata: schema.MessageMetadata, contents: Contents
 ) -> str | None:
-    hashes = {key: mmh3.hash(key, signed=False) for key in contents.keys if key is not None}
-    for key, key_hash in hashes.items():
-        if not segment.start <= key_hash // 65536 <= segment.end:
-            return f"a key goes to the segment of its hash's high 16 bits, but {key!r} came here"
-    if not hashes or not metadata.HasField("num_messages_in_batch"):
+    if (key := find_stray_key(segment, contents.keys)) is not None:
+        return f"a key goes to the segment of its hash's high 16 bits, but {key!r} came here"
+    low_bits = _low_bits(contents.keys)
+    if not low_bits or not metadata.HasField("num_messages_in_batch"):
         return None
-    low_bits = [key_hash % 65536 for key_hash in hashes.values()]
     least, greatest = metadata.entry_hash_min, metadata.entry_hash_max
     if not metadata.HasField("entry_hash_min") or least > min(low_bits) or greatest < max(low_bits):
         return "a batch is stamped with the least and greatest low 16 bits of its keys' hashes"
@@ -36,3 +47,11 @@ def find_misplacement(
     if bisect_right(splits, least) != bisect_right(splits, greatest):
         return "a batch holds the keys of one bucket only"
     return None
+
+
+def _hash(key: str) -> int:
+    return mmh3.hash(key, signed=False)
+
+
+def _low_bits(keys: Iterable[str | None]) -> list[int]:
+    return [_hash(key) % 65536 for key in set(keys) if key is not None]

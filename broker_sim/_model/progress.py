@@ -1,19 +1,26 @@
 """What a subscription has acknowledged in one log. Entries are named by their index."""
 
-from collections.abc import Sequence
-
 from dagwatch._protocol.ack_sets import all_bits
 
-from .entry import Entry, count_messages
+from .entry import Position, count_messages
+from .ledgers import Ledgers, Place
 
 
 class Progress:
-    def __init__(self, entries: Sequence[Entry], start: int) -> None:
-        self.entries = entries
-        self.first_open = start
+    def __init__(self, ledgers: Ledgers, start: Place) -> None:
+        self.ledgers, self.entries = ledgers, ledgers.entries
+        self.first_open = start.next
+        self._start = start
         self._finished_later: set[int] = set()
         self._partly_open: dict[int, int] = {}
-        self._finished_messages = count_messages(entries, before=start)
+        self._finished_messages = count_messages(self.entries, before=start.next)
+
+    @property
+    def mark(self) -> Position:
+        """Pulsar's mark-delete position: everything up to it is acknowledged."""
+        if self.first_open == self._start.next:
+            return self._start.mark
+        return self.entries[self.first_open - 1].position
 
     @property
     def open_entries(self) -> int:

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from dagwatch._protocol.codes import ServerError
 
-from .entry import Entry
+from .entry import Content, Entry
 
 
 class Writer(Protocol):
@@ -30,10 +30,7 @@ class Write:
     writer: Writer
     sequence_id: int
     highest_sequence_id: int
-    messages: int
-    data: bytes
-    delay: float = 0
-    bucket_point: int = 0
+    content: Content
 
 
 _TERMINATED = ServerError.TopicTerminatedError, "Managed ledger was terminated"
@@ -47,7 +44,7 @@ _UNDECIDED = (
 class Storage:
     def __init__(
         self,
-        append: Callable[[Write], Entry],
+        append: Callable[[Content], Entry],
         later: Callable[[Callable[[], None]], None],
         rng: Random,
     ) -> None:
@@ -122,7 +119,7 @@ class Storage:
     def _store(self, write: Write) -> Entry:
         name = write.writer.name
         self._highest_stored[name] = max(write.highest_sequence_id, self.last_sequence_id(name))
-        return self._append(write)
+        return self._append(write.content)
 
     def _become_idle(self) -> None:
         callbacks, self._when_idle = self._when_idle, []

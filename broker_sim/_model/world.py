@@ -16,4 +16,6 @@ class World:
     grace_period: float
     drain_poll: float
     deduplication: bool
-    ledger_ids: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    entry_index: bool
+    # Shared by all logs, and never consecutive, so that no client can come to rely on that.
+    ledger_ids: Iterator[int] = field(default_factory=lambda: itertools.count(1, 2))

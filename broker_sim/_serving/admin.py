@@ -10,7 +10,7 @@ from .._model.errors import ChangeError, ConflictError, NoSuchTopicError
 from .documents import topic_document
 from .http import Request, Response, failure
 from .site import Site
-from .statistics import stats_document
+from .statistics import segment_stats_document, stats_document
 
 _DONE = Response(204)
 _NO_ROUTE = failure(404, "HTTP 404 Not Found")
@@ -80,6 +80,11 @@ class AdminCall:
                 cluster.create(path, segments, self._properties())
             case ["DELETE"]:
                 cluster.delete(path, force=self._parameter("force", "false") == "true")
+            case ["GET", "segments", n, "stats"] if n.isdecimal():
+                if int(n) not in cluster.topic(path).lineage.segments:
+                    return failure(404, f"Segment {n} not found in scalable topic topic://{path}")
+                log = cluster.log_of(path, int(n))
+                return Response(200, segment_stats_document(self._site, log))
             case ["POST", "migrate"]:
                 cluster.migrate(path)
             case _:

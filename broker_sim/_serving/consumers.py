@@ -15,7 +15,9 @@ from dagwatch._protocol.codes import (
 
 from .._model.consumer import Consumer
 from .._model.cursor import Cursor
-from .._model.errors import RefusalError
+from .._model.entry import NOWHERE, Position
+from .._model.errors import RefusalError, ViolationError
+from .._model.ledgers import Place
 from .._model.log import Log
 from .peer import Peer
 
@@ -42,6 +44,9 @@ class Consumers:
             consumer = Consumer(self._peer, command.consumer_id, command.consumer_name, evict)
             if command.HasField("consumer_epoch"):
                 consumer.epoch = command.consumer_epoch
+            consumer.gets_entry_index = (
+                self._peer.cluster.world.entry_index and self._peer.accepts_entry_metadata
+            )
             try:
                 cursor.add(consumer, command)
             finally:
@@ -67,15 +72,20 @@ class Consumers:
         elif cumulative and len(command.message_id) != 1:
             self._peer.site.report("a cumulative ack does nothing unless it names one entry")
         else:
-            for position in command.message_id:
-                if log.is_beyond_end(position):
+            for message_id in command.message_id:
+                position = Position.of(message_id)
+                if position > log.ledgers.last_confirmed:
                     receipt.error = ServerError.UnknownError
                     receipt.message = "Invalid mark deleted position"
                     break
+                if cumulative and position < cursor.progress.mark:
+                    receipt.error = ServerError.UnknownError
+                    receipt.message = "Mark deleting an already mark-deleted position"
+                    break
                 if cumulative:
-                    cursor.acknowledge_before(log.index_from(position))
-                if (index := log.index_of(position)) is not None:
-                    cursor.acknowledge(index, from_words(position.ack_set))
+                    cursor.acknowledge_before(log.ledgers.index_from(position))
+                if (index := log.ledgers.index_of(position)) is not None:
+                    cursor.acknowledge(index, from_words(message_id.ack_set))
         if command.HasField("request_id"):
             self._peer.send(receipt)
         cursor.settle()
@@ -86,19 +96,34 @@ class Consumers:
         log, _, cursor, consumer = self._attached[command.consumer_id]
         if command.HasField("consumer_epoch"):
             consumer.epoch = max(consumer.epoch or 0, command.consumer_epoch)
-        indexes = [index for index in map(log.index_of, command.message_ids) if index is not None]
+        found = (log.ledgers.index_of(Position.of(each)) for each in command.message_ids)
+        indexes = [index for index in found if index is not None]
         cursor.redeliver(consumer, indexes if command.message_ids else None)
 
+    def seek(self, command: schema.Seek) -> None:
+        log, subscription, _, _ = self._require(command.consumer_id)
+        if not command.HasField("message_publish_time"):
+            reason = "Message id and message publish time were not present"
+            raise RefusalError(ServerError.MetadataError, reason)
+        if log.lacks_a_beginning:
+            raise ViolationError(
+                f"a seek on {log.name}, which is sealed, empty and loaded anew, "
+                "makes Pulsar 5.0.1 close the connection"
+            )
+        log.seek(subscription, command.message_publish_time)
+        self._peer.send(schema.Success(request_id=command.request_id))
+
     def tell_last_message_id(self, command: schema.GetLastMessageId) -> None:
-        if command.consumer_id not in self._attached:
-            raise RefusalError(ServerError.MetadataError, "Consumer not found")
-        log, _, cursor, _ = self._attached[command.consumer_id]
-        nothing = schema.MessageIdData(ledgerId=-1, entryId=-1)
+        log, _, cursor, _ = self._require(command.consumer_id)
+        last = log.ledgers.reported_last()
+        last_id = (last.position if last else NOWHERE).id
+        if last and last.content.is_batch:
+            last_id.batch_index = max(last.content.claimed_count - 1, -1)
         self._peer.send(
             schema.GetLastMessageIdResponse(
                 request_id=command.request_id,
-                last_message_id=log.entries[-1].id if log.entries else nothing,
-                consumer_mark_delete_position=log.position_before(cursor.progress.first_open),
+                last_message_id=last_id,
+                consumer_mark_delete_position=cursor.progress.mark.id,
             )
         )
 
@@ -111,6 +136,11 @@ class Consumers:
             attached.consumer.permits = 0
         for consumer_id in list(self._attached):
             self._detach(consumer_id)
+
+    def _require(self, consumer_id: int) -> _Attachment:
+        if consumer_id not in self._attached:
+            raise RefusalError(ServerError.MetadataError, "Consumer not found")
+        return self._attached[consumer_id]
 
     def _evict(self, consumer_id: int) -> None:
         self._detach(consumer_id)
@@ -141,15 +171,17 @@ def _cursor_for(log: Log, command: schema.Subscribe) -> Cursor:
     return cursor
 
 
-def _start(log: Log, command: schema.Subscribe) -> int:
+def _start(log: Log, command: schema.Subscribe) -> Place:
+    """A reader's start counts up to one entry past the end. Beyond it, `initialPosition` does."""
+    ledgers, earliest = log.ledgers, command.initialPosition == InitialPosition.EARLIEST
     if not command.durable and command.HasField("start_message_id"):
-        earliest = command.start_message_id.ledgerId < 0
-        start = log.index_from(command.start_message_id)
-    else:
-        earliest = command.initialPosition == InitialPosition.EARLIEST
-        start = 0 if earliest else len(log.entries)
+        start = Position.of(command.start_message_id)
+        if start.ledger < 0:
+            earliest = True
+        elif Position(start.ledger, max(start.number - 1, -1)) <= ledgers.last_confirmed:
+            return ledgers.place_at(ledgers.index_from(start))
     if earliest and log.lacks_a_beginning:
         if command.durable:
             log.hung_subscriptions.add(command.subscription)
         raise RefusalError(ServerError.UnknownError, "")
-    return start
+    return ledgers.earliest if earliest else ledgers.latest

@@ -39,6 +39,7 @@ class Dispatcher:
             schema.Flow: consumers.flow,
             schema.Ack: consumers.acknowledge,
             schema.Redeliver: consumers.redeliver,
+            schema.Seek: consumers.seek,
             schema.GetLastMessageId: consumers.tell_last_message_id,
             schema.CloseConsumer: consumers.close,
             schema.ScalableTopicSubscribe: members.join,
@@ -77,6 +78,7 @@ class Dispatcher:
         if not isinstance(command, schema.Connect):
             raise ViolationError(f"the first command must be Connect, not {type(command).__name__}")
         self.connected = True
+        self._peer.accepts_entry_metadata = command.feature_flags.supports_broker_entry_metadata
         flags = schema.FeatureFlags(
             supports_scalable_topics=True,
             supports_get_partitioned_metadata_without_auto_creation=True,

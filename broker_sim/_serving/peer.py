@@ -16,6 +16,7 @@ from .site import Site
 class Peer:
     def __init__(self, site: Site, broker: int, scheme: str) -> None:
         self.site, self.cluster, self.broker = site, site.cluster, broker
+        self.accepts_entry_metadata = False
         self._scheme = scheme
         self._outbox: deque[Frame] = deque()
         self._idle_writer = trio.lowlevel.ParkingLot()
@@ -37,7 +38,8 @@ class Peer:
     def owned_log(self, name: str, *, create_classic: bool) -> Log:
         scheme, path = parse_or_close(name)
         if scheme == "topic":
-            raise ViolationError(f"clients attach to segments, never to {name} itself")
+            self.site.report(f"clients attach to segments, never to {name} itself")
+            raise _not_served_here(name)
         classic = without_partition(path)
         if (
             scheme == "persistent"
@@ -49,9 +51,16 @@ class Peer:
         if log is None:
             raise RefusalError(ServerError.TopicNotFound, f"Topic {name} does not exist")
         if log.owner != self.broker:
-            reason = f"{name} is not served by this instance. Please redo the lookup"
-            raise RefusalError(ServerError.ServiceNotReady, reason)
+            raise _not_served_here(name)
+        if log.storage_failures:
+            reason = f"The ledgers of {name} cannot be opened: Bookie handle is not available"
+            raise RefusalError(ServerError.PersistenceError, reason)
         return log
+
+
+def _not_served_here(name: str) -> RefusalError:
+    reason = f"{name} is not served by this instance. Please redo the lookup"
+    return RefusalError(ServerError.ServiceNotReady, reason)
 
 
 def parse_or_close(name: str) -> tuple[str, str]:

@@ -1,18 +1,19 @@
 """The producers of one connection."""
 
+import google_crc32c
+
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import MANAGED_MARKER, NO_REQUEST, ServerError
 from dagwatch._protocol.entries import UnreadableEntryError, decode_batch, unpack_entry
 
-from .._model.entry import Entry
+from .._model.entry import NOWHERE, Content, Entry
 from .._model.errors import RefusalError, ViolationError
 from .._model.log import Log
-from .._model.placement import bucket_point, find_misplacement
+from .._model.placement import find_misplacement
 from .._model.storage import Write
 from .peer import Peer
 
-# A cursor keeps a bit for each message that an entry claims to hold.
-_MAX_BELIEVED_COUNT = 2**20
+_CHECKSUM_MAGIC = b"\x0e\x01"
 
 
 class _Producer:
@@ -30,7 +31,7 @@ class _Producer:
                 producer_id=self._id,
                 sequence_id=write.sequence_id,
                 highest_sequence_id=write.highest_sequence_id,
-                message_id=entry.id if entry else schema.MessageIdData(ledgerId=-1, entryId=-1),
+                message_id=(entry.position if entry else NOWHERE).id,
             )
         )
 
@@ -72,18 +73,18 @@ class Producers:
         if not producer.is_attached:
             return  # the broker closed it, which the client may not know yet
         log, highest = producer.log, max(command.sequence_id, command.highest_sequence_id)
-        write = Write(producer, command.sequence_id, highest, 1, entry)
+        write = Write(producer, command.sequence_id, highest, Content(entry, is_parsable=False))
         try:
             metadata, payload = unpack_entry(entry)
         except UnreadableEntryError as error:
             self._peer.site.report(f"an entry for {log.name} must be readable, but {error}")
-            producer.reject(write, ServerError.ChecksumError, "Checksum failed on the broker")
-            return
-        if rule := _find_broken_rule(producer, command, metadata, payload):
-            self._peer.site.report(f"{log.name}: {rule}")
-        write.messages = min(max(metadata.num_messages_in_batch, 1), _MAX_BELIEVED_COUNT)
-        write.delay = (metadata.deliver_at_time - self._cluster.world.clock_ms()) / 1000
-        write.bucket_point = bucket_point(metadata)
+            if _fails_its_checksum(entry):  # all that a broker checks
+                producer.reject(write, ServerError.ChecksumError, "Checksum failed on the broker")
+                return
+        else:
+            if rule := _find_broken_rule(producer, command, metadata, payload):
+                self._peer.site.report(f"{log.name}: {rule}")
+            write.content = Content.of(entry, metadata)
         log.storage.submit(write, deduplicate=self._cluster.deduplicates(log))
 
     def close(self, command: schema.CloseProducer) -> None:
@@ -118,6 +119,11 @@ class Producers:
         return producer
 
 
+def _fails_its_checksum(entry: bytes) -> bool:
+    magic, checksum, checked = entry[:2], entry[2:6], entry[6:]
+    return magic == _CHECKSUM_MAGIC and int.from_bytes(checksum) != google_crc32c.value(checked)
+
+
 def _find_broken_rule(
     producer: _Producer, command: schema.Send, metadata: schema.MessageMetadata, payload: bytes
 ) -> str | None:
@@ -129,7 +135,5 @@ def _find_broken_rule(
         return "num_messages in a SEND must be the size of its batch"
     if metadata.producer_name != producer.name:
         return "an entry must carry its producer's name, from which deduplication is rebuilt"
-    segment = producer.log.segment
-    if segment is None or segment.legacy_name:
-        return None
-    return find_misplacement(segment, metadata, contents)
+    segment = producer.log.routed_segment
+    return find_misplacement(segment, metadata, contents) if segment else None

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from dagwatch._protocol.codes import SubType
+
 from .._model.cluster import Topic
 from .._model.consumer import Consumer
 from .._model.cursor import Cursor
+from .._model.entry import Entry
 from .._model.group import Group
 from .._model.lineage import Segment
 from .._model.log import Log
@@ -15,15 +18,21 @@ from .site import Site
 
 # The simulator measures no rates.
 _RATES_OUT = {"msgRateOut": 0.0, "byteRateOut": 0.0}
+_RATES_BACK = {"msgRateRedeliver": 0.0, "messageAckRate": 0.0}
+
+_TYPE_NAMES: dict[int | None, str] = {
+    None: "None",
+    SubType.EXCLUSIVE: "Exclusive",
+    SubType.SHARED: "Shared",
+    SubType.KEY_SHARED: "Key_Shared",
+}
 
 
 def stats_document(site: Site, topic: Topic) -> dict[str, Any]:
     logs = site.cluster.logs_of(topic.lineage.path)
     for log in logs.values():
-        if log.owner is None:  # asking for a segment's figures loads it
-            log.owner = site.cluster.choose_broker()
-    # Readers are listed too, as long as they are attached.
-    names = {name for log in logs.values() for name in log.cursors}.union(
+        _load(site, log)
+    names = {name for log in logs.values() for name in _listed(log)}.union(
         topic.registered, topic.groups
     )
     segments = {str(n): _segment(site, topic.lineage.segments[n], log) for n, log in logs.items()}
@@ -32,6 +41,32 @@ def stats_document(site: Site, topic: Topic) -> dict[str, Any]:
         "layout": {"epoch": topic.lineage.epoch, "segments": segments},
         "subscriptions": {name: _subscription(topic, name, logs) for name in sorted(names)},
     }
+
+
+def segment_stats_document(site: Site, log: Log) -> dict[str, Any]:
+    _load(site, log)
+    return {
+        "ownerBroker": _web_address(site, log.owner),
+        "terminated": log.sealed,
+        "storageSize": _size(log.ledgers.entries),
+        **_RATES_OUT,
+        "subscriptions": {name: _cursor(cursor) for name, cursor in _listed(log).items()},
+    }
+
+
+def _load(site: Site, log: Log) -> None:
+    """Asking for a segment's figures loads it."""
+    if log.owner is None:
+        log.owner = site.cluster.choose_broker()
+
+
+def _listed(log: Log) -> dict[str, Cursor]:
+    """Readers too, as long as they are attached."""
+    return {name: each for name, each in log.cursors.items() if each.durable or each.consumers}
+
+
+def _size(entries: Sequence[Entry]) -> int:
+    return sum(len(entry.content.data) for entry in entries)
 
 
 def _segment(site: Site, segment: Segment, log: Log) -> dict[str, Any]:
@@ -52,34 +87,63 @@ def _segment(site: Site, segment: Segment, log: Log) -> dict[str, Any]:
 
 def _subscription(topic: Topic, name: str, logs: dict[int, Log]) -> dict[str, Any]:
     group = topic.groups.get(name)
-    cursors = {n: log.cursors[name] for n, log in logs.items() if name in log.cursors}
-    blocked = group.blocked_segments() if group else set()
-    segments = {str(n): _cursor(cursor, n in blocked) for n, cursor in cursors.items()}
-    return {
-        "type": topic.registered.get(name, "STREAM" if group else "QUEUE"),
+    kind = topic.registered.get(name, "STREAM" if group else "QUEUE")
+    cursors = {n: listed[name] for n, log in logs.items() if name in (listed := _listed(log))}
+    # Members wait for the same segments under a queue's label, but it does not show.
+    blocked = group.blocked_segments() if group and kind == "STREAM" else set()
+    segments = {
+        str(n): _share(cursors.get(n), n in blocked) for n in logs if n in cursors or n in blocked
+    }
+    document = {
+        "type": kind,
         **{
             key: sum(about[key] for about in segments.values())
             for key in ("msgBacklog", "backlogSize", "unackedMessages")
         },
         **_RATES_OUT,
-        "msgRateRedeliver": 0.0,
-        "messageAckRate": 0.0,
-        "uncoveredSegmentIds": [n for n in logs if n not in cursors],
+        **_RATES_BACK,
         "segments": segments,
         "consumers": _consumers(group, cursors),
     }
+    if not (group and group.keeps_checkpoints):
+        active = (n for n in logs if not topic.lineage.segments[n].sealed)
+        document["uncoveredSegmentIds"] = [n for n in active if n not in cursors]
+    return document
 
 
-def _cursor(cursor: Cursor, blocked: bool) -> dict[str, Any]:
-    progress = cursor.progress
+def _share(cursor: Cursor | None, blocked: bool) -> dict[str, Any]:
+    consumer_count = len(cursor.consumers) if cursor else 0
+    return _figures(cursor) | {"blocked": blocked, "consumerCount": consumer_count}
+
+
+def _figures(cursor: Cursor | None) -> dict[str, Any]:
+    progress = cursor.progress if cursor else None
     return {
-        "msgBacklog": progress.open_entries,
-        "backlogSize": sum(len(entry.data) for entry in progress.entries[progress.first_open :]),
-        "unackedMessages": sum(consumer.unacknowledged for consumer in cursor.consumers),
+        "msgBacklog": progress.open_entries if progress else 0,
+        "backlogSize": _size(progress.entries[progress.first_open :]) if progress else 0,
+        "unackedMessages": sum(each.unacknowledged for each in cursor.consumers) if cursor else 0,
         **_RATES_OUT,
-        "blocked": blocked,
-        "drainingBuckets": cursor.moving_buckets,
-        "consumerCount": len(cursor.consumers),
+        "drainingBuckets": cursor.moving_buckets if cursor else 0,
+    }
+
+
+def _cursor(cursor: Cursor) -> dict[str, Any]:
+    return {
+        "type": _TYPE_NAMES[cursor.last_type],
+        **_figures(cursor),
+        **_RATES_BACK,
+        "blockedSubscriptionOnUnackedMsgs": False,
+        "consumers": [
+            {
+                "consumerName": consumer.name,
+                **_RATES_OUT,
+                **_RATES_BACK,
+                "availablePermits": consumer.permits,
+                "unackedMessages": consumer.unacknowledged,
+                "blockedConsumerOnUnackedMsgs": consumer.blocked,
+            }
+            for consumer in cursor.consumers
+        ],
     }
 
 

@@ -16,10 +16,6 @@ from tests.support.waiting import PATIENCE, take
 
 NOBODY = "no consumer is connected"
 
-real_broker_only = pytest.mark.parametrize(
-    "backend_choice", [pytest.param("real", marks=pytest.mark.pulsar)], indirect=True
-)
-
 
 class Commands:
     """Run in a thread, since a process for each would take most of these tests' time."""
@@ -126,7 +122,6 @@ async def test_a_stream_is_not_registered_as_a_queue(cli, admin, topic):
     assert "'s' exists as a stream subscription" in error
 
 
-@real_broker_only
 async def test_a_change_of_mode_that_the_broker_ignores_is_an_error(cli, admin, topic):
     await admin.create(topic)
     await admin.create_subscription(topic, "s", mode="queue")
@@ -134,7 +129,6 @@ async def test_a_change_of_mode_that_the_broker_ignores_is_an_error(cli, admin, 
     assert "'s' exists as a queue subscription" in error
 
 
-@real_broker_only
 async def test_a_checkpoint_group_is_not_taken_for_a_stream(cli, backend, admin, topic):
     await admin.create(topic)
     async with open_raw(backend.url) as first, open_raw(backend.url) as second:

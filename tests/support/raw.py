@@ -22,11 +22,14 @@ class Raw:
         await self._wire.send(self._wire.codec.encode(Frame(command, entry)))
 
     async def receive(self):
+        return (await self.receive_frame()).command
+
+    async def receive_frame(self):
         with trio.fail_after(PATIENCE):
             while not self._unread:
                 for frame in list(await self._wire.receive()):
                     if not isinstance(frame.command, schema.Ping):
-                        self._unread.append(frame.command)
+                        self._unread.append(frame)
                     elif self._answer_pings:
                         await self.send(schema.Pong())
         return self._unread.pop(0)
@@ -42,13 +45,15 @@ class Raw:
 
 
 @asynccontextmanager
-async def open_raw(url, *, answer_pings=False):
+async def open_raw(url, *, answer_pings=False, entry_metadata=False):
     (address,) = parse_service_url(url)
     stream = KeptAliveStream(await dial(address), address, PATIENCE, lambda: False)
     try:
         async with stream, open_wire(stream, address) as wire:
             raw = Raw(wire, answer_pings)
-            assert isinstance(await raw.ask(greeting(None)), schema.Connected)
+            connect = greeting(None)
+            connect.feature_flags.supports_broker_entry_metadata = entry_metadata
+            assert isinstance(await raw.ask(connect), schema.Connected)
             yield raw
     except* ConnectError:
         raise ConnectionResetError from None

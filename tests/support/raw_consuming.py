@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import secrets
 import time
 from contextlib import asynccontextmanager
 
@@ -24,10 +25,12 @@ from tests.support.raw import open_raw
 from tests.support.waiting import PATIENCE
 
 QUARTERS = [(0x0000, 0x3FFF), (0x4000, 0x7FFF), (0x8000, 0xBFFF), (0xC000, 0xFFFF)]
+EARLIEST = (-1, -1)
+LATEST = (2**63 - 1, 2**63 - 1)
 
 
-def first_segment(topic):
-    return f"segment://public/default/{topic}/0000-ffff-0"
+def first_segment(topic, namespace="public/default"):
+    return f"segment://{namespace}/{topic}/0000-ffff-0"
 
 
 def by_bucket(ranges=QUARTERS, *, flag=True):
@@ -38,13 +41,29 @@ def by_bucket(ranges=QUARTERS, *, flag=True):
     return {"subType": SubType.KEY_SHARED, "keySharedMeta": meta}
 
 
+def batch_of(size):
+    return encode_batch([None] * size, [b""] * size, {})
+
+
+def reader_at(start):
+    """The fields of a SUBSCRIBE that opens a reader."""
+    return {
+        "subscription": f"reader-{secrets.token_hex(6)}",
+        "subType": SubType.EXCLUSIVE,
+        "durable": False,
+        "start_message_id": _message_ids([start])[0],
+        "initialPosition": InitialPosition.LATEST,
+    }
+
+
 def segment_ids(assignment):
     return [segment.segment_id for segment in assignment.segments]
 
 
-async def read_stats(admin_url, topic):
+async def read_stats(admin_url, topic, segment_id=None):
+    path = topic if segment_id is None else f"{topic}/segments/{segment_id}"
     http = HttpClient(parse_admin_url(admin_url), 30, 30)
-    response = await http.request("GET", f"/admin/v2/scalable/public/default/{topic}/stats", b"")
+    response = await http.request("GET", f"/admin/v2/scalable/public/default/{path}/stats", b"")
     assert response.status == 200, response
     return json.loads(response.body)
 
@@ -72,12 +91,19 @@ class Line:
         return await self.take(lambda reply: getattr(reply, "request_id", None) == request_id)
 
     async def take(self, wanted):
-        while not (found := self.take_nowait(wanted, limit=1)):
-            self._kept.append(await self._raw.receive())
+        return (await self.take_frame(wanted)).command
+
+    async def take_frame(self, wanted):
+        while not (found := self._take_kept(wanted, limit=1)):
+            self._kept.append(await self._raw.receive_frame())
         return found[0]
 
-    def take_nowait(self, wanted, limit=None):
-        places = list(itertools.islice((n for n, c in enumerate(self._kept) if wanted(c)), limit))
+    def take_nowait(self, wanted):
+        return [frame.command for frame in self._take_kept(wanted)]
+
+    def _take_kept(self, wanted, limit=None):
+        matches = (n for n, frame in enumerate(self._kept) if wanted(frame.command))
+        places = list(itertools.islice(matches, limit))
         return [self._kept.pop(place) for place in reversed(places)][::-1]
 
     async def catch_up(self):
@@ -85,8 +111,9 @@ class Line:
         for _ in range(10):
             await self.request(schema.GetLastMessageId(consumer_id=0))
 
-    async def publish(self, segment, *sizes, key=None, **fields):
+    async def publish(self, segment, *sizes, key=None, payload=None, **fields):
         """A batch of each size, or for a size of None a message on its own. Returns their ids."""
+        fields.setdefault("publish_time", time.time_ns() // 1_000_000)
         producer = next(self._ids)
         await self.request(schema.Lookup(topic=segment))
         opened = await self.request(schema.Producer(topic=segment, producer_id=producer))
@@ -94,14 +121,12 @@ class Line:
             metadata = schema.MessageMetadata(
                 producer_name=opened.producer_name,
                 sequence_id=number,
-                publish_time=time.time_ns() // 1_000_000,
                 num_messages_in_batch=size,
                 partition_key=key,
                 **fields,
             )
-            payload = encode_batch([None] * size, [b""] * size, {}) if size else b""
             send = schema.Send(producer_id=producer, sequence_id=number, num_messages=size)
-            await self.send(send, pack_entry(metadata, payload))
+            await self.send(send, pack_entry(metadata, payload or batch_of(size or 0)))
         receipts = [await self.take(lambda c: isinstance(c, schema.SendReceipt)) for _ in sizes]
         await self.request(schema.CloseProducer(producer_id=producer))
         return [_entry_id(receipt) for receipt in receipts]
@@ -130,6 +155,15 @@ class Line:
             await consumer.flow(permits)
         return consumer
 
+    async def read(self, segment, start, permits=0, **fields):
+        return await self.subscribe(segment, permits, **reader_at(start) | fields)
+
+    async def mark_at(self, segment, start, **fields):
+        reader = await self.read(segment, start, **fields)
+        mark = await reader.mark()
+        await reader.close()
+        return mark
+
     async def join(self, topic, name, **fields):
         usual = {
             "topic": f"topic://public/default/{topic}",
@@ -156,6 +190,9 @@ class RawConsumer:
     async def next(self, kind=schema.Message):
         return await self._line.take(self._is_my(kind))
 
+    async def next_entry(self):
+        return (await self._line.take_frame(self._is_my(schema.Message))).entry
+
     async def unread(self, kind=schema.Message):
         await self._line.catch_up()
         return self._line.take_nowait(self._is_my(kind))
@@ -165,6 +202,19 @@ class RawConsumer:
         messages = [await self.next() for _ in range(count)]
         assert await self.unread() == []
         return [_entry_id(message) for message in messages]
+
+    async def mark(self):
+        mark = (await self._ask_for_positions()).consumer_mark_delete_position
+        return mark.ledgerId, mark.entryId
+
+    async def last_message_id(self):
+        last = (await self._ask_for_positions()).last_message_id
+        return last.ledgerId, last.entryId, last.batch_index
+
+    async def seek(self, publish_time):
+        return await self._line.request(
+            schema.Seek(consumer_id=self.id, message_publish_time=publish_time)
+        )
 
     async def wait_closed(self):
         assert (await self.next(schema.CloseConsumer)).request_id == NO_REQUEST
@@ -183,6 +233,9 @@ class RawConsumer:
 
     async def close(self):
         await self._line.request(schema.CloseConsumer(consumer_id=self.id))
+
+    async def _ask_for_positions(self):
+        return await self._line.request(schema.GetLastMessageId(consumer_id=self.id))
 
     def _is_my(self, kind):
         return lambda command: isinstance(command, kind) and command.consumer_id == self.id
@@ -212,8 +265,8 @@ class RawMember:
 
 
 @asynccontextmanager
-async def open_line(url):
-    async with open_raw(url, answer_pings=True) as raw:
+async def open_line(url, *, entry_metadata=False):
+    async with open_raw(url, answer_pings=True, entry_metadata=entry_metadata) as raw:
         yield Line(raw)
 
 

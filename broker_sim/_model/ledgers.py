@@ -1,0 +1,132 @@
+"""A log's entries in their ledgers: which are still stored, and which can be delivered."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .entry import Content, Entry, Position, count_messages
+
+
+class Place(NamedTuple):
+    """Where a cursor is put: the index of its next entry, and the mark that it reports there."""
+
+    next: int
+    mark: Position
+
+
+class Ledgers:
+    def __init__(self, ids: Iterator[int]) -> None:
+        # Trimmed entries stay in the list, without their bytes, so that an index never changes.
+        self.entries: list[Entry] = []
+        self.first_stored = 0
+        self.sealed = False
+        # The broker acknowledges these itself when it reads them: aborted or unparsable ones.
+        self.discarded: set[int] = set()
+        self.in_open_transaction: list[int] = []
+        self._ids = ids
+        # The next entry goes after the first. The second lags behind it while a ledger is empty.
+        self._head = self.last_confirmed = Position(next(ids), -1)
+
+    @property
+    def stored(self) -> range:
+        return range(self.first_stored, len(self.entries))
+
+    @property
+    def readable_end(self) -> int:
+        """An open transaction holds back everything from its first entry on."""
+        return self.in_open_transaction[0] if self.in_open_transaction else len(self.entries)
+
+    @property
+    def earliest(self) -> Place:
+        return self.place_at(self.first_stored)
+
+    @property
+    def latest(self) -> Place:
+        return Place(len(self.entries), self.last_confirmed)
+
+    def place_at(self, index: int) -> Place:
+        if index > self.first_stored:
+            return Place(index, self.entries[index - 1].position)
+        oldest = self.entries[self.first_stored].position if self.stored else self._head
+        return Place(self.first_stored, Position(oldest.ledger, -1))
+
+    def index_from(self, position: Position) -> int:
+        """The index of the first stored entry at or after a position."""
+        return bisect_left(self.entries, position, self.first_stored, key=_position)
+
+    def index_of(self, position: Position) -> int | None:
+        index = self.index_from(position)
+        found = index < len(self.entries) and self.entries[index].position == position
+        return index if found else None
+
+    def index_at_time(self, publish_ms: int) -> int:
+        """The first entry that is not older. Like Pulsar's search, it assumes that times rise."""
+        if not self.stored or _publish_ms(self.entries[self.first_stored]) >= publish_ms:
+            return self.first_stored
+        if _publish_ms(self.entries[-1]) < publish_ms:
+            return len(self.entries)
+        return bisect_left(self.entries, publish_ms, self.first_stored, key=_publish_ms)
+
+    def deliverable(self, *, newest_first: bool = False) -> Iterator[Entry]:
+        indexes = range(self.first_stored, self.readable_end)
+        ordered = reversed(indexes) if newest_first else indexes
+        return (self.entries[index] for index in ordered if index not in self.discarded)
+
+    def reported_last(self) -> Entry | None:
+        """Pulsar 5.0.1 searches back from the last position, and gives up in an empty ledger."""
+        if self.last_confirmed.number < 0:
+            return None
+        return next(self.deliverable(newest_first=True), None)
+
+    def append(self, content: Content) -> Entry:
+        self._head = self.last_confirmed = Position(self._head.ledger, self._head.number + 1)
+        entry = Entry(self._head, content.believed_count, count_messages(self.entries), content)
+        self.entries.append(entry)
+        return entry
+
+    def replace(self, index: int, content: Content) -> None:
+        self.entries[index] = self.entries[index]._replace(content=content)
+
+    def end_transactions(self, *, commit: bool) -> None:
+        if not commit:
+            self.discarded.update(self.in_open_transaction)
+        self.in_open_transaction.clear()
+
+    def roll_over(self) -> None:
+        if self._head.number >= 0:
+            self._head = Position(next(self._ids), -1)
+
+    def reload(self) -> None:
+        """Even an empty ledger is replaced, unless the log is sealed."""
+        if not self.sealed:
+            self._head = Position(next(self._ids), -1)
+            self.last_confirmed = self.entries[-1].position if self.stored else self._head
+
+    def seal(self) -> None:
+        self.sealed, self.last_confirmed = True, self._head
+
+    def trim(self, keep: int) -> None:
+        """Remove all but the newest `keep` ledgers that hold entries."""
+        first_kept = len(self.entries)
+        for _ in range(keep):
+            if first_kept == self.first_stored:
+                return
+            first_kept -= self.entries[first_kept - 1].position.number + 1
+        if not keep:
+            # Pulsar never removes its current ledger, so a sealed log must have ended in an
+            # empty one.
+            self.roll_over()
+            if self.sealed:
+                self.last_confirmed = self._head
+        for index in range(self.first_stored, first_kept):
+            self.replace(index, self.entries[index].content._replace(data=b""))
+        self.first_stored = first_kept
+        self.in_open_transaction = [n for n in self.in_open_transaction if n >= first_kept]
+
+
+def _position(entry: Entry) -> Position:
+    return entry.position
+
+
+def _publish_ms(entry: Entry) -> int:
+    return entry.content.publish_ms

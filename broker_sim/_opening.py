@@ -1,0 +1,99 @@
+"""Starts a simulated cluster, and judges its clients when it ends."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
+from random import Random
+
+import trio
+
+from ._model.cluster import Cluster
+from ._model.world import World
+from ._serving.broker import Broker
+from ._serving.networks import Loopback, Memory
+from ._serving.site import Site
+from ._simulator import Simulator
+
+_SCHEMES = ("pulsar", "ws", "http")
+_MAX_BROKERS = 100
+
+
+@asynccontextmanager
+async def open_simulator(
+    *,
+    brokers: int = 1,
+    seed: int = 0,
+    port: int = 0,
+    in_memory: bool = False,
+    strict: bool = True,
+    deduplication: bool = False,
+    entry_index: bool = False,
+    storage_delay: float = 0.001,
+    push_delay: float = 0.005,
+    grace_period: float = 5,
+    drain_poll: float = 2,
+) -> AsyncIterator[Simulator]:
+    """Run a simulated cluster for the length of the block.
+
+    Args:
+        seed: For the simulator's own choices, such as the order in which it lists segments.
+        port: The first of three for each broker on 127.0.0.1 (pulsar, ws, http); 0 picks free ones.
+        in_memory: Use no sockets, which suits a mock clock. Only dagwatch clients in the same
+            `trio.run` can then connect.
+        strict: Raise AssertionError at the end if a client broke the protocol or misrouted a key.
+        deduplication: As Pulsar's `brokerDeduplicationEnabled`.
+        entry_index: Number each segment's messages for clients that ask, as Pulsar does with its
+            `AppendIndexMetadataInterceptor`.
+        storage_delay: How many seconds a send is under way, where a fault can catch it.
+        push_delay: How many seconds lie between a seal and the push of its layout.
+        grace_period: How many seconds a disconnected member keeps its segments.
+        drain_poll: How many seconds the controller waits before it first looks whether sealed
+            segments are drained. The wait doubles each time that none is.
+    """
+    if brokers not in range(1, _MAX_BROKERS + 1):
+        raise ValueError(f"brokers must be from 1 to {_MAX_BROKERS}, not {brokers!r}")
+    if port not in range(last := 65537 - len(_SCHEMES) * brokers):
+        raise ValueError(f"port must be from 0 to {last - 1}, not {port!r}")
+    if not (storage_delay >= 0 and push_delay >= 0 and grace_period >= 0):
+        raise ValueError("storage_delay, push_delay and grace_period must not be negative")
+    if not drain_poll > 0:
+        raise ValueError(f"drain_poll must be above 0, not {drain_poll!r}")
+
+    async def call_after(delay: float, callback: Callable[[], None]) -> None:
+        await trio.sleep(delay)
+        callback()
+
+    world = World(
+        rng=Random(seed),
+        clock_ms=lambda: time.time_ns() // 1_000_000,
+        call_later=lambda delay, callback: nursery.start_soon(call_after, delay, callback),
+        storage_delay=storage_delay,
+        push_delay=push_delay,
+        grace_period=grace_period,
+        drain_poll=drain_poll,
+        deduplication=deduplication,
+        entry_index=entry_index,
+    )
+    site = Site(Cluster(brokers, world))
+    nodes = [Broker(site, number) for number in range(brokers)]
+    # Carried past the nursery by hand, which would otherwise wrap it in an ExceptionGroup.
+    raised: BaseException | None = None
+    with ExitStack() as cleanup:
+        async with trio.open_nursery() as nursery:
+            network = Memory(nursery, cleanup) if in_memory else Loopback(nursery, cleanup, port)
+            try:
+                for node in nodes:
+                    site.urls.append(
+                        {s: f"{s}://{await network.listen(node, s)}" for s in _SCHEMES}
+                    )
+                yield Simulator(site, nodes)
+            except BaseException as error:
+                raised = error
+            nursery.cancel_scope.cancel()
+    broken = "a client broke a rule: " + "; ".join(dict.fromkeys(site.violations))
+    if raised is not None:
+        if site.violations:
+            raised.add_note(broken)
+        raise raised
+    if strict and site.violations:
+        raise AssertionError(broken)
