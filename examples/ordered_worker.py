@@ -34,6 +34,6 @@ if __name__ == "__main__":
     if len(sys.argv) != 4:
         sys.exit(__doc__)
     try:
-        trio.run(main, *sys.argv[1:])
+        trio.run(main, sys.argv[1], sys.argv[2], sys.argv[3])
     except (dagwatch.DagwatchError, ValueError) as error:
         sys.exit(str(error))

@@ -12,19 +12,17 @@ from .._consume.feed import Commons, Feed
 from .._consume.inbox import Delivery
 from .._link.connection import Connection
 from .._link.timers import Timer
-from .._model.errors import BrokerError, GapError
+from .._model.errors import GapError
 from .._model.layout import Segment
 from .._model.message import Message
 from .._protocol import schema
 from .._protocol.entries import Contents, UnreadableEntryError
 from .._watch.readers import (
-    LATEST,
     Bearings,
     Place,
     acknowledge_through,
     ask_bearings,
     bearings_at,
-    is_refused_as_empty,
     reader_command,
 )
 from .position import OLDEST_LEFT, WHOLE, Loss, Position, Sequel, Track, judge, needs_a_look
@@ -137,15 +135,8 @@ class ReaderFeed(Feed):
 
     async def _subscribe(self, connection: Connection) -> None:
         position = self.track.fetched
-        try:
-            command = reader_command(self, self._consumer_id, position.place)
-            await connection.call(command, self.about, schema.Success)
-        except BrokerError as error:
-            if not await is_refused_as_empty(self, connection, error):
-                raise
-            self._note_loss(judge(position, LATEST, None), OLDEST_LEFT.place)
-            self._end(_End.OF_SEGMENT)
-            return
+        command = reader_command(self, self._consumer_id, position.place)
+        await connection.call(command, self.about, schema.Success)
         if position.can_be_overtaken:
             mark, last_deliverable = await ask_bearings(self, connection, self._consumer_id)
             loss = judge(position, mark, None)

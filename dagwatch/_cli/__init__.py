@@ -18,4 +18,4 @@ from .watch import watch
 )
 @click.version_option(__version__, prog_name="dagwatch")
 def main() -> None:
-    """Watch, change, send to and read Apache Pulsar 5 scalable topics. Try `dagwatch demo` first."""
+    """Watch, change, write and read Apache Pulsar 5 scalable topics. Try `dagwatch demo` first."""

@@ -108,7 +108,7 @@ class _Request:
             start = BeforeNewest(parse_duration(self.window))
         else:
             start = self._end() or parse_time(self.start or "")
-        file = self.checkpoint and CheckpointFile(self.checkpoint)
+        file = CheckpointFile(self.checkpoint) if self.checkpoint else None
         return partial(self._read, (file and file.read()) or start, file)
 
     def _end(self) -> End | None:

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from .._link.connection import Connection
 from .._model.errors import BrokerError
@@ -31,8 +31,10 @@ def reader_command(session: SegmentSession, consumer_id: int, start: Place) -> s
         subType=SubType.EXCLUSIVE,
         consumer_id=consumer_id,
         durable=False,
-        start_message_id=message_id(start),
-        initialPosition=InitialPosition.LATEST if start == LATEST else InitialPosition.EARLIEST,
+        # A broker refuses (-1, -1) on an empty sealed segment that it has loaded anew.
+        start_message_id=message_id((0, 0) if start == EARLIEST else start),
+        # This counts for a start beyond the end, which would otherwise replay the segment.
+        initialPosition=InitialPosition.LATEST,
         metadata=session.metadata,
         force_topic_creation=False,
     )
@@ -50,13 +52,12 @@ async def open_reader(
     connection: Connection,
     start: Place,
     on_frame: Callable[[Frame], None] = lambda _: None,
-    *,
-    name: str | None = None,
+    **overrides: Any,
 ) -> AsyncIterator[int]:
-    """Yields the reader's consumer id."""
+    """Yields the reader's consumer id. `overrides` are fields of its SUBSCRIBE."""
     consumer_id = session.supervisor.new_id()
     command = reader_command(session, consumer_id, start)
-    command.subscription = name or command.subscription
+    command.MergeFrom(schema.Subscribe(**overrides))
     connection.listen(consumer_id, on_frame)
     try:
         await connection.call(command, session.about, schema.Success)
@@ -108,17 +109,13 @@ async def lacks_a_beginning(session: SegmentSession, connection: Connection) -> 
     from then on never answers for that subscription's name, so the question goes under another.
     """
     try:
-        async with open_reader(session, connection, EARLIEST):
+        async with open_reader(
+            session, connection, EARLIEST, start_message_id=message_id(EARLIEST)
+        ):
             return False
     except BrokerError as error:
-        if await is_refused_as_empty(session, connection, error):
+        # Other failures look the same, so the segment must also prove to be empty.
+        is_unexplained = has_code(error, ServerError.UnknownError)
+        if is_unexplained and (await find_end(session, connection)).mark[1] < 0:
             return True
         raise
-
-
-async def is_refused_as_empty(
-    session: SegmentSession, connection: Connection, refusal: BrokerError
-) -> bool:
-    # Other failures look the same, so the segment must also prove to be empty.
-    is_unexplained = has_code(refusal, ServerError.UnknownError) and session.is_sealed
-    return is_unexplained and (await find_end(session, connection)).mark[1] < 0
