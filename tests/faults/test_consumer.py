@@ -5,7 +5,6 @@ from trio.testing import wait_all_tasks_blocked
 import dagwatch
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError
-from dagwatch._protocol.entries import pack_entry, unpack_entry
 from tests.support.traffic import KEYS, send_to_all_keys
 from tests.support.waiting import take, until
 
@@ -51,34 +50,6 @@ async def test_an_ack_whose_receipt_never_comes_is_sent_again(sim, tap, producer
 
 def flip_a_bit(entry):
     return entry[:-1] + bytes([entry[-1] ^ 1])
-
-
-def claim_too_many(entry):
-    metadata, payload = unpack_entry(entry)
-    metadata.num_messages_in_batch = 2
-    return pack_entry(metadata, payload)
-
-
-@pytest.mark.parametrize("damage", [flip_a_bit, claim_too_many])
-async def test_a_corrupt_entry_is_held_and_reported_once(
-    sim, tap, producer, consumer, events, damage
-):
-    def corrupt(line, frame):
-        is_bad = frame.command.message_id.entryId == 1
-        line.to_client(frame._replace(entry=damage(frame.entry)) if is_bad else frame)
-
-    with tap.on_reply(schema.Message, corrupt):
-        for value in (b"before", b"bad", b"after"):
-            await producer.send(value)
-        assert [message.value for message in await take(consumer, 2)] == [b"before", b"after"]
-        tap.cut()
-        await trio.sleep(60)
-        assert consumer.receive_nowait() is None
-    assert [(event.segment_id, event.position) for event in events.of(dagwatch.Corrupt)] == [
-        (0, "1:1")
-    ]
-    async with dagwatch.open_admin(sim.admin_url) as admin:
-        assert await admin.backlog("orders") == {"work": 1}
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,34 @@
+"""Checkpoint consumers that read to the end."""
+
+import trio
+
+import dagwatch
+from tests.support.waiting import PATIENCE
+
+
+def stored(checkpoint):
+    return dagwatch.Checkpoint.from_bytes(checkpoint.to_bytes())
+
+
+async def read_to_end(client, topic, **options):
+    """The values, with each gap among them as "certain gap" or "possible gap"; and the consumer."""
+    seen = []
+    async with client.open_checkpoint_consumer(topic, stop_at_end=True, **options) as consumer:
+        with trio.fail_after(PATIENCE):
+            while (item := await next_item(consumer)) is not None:
+                seen.append(item)
+    return seen, consumer
+
+
+async def next_item(consumer):
+    try:
+        with trio.fail_after(PATIENCE):
+            return (await consumer.receive()).value
+    except dagwatch.GapError as gap:
+        return "certain gap" if gap.certain else "possible gap"
+    except dagwatch.EndOfStream:
+        return None
+
+
+async def next_items(consumer, count):
+    return [await next_item(consumer) for _ in range(count)]
