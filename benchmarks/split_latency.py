@@ -7,20 +7,17 @@ segment. After a warm-up, which includes a first split, the measured segment is 
 figure is the longest latency of a send that ended from then until a second after the split.
 """
 
-import json
-import os
-import platform
-import subprocess
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from statistics import median
-from tempfile import TemporaryDirectory, TemporaryFile
+from functools import partial
+from tempfile import TemporaryDirectory
 
 import trio
 
 import dagwatch
-from tests.support.pulsar import SCRIPTS, Standalone
+from benchmarks.paired import compare, run_java
+from tests.support.pulsar import Standalone
 
 RATE, KEYS, SIZE = 1000, 16, 100
 WARM_UP_SECONDS, WINDOW_SECONDS = 2, 1
@@ -54,23 +51,12 @@ async def send_with_dagwatch(url: str, topic: str, ready: trio.Event) -> Samples
 
 async def send_with_java(url: str, topic: str, ready: trio.Event) -> Samples:
     options = f"--receipts --count {COUNT} --rate {RATE} --keys {KEYS} --size {SIZE}".split()
-    command = ["bash", str(SCRIPTS / "peer"), "produce", url, topic, *options]
-    with TemporaryFile("w+") as output:
-        peer = await trio.lowlevel.open_process(command, stdout=output, stderr=subprocess.PIPE)
-        assert peer.stderr is not None
-        try:
-            async for text in peer.stderr:
-                if b"ready" in text:
-                    ready.set()
-        finally:
-            peer.kill()
-        output.seek(0)
-        *receipts, summary = map(json.loads, output)
-    assert summary["sent"] == COUNT, summary
+    receipts = await run_java(["produce", url, topic, *options], ready)
+    assert not any(receipt["error"] for receipt in receipts)
     return [(receipt["time"] / 1000, receipt["latency_ms"]) for receipt in receipts]
 
 
-async def longest_latency(broker: Standalone, topic: str, sender: Sender) -> float:
+async def longest_latency(broker: Standalone, sender: Sender, topic: str) -> float:
     ready, samples = trio.Event(), Samples()
 
     async def send() -> None:
@@ -90,23 +76,14 @@ async def longest_latency(broker: Standalone, topic: str, sender: Sender) -> flo
     return max(latency for ended, latency in samples if start <= ended <= end)
 
 
-async def compare(broker: Standalone, rounds: int) -> None:
-    await longest_latency(broker, "warms-the-broker", send_with_dagwatch)
-    senders = {"dagwatch": send_with_dagwatch, "java": send_with_java}
-    results: dict[str, list[float]] = {name: [] for name in senders}
-    for number in range(rounds):
-        for name in sorted(senders, reverse=number % 2 == 1):
-            results[name].append(await longest_latency(broker, f"{name}-{number}", senders[name]))
-        print(", ".join(f"{name} {each[-1]:.0f} ms" for name, each in results.items()), flush=True)
-    ours, theirs = results.values()
-    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-    print(
-        f"median: dagwatch {median(ours):.0f} ms, java {median(theirs):.0f} ms; "
-        f"median paired ratio {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}); "
-        f"{os.cpu_count()} cores, Python {platform.python_version()}"
+async def main(broker: Standalone, rounds: int) -> None:
+    await compare(
+        rounds,
+        partial(longest_latency, broker, send_with_dagwatch),
+        partial(longest_latency, broker, send_with_java),
     )
 
 
 if __name__ == "__main__":
     with TemporaryDirectory() as folder, Standalone(folder) as standalone:
-        trio.run(compare, standalone, int(sys.argv[1]) if sys.argv[1:] else 21)
+        trio.run(main, standalone, int(sys.argv[1]) if sys.argv[1:] else 21)

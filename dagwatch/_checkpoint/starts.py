@@ -64,7 +64,7 @@ class Starts:
         if isinstance(start, BeforeNewest):
             newest_ms = await self._find_newest()
             if newest_ms is not None and newest_ms > 1000 * start.seconds:
-                return await self._at_time(int(newest_ms - 1000 * start.seconds))
+                return await self._at_time(newest_ms - round(1000 * start.seconds))
         elif isinstance(start, datetime):
             return await self._at_time(time_to_ms("start", start))
         elif start == "latest":

@@ -1,0 +1,1 @@
+"""Measurements against a real broker. Each module has its method at the top."""

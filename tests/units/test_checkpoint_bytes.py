@@ -1,0 +1,109 @@
+import json
+import pickle
+import struct
+from pathlib import Path
+
+import google_crc32c
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dagwatch import Checkpoint, CheckpointError
+from dagwatch._checkpoint.position import OLDEST_LEFT, WHOLE, Position, Track
+from dagwatch._checkpoint.state import SegmentState, State
+
+# Written by the first release. It must open in every later one, and is never regenerated.
+VERSION_1 = (Path(__file__).parent.parent / "vectors/checkpoint-v1.bin").read_bytes()
+ITS_STATE = State(
+    "topic://public/default/orders",
+    {
+        0: SegmentState(Position((12, 40), WHOLE, 4099), True, 1767225600000),
+        1: SegmentState(Position((15, 3), 6, 399, follower=(15, 3)), False, 1767225660000),
+        2: SegmentState(Position((-1, -1), WHOLE, -1), False, 1767225660000),
+    },
+    highest_id=2,
+)
+
+
+def sealed(body, version=1):
+    data = b"DWCP" + struct.pack(">H", version) + body
+    return data + struct.pack(">I", google_crc32c.value(data))
+
+
+def test_version_1_opens_whole_and_is_what_is_written():
+    checkpoint = Checkpoint.from_bytes(VERSION_1)
+    assert checkpoint._state == ITS_STATE
+    assert checkpoint.to_bytes() == VERSION_1
+    assert {pickle.loads(pickle.dumps(checkpoint))} == {Checkpoint.from_bytes(bytearray(VERSION_1))}
+
+
+def test_every_cut_and_every_changed_byte_is_called_damage():
+    for at in range(len(VERSION_1)):
+        changed = VERSION_1[:at] + bytes([VERSION_1[at] ^ 0x10]) + VERSION_1[at + 1 :]
+        for data in (VERSION_1[:at], changed, VERSION_1 + b"\n"):
+            with pytest.raises(CheckpointError, match="damaged"):
+                Checkpoint.from_bytes(data)
+
+
+def test_a_newer_version_is_named():
+    with pytest.raises(CheckpointError, match=r"newer version 2.*upgrade"):
+        Checkpoint.from_bytes(sealed(b"anything", version=2))
+
+
+@pytest.mark.parametrize("value", [None, "x", [], [[]], 1.5, -2, 2**70])
+@pytest.mark.parametrize("field", ["id", "entry", "last_index"])
+def test_a_body_that_makes_no_sense_is_damage(field, value):
+    body = json.loads(VERSION_1[6:-4])
+    body["segments"][0][field] = value
+    with pytest.raises(CheckpointError, match="damaged"):
+        Checkpoint.from_bytes(sealed(json.dumps(body).encode()))
+
+
+def test_each_format_points_to_the_others_reader_and_text_is_refused():
+    with pytest.raises(CheckpointError, match="use from_java"):
+        Checkpoint.from_bytes(b"\x01")
+    with pytest.raises(CheckpointError, match="use from_bytes"):
+        Checkpoint.from_java(VERSION_1)
+    with pytest.raises(TypeError, match="is bytes, not str"):
+        Checkpoint.from_bytes(VERSION_1.hex())
+
+
+@pytest.mark.parametrize(
+    "java", ["01", "02", "00 00000001 0000000000000007 00000006 080f 1003 2006"]
+)
+def test_a_java_checkpoint_passes_through_our_bytes_unchanged(java):
+    stored = Checkpoint.from_java(bytes.fromhex(java)).to_bytes()
+    assert Checkpoint.from_bytes(stored).to_java() == bytes.fromhex(java)
+
+
+@given(st.binary(max_size=40))
+def test_any_bytes_are_a_java_checkpoint_or_a_checkpoint_error(tail):
+    for data in (tail, b"\x00\x00\x00\x00\x01" + tail):
+        try:
+            checkpoint = Checkpoint.from_java(data)
+        except CheckpointError:
+            continue
+        assert Checkpoint.from_bytes(checkpoint.to_bytes()) == checkpoint
+
+
+@pytest.fixture
+def track():
+    track = Track(Position((1, 0)))
+    track.fetched = Position((1, 9))
+    return track
+
+
+def test_advancing_moves_only_what_is_delivered(track):
+    track.advance(Position((1, 1)))
+    assert (track.delivered.place, track.fetched.place) == ((1, 1), (1, 9))
+
+
+def test_discarding_moves_no_position_forward_and_remembers_what_is_owed(track):
+    track.discard((1, 1))
+    assert track.delivered == track.fetched == Position((1, 0), follower=(1, 1))
+
+
+def test_reseeding_forgets_the_lost_position_and_keeps_what_was_fetched_since(track):
+    track.reseed(OLDEST_LEFT)
+    assert not track.delivered.can_be_overtaken
+    assert track.fetched.place == (1, 9)
