@@ -21,6 +21,8 @@ class Cursor:
         self.progress = Progress(ledgers, start)
         # That of its latest consumers, since the log was loaded.
         self.last_type: int | None = None
+        # For the next SUBSCRIBE only.
+        self.fenced = False
         self._not_due = not_due
         self._dealer: Dealer | None = None
         self._mode: tuple[object, ...] = ()

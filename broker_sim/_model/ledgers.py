@@ -20,6 +20,7 @@ class Ledgers:
         self.entries: list[Entry] = []
         self.first_stored = 0
         self.sealed = False
+        self._reloaded_since_seal = False
         # The broker acknowledges these itself when it reads them: aborted or unparsable ones.
         self.discarded: set[int] = set()
         self.in_open_transaction: list[int] = []
@@ -35,6 +36,11 @@ class Ledgers:
     def readable_end(self) -> int:
         """An open transaction holds back everything from its first entry on."""
         return self.in_open_transaction[0] if self.in_open_transaction else len(self.entries)
+
+    @property
+    def lacks_a_beginning(self) -> bool:
+        """Pulsar 5.0.1 loads an empty sealed log with no ledger at all, and then trips on that."""
+        return self._reloaded_since_seal and not self.stored
 
     @property
     def earliest(self) -> Place:
@@ -59,13 +65,15 @@ class Ledgers:
         found = index < len(self.entries) and self.entries[index].position == position
         return index if found else None
 
-    def index_at_time(self, publish_ms: int) -> int:
-        """The first entry that is not older. Like Pulsar's search, it assumes that times rise."""
+    def index_at_time(self, publish_ms: int) -> int | None:
+        """The first entry that is not older, if times rise. None where Pulsar's search fails."""
         if not self.stored or _publish_ms(self.entries[self.first_stored]) >= publish_ms:
             return self.first_stored
-        if _publish_ms(self.entries[-1]) < publish_ms:
-            return len(self.entries)
-        return bisect_left(self.entries, publish_ms, self.first_stored, key=_publish_ms)
+        if (end := self._searchable_end()) == self.first_stored:
+            return None
+        if _publish_ms(self.entries[end - 1]) < publish_ms:
+            return end
+        return bisect_left(self.entries, publish_ms, self.first_stored, end, key=_publish_ms)
 
     def deliverable(self, *, newest_first: bool = False) -> Iterator[Entry]:
         indexes = range(self.first_stored, self.readable_end)
@@ -98,7 +106,9 @@ class Ledgers:
 
     def reload(self) -> None:
         """Even an empty ledger is replaced, unless the log is sealed."""
-        if not self.sealed:
+        if self.sealed:
+            self._reloaded_since_seal = True
+        else:
             self._head = Position(next(self._ids), -1)
             self.last_confirmed = self.entries[-1].position if self.stored else self._head
 
@@ -111,7 +121,7 @@ class Ledgers:
         for _ in range(keep):
             if first_kept == self.first_stored:
                 return
-            first_kept -= self.entries[first_kept - 1].position.number + 1
+            first_kept = self._start_of_ledger(first_kept - 1)
         if not keep:
             # Pulsar never removes its current ledger, so a sealed log must have ended in an
             # empty one.
@@ -122,6 +132,17 @@ class Ledgers:
             self.replace(index, self.entries[index].content._replace(data=b""))
         self.first_stored = first_kept
         self.in_open_transaction = [n for n in self.in_open_transaction if n >= first_kept]
+
+    def _start_of_ledger(self, index: int) -> int:
+        return index - self.entries[index].position.number
+
+    def _searchable_end(self) -> int:
+        """Once it has reloaded a sealed log, Pulsar 5.0.1 does not search its last ledger."""
+        if not self._reloaded_since_seal:
+            return len(self.entries)
+        last_ledger = self._start_of_ledger(len(self.entries) - 1)
+        sealed_on_an_empty_ledger = self.last_confirmed.number < 0
+        return last_ledger + 1 if sealed_on_an_empty_ledger else last_ledger
 
 
 def _position(entry: Entry) -> Position:

@@ -3,15 +3,20 @@
 from functools import partial
 from typing import Literal, TypeAlias
 
+from dagwatch._protocol.codes import ServerError
+
 from .cursor import Cursor
 from .entry import Content, Entry, count_messages
-from .errors import ChangeError
+from .errors import ChangeError, RefusalError
 from .ledgers import Ledgers, Place
 from .lineage import Segment
 from .storage import Storage, Writer
 from .world import World
 
 Transaction: TypeAlias = Literal["aborted", "open"]
+
+# Pulsar confirms a seek just before it lifts its fence, and a quick SUBSCRIBE can come between.
+_CHANCE_OF_A_LATE_FENCE = 0.1
 
 
 class Log:
@@ -25,9 +30,7 @@ class Log:
         self.producers: dict[str, Writer] = {}
         # Clients without the marker that allows a classic topic to be migrated.
         self.unmarked: set[object] = set()
-        # Pulsar 5.0.1 cannot open an empty sealed log at its start once it has loaded it anew,
-        # and then hangs on that subscription's name until the next unload.
-        self.lacks_a_beginning = False
+        # Those that failed for the lack of a beginning get no answer until the next unload.
         self.hung_subscriptions: set[str] = set()
         # A count, since the blocks that cause them can overlap.
         self.storage_failures = 0
@@ -66,9 +69,13 @@ class Log:
 
     def seek(self, subscription: str, publish_ms: int) -> None:
         """This closes the consumers. Even a reader's cursor is kept, for it to come back to."""
+        if (index := self.ledgers.index_at_time(publish_ms)) is None:
+            reason = "Reset subscription to publish time error: Incorrect parameter input"
+            raise RefusalError(ServerError.UnknownError, reason)
         cursor = self.cursors[subscription]
         cursor.evict_consumers()
-        cursor.move_to(self.ledgers.place_at(self.ledgers.index_at_time(publish_ms)))
+        cursor.move_to(self.ledgers.place_at(index))
+        cursor.fenced = self._world.rng.random() < _CHANCE_OF_A_LATE_FENCE
         self.cursors[subscription] = cursor
 
     def append(self, content: Content, transaction: Transaction | None = None) -> Entry:
@@ -112,10 +119,9 @@ class Log:
         self.storage.unload(list(self.producers.values()))
         for cursor in list(self.cursors.values()):
             cursor.evict_consumers()
-            cursor.last_type = None
+            cursor.last_type, cursor.fenced = None, False
         self.cursors = {name: cursor for name, cursor in self.cursors.items() if cursor.durable}
         self.owner = None
-        self.lacks_a_beginning = self.sealed and not self.ledgers.stored
         self.hung_subscriptions.clear()
         self.ledgers.reload()
 

@@ -105,7 +105,7 @@ class Consumers:
         if not command.HasField("message_publish_time"):
             reason = "Message id and message publish time were not present"
             raise RefusalError(ServerError.MetadataError, reason)
-        if log.lacks_a_beginning:
+        if log.ledgers.lacks_a_beginning:
             raise ViolationError(
                 f"a seek on {log.name}, which is sealed, empty and loaded anew, "
                 "makes Pulsar 5.0.1 close the connection"
@@ -164,6 +164,9 @@ def _cursor_for(log: Log, command: schema.Subscribe) -> Cursor:
     cursor = log.cursors.get(command.subscription)
     if cursor is None:
         cursor = log.add_cursor(command.subscription, _start(log, command), durable=command.durable)
+    elif cursor.fenced:
+        cursor.fenced = False
+        raise RefusalError(ServerError.ServiceNotReady, "Subscription is fenced")
     elif cursor.durable != command.durable:
         kind = "Durable" if cursor.durable else "NonDurable"
         reason = f"{kind} subscription with the same name already exists."
@@ -180,7 +183,7 @@ def _start(log: Log, command: schema.Subscribe) -> Place:
             earliest = True
         elif Position(start.ledger, max(start.number - 1, -1)) <= ledgers.last_confirmed:
             return ledgers.place_at(ledgers.index_from(start))
-    if earliest and log.lacks_a_beginning:
+    if earliest and ledgers.lacks_a_beginning:
         if command.durable:
             log.hung_subscriptions.add(command.subscription)
         raise RefusalError(ServerError.UnknownError, "")
