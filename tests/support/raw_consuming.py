@@ -18,6 +18,7 @@ from dagwatch._protocol.codes import (
     InitialPosition,
     KeySharedMode,
     MemberType,
+    ServerError,
     SubType,
 )
 from dagwatch._protocol.entries import encode_batch, pack_entry
@@ -114,9 +115,7 @@ class Line:
     async def publish(self, segment, *sizes, key=None, payload=None, **fields):
         """A batch of each size, or for a size of None a message on its own. Returns their ids."""
         fields.setdefault("publish_time", time.time_ns() // 1_000_000)
-        producer = next(self._ids)
-        await self.request(schema.Lookup(topic=segment))
-        opened = await self.request(schema.Producer(topic=segment, producer_id=producer))
+        producer, opened = await self._open_producer(segment)
         for number, size in enumerate(sizes):
             metadata = schema.MessageMetadata(
                 producer_name=opened.producer_name,
@@ -130,6 +129,17 @@ class Line:
         receipts = [await self.take(lambda c: isinstance(c, schema.SendReceipt)) for _ in sizes]
         await self.request(schema.CloseProducer(producer_id=producer))
         return [_entry_id(receipt) for receipt in receipts]
+
+    async def publish_bytes(self, segment, entry):
+        """Returns the receipt or the error."""
+        producer, _ = await self._open_producer(segment)
+        await self.send(schema.Send(producer_id=producer, sequence_id=0), entry)
+        return await self.take(lambda c: isinstance(c, schema.SendReceipt | schema.SendError))
+
+    async def _open_producer(self, segment):
+        producer = next(self._ids)
+        await self.request(schema.Lookup(topic=segment))
+        return producer, await self.request(schema.Producer(topic=segment, producer_id=producer))
 
     async def try_to_subscribe(self, segment, **fields):
         """Returns the consumer, and the error code if there is one."""
@@ -155,6 +165,15 @@ class Line:
             await consumer.flow(permits)
         return consumer
 
+    async def resubscribe(self, segment, **fields):
+        """After a seek, whose fence can outlast its SUCCESS."""
+        with trio.fail_after(PATIENCE):
+            while True:
+                consumer, error = await self.try_to_subscribe(segment, **fields)
+                if error != ServerError.ServiceNotReady:
+                    assert error is None
+                    return consumer
+
     async def read(self, segment, start, permits=0, **fields):
         return await self.subscribe(segment, permits, **reader_at(start) | fields)
 
@@ -163,6 +182,12 @@ class Line:
         mark = await reader.mark()
         await reader.close()
         return mark
+
+    async def mark_at_time(self, segment, publish_time):
+        fields = reader_at(LATEST)
+        reply = await (await self.subscribe(segment, **fields)).seek(publish_time)
+        assert isinstance(reply, schema.Success), reply
+        return await (await self.resubscribe(segment, **fields)).mark()
 
     async def join(self, topic, name, **fields):
         usual = {
