@@ -1,7 +1,6 @@
 """Turns each kind of `start` into a position on every segment."""
 
 import logging
-import secrets
 from datetime import datetime
 from functools import partial
 from typing import NamedTuple, TypeAlias
@@ -10,23 +9,17 @@ import trio
 
 from .._consume.options import End
 from .._consume.reads import Reads
-from .._link.connection import Connection
 from .._model.layout import Layout
 from .._model.message import time_to_ms
-from .._protocol import schema
 from .._watch.errands import Errands
 from .._watch.readers import (
     EARLIEST,
-    LATEST,
     Place,
-    ask_bearings,
-    bearings_at,
     find_end,
-    open_reader,
 )
-from .._watch.segment_session import SegmentSession
 from .checkpoint import BeforeNewest, Checkpoint
 from .newest import MAX_ATTEMPTS, find_newest
+from .places import after_the_last, before_time
 from .position import OLDEST_LEFT, Position
 from .state import SegmentState, State, check_origin, from_another_topic
 
@@ -76,12 +69,14 @@ class Starts:
         return {n: end.mark for n, end in (await self._errands.run(segments, find_end)).items()}
 
     async def _at_the_end(self) -> State:
-        places = await self._errands.run(self._layout.segments.values(), _after_the_last)
+        places = await self._errands.run(self._layout.segments.values(), after_the_last)
         return self._state(places, past_sealed=True)
 
     async def _at_time(self, publish_ms: int) -> State:
         segments = self._layout.segments.values()
-        return self._state(await self._errands.run(segments, partial(_before, publish_ms)))
+        return self._state(
+            await self._errands.run(segments, partial(before_time, self._reads, publish_ms))
+        )
 
     async def _restore(self, state: State) -> State:
         if state.is_latest:
@@ -137,30 +132,3 @@ class Starts:
             for number, segment in self._layout.segments.items()
         }
         return State(self._layout.topic, states, max(states))
-
-
-async def _after_the_last(session: SegmentSession, connection: Connection) -> Place:
-    return await _if_stored(session, connection, (await find_end(session, connection)).mark)
-
-
-async def _before(publish_ms: int, session: SegmentSession, connection: Connection) -> Place:
-    """The entry before the first one that was published at that time or later."""
-    # A seek in an empty sealed segment can make a broker drop the whole connection.
-    if (end := (await find_end(session, connection)).mark)[1] < 0:
-        return end
-    name = f"dagwatch-reader-{secrets.token_hex(8)}"
-    # The broker closes a reader that seeks, and keeps its cursor for the next one of that name.
-    async with open_reader(session, connection, LATEST, subscription=name) as reader:
-        seek = schema.Seek(consumer_id=reader, message_publish_time=publish_ms)
-        await connection.call(seek, session.about, schema.Success)
-        async with open_reader(session, connection, EARLIEST, subscription=name) as moved:
-            mark = (await ask_bearings(session, connection, moved)).mark
-    return await _if_stored(session, connection, mark)
-
-
-async def _if_stored(session: SegmentSession, connection: Connection, place: Place) -> Place:
-    """A mark can name an entry that is trimmed already, which would later pass for a gap."""
-    if place[1] < 0:
-        return place
-    mark = (await bearings_at(session, connection, place)).mark
-    return place if mark[0] <= place[0] else (mark[0], -1)

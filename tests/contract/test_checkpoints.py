@@ -85,17 +85,20 @@ async def test_a_live_reader_follows_splits_and_rollovers_with_no_gap(
     assert_keys_in_order(received)
 
 
-async def test_a_time_and_a_window_start_at_the_right_message(client, admin, topic, producer):
-    for value in (b"0", b"1", b"2", b"3"):
+async def test_a_time_and_a_window_start_at_the_right_message(
+    backend, client, admin, topic, producer
+):
+    for value in (b"0", b"1", b"2", b"3", b"4"):
         sent = datetime.now(UTC)
         await until(lambda sent=sent: (datetime.now(UTC) - sent).total_seconds() > 0.002)
         await producer.send(value, key="k")
-        if value == b"1":
+        if value == b"2":
             await admin.split(topic, 0)
+    await backend.unload()
     async with client.open_checkpoint_consumer(topic) as consumer:
-        times = [message.publish_time for message in await take(consumer, 4, ack=False)]
+        times = [message.publish_time for message in await take(consumer, 5, ack=False)]
     for first, time in enumerate(times):
-        expected = [b"%d" % n for n in range(first, 4)]
+        expected = [b"%d" % n for n in range(first, 5)]
         window = dagwatch.BeforeNewest((times[-1] - time).total_seconds())
         with trio.fail_after(30):
             assert (await read_to_end(client, topic, start=time))[0] == expected

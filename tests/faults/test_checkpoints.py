@@ -136,6 +136,18 @@ async def test_a_time_starts_at_the_first_message_published_then(sim, client, mi
     assert seen == [b"%d" % n for n in range(expected, 6)]
 
 
+async def test_a_search_of_a_sealed_segment_finds_every_time_among_ledgers_and_aborts(sim, client):
+    for minute in range(40):
+        append_by_minute(sim, 0, [minute], transaction="aborted" if minute % 9 > 6 else None)
+        if minute % 13 == 8:
+            sim.rollover("orders", 0)
+    sim.split("orders", 0)
+    sim.unload("orders")
+    for minute in range(41):
+        seen, _ = await read_to_end(client, "orders", start=NOON + timedelta(minutes=minute))
+        assert seen == [b"%d" % n for n in range(minute, 40) if n % 9 <= 6]
+
+
 async def restore(client):
     seen, consumer = await read_to_end(client, "orders", start=dagwatch.BeforeNewest(120))
     return list(map(int, seen)), consumer.statistics()
