@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import cast
 
 from .._consume.engine import Engine
+from .._consume.losses import PRUNED
 from .._consume.options import ConsumerOptions
 from .._model.errors import DagwatchError, GapError
 from .._model.layout import Layout, Segment
@@ -97,14 +98,14 @@ class CheckpointEngine(Engine[ReaderFeed]):
 
     def _report_gone(self, segment_id: int, saved: SegmentState) -> None:
         certain = saved.position.follower is not None
-        error = self.losses.gap(segment_id, "was deleted before its end was seen", certain=certain)
+        error = self.losses.describe_gap(segment_id, PRUNED, certain=certain)
         self._remember_gap(segment_id, error, saved)
+        self.losses.report_gap(error)
 
     def _remember_gap(self, segment_id: int, error: GapError, saved: SegmentState) -> None:
         if not self.inbox.errors:
             self._gone.clear()
-        else:
-            self._gone[segment_id] = error, saved
+        self._gone[segment_id] = error, saved
 
     def _on_feed_change(self, feed: ReaderFeed) -> None:
         self._forget_if_gone(feed)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from .._consume.arrival import Arrival
 from .._consume.feed import Commons, Feed
 from .._consume.inbox import Delivery
+from .._consume.losses import PRUNED
 from .._link.connection import Connection
 from .._link.timers import Timer
 from .._model.errors import GapError
@@ -110,7 +111,7 @@ class ReaderFeed(Feed):
             loss = Loss.CERTAIN if self.track.fetched.follower else Loss.POSSIBLE
             self.has_ended = self._is_complete = True
             self.held_at = None
-            self._add_gap("was deleted before its end was seen", loss, OLDEST_LEFT)
+            self._add_gap(PRUNED, loss, OLDEST_LEFT)
 
     def send_ack(self) -> None:
         """A reader's ack affects nobody else, but the broker tells of the end only after it."""
@@ -124,9 +125,10 @@ class ReaderFeed(Feed):
             gap, before = self._gaps[0], self.state
             self._gaps.popleft()
             self.track.reseed(gap.restart)
-            certain = gap.loss is Loss.CERTAIN
-            error = self.commons.losses.gap(self.segment.id, gap.what_happened, certain=certain)
+            losses, certain = self.commons.losses, gap.loss is Loss.CERTAIN
+            error = losses.describe_gap(self.segment.id, gap.what_happened, certain=certain)
             self.last_gap = error, before
+            losses.report_gap(error)
         else:
             messages = super().cut_next_entry()
         if self.is_done or self.held_at:
@@ -244,7 +246,7 @@ class ReaderFeed(Feed):
             # The Java client gives no index for an entry that is not a batch.
             is_batch = arrival.metadata.HasField("num_messages_in_batch")
             first = before.last_index + 1 if is_batch else 1
-        self._skip(arrival)
+        self._advance_past(arrival)
         reading = Reading(
             self.health.topic or "",
             self.segment.id,
@@ -259,6 +261,9 @@ class ReaderFeed(Feed):
         return [Message(values[i], keys[i], reading, i) for i in range(first, len(keys))]
 
     def _skip(self, arrival: Arrival) -> None:
+        self._advance_past(arrival)
+
+    def _advance_past(self, arrival: Arrival) -> None:
         self._entries_cut += 1
         self.track.advance(Position(arrival.place, WHOLE, arrival.broker_index))
 

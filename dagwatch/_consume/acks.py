@@ -66,6 +66,12 @@ class Acks:
     def known(self, place: tuple[int, int]) -> Record | None:
         return self._records.get(place)
 
+    def oldest_out(self) -> tuple[Record, int] | None:
+        for record in self._records.values():
+            if record.is_out:
+                return record, next(i for i, state in enumerate(record.states) if state >= OUT)
+        return None
+
     def lend(self, record: Record, ack_set: list[int]) -> None:
         """Every message of the record that neither side has seen acknowledged goes out."""
         states = record.states

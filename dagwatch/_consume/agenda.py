@@ -2,10 +2,11 @@
 
 from collections import deque
 from dataclasses import dataclass, field
+from itertools import chain
 
 from .._link.timers import Timer
 from .._model.backoff import Delays
-from .._model.message import Message
+from .._model.message import Message, MessageId
 from .inbox import Supplier, supplier_of
 
 _MAX_WAITING_MESSAGES = 10_000
@@ -19,6 +20,7 @@ class Job:
     error: Exception | None = None
     delays: Delays | None = None
     timer: Timer = field(default_factory=Timer)
+    is_nacked: bool = False
 
 
 class Agenda:
@@ -29,13 +31,30 @@ class Agenda:
         self.resting: dict[Job, None] = {}
         self.waiting = 0
         self._lanes: dict[str, deque[Message]] = {}
-        self._max_bytes, self._bytes = max_bytes, 0
+        self._max_bytes, self._bytes = max(max_bytes, 1), 0
+        self._failed: dict[MessageId, tuple[int, Exception | None, Delays | None]] = {}
 
     @property
     def has_room(self) -> bool:
         return self.waiting + len(self.resting) < _MAX_WAITING_MESSAGES and (
             self._bytes < self._max_bytes
         )
+
+    def has_some_of(self, supplier: Supplier) -> bool:
+        jobs = chain(self.due, self.resting)
+        messages = chain((job.message for job in jobs), *self._lanes.values())
+        return any(supplier_of(message) is supplier for message in messages)
+
+    def remember_attempts(self, job: Job) -> None:
+        """For when the broker delivers its message anew, or it would never be given up."""
+        if job.attempts:
+            self._failed[job.message.id] = job.attempts, job.error, job.delays
+        if len(self._failed) > _MAX_WAITING_MESSAGES:  # those have gone to other consumers
+            del self._failed[next(iter(self._failed))]
+
+    def recall_attempts(self, job: Job) -> None:
+        if self._failed and (earlier := self._failed.pop(job.message.id, None)):
+            job.attempts, job.error, job.delays = earlier
 
     def admit(self, message: Message, key: str | None) -> Job | None:
         """Returns its job if that may run now."""
@@ -85,6 +104,7 @@ class Agenda:
         jobs = [job for job in self.due if is_meant(job.message)]
         self.due = deque(job for job in self.due if not is_meant(job.message))
         for job in jobs:
+            self.remember_attempts(job)
             self.finish(job)
         return [job.message for job in jobs] + behind
 

@@ -8,7 +8,7 @@ from .._model.layout import Layout
 from .._watch.layout_session import LayoutSession
 from .feed import Commons, Feed
 from .inbox import Inbox
-from .losses import Losses
+from .losses import PRUNED, Losses
 from .options import ConsumerOptions
 from .prefetch import Budget
 from .reads import Reads
@@ -99,4 +99,4 @@ class Engine(ABC, Generic[FeedT]):
                 self._report_pruned(segment_id)
 
     def _report_pruned(self, segment_id: int) -> None:
-        self.losses.gap(segment_id, "was deleted before its end was seen", certain=False)
+        self.losses.report_gap(self.losses.describe_gap(segment_id, PRUNED, certain=False))

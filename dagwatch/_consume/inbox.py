@@ -84,7 +84,8 @@ class Inbox:
             if not self._turns:
                 return True
             supplier = next(iter(self._turns))
-            self._add(supplier.cut_next_entry())
+            if supplier.has_entries:  # not if `on_event` receives, from within that very cut
+                self._add(supplier.cut_next_entry())
             self._turns.pop(supplier, None)
             if supplier.has_entries:
                 self._turns[supplier] = None

@@ -1,6 +1,6 @@
 """`max_poll_interval`. No broker evicts a consumer that answers pings and does no work."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 import trio
@@ -15,7 +15,7 @@ class Stall(NamedTuple):
     """Something waits for the application. `progress` changes whenever that does its part."""
 
     what: str
-    progress: int
+    progress: Hashable
 
 
 class Liveness:

@@ -11,6 +11,8 @@ from .options import ConsumerOptions
 
 log = logging.getLogger("dagwatch")
 
+PRUNED = "was deleted before its end was seen"
+
 
 class Losses:
     def __init__(self, health: Health, inbox: Inbox, options: ConsumerOptions) -> None:
@@ -18,16 +20,18 @@ class Losses:
         self._health, self._inbox, self._options = health, inbox, options
         self._held: dict[int, set[tuple[int, int]]] = {}
 
-    def gap(self, segment_id: int, what_happened: str, *, certain: bool) -> GapError:
+    def describe_gap(self, segment_id: int, what_happened: str, *, certain: bool) -> GapError:
         verdict = "messages are lost" if certain else "messages may be lost"
         text = f"segment {segment_id} of {self._health.topic} {what_happened}; {verdict}"
+        return GapError(text, segment_id=segment_id, certain=certain)
+
+    def report_gap(self, gap: GapError) -> None:
+        """`on_event` runs in here, and may take a checkpoint."""
         self.gaps += 1
-        log.warning("%s", text)
-        report = GapError(text, segment_id=segment_id, certain=certain)
+        log.warning("%s", gap)
         if self._options.on_gap == "raise":
-            self._inbox.report(report)
-        self._health.emit(Gap, segment_id=segment_id, certain=certain)
-        return report
+            self._inbox.report(gap)
+        self._health.emit(Gap, segment_id=gap.segment_id, certain=gap.certain)
 
     def skips(self, error: UnreadableEntryError) -> bool:
         # Skipping acknowledges, which would destroy an entry that another client can read.

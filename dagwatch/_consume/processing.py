@@ -15,7 +15,7 @@ from .._model.message import Message
 from .acking_feed import loan_of
 from .agenda import Agenda, Job
 from .consumer import Consumer
-from .inbox import Supplier
+from .inbox import Supplier, supplier_of
 
 log = logging.getLogger("dagwatch")
 
@@ -53,6 +53,19 @@ class Processing:
     def has_waiting(self) -> bool:
         return bool(self._agenda.waiting or self._agenda.due)
 
+    @property
+    def is_handling(self) -> bool:
+        return bool(self._running)
+
+    def defers(self, supplier: Supplier) -> bool:
+        """Whether its messages wait for a backoff, a resume or a turn, and none for a handler."""
+        is_running = any(supplier_of(job.message) is supplier for job in self._running)
+        return not is_running and self._agenda.has_some_of(supplier)
+
+    def note_nack(self, message: Message) -> None:
+        for job in self._running:
+            job.is_nacked |= job.message is message
+
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
         self._inbox.on_withdrawal = self._withdraw
@@ -64,7 +77,8 @@ class Processing:
             interruption = first_error(group.split(trio.Cancelled)[1] or group)
         finally:
             self._inbox.on_withdrawal = None
-            self._put_back([job.message for job in self._running] + self._agenda.remove(None))
+            interrupted = [job.message for job in self._running if not job.is_nacked]
+            self._put_back(interrupted + self._agenda.remove(None))
         if error := interruption or self._failure:
             raise error
 
@@ -115,11 +129,14 @@ class Processing:
     async def _run(self, job: Job) -> None:
         message, loan = job.message, loan_of(job.message)
         self.starts += 1
+        self._agenda.recall_attempts(job)
         # After a reconnect, another copy of it may have been handled just now.
         if loan.record.states[message._index] and job.attempts < self._attempts:
             job.attempts += 1
             job.error = await self._call_handler(message)
-        if job.error is None or not loan.record.states[message._index]:
+        if job.is_nacked:
+            self._finish(job)
+        elif job.error is None or not loan.record.states[message._index]:
             self._acknowledge(job)
         elif job.attempts < self._attempts:
             log.info("the handler of %r will be run again: %r", message, job.error)
@@ -169,6 +186,7 @@ class Processing:
     def _retry(self, job: Job) -> None:
         loan, supervisor = loan_of(job.message), self._consumer._supervisor
         if not loan.is_current:
+            self._agenda.remember_attempts(job)
             loan.supplier.take_back(job.message)
             self._finish(job)
             return

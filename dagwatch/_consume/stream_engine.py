@@ -9,6 +9,8 @@ from .._model.events import Assigned, Revoked
 from .._model.layout import Layout
 from .._protocol import schema
 from .._watch.layout_session import LayoutSession
+from .acking_feed import loan_of
+from .acks import Record
 from .claim import SOLE, Claim, claim_for
 from .liveness import Stall
 from .membership import Membership
@@ -37,12 +39,20 @@ class StreamEngine(SubscriptionEngine):
         self._announced: set[int] = set()
         self._timer = Timer()
 
-    def hand_overs(self) -> Iterator[Stall]:
+    def hand_overs(self) -> Iterator[tuple[SubscriptionFeed, Stall]]:
         for number, feed in self.feeds.items():
-            owes_acks = feed.claim and feed.acks.out and not feed.is_finished
+            if feed.claim is None or not feed.acks.out or feed.is_finished:
+                continue
             # While more of a parent is in the inbox, it is receiving that is due.
-            if owes_acks and feed.is_awaited and not self.inbox.has_some_of(feed):
-                yield Stall(f"the hand-over of segment {number} has had no ack", feed.acks.made)
+            if feed.is_awaited and not self.inbox.has_some_of(feed):
+                what = f"the hand-over of segment {number} has had no ack"
+                yield feed, Stall(what, feed.acks.made)
+            # The broker moves a bucket only once all of it is acked, and says nothing meanwhile.
+            elif feed.claim.is_shared:
+                oldest = feed.acks.oldest_out()
+                if oldest not in self._buffered():
+                    what = f"a message of the shared segment {number} has had no ack"
+                    yield feed, Stall(what, oldest)
 
     def evict(self) -> None:
         super().evict()
@@ -83,6 +93,15 @@ class StreamEngine(SubscriptionEngine):
     def _adopt(self, layout: Layout) -> None:
         self._ended &= layout.segments.keys()
         super()._adopt(layout)
+
+    def _on_pruned(self, segment_id: int) -> None:
+        if self._misses(self.feeds[segment_id]):  # its children have waited for it, unread too
+            feeds = self.feeds.items()
+            self._entrusted |= {n for n, feed in feeds if segment_id in feed.segment.parents}
+        super()._on_pruned(segment_id)
+
+    def _buffered(self) -> list[tuple[Record, int]]:
+        return [(loan_of(message).record, message._index) for message in self.inbox.ready.copy()]
 
     def _on_assignment(self, assignment: schema.Assignment | None) -> None:
         segments = assignment.segments if assignment else []

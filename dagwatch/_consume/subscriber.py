@@ -1,5 +1,6 @@
 """What the queue and the stream consumer offer beyond receiving: acks, commits and `process`."""
 
+import inspect
 import logging
 from collections.abc import Iterable, Iterator
 from typing import ClassVar
@@ -98,6 +99,8 @@ class Subscriber(Consumer):
         """
         if not callable(handler):
             raise TypeError(f"handler must be a function, not {type(handler).__name__}")
+        if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
+            raise TypeError("handler must not yield, since calling it would then run nothing")
         require_int("concurrency", concurrency, 1)
         require_int("attempts", attempts, 1)
         self._check_open()
@@ -148,8 +151,12 @@ class Subscriber(Consumer):
         engine, processing = self._engine, self._processing
         if engine.is_evicted or self._closing:
             return
-        yield from engine.hand_overs()
-        messages_wait = engine.inbox or (processing and processing.has_waiting)
+        for feed, stall in engine.hand_overs():
+            if not (processing and processing.defers(feed)):
+                yield stall
+        messages_wait = bool(engine.inbox)
+        if processing:
+            messages_wait = processing.is_handling and (messages_wait or processing.has_waiting)
         if messages_wait and self._unhindered and not self._gathering:
             progress = processing.starts if processing else engine.inbox.taken
             yield Stall("messages have waited, with no receive,", progress)

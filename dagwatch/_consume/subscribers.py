@@ -28,6 +28,8 @@ class QueueConsumer(Subscriber):
         """Have the message delivered again after `delay` seconds, with a higher count."""
         self._loan_of(message)
         self._nacks.add(message, require_seconds_or_zero("delay", delay))
+        if self._processing is not None:
+            self._processing.note_nack(message)
 
     @cached_property
     def _nacks(self) -> Nacks:

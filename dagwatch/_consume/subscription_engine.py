@@ -52,8 +52,8 @@ class SubscriptionEngine(Engine[SubscriptionFeed]):
             feed.send_acks()
         return lambda: all(feed.acks.has_confirmed(ended) for feed, ended in rounds)
 
-    def hand_overs(self) -> Iterator[Stall]:
-        """Where others wait for the application's acks."""
+    def hand_overs(self) -> Iterator[tuple[SubscriptionFeed, Stall]]:
+        """Where others may wait for the application's acks."""
         return iter(())
 
     def evict(self) -> None:

@@ -117,3 +117,18 @@ async def test_a_sealed_segment_with_messages_is_never_taken_for_empty(sim, tap,
         async with client.open_queue_consumer("orders", "new") as consumer:
             assert (await take(consumer, 1))[0].value == b"v"
     assert failed
+
+
+async def test_a_queue_drains_a_sealed_segment_whose_last_acks_a_crash_has_undone(sim, client):
+    sim.append("orders", 0, [b"a"])
+    sim.split("orders", 0)
+    async with client.open_queue_consumer("orders", "work") as consumer:
+        await take(consumer, 1)
+        await trio.sleep(1)
+        with sim.outage():
+            log = sim._log("orders", 0)
+            log.cursors["work"].move_to(log.cursors["work"].progress._start)
+        with trio.move_on_after(400):
+            async for message in consumer:
+                consumer.ack(message)
+        assert sim.backlog("orders", "work") == 0

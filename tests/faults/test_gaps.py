@@ -8,7 +8,7 @@ import dagwatch
 from dagwatch._protocol import schema
 from tests.support.reading import next_items, read_to_end, stored
 from tests.support.replay import SEED
-from tests.support.waiting import buffered, until
+from tests.support.waiting import buffered, take, until
 
 
 @pytest.fixture(params=[False, True], ids=["plain", "numbered"])
@@ -200,3 +200,50 @@ async def test_a_reconnect_keeps_the_buffer_and_repeats_nothing(sim, tap, client
             add_ledgers(sim, "d")
         assert await next_items(consumer, 2) == [b"c", b"d"]
     assert not events.of(dagwatch.Gap)
+
+
+async def test_a_checkpoint_taken_in_on_event_keeps_a_gap_that_is_not_yet_raised(sim, url):
+    saved = []
+
+    def on_event(event):
+        if isinstance(event, dagwatch.Gap):
+            saved.append(consumer.checkpoint())
+
+    sim.append("orders", 0, [b"a"])
+    async with dagwatch.open_client(url, on_event=on_event) as client:
+        async with client.open_checkpoint_consumer("orders") as consumer:
+            await take(consumer, 1, ack=False)
+            start = consumer.checkpoint()
+        sim.append("orders", 0, [b"lost"])
+        sim.rollover("orders", 0)
+        sim.append("orders", 0, [b"c"])
+        sim.trim("orders", 0, keep=1)
+        async with client.open_checkpoint_consumer("orders", start=start) as consumer:
+            with pytest.raises(dagwatch.GapError):
+                await consumer.receive()
+        async with client.open_checkpoint_consumer("orders", start=saved[0]) as consumer:
+            with pytest.raises(dagwatch.GapError):
+                await consumer.receive()
+
+
+async def test_on_event_may_receive_while_a_gap_is_reported(sim, url):
+    def on_event(event):
+        if isinstance(event, dagwatch.Gap):
+            received.append(consumer.receive_nowait())
+
+    received = []
+    sim.append("orders", 0, [b"a"])
+    async with dagwatch.open_client(url, on_event=on_event) as client:
+        async with client.open_checkpoint_consumer("orders") as consumer:
+            await take(consumer, 1, ack=False)
+            start = consumer.checkpoint()
+        sim.append("orders", 0, [b"lost"])
+        sim.rollover("orders", 0)
+        sim.trim("orders", 0)
+        opening = client.open_checkpoint_consumer("orders", start=start, on_gap="continue")
+        async with opening as consumer:
+            await trio.sleep(1)
+            assert consumer.receive_nowait() is None
+            sim.append("orders", 0, [b"next"])
+            assert (await consumer.receive()).value == b"next"
+    assert received == [None]

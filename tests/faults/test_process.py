@@ -259,3 +259,92 @@ async def test_a_close_ends_process_and_a_second_call_is_refused(stream):
         await stream.aclose()
     with pytest.raises(dagwatch.ClosedError):
         await stream.process(print)
+
+
+async def test_a_failing_message_on_a_sealed_segment_reaches_the_dead_letters(sim, client, events):
+    calls = []
+
+    async def handle(message):
+        calls.append(message.value)
+        if message.value == b"poison":
+            raise KeyError
+        consumer.stop()
+
+    sim.append("orders", 0, [b"poison"])
+    sim.split("orders", 0)
+    sim.append("orders", 1, [b"child"])
+    dead = dagwatch.DeadLetter("dead")
+    async with client.open_stream_consumer("orders", "work", dead_letter=dead) as consumer:
+        with trio.move_on_after(3600):
+            await consumer.process(handle, attempts=30)
+    outcome = len(calls), len(events.of(dagwatch.Evicted)), values(sim.messages("dead"))
+    assert outcome == (31, 0, [b"poison"])
+
+
+async def test_a_stream_gives_up_on_a_message_whose_segment_is_unloaded_now_and_then(sim, client):
+    calls = []
+
+    async def handle(message):
+        calls.append(message)
+        raise KeyError
+
+    async def unload():
+        while True:
+            await trio.sleep(20)
+            sim.unload("orders")
+
+    sim.append("orders", 0, [b"poison"])
+    dead = dagwatch.DeadLetter("dead")
+    async with client.open_stream_consumer("orders", "work", dead_letter=dead) as consumer:
+        with trio.move_on_after(600):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(unload)
+                await consumer.process(handle, attempts=10)
+    assert len(calls) == 10
+    assert values(sim.messages("dead")) == [b"poison"]
+
+
+async def test_a_nack_inside_process_is_not_turned_into_an_ack(sim, client):
+    calls = []
+
+    async def handle(message):
+        calls.append(message)
+        if len(calls) == 1:
+            consumer.nack(message, delay=5)
+
+    sim.append("orders", 0, [b"later"])
+    async with client.open_queue_consumer("orders", "work") as consumer:
+        with trio.move_on_after(60):
+            await consumer.process(handle)
+    assert len(calls) == 2
+
+
+async def test_process_works_with_the_smallest_buffer(sim, client):
+    sim.append("orders", 0, [b"a"])
+    async with client.open_stream_consumer("orders", "work", max_buffer_bytes=1) as consumer:
+        with trio.fail_after(60):
+            await consumer.process(lambda _: consumer.stop())
+    assert sim.backlog("orders", "work") == 0
+
+
+async def test_a_paused_process_keeps_its_segments(sim, client, events):
+    async def handle(message):
+        await trio.sleep(1)
+        consumer.pause()
+
+    sim.append("orders", 0, [b"1", b"2"], keys=["k", "k"])
+    sim.split("orders", 0)
+    async with client.open_stream_consumer("orders", "work") as consumer:
+        with trio.move_on_after(400):
+            await consumer.process(handle, concurrency=2)
+    assert not events.of(dagwatch.Evicted)
+
+
+async def test_a_handler_that_yields_is_refused_and_acknowledges_nothing(sim, stream):
+    async def handle(message):
+        yield
+
+    sim.append("orders", 0, [b"a"])
+    with pytest.raises(TypeError, match="must not yield"):
+        await stream.process(handle)
+    assert values(await take(stream, 1)) == [b"a"]

@@ -371,3 +371,55 @@ async def test_a_deleted_topic_ends_a_member(sim, url):
         sim.delete("orders")
         with trio.fail_after(300), pytest.raises(dagwatch.TopicNotFoundError):
             await consumer.receive()
+
+
+async def test_a_message_that_is_never_acknowledged_does_not_hold_a_bucket_for_ever(
+    client, producer, events
+):
+    async def join(name):
+        opening = client.open_stream_consumer("orders", "work", name=name)
+        members.append(await stack.enter_async_context(opening))
+        await trio.sleep(5)
+
+    async def drain(member):
+        async for message in member:
+            handled.add((message.key, message.value))
+            member.ack(message)
+
+    members, handled = [], set()
+    async with AsyncExitStack() as stack, trio.open_nursery() as nursery:
+        await join("a")
+        await join("b")
+        await send_to_all_keys(producer, b"1")
+        await trio.sleep(1)
+        for member in members:
+            await member.receive_batch()
+        await join("c")
+        await send_to_all_keys(producer, b"2")
+        for member in members:
+            nursery.start_soon(drain, member)
+        await trio.sleep(400)
+        nursery.cancel_scope.cancel()
+    assert {key for key, value in handled if value == b"2"} == set(KEYS)
+    assert "shared segment 0 has had no ack" in events.of(dagwatch.Evicted)[0].reason
+
+
+async def test_an_evicted_member_reports_every_segment_that_is_pruned_unread(sim, url, events):
+    """Without admin_url. It is the only member, so nobody has read either segment."""
+    sim.append("orders", 0, [b"a"])
+    async with (
+        dagwatch.open_client(url, on_event=events) as client,
+        client.open_stream_consumer("orders", "work", max_poll_interval=10) as consumer,
+    ):
+        await events.wait_for(dagwatch.Evicted)
+        await trio.sleep(1)
+        sim.split("orders", 0)
+        sim.append("orders", 1, [b"lost"])
+        sim.split("orders", 1)
+        await trio.sleep(1)
+        for number in (0, 1):
+            sim.prune("orders", number)
+        await trio.sleep(1)
+        assert consumer.receive_nowait() is None
+        await trio.sleep(10)
+    assert [gap.segment_id for gap in events.of(dagwatch.Gap)] == [0, 1]
