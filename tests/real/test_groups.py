@@ -70,6 +70,12 @@ class JavaMember:
 
 @pytest.mark.parametrize("kind", ["stream", "queue"])
 async def test_nothing_is_lost_and_a_stream_keeps_each_key_with_one_member(standalone, kind):
+    async def give_each_member_a_segment():
+        # Java loses messages if it stops while it shares one: see docs/consuming.md.
+        while len(active := (await admin.layout(topic)).active) < 3:
+            await admin.split(topic, active[0].id)
+        await group.flows()
+
     async def inject(fault):
         name = rng.choice("ab")
         if fault == "cut":
@@ -78,6 +84,7 @@ async def test_nothing_is_lost_and_a_stream_keeps_each_key_with_one_member(stand
             await getattr(group, fault)(name)
             await group.join(name)
         else:
+            await give_each_member_a_segment()
             await java.kill()
             await java.join(count=20 if fault == "leave java" else 0)
             if fault == "leave java":
