@@ -112,6 +112,17 @@ async def test_a_merged_segment_waits_for_the_parent_that_a_peer_holds(sim, clie
         await until(lambda: consumer.receive_nowait() or other.receive_nowait())
 
 
+async def test_a_hand_over_waits_for_the_receipts_of_earlier_acks(sim, tap, consumer):
+    sim.append("orders", 0, [b"a"])
+    with tap.holding(schema.AckResponse):
+        await take(consumer, 1)
+        push(tap)
+        await trio.sleep(1)
+        assert not tap.requests(schema.CloseConsumer)
+        assert "the receipts of its acks" in consumer.statistics().waiting_for
+    await until(lambda: tap.requests(schema.CloseConsumer))
+
+
 async def test_a_hand_over_waits_for_the_application_and_repeats_nothing(
     sim, tap, producer, consumer, peer, events
 ):
