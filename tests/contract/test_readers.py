@@ -44,6 +44,8 @@ def fill(backend, line, segment, now):
         for number, size in enumerate(ledger_sizes):
             if number:
                 await backend.unload()
+                # Only a load begins a ledger, so two unloads in a row could count as one.
+                await line.mark_at(segment, LATEST)
             for _ in range(size):
                 ids += await line.publish(segment, 1, publish_time=now + len(ids))
         return ids
