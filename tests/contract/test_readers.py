@@ -3,6 +3,7 @@
 import time
 
 import pytest
+import trio
 
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import InitialPosition, ServerError
@@ -13,6 +14,7 @@ from tests.support.raw_consuming import (
     open_line,
     reader_at,
 )
+from tests.support.waiting import PATIENCE
 
 END = schema.ReachedEndOfTopic
 NOTHING = (-1, -1, -1)
@@ -57,6 +59,18 @@ def before(entry):
     return entry[0], -1
 
 
+async def next_cursor(line, segment, fields, old_mark):
+    """The mark of a name's next cursor. Pulsar removes the old one after answering its close."""
+    mark = old_mark
+    with trio.fail_after(PATIENCE):
+        while mark == old_mark:
+            reader, error = await line.try_to_subscribe(segment, **fields)
+            if error is None:
+                mark = await reader.mark()
+                await reader.close()
+    return mark
+
+
 async def test_a_start_is_inclusive_and_names_a_whole_entry(line, segment):
     ids = await line.publish(segment, 4, 4, 4)
     inside = schema.MessageIdData(ledgerId=ids[1][0], entryId=1, batch_index=2, ack_set=[0b1000])
@@ -88,7 +102,8 @@ async def test_a_readers_cursor_goes_with_it(line, segment):
     reader = await line.read(segment, EARLIEST, subscription="r")
     await reader.ack(ids[1], cumulative=True)
     await reader.close()
-    assert await line.mark_at(segment, ids[1], subscription="r") == ids[0]
+    again = reader_at(ids[1]) | {"subscription": "r"}
+    assert await next_cursor(line, segment, again, ids[1]) == ids[0]
 
 
 async def test_the_mark_is_the_entry_before_the_start_even_in_another_ledger(line, segment, fill):
@@ -156,7 +171,7 @@ async def test_a_seek_closes_the_reader_first_and_its_cursor_waits(line, segment
     await reader.flow(100)
     assert await reader.entries(2) == ids[1:]
     await reader.close()
-    assert await line.mark_at(segment, EARLIEST, **fields) == before(ids[0])
+    assert await next_cursor(line, segment, fields, ids[0]) == before(ids[0])
 
 
 async def test_a_seek_finds_the_first_entry_that_is_not_older(

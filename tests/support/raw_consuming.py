@@ -160,7 +160,7 @@ class Line:
 
     async def subscribe(self, segment, permits=0, **fields):
         consumer, error = await self.try_to_subscribe(segment, **fields)
-        assert error is None
+        assert error is None, ServerError(error)
         if permits:
             await consumer.flow(permits)
         return consumer
