@@ -69,14 +69,14 @@ def ask_admin(admin_url: str, call: Callable[[Admin], Awaitable[T]]) -> T:
     return run(work)
 
 
-def printable(text: object) -> str:
+def printable(text: object, *, keep: str = "\n") -> str:
     """A broker's words must not be able to drive the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+    return "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in str(text))
 
 
 def one_line(text: str) -> str:
     """Nor must a name be able to forge a line of its own."""
-    return printable(text).replace("\n", "\\n")
+    return printable(text, keep="")
 
 
 def print_line(text: str, facts: dict[str, Any], *, as_json: bool) -> None:

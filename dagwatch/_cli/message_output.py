@@ -9,6 +9,7 @@ from typing import Any
 import trio
 
 from .._model.message import Message
+from .common import printable
 
 
 def as_json_line(message: Message) -> str:
@@ -30,9 +31,7 @@ def as_json_line(message: Message) -> str:
 def as_text_line(message: Message) -> str:
     """One line, with nothing in it that could drive a terminal."""
     text = (message.value or b"").decode(errors="backslashreplace")
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() or c == "\t" else repr(c)[1:-1] for c in text)
+    return text if text.isprintable() else printable(text, keep="\t")
 
 
 async def write_lines(lines: list[str]) -> None:

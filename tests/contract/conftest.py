@@ -9,6 +9,7 @@ import broker_sim
 import dagwatch
 from dagwatch._link.http import HttpClient
 from dagwatch._model.addresses import parse_admin_url
+from tests.support.raw_consuming import first_segment, open_line
 from tests.support.tap import open_tap
 
 
@@ -63,6 +64,18 @@ async def client(backend, tap, events):
 async def admin(backend):
     async with dagwatch.open_admin(backend.admin_url) as admin:
         yield admin
+
+
+@pytest.fixture
+async def line(backend):
+    async with open_line(backend.url) as line:
+        yield line
+
+
+@pytest.fixture
+async def segment(admin, topic):
+    await admin.create(topic)
+    return first_segment(topic)
 
 
 @pytest.fixture

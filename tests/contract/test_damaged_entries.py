@@ -6,7 +6,7 @@ import pytest
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import Compression, ServerError, SubType
 from dagwatch._protocol.entries import pack_entry
-from tests.support.raw_consuming import EARLIEST, batch_of, first_segment, open_line
+from tests.support.raw_consuming import EARLIEST, batch_of, open_line
 
 CHECKSUM_BYTES = 6
 
@@ -16,12 +16,6 @@ async def line(backend):
     async with open_line(backend.url) as line:
         yield line
     backend.violations.clear()
-
-
-@pytest.fixture
-async def segment(admin, topic):
-    await admin.create(topic)
-    return first_segment(topic)
 
 
 def entry_of_two(**claims):

@@ -15,12 +15,6 @@ from tests.support.raw_consuming import (
 )
 
 
-@pytest.fixture
-async def line(backend):
-    async with open_line(backend.url) as line:
-        yield line
-
-
 def share(assignment):
     """Such as "0 2", or "1/4" for a part in segment 1, which has 4 buckets."""
     return " ".join(

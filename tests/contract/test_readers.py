@@ -10,7 +10,6 @@ from dagwatch._protocol.codes import InitialPosition, ServerError
 from tests.support.raw_consuming import (
     EARLIEST,
     LATEST,
-    first_segment,
     open_line,
     reader_at,
 )
@@ -18,18 +17,6 @@ from tests.support.waiting import PATIENCE
 
 END = schema.ReachedEndOfTopic
 NOTHING = (-1, -1, -1)
-
-
-@pytest.fixture
-async def line(backend):
-    async with open_line(backend.url) as line:
-        yield line
-
-
-@pytest.fixture
-async def segment(admin, topic):
-    await admin.create(topic)
-    return first_segment(topic)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import InitialPosition, ServerError, SubType
-from tests.support.raw_consuming import QUARTERS, by_bucket, first_segment, open_line
+from tests.support.raw_consuming import QUARTERS, by_bucket
 
 SHARED = {"subType": SubType.SHARED}
 EXCLUSIVE = {"subType": SubType.EXCLUSIVE}
@@ -18,18 +18,6 @@ END = schema.ReachedEndOfTopic
 
 def for_types(*names):
     return pytest.mark.parametrize("kind", [TYPES[name] for name in names], ids=names)
-
-
-@pytest.fixture
-async def line(backend):
-    async with open_line(backend.url) as line:
-        yield line
-
-
-@pytest.fixture
-async def segment(admin, topic):
-    await admin.create(topic)
-    return first_segment(topic)
 
 
 async def one_in_each_bucket(line, segment):

@@ -8,7 +8,7 @@ import dagwatch
 from dagwatch._protocol import schema
 from tests.support.reading import next_items, read_to_end, stored
 from tests.support.replay import SEED
-from tests.support.waiting import buffered, take, until
+from tests.support.waiting import buffered, until
 
 
 @pytest.fixture(params=[False, True], ids=["plain", "numbered"])
@@ -211,9 +211,7 @@ async def test_a_checkpoint_taken_in_on_event_keeps_a_gap_that_is_not_yet_raised
 
     sim.append("orders", 0, [b"a"])
     async with dagwatch.open_client(url, on_event=on_event) as client:
-        async with client.open_checkpoint_consumer("orders") as consumer:
-            await take(consumer, 1, ack=False)
-            start = consumer.checkpoint()
+        start = await checkpoint_at_end(client)
         sim.append("orders", 0, [b"lost"])
         sim.rollover("orders", 0)
         sim.append("orders", 0, [b"c"])
@@ -234,9 +232,7 @@ async def test_on_event_may_receive_while_a_gap_is_reported(sim, url):
     received = []
     sim.append("orders", 0, [b"a"])
     async with dagwatch.open_client(url, on_event=on_event) as client:
-        async with client.open_checkpoint_consumer("orders") as consumer:
-            await take(consumer, 1, ack=False)
-            start = consumer.checkpoint()
+        start = await checkpoint_at_end(client)
         sim.append("orders", 0, [b"lost"])
         sim.rollover("orders", 0)
         sim.trim("orders", 0)
