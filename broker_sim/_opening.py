@@ -1,7 +1,8 @@
 """Starts a simulated cluster, and judges its clients when it ends."""
 
+import ssl
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from random import Random
 
@@ -12,6 +13,7 @@ from ._model.world import World
 from ._serving.broker import Broker
 from ._serving.networks import Loopback, Memory
 from ._serving.site import Site
+from ._serving.tokens import Tokens
 from ._simulator import Simulator
 
 _SCHEMES = ("pulsar", "ws", "http")
@@ -26,6 +28,8 @@ async def open_simulator(
     port: int = 0,
     in_memory: bool = False,
     strict: bool = True,
+    ssl_context: ssl.SSLContext | None = None,
+    tokens: Mapping[str, float] | None = None,
     deduplication: bool = False,
     entry_index: bool = False,
     storage_delay: float = 0.001,
@@ -41,6 +45,8 @@ async def open_simulator(
         in_memory: Use no sockets, which suits a mock clock. Only dagwatch clients in the same
             `trio.run` can then connect.
         strict: Raise AssertionError at the end if a client broke the protocol or misrouted a key.
+        ssl_context: A server's context. With it, every port speaks only TLS.
+        tokens: Let in only these tokens, each for that many seconds from now, or for `math.inf`.
         deduplication: As Pulsar's `brokerDeduplicationEnabled`.
         entry_index: Number each segment's messages for clients that ask, as Pulsar does with its
             `AppendIndexMetadataInterceptor`.
@@ -58,6 +64,13 @@ async def open_simulator(
         raise ValueError("storage_delay, push_delay and grace_period must not be negative")
     if not drain_poll > 0:
         raise ValueError(f"drain_poll must be above 0, not {drain_poll!r}")
+    if ssl_context is not None and (
+        not isinstance(ssl_context, ssl.SSLContext)
+        or ssl_context.protocol == ssl.PROTOCOL_TLS_CLIENT
+    ):
+        raise ValueError(
+            "ssl_context must be a server's, from ssl.create_default_context(Purpose.CLIENT_AUTH)"
+        )
 
     async def call_after(delay: float, callback: Callable[[], None]) -> None:
         await trio.sleep(delay)
@@ -74,7 +87,7 @@ async def open_simulator(
         deduplication=deduplication,
         entry_index=entry_index,
     )
-    site = Site(Cluster(brokers, world))
+    site = Site(Cluster(brokers, world), Tokens(tokens), ssl_context)
     nodes = [Broker(site, number) for number in range(brokers)]
     # Carried past the nursery by hand, which would otherwise wrap it in an ExceptionGroup.
     raised: BaseException | None = None
@@ -84,7 +97,7 @@ async def open_simulator(
             try:
                 for node in nodes:
                     site.urls.append(
-                        {s: f"{s}://{await network.listen(node, s)}" for s in _SCHEMES}
+                        {s: site.url(s, await network.listen(node, s)) for s in _SCHEMES}
                     )
                 yield Simulator(site, nodes)
             except BaseException as error:

@@ -36,17 +36,17 @@ class Simulator:
 
     @property
     def url(self) -> str:
-        """The `ws://` URL of all brokers."""
+        """The `ws://` or `wss://` URL of all brokers."""
         return self._url_of_all("ws")
 
     @property
     def pulsar_url(self) -> str:
-        """The `pulsar://` URL of all brokers."""
+        """The `pulsar://` or `pulsar+ssl://` URL of all brokers."""
         return self._url_of_all("pulsar")
 
     @property
     def admin_url(self) -> str:
-        """The `http://` URL of the first broker."""
+        """The `http://` or `https://` URL of the first broker."""
         return self._site.urls[0]["http"]
 
     @property
@@ -96,6 +96,10 @@ class Simulator:
     def delete(self, topic: str) -> None:
         """Delete a scalable topic and disconnect its clients. Its watches are told nothing."""
         self._cluster.delete(_path(topic), force=True)
+
+    def expire_token(self, token: str) -> None:
+        """End the life of one of `tokens` now. Its connections are challenged within a second."""
+        self._site.tokens.expire(token)
 
     @contextmanager
     def outage(self, broker: int | None = None) -> Iterator[None]:
@@ -206,8 +210,8 @@ class Simulator:
         return self._cluster.log_of(_path(topic), segment_id)
 
     def _url_of_all(self, scheme: str) -> str:
-        prefix = f"{scheme}://"
-        return prefix + ",".join(urls[scheme].removeprefix(prefix) for urls in self._site.urls)
+        authorities = (urls[scheme].partition("://")[2] for urls in self._site.urls)
+        return self._site.url(scheme, ",".join(authorities))
 
 
 def _path(topic: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
@@ -13,6 +14,8 @@ import trio
 
 from ._link.http import HttpClient, Response
 from ._link.running import require_trio
+from ._link.security import Security
+from ._link.tokens import TokenOption
 from ._model.addresses import parse_admin_url
 from ._model.arguments import require_filters, require_int, require_properties, require_seconds
 from ._model.errors import (
@@ -29,23 +32,37 @@ from ._model.layout import Layout
 from ._model.names import TopicName, parse_namespace, parse_subscription
 from ._model.topic_stats import TopicStats
 from ._protocol.layouts import decode_rest_layout
+from ._protocol.refusals import ASK_FOR_PERMISSION
 from ._protocol.stats import decode_cursors, decode_topic_stats, segments_in_doubt
 
 T = TypeVar("T")
 
 _SCALABLE = "/admin/v2/scalable"
 _PARALLEL_REQUESTS = 8
+_NO_REASON = "no reason given"
 
 
 def open_admin(
-    url: str, *, connect_timeout: float = 10, request_timeout: float = 30
+    url: str,
+    *,
+    token: TokenOption | None = None,
+    ssl_context: ssl.SSLContext | None = None,
+    connect_timeout: float = 10,
+    request_timeout: float = 30,
 ) -> AbstractAsyncContextManager["Admin"]:
-    """Open a broker's admin service, such as `http://localhost:8080`. It dials on each call."""
+    """Open a broker's admin service, such as `http://localhost:8080`. It dials on each call.
+
+    Args:
+        token: A string, or a function that is asked for one at each request.
+        ssl_context: For `https://`. By default the system's authorities are trusted.
+    """
     require_trio("open_admin")
+    addresses = parse_admin_url(url)
     http = HttpClient(
-        parse_admin_url(url),
+        addresses,
         require_seconds("connect_timeout", connect_timeout),
         require_seconds("request_timeout", request_timeout),
+        Security(addresses[0], token, ssl_context),
     )
     return _opened(Admin(http))
 
@@ -220,7 +237,12 @@ class Admin:
     async def _request(self, method: str, target: str, body: bytes = b"") -> Response:
         if self._closed:
             raise ClosedError("the admin is closed; use it inside its `async with` block")
-        return await self._http.request(method, target, body)
+        response = await self._http.request(method, target, body)
+        # Some routes also answer 401 to a known role that lacks a permission, but give a reason.
+        if response.status == 401 and _reason(response) == _NO_REASON:
+            refusal = f"{response.address} refused the credentials (HTTP 401)"
+            raise self._http.security.explain_rejection(refusal, response.token)
+        return response
 
 
 def _subscription_path(subscription: str) -> str:
@@ -237,8 +259,9 @@ def _read(response: Response, interpret: Callable[[Any], T]) -> T:
     try:
         return interpret(json.loads(response.body))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        fault = response.token.hide_in(f"{type(error).__name__}: {error}")
         raise ProtocolError(
-            f"{response.address} sent an unexpected answer ({type(error).__name__}: {error}); "
+            f"{response.address} sent an unexpected answer ({fault}); "
             "check that it is the admin service of Pulsar 5"
         ) from None
 
@@ -247,17 +270,17 @@ def _reason(response: Response) -> str:
     try:
         reason = _read(response, lambda document: str(document["reason"]))
     except ProtocolError:
-        return "no reason given"
+        return _NO_REASON
     # In a 500 the reason is a stack trace, with the cause on one of its lines.
     cause = re.search(r"^Message: (.*)", reason, re.MULTILINE)
-    return cause[1] if cause else reason
+    return response.token.hide_in(cause[1] if cause else reason)
 
 
 def _error(response: Response, action: str) -> DagwatchError:
     status, reason = response.status, _reason(response)
     message = f"{response.address} refused {action}: {reason} (HTTP {status})"
     if status in (401, 403):
-        return AuthError(message)
+        return AuthError(f"{message}; {ASK_FOR_PERMISSION}")
     # The status alone could also mean a broker without these routes, or unmarked clients.
     if status == 404 and re.search(r"topic (not found|does not exist)", reason, re.IGNORECASE):
         return TopicNotFoundError(message)

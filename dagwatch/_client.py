@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
@@ -21,8 +22,10 @@ from ._link.http import HttpClient
 from ._link.presence import Presence
 from ._link.resource import Resource, ResourceT, opened
 from ._link.running import require_trio
+from ._link.security import Security, require_no_downgrade
 from ._link.settings import EventHandler, Settings
 from ._link.supervisor import Supervisor
+from ._link.tokens import TokenOption
 from ._model.addresses import parse_admin_url, parse_service_url
 from ._model.arguments import require_bool, require_filters
 from ._model.backoff import Backoff
@@ -47,6 +50,8 @@ def open_client(
     url: str,
     *,
     admin_url: str | None = None,
+    token: TokenOption | None = None,
+    ssl_context: ssl.SSLContext | None = None,
     connect_timeout: float = 10,
     request_timeout: float = 30,
     keepalive: float = 10,
@@ -61,14 +66,22 @@ def open_client(
     Args:
         admin_url: Lets consumers register their subscriptions, so that the broker keeps sealed
             segments until they are read.
-        connect_timeout: For dialling and the handshake, shared among the addresses.
+        token: A string, or a function that is asked for one at each connect, each admin request
+            and each expiry. A plain function runs in a thread, so it may block.
+        ssl_context: For `pulsar+ssl://` and `wss://`, and for `admin_url` with them. By default
+            the system's authorities are trusted. It may hold a client certificate.
+        connect_timeout: For dialling and the handshake, shared among the addresses. A token
+            function has as long again.
         request_timeout: For any one request.
         keepalive: Ping after this much silence, and drop the connection after as much again.
         close_timeout: For flushing sends and acks when a block is left.
     """
     require_trio("open_client")
+    addresses = parse_service_url(url)
+    security = Security(addresses[0], token, ssl_context)
     settings = Settings(
-        addresses=parse_service_url(url),
+        addresses=addresses,
+        security=security,
         connect_timeout=connect_timeout,
         request_timeout=request_timeout,
         keepalive=keepalive,
@@ -78,7 +91,9 @@ def open_client(
     )
     admin = None
     if admin_url is not None:
-        admin = Admin(HttpClient(parse_admin_url(admin_url), connect_timeout, request_timeout))
+        admin_addresses = parse_admin_url(admin_url)
+        require_no_downgrade(addresses[0], admin_addresses[0])
+        admin = Admin(HttpClient(admin_addresses, connect_timeout, request_timeout, security))
     return _run_client(settings, admin)
 
 

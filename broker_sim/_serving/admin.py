@@ -26,6 +26,9 @@ class AdminCall:
 
     def respond(self) -> Response:
         request = self._request
+        kind, _, token = request.authorization.partition(b" ")
+        if not self._site.tokens.accept(token if kind == b"Bearer" else b""):
+            return Response(401)
         if request.body and not request.content_type.startswith("application/json"):
             return failure(415, "HTTP 415 Unsupported Media Type")
         try:

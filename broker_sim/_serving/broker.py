@@ -1,7 +1,7 @@
 """One broker: it serves its three ports, and can go down and come back."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import trio
 
@@ -10,6 +10,8 @@ from .connection import Connection
 from .http import serve_http
 from .peer import Peer
 from .site import Site, log
+
+_TLS_HANDSHAKE_SECONDS = 30
 
 
 class Broker:
@@ -45,7 +47,11 @@ class Broker:
             self._site.report(f"the simulator could not serve a {scheme} connection: {errors!r}")
 
     async def _serve(self, scheme: str, stream: trio.abc.Stream) -> None:
+        if context := self._site.ssl_context:
+            stream = trio.SSLStream(stream, context, server_side=True, https_compatible=True)
         async with stream:
+            if self.is_up and isinstance(stream, trio.SSLStream) and not await _shake_hands(stream):
+                return
             if not self.is_up:
                 return  # the port stays bound, so that nothing else can take it
             if scheme == "http":
@@ -66,3 +72,11 @@ class Broker:
             yield
         finally:
             del self._cutters[cut]
+
+
+async def _shake_hands(stream: trio.SSLStream[trio.abc.Stream]) -> bool:
+    """A failure is no violation: a client is right to leave if it does not trust us."""
+    with trio.move_on_after(_TLS_HANDSHAKE_SECONDS), suppress(trio.BrokenResourceError):
+        await stream.do_handshake()
+        return True
+    return False

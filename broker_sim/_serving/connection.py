@@ -41,6 +41,7 @@ class Connection:
         try:
             with self._scope:
                 async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._dispatcher.login.watch_expiry)
                     if scheme == "ws":
                         await self._serve_websocket(stream, nursery)
                     else:

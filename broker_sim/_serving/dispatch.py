@@ -9,6 +9,7 @@ from dagwatch._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES, Command, Frame
 
 from .._model.errors import RefusalError, ViolationError
 from .consumers import Consumers
+from .login import Login
 from .lookups import count_partitions, look_up
 from .members import Members
 from .peer import Peer
@@ -19,6 +20,7 @@ from .watches import Watches
 class Dispatcher:
     def __init__(self, peer: Peer) -> None:
         self.connected = False
+        self.login = Login(peer)
         self._peer = peer
         self._watches = watches = Watches(peer)
         self._producers = producers = Producers(peer)
@@ -27,6 +29,7 @@ class Dispatcher:
         self._handlers: dict[type[Command], Callable[[Any], None]] = {
             schema.Ping: lambda _: peer.send(schema.Pong()),
             schema.Pong: lambda _: None,
+            schema.AuthResponse: self.login.refresh,
             schema.Lookup: lambda command: look_up(peer, command),
             schema.PartitionedMetadata: lambda command: count_partitions(peer, command),
             schema.ScalableTopicLookup: watches.watch_layout,
@@ -48,6 +51,8 @@ class Dispatcher:
 
     def handle(self, frame: Frame) -> None:
         command: Any = frame.command
+        if self._peer.is_dismissed:
+            return
         if not self.connected:
             self._shake_hands(command)
         elif isinstance(command, schema.Send):
@@ -77,6 +82,8 @@ class Dispatcher:
     def _shake_hands(self, command: Command) -> None:
         if not isinstance(command, schema.Connect):
             raise ViolationError(f"the first command must be Connect, not {type(command).__name__}")
+        if not self.login.begin(command):
+            return
         self.connected = True
         self._peer.accepts_entry_metadata = command.feature_flags.supports_broker_entry_metadata
         flags = schema.FeatureFlags(

@@ -17,6 +17,7 @@ class Request(NamedTuple):
     method: str
     target: str
     content_type: str
+    authorization: bytes
     body: bytes
 
 
@@ -41,12 +42,16 @@ async def serve_http(stream: trio.abc.Stream, respond: Callable[[Request], Respo
 
 
 async def _read(stream: trio.abc.Stream, http: h11.Connection) -> Request:
-    request, body = Request("", "", "", b""), bytearray()
+    request, body = Request("", "", "", b"", b""), bytearray()
     while not isinstance(event := http.next_event(), h11.EndOfMessage):
         if isinstance(event, h11.Request):
-            content_type = dict(event.headers).get(b"content-type", b"").decode("latin-1")
+            headers = dict(event.headers)
             request = Request(
-                event.method.decode(), event.target.decode("latin-1"), content_type, b""
+                event.method.decode(),
+                event.target.decode("latin-1"),
+                headers.get(b"content-type", b"").decode("latin-1"),
+                headers.get(b"authorization", b""),
+                b"",
             )
         elif isinstance(event, h11.Data):
             body += event.data

@@ -24,6 +24,7 @@ def look_up(peer: Peer, command: schema.Lookup) -> None:
             request_id=command.request_id,
             response=result,
             brokerServiceUrl=peer.url_of(owner),
+            brokerServiceUrlTls=peer.tls_url_of(owner),
             authoritative=True,
             # As a standalone broker does, and a cluster does not.
             proxy_through_service_url=len(peer.site.urls) == 1,

@@ -17,6 +17,7 @@ class Peer:
     def __init__(self, site: Site, broker: int, scheme: str) -> None:
         self.site, self.cluster, self.broker = site, site.cluster, broker
         self.accepts_entry_metadata = False
+        self.is_dismissed = False
         self._scheme = scheme
         self._outbox: deque[Frame] = deque()
         self._idle_writer = trio.lowlevel.ParkingLot()
@@ -25,15 +26,25 @@ class Peer:
         self._outbox.append(Frame(command, entry))
         self._idle_writer.unpark()
 
+    def dismiss(self, last_words: Command) -> None:
+        """Close the connection, once this has been written."""
+        self.send(last_words)
+        self.is_dismissed = True
+
     async def wait_for_output(self) -> deque[Frame]:
         while not self._outbox:
+            if self.is_dismissed:
+                raise EOFError
             await self._idle_writer.park()
         output, self._outbox = self._outbox, deque()
         return output
 
     def url_of(self, broker: int) -> str:
-        """On the wire that this client uses."""
-        return self.site.urls[broker][self._scheme]
+        """On the wire that this client uses. In plaintext even over TLS, as Pulsar gives it."""
+        return f"{self._scheme}://{self.site.urls[broker][self._scheme].partition('://')[2]}"
+
+    def tls_url_of(self, broker: int) -> str | None:
+        return self.site.urls[broker][self._scheme] if self.site.ssl_context else None
 
     def owned_log(self, name: str, *, create_classic: bool) -> Log:
         scheme, path = parse_or_close(name)

@@ -184,4 +184,4 @@ def _instant(epoch_ms: int) -> str:
 
 
 def _web_address(site: Site, broker: int | None) -> str | None:
-    return None if broker is None else site.urls[broker]["http"].removeprefix("http://")
+    return None if broker is None else site.urls[broker]["http"].partition("://")[2]

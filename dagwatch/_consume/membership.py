@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-import trio
-
 from .._link.connection import Connection
+from .._link.link import Route
 from .._link.session import Session
 from .._link.timers import Timer
 from .._model.errors import DagwatchError, ProtocolError
@@ -14,6 +13,7 @@ from .._protocol.codes import MemberType, ServerError
 from .._protocol.frames import Frame
 from .._protocol.refusals import has_code
 from .._watch.layout_session import LayoutSession
+from .controller_search import find_controller
 from .options import SubscriptionOptions
 
 # When an older connection of ours closes, the controller takes the name for disconnected and
@@ -38,7 +38,7 @@ class Membership(Session):
         self._watch, self._options, self._on_assignment = watch, options, on_assignment
         # Random, because a leave by an earlier holder of our name would remove us if it matched.
         self._id = self.supervisor.settings.backoff.rng.randrange(2**32, 2**62)
-        self._asked_the_way = False
+        self._untried: list[Route] | None = None  # until this attempt has asked the way
         self._pushes = 0
         self._rejoin_timer, self._lapse_timer = Timer(), Timer()
 
@@ -63,7 +63,7 @@ class Membership(Session):
             self.say_farewell(connection, goodbye, on_left)
 
     def begin_attempt(self) -> None:
-        self._asked_the_way = False
+        self._untried = None
         super().begin_attempt()
 
     def attach(self, connection: Connection) -> None:
@@ -107,50 +107,27 @@ class Membership(Session):
 
     def _on_refusal(self, connection: Connection, error: DagwatchError) -> None:
         # That is all that a broker says when another one is the controller.
-        if has_code(error, ServerError.UnknownError) and not self._asked_the_way:
-            self._asked_the_way = True
-            self.converse(partial(self._go_to_controller, connection, error))
-            return
-        if has_code(error, ServerError.UnknownError):  # and also when the topic is gone
-            self._watch.refresh(str(error))
-        self.refused(error)
+        if not has_code(error, ServerError.UnknownError):
+            self.refused(error)
+        elif self._untried is None:
+            self.converse(partial(self._ask_the_way, connection, error))
+        else:
+            self._try_next_route(error)
 
-    async def _go_to_controller(self, connection: Connection, refusal: DagwatchError) -> None:
+    async def _ask_the_way(self, connection: Connection, refusal: DagwatchError) -> None:
         assert self._watch.layout is not None
-        url = await self._ask_for_controller(connection)
-        if not url:
-            self._watch.refresh(str(refusal))
-            raise refusal
-        # Only the lookup of a segment tells whether brokers are reached through a proxy.
-        lookup = schema.Lookup(topic=self._watch.layout.active[0]._name)
-        owner = await connection.call(lookup, self.about, schema.LookupResponse)
         try:
-            self.redirect(url, through_service_url=owner.proxy_through_service_url)
+            self._untried = await find_controller(self, connection, self._watch.layout)
         except ValueError as error:
             raise ProtocolError(f"{connection.address} named no controller: {error}") from None
+        self._try_next_route(refusal)
 
-    async def _ask_for_controller(self, connection: Connection) -> str:
-        """On a watch of its own, since a new controller is no change that a broker would push."""
-        watch_id = self.supervisor.new_id()
-        answer, answered = "", trio.Event()
-
-        def on_frame(frame: Frame) -> None:
-            nonlocal answer
-            if isinstance(frame.command, schema.ScalableTopicUpdate):
-                answer = frame.command.dag.controller_broker_url
-                answered.set()
-
-        connection.listen(watch_id, on_frame)
-        connection.send(
-            schema.ScalableTopicLookup(
-                session_id=watch_id, topic=self.health.topic, create_if_missing=False
-            )
-        )
-        try:
-            with trio.move_on_after(self.supervisor.settings.request_timeout):
-                await answered.wait()
-            await trio.lowlevel.checkpoint_if_cancelled()
-        finally:
-            connection.stop_listening(watch_id)
-            connection.send(schema.ScalableTopicClose(session_id=watch_id))
-        return answer
+    def _try_next_route(self, refusal: DagwatchError) -> None:
+        if self._untried:
+            self.redirect(self._untried.pop(0))
+            return
+        self._watch.refresh(str(refusal))  # a broker says the same when the topic is gone
+        if self.supervisor.settings.security.requires_tls and "not the leader" in str(refusal):
+            remedy = "Pulsar does not name the controller's TLS port, so list every broker in url"
+            refusal.args = (f"{refusal}; {remedy}",)
+        self.refused(refusal)

@@ -1,5 +1,6 @@
 """One connection to a broker: one reader, one writer, and plain calls for everything else."""
 
+import logging
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ import trio
 from .._model.addresses import Address
 from .._model.errors import ConnectError, DagwatchError, ProtocolError, first_error
 from .._protocol import schema
+from .._protocol.codes import NO_REQUEST_ID, ServerError
 from .._protocol.frames import (
     DEFAULT_MAX_MESSAGE_BYTES,
     FRAME_PADDING_BYTES,
@@ -17,12 +19,17 @@ from .._protocol.frames import (
     Frame,
     join_frames,
 )
-from .handshake import accept_answer, greeting
+from .._protocol.refusals import refusal
+from .handshake import accept_answer, greeting, renewal
 from .requests import Reply, ReplyT, Requests
 from .settings import Settings
 from .streams import KeptAliveStream, dial
 from .timers import Timers
+from .tokens import Token
 from .wire import Wire, open_wire
+from .wrong_port import with_port_advice
+
+log = logging.getLogger("dagwatch")
 
 _JOINED_WRITE_BYTES = 1024 * 1024
 
@@ -38,6 +45,12 @@ _ADDRESSEE: dict[type[Command], str] = {
     schema.CloseConsumer: "consumer_id",
     schema.ScalableTopicAssignmentUpdate: "consumer_id",
 }
+# The commands that carry a broker's own words, in which it may quote a token.
+_WITH_A_REASON = frozenset(
+    getattr(schema, body.message_type.name)
+    for body in schema.Envelope.DESCRIPTOR.fields
+    if body.message_type and "message" in body.message_type.fields_by_name
+)
 
 
 class Connection:
@@ -48,6 +61,7 @@ class Connection:
         address: Address,
         settings: Settings,
         timers: Timers,
+        token: Token,
         *,
         on_open: Callable[["Connection"], None],
         on_loss: Callable[[DagwatchError], None],
@@ -57,6 +71,9 @@ class Connection:
         self.was_opened = False
         self._settings, self._timers = settings, timers
         self._on_open, self._on_loss = on_open, on_loss
+        self._tokens = deque([token], maxlen=2)  # a late refusal may still quote the older
+        self._challenged = trio.Event()
+        self._stream: KeptAliveStream | None = None
         self._loss: DagwatchError | None = None
         self._scope = trio.CancelScope()
         self._requests = Requests(address, timers, settings.request_timeout)
@@ -106,6 +123,8 @@ class Connection:
     def abort(self, cause: DagwatchError) -> DagwatchError:
         """End the connection and report the loss at once. Returns the first cause."""
         if self._loss is None:
+            if (words := self._hide_tokens(str(cause))) != str(cause):
+                cause.args = (words,)
             self._loss = cause
             self._scope.cancel()
             self._listeners.clear()
@@ -122,27 +141,71 @@ class Connection:
             with self._scope:
                 await self._serve(proxy_to)
         except* ProtocolError as errors:
-            self.abort(ProtocolError(f"bad data from {self.address}: {first_error(errors)}"))
+            fault = f"bad data from {self.address}: {first_error(errors)}"
+            self.abort(ProtocolError(self._with_advice(fault)))
+        except* ConnectError as errors:
+            error = first_error(errors)
+            error.args = (self._with_advice(str(error)),)
+            self.abort(error)
         except* DagwatchError as errors:
             self.abort(first_error(errors))
         # Only the deadline ends it without a cause.
         silence = f"{self.address} stayed silent for {patience:.3g} s; check that it is a broker"
         return self.abort(ConnectError(silence))
 
+    def _with_advice(self, fault: str) -> str:
+        if self.was_opened or self._stream is None:
+            return fault
+        return with_port_advice(fault, self.address, self._stream.first_bytes)
+
     async def _serve(self, proxy_to: Address | None) -> None:
-        keepalive = self._settings.keepalive
-        stream = KeptAliveStream(await dial(self.address), self.address, keepalive, self._ping)
+        keepalive, security = self._settings.keepalive, self._settings.security
+        dialled = await dial(self.address, security.context_for(self.address))
+        stream = self._stream = KeptAliveStream(dialled, self.address, keepalive, self._ping)
         async with stream, open_wire(stream, self.address) as wire, trio.open_nursery() as nursery:
             nursery.start_soon(self._write, wire)
-            self.send(greeting(proxy_to))
+            nursery.start_soon(self._answer_challenges)
+            self.send(
+                greeting(proxy_to, self._tokens[-1], by_certificate=security.may_have_certificate)
+            )
             while True:
                 for frame in await wire.receive():
                     if self._loss is not None:
                         break
+                    if type(frame.command) in _WITH_A_REASON:
+                        self._screen(frame.command)
                     if self.was_opened:
                         self._dispatch(frame)
                     else:
                         self._open(frame.command, wire)
+
+    def _screen(self, command: Any) -> None:
+        """Take tokens out of a broker's words, and raise if it has rejected the credentials."""
+        if command.message:
+            command.message = self._hide_tokens(command.message)
+        if (
+            isinstance(command, schema.Error)
+            and command.error == ServerError.AuthenticationError
+            and (command.request_id == NO_REQUEST_ID or not self.was_opened)
+        ):
+            refused = refusal(command.error, command.message, by=self.address, of="the connection")
+            raise self._settings.security.explain_rejection(str(refused), self._tokens[-1])
+
+    def _hide_tokens(self, text: str) -> str:
+        for token in self._tokens:
+            text = token.hide_in(text)
+        return text
+
+    @trio.lowlevel.enable_ki_protection
+    async def _answer_challenges(self) -> None:
+        """In a task of its own, so that traffic goes on while the token is fetched."""
+        while True:
+            await self._challenged.wait()
+            self._challenged = trio.Event()
+            token = await self._settings.security.tokens.fetch(self._settings.connect_timeout)
+            self._tokens.append(token)
+            self.send(renewal(token))
+            log.debug("renewed the credentials at %s", self.address)
 
     @trio.lowlevel.enable_ki_protection
     async def _write(self, wire: Wire) -> None:
@@ -178,6 +241,8 @@ class Connection:
             self._requests.answer(command)
         elif isinstance(command, schema.Ping):
             self.send(schema.Pong())
+        elif isinstance(command, schema.AuthChallenge):
+            self._challenged.set()
 
     def _ping(self) -> bool:
         # A broker closes on anything that comes before its answer to the handshake.

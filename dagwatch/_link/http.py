@@ -11,7 +11,10 @@ from .._model.errors import ConnectError, DagwatchError, ProtocolError
 from .._model.version import __version__
 from .link import summarize_failures
 from .requests import timeout_error
+from .security import Security, require_no_downgrade
 from .streams import describe, dial
+from .tokens import Token
+from .wrong_port import with_port_advice
 
 MAX_RESPONSE_BYTES = 64 * 1024 * 1024
 _MAX_REDIRECTS = 20
@@ -22,41 +25,58 @@ class Response(NamedTuple):
     status: int
     body: bytes
     location: str
+    token: Token  # as sent, to be hidden in whatever is quoted from the body
+
+
+class _Request(NamedTuple):
+    method: str
+    target: str
+    body: bytes
+    token: Token
+
+    def __str__(self) -> str:
+        return f"{self.method} {self.target}"
 
 
 class HttpClient:
     """One connection for each request, so that none can go stale and none is ever repeated."""
 
     def __init__(
-        self, addresses: tuple[Address, ...], connect_timeout: float, request_timeout: float
+        self,
+        addresses: tuple[Address, ...],
+        connect_timeout: float,
+        request_timeout: float,
+        security: Security | None = None,
     ) -> None:
+        self.security = security or Security(addresses[0], None, None)
         self._addresses = addresses
         self._connect_timeout, self._request_timeout = connect_timeout, request_timeout
 
     async def request(self, method: str, target: str, json_body: bytes = b"") -> Response:
+        token = await self.security.tokens.fetch(self._connect_timeout)
+        try:
+            return await self._pursue(_Request(method, target, json_body, token))
+        except DagwatchError as error:
+            error.args = (token.hide_in(str(error)),)
+            raise
+
+    async def _pursue(self, request: _Request) -> Response:
         addresses = self._addresses
         for _ in range(_MAX_REDIRECTS):
-            response = await self._exchange(addresses, method, target, json_body)
+            response = await self._exchange(addresses, request)
             # A broker redirects what only a topic's controller can do.
             if response.status not in (307, 308):
                 return response
-            addresses, target = _follow(response, target)
-        raise ProtocolError(f"{response.address} redirected {method} {target} too many times")
+            addresses, target = _follow(response, request.target)
+            request = request._replace(target=target)
+        raise ProtocolError(f"{response.address} redirected {request} too many times")
 
-    async def _exchange(
-        self, addresses: tuple[Address, ...], method: str, target: str, body: bytes
-    ) -> Response:
+    async def _exchange(self, addresses: tuple[Address, ...], request: _Request) -> Response:
         address, stream = await self._connect(addresses)
         async with stream:
-            try:
-                with trio.fail_after(self._request_timeout):
-                    return await _converse(stream, address, method, target, body)
-            except trio.TooSlowError:
-                raise timeout_error(address, f"{method} {target}", self._request_timeout) from None
-            except trio.BrokenResourceError as error:
-                raise ConnectError(f"lost the connection to {address}: {describe(error)}") from None
-            except h11.RemoteProtocolError as error:
-                raise ProtocolError(f"{address} sent no valid HTTP response: {error}") from None
+            with trio.move_on_after(self._request_timeout):
+                return await _converse(stream, address, request)
+        raise timeout_error(address, str(request), self._request_timeout)
 
     async def _connect(self, addresses: tuple[Address, ...]) -> tuple[Address, trio.abc.Stream]:
         failures: list[DagwatchError] = []
@@ -64,7 +84,7 @@ class HttpClient:
         for address in addresses:
             try:
                 with trio.fail_after(patience):
-                    return address, await dial(address)
+                    return address, await dial(address, self.security.context_for(address))
             except trio.TooSlowError:
                 failures.append(ConnectError(f"{address} stayed silent for {patience:.3g} s"))
             except ConnectError as error:
@@ -72,39 +92,48 @@ class HttpClient:
         raise summarize_failures(failures)
 
 
-async def _converse(
-    stream: trio.abc.Stream, address: Address, method: str, target: str, body: bytes
-) -> Response:
+async def _converse(stream: trio.abc.Stream, address: Address, request: _Request) -> Response:
     http = h11.Connection(h11.CLIENT)
+    status, location, first_bytes, body = 0, "", b"", bytearray()
+    try:
+        await stream.send_all(_encode(http, address, request))
+        while not isinstance(event := http.next_event(), h11.EndOfMessage):
+            if isinstance(event, h11.Response):
+                status = event.status_code
+                location = dict(event.headers).get(b"location", b"").decode("latin-1")
+            elif isinstance(event, h11.Data):
+                body += event.data
+                if len(body) > MAX_RESPONSE_BYTES:
+                    raise ProtocolError(f"{address} sent more than {MAX_RESPONSE_BYTES:,} bytes")
+            elif event is h11.NEED_DATA:
+                data = bytes(await stream.receive_some())
+                first_bytes = first_bytes or data[:8]
+                if not data and not status:
+                    fault = f"{address} closed the connection without an answer"
+                    raise ConnectError(with_port_advice(fault, address, first_bytes))
+                http.receive_data(data)
+    except trio.BrokenResourceError as error:
+        fault = f"lost the connection to {address}: {describe(error)}"
+        raise ConnectError(with_port_advice(fault, address, first_bytes)) from None
+    except h11.RemoteProtocolError as error:
+        fault = f"{address} sent no valid HTTP response: {error}"
+        raise ProtocolError(with_port_advice(fault, address, first_bytes)) from None
+    return Response(address, status, bytes(body), location, request.token)
+
+
+def _encode(http: h11.Connection, address: Address, request: _Request) -> bytes:
     headers = [
         ("Host", address.authority),
         ("User-Agent", f"dagwatch/{__version__}"),
         ("Accept", "application/json"),
         ("Content-Type", "application/json"),
-        ("Content-Length", str(len(body))),
+        ("Content-Length", str(len(request.body))),
         ("Connection", "close"),
     ]
-    head = http.send(h11.Request(method=method, target=target, headers=headers))
-    await stream.send_all(head + http.send(h11.Data(body)) + http.send(h11.EndOfMessage()))
-
-    status, location, received = 0, "", bytearray()
-    while not isinstance(event := http.next_event(), h11.EndOfMessage):
-        if isinstance(event, h11.Response):
-            status = event.status_code
-            location = dict(event.headers).get(b"location", b"").decode("latin-1")
-        elif isinstance(event, h11.Data):
-            received += event.data
-            if len(received) > MAX_RESPONSE_BYTES:
-                raise ProtocolError(f"{address} sent more than {MAX_RESPONSE_BYTES:,} bytes")
-        elif event is h11.NEED_DATA:
-            data = await stream.receive_some()
-            if not data and not status:
-                raise ConnectError(
-                    f"{address} closed the connection without an answer; "
-                    "check that it is the broker's HTTP port"
-                )
-            http.receive_data(bytes(data))
-    return Response(address, status, bytes(received), location)
+    if request.token:
+        headers.append(("Authorization", f"Bearer {request.token.reveal()}"))
+    head = http.send(h11.Request(method=request.method, target=request.target, headers=headers))
+    return head + http.send(h11.Data(request.body)) + http.send(h11.EndOfMessage())
 
 
 def _follow(redirect: Response, target: str) -> tuple[tuple[Address, ...], str]:
@@ -112,6 +141,8 @@ def _follow(redirect: Response, target: str) -> tuple[tuple[Address, ...], str]:
         url = urlsplit(urljoin(f"{redirect.address}{target}", redirect.location))
         target = f"{url.path}?{url.query}" if url.query else url.path
         h11.Request(method="GET", target=target, headers=[("Host", "")])  # validates the target
-        return parse_admin_url(f"{url.scheme}://{url.netloc}"), target
+        addresses = parse_admin_url(f"{url.scheme}://{url.netloc}")
+        require_no_downgrade(redirect.address, addresses[0])
+        return addresses, target
     except (ValueError, h11.LocalProtocolError) as error:
         raise ProtocolError(f"{redirect.address} sent an unusable redirect: {error}") from None

@@ -10,7 +10,7 @@ import trio
 
 from .._model.addresses import Address
 from .._model.backoff import Delays
-from .._model.errors import ConnectError, DagwatchError, ProtocolError
+from .._model.errors import AuthError, ConnectError, DagwatchError, ProtocolError
 from .connection import Connection
 from .settings import Settings
 from .timers import Timers
@@ -96,13 +96,24 @@ class Link:
             self._on_unused()
             return
 
+        try:
+            token = await self._settings.security.tokens.fetch(self._settings.connect_timeout)
+        except AuthError as error:
+            self._failed(error)
+            raise
+
         failures = []
         deadline = trio.current_time() + self._settings.connect_timeout
         for untried in range(len(self._addresses), 0, -1):
             address = self._addresses[0]
             self._addresses.rotate(-1)  # after a loss, the next address comes first
             connection = Connection(
-                address, self._settings, self._timers, on_open=self._opened, on_loss=self._lost
+                address,
+                self._settings,
+                self._timers,
+                token,
+                on_open=self._opened,
+                on_loss=self._lost,
             )
             patience = max(0, deadline - trio.current_time()) / untried
             cause = await connection.run(self._proxy_to, patience)

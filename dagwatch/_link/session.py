@@ -31,6 +31,7 @@ from .connection import Connection
 from .health import Health
 from .link import Link, Retry, Route
 from .requests import ReplyT, timeout_error
+from .security import require_no_downgrade
 from .supervisor import Supervisor
 from .timers import Timer
 
@@ -137,11 +138,26 @@ class Session(ABC):
             self.health.unattached(self, cause := ConnectError(why))
             self._try_again_later(cause)
 
-    def redirect(self, url: str, *, through_service_url: bool) -> None:
-        """Go on with this attempt at another broker. Raises ValueError for a bad URL."""
-        link = self.supervisor.link_to(self._route_to(url, through_service_url))
+    def redirect(self, route: Route) -> None:
+        """Go on with this attempt at another broker."""
+        link = self.supervisor.link_to(route)
         self._end_attempt()
         self._go(link, self._attach)
+
+    def route_to(self, url: str, *, through_service_url: bool) -> Route:
+        """Every address that a broker names passes here. Raises ValueError for a bad one."""
+        settings, broker = self.supervisor.settings, parse_service_url(url)[0]
+        if through_service_url:
+            return Route(settings.addresses, proxy_to=broker)
+        require_no_downgrade(settings.addresses[0], broker)
+        return Route((broker,))
+
+    def route_to_owner(self, reply: schema.LookupResponse) -> Route:
+        urls = [reply.brokerServiceUrl, reply.brokerServiceUrlTls]
+        if self.supervisor.settings.security.requires_tls:
+            urls.reverse()
+        url = urls[0] or urls[1]
+        return self.route_to(url, through_service_url=reply.proxy_through_service_url)
 
     def request(
         self,
@@ -242,13 +258,7 @@ class Session(ABC):
     def _route_in(self, reply: schema.LookupResponse, redirects: int) -> Route:
         if reply.response == LookupResult.REDIRECT and redirects == _MAX_REDIRECTS:
             raise ValueError(f"the lookup was redirected {_MAX_REDIRECTS} times")
-        return self._route_to(reply.brokerServiceUrl, reply.proxy_through_service_url)
-
-    def _route_to(self, url: str, through_service_url: bool) -> Route:
-        broker = parse_service_url(url)[0]
-        if through_service_url:
-            return Route(self.supervisor.settings.addresses, proxy_to=broker)
-        return Route((broker,))
+        return self.route_to_owner(reply)
 
     def _attach(self, connection: Connection) -> None:
         timeout = self.supervisor.settings.request_timeout

@@ -8,6 +8,7 @@ from .._model.addresses import Address
 from .._model.arguments import require_seconds
 from .._model.backoff import Backoff
 from .._model.events import Event
+from .security import Security
 
 EventHandler = Callable[[Event], object]
 
@@ -15,6 +16,7 @@ EventHandler = Callable[[Event], object]
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
     addresses: tuple[Address, ...]
+    security: Security
     connect_timeout: float
     request_timeout: float
     keepalive: float

@@ -1,6 +1,7 @@
 """Byte streams to a broker, whose every failure is a ConnectError that names the address."""
 
 import os
+import ssl
 from collections.abc import Callable
 
 import trio
@@ -8,9 +9,16 @@ import trio
 from .._model.addresses import Address
 from .._model.errors import ConnectError
 from .._protocol import in_memory
+from .tls import describe_tls_error, start_tls
 
 
-async def dial(address: Address) -> trio.abc.Stream:
+async def dial(address: Address, context: ssl.SSLContext | None = None) -> trio.abc.Stream:
+    assert address.is_tls == (context is not None)
+    stream = await _connect(address)
+    return stream if context is None else await start_tls(stream, address, context)
+
+
+async def _connect(address: Address) -> trio.abc.Stream:
     try:
         if not address.host.endswith(in_memory.HOST_SUFFIX):
             return await trio.open_tcp_stream(address.host, address.port)
@@ -32,6 +40,8 @@ def describe(error: BaseException) -> str:
     while True:
         if isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
+        elif isinstance(error, ssl.SSLError):
+            return describe_tls_error(error)
         elif error.__cause__:
             error = error.__cause__
         elif isinstance(error, OSError) and error.errno:
@@ -54,6 +64,7 @@ class KeptAliveStream(trio.abc.Stream):
     def __init__(
         self, stream: trio.abc.Stream, address: Address, keepalive: float, ping: Callable[[], bool]
     ) -> None:
+        self.first_bytes = b""
         self._stream, self._address = stream, address
         self._keepalive, self._ping = keepalive, ping
 
@@ -75,6 +86,8 @@ class KeptAliveStream(trio.abc.Stream):
             raise self._lost(error) from error
         if not data:
             raise EndOfInputError(f"{self._address} closed the connection")
+        if not self.first_bytes:
+            self.first_bytes = bytes(data[:8])
         return bytes(data)
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:

@@ -24,7 +24,7 @@ class Wire(Protocol):
 
 
 def open_wire(stream: trio.abc.Stream, address: Address) -> AbstractAsyncContextManager[Wire]:
-    if address.scheme == "ws":
+    if address.plain_scheme == "ws":
         from .websocket_wire import open_websocket_wire  # spares other users its import time
 
         return open_websocket_wire(stream, address)

@@ -3,6 +3,8 @@
 from enum import IntEnum
 
 PROTOCOL_VERSION = 21
+# In an error that is about the whole connection.
+NO_REQUEST_ID = 2**64 - 1
 
 # In a command that the broker sends unasked.
 NO_REQUEST = 2**64 - 1

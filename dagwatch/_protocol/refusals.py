@@ -13,6 +13,7 @@ _FINAL = {
     ServerError.ProducerFenced,
     ServerError.UnsupportedVersionError,
 }
+ASK_FOR_PERMISSION = "have an administrator grant your role the permission, or use another role"
 _JAVA_CLASS_PREFIXES = re.compile(r"^(?:[a-z]+(?:\.[\w$]+)+: )+")
 
 
@@ -25,9 +26,9 @@ def refusal(number: int, reason: str, *, by: object, of: str) -> DagwatchError:
         return TopicNotFoundError(message)
     # The broker reports a failure of its own permission check as a denial with this text.
     check_failed = reason.startswith("Exception occurred")
-    if code is ServerError.AuthenticationError or (
-        code is ServerError.AuthorizationError and not check_failed
-    ):
+    if code is ServerError.AuthorizationError and not check_failed:
+        return AuthError(f"{message}; {ASK_FOR_PERMISSION}")
+    if code is ServerError.AuthenticationError:
         return AuthError(message)
     return BrokerError(message, code=code.name, reason=reason, retryable=code not in _FINAL)
 

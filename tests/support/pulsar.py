@@ -45,21 +45,22 @@ def free_ports(count):
     raise RuntimeError("found no free ports")
 
 
-def _script(name, *arguments):
-    done = subprocess.run(
-        ["bash", SCRIPTS / name, *map(str, arguments)], capture_output=True, text=True
-    )
+def _script(name, *arguments, **variables):
+    command = ["bash", SCRIPTS / name, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
     assert done.returncode == 0, done.stderr
 
 
 class Standalone:
-    def __init__(self, folder, *settings):
-        self._folder, self._settings, self._port = folder, settings, free_ports(2)
+    def __init__(self, folder, *settings, port=None, admin_token=""):
+        self._folder, self._settings, self._port = folder, settings, port or free_ports(2)
+        self._admin_token = admin_token
         self.url = f"pulsar://127.0.0.1:{self._port}"
         self.admin_url = f"http://127.0.0.1:{self._port + 1}"
 
     def start(self):
-        _script("standalone", "start", self._folder, self._port, self._port + 1, *self._settings)
+        arguments = self._folder, self._port, self._port + 1, *self._settings
+        _script("standalone", "start", *arguments, ADMIN_TOKEN=self._admin_token)
 
     def kill(self):
         _script("standalone", "kill", self._folder)

@@ -21,6 +21,7 @@ URL = "pulsar://127.0.0.1:6650"
         (" PULSAR://A.example:1/\r\n", ["pulsar://a.example:1"]),
         ("pulsar://a:1, b,a:1", ["pulsar://a:1", "pulsar://b:6650"]),
         ("pulsar://a:1,pulsar://b:2", ["pulsar://a:1", "pulsar://b:2"]),
+        ("pulsar+ssl://a,b:1", ["pulsar+ssl://a:6651", "pulsar+ssl://b:1"]),
         ("ws://[::1]:9", ["ws://[::1]:9"]),
     ],
 )
@@ -44,7 +45,7 @@ def test_a_url_lists_addresses(url, addresses):
         ("pulsar://a:0", "port outside"),
         ("pulsar://a:65536", "port outside"),
         ("pulsar://a/orders", "no path"),
-        ("pulsar+ssl://a", "TLS"),
+        ("pulsar+ssl://a,pulsar://b", "one scheme"),
     ],
 )
 def test_a_malformed_url_is_refused(url, complaint):

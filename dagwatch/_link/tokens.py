@@ -1,0 +1,154 @@
+"""Tokens: where they come from, and how they are kept out of everything that people read."""
+
+import base64
+import inspect
+import json
+import math
+import re
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+
+import trio
+
+from .._model.errors import AuthError
+
+TokenOption = str | Callable[[], str] | Callable[[], Awaitable[str]]
+
+_HIDDEN = "<hidden>"
+# Visible ASCII, which is safe in an HTTP header. A quote or a backslash is a slip in copying.
+_WELL_FORMED = re.compile(r"[!#-\[\]-~]+")
+_MAX_CHARACTERS = 64 * 1024
+# A shorter token could be a part of any word.
+_DISTINCTIVE_CHARACTERS = 8
+_COULD_BE_SECRET = re.compile(r"eyJ[\w.-]+|[\w+=-]{20,}")
+# A call that hangs keeps its thread, and must not use up those of the application.
+_MAX_THREADS = 16
+
+
+class Token:
+    """One token, or with no text the lack of one. Only `reveal` shows it."""
+
+    __slots__ = ("_text",)
+
+    def __init__(self, text: str = "") -> None:
+        self._text = text
+
+    @classmethod
+    def parse(cls, text: str) -> "Token":
+        """Raises ValueError, with words that can follow the name of the token's source."""
+        text = text.strip()
+        if not text:
+            raise ValueError("is empty")
+        if len(text) > _MAX_CHARACTERS:
+            raise ValueError(f"is longer than {_MAX_CHARACTERS:,} characters")
+        if not _WELL_FORMED.fullmatch(text):
+            raise ValueError(
+                "holds a space, a line break, a quote or another character that no token has"
+            )
+        return cls(text)
+
+    def __bool__(self) -> bool:
+        return bool(self._text)
+
+    def __repr__(self) -> str:
+        return f"Token({_HIDDEN if self else ''})"
+
+    def reveal(self) -> str:
+        return self._text
+
+    def hide_in(self, text: str) -> str:
+        if not self:
+            return text
+        if len(self._text) < _DISTINCTIVE_CHARACTERS:
+            return re.sub(rf"(?<!\w){re.escape(self._text)}(?!\w)", _HIDDEN, text)
+        text = text.replace(self._text, _HIDDEN)
+        for part in self._text.split("."):  # such as the signature of a JWT alone
+            if len(part) >= 2 * _DISTINCTIVE_CHARACTERS:
+                text = text.replace(part, _HIDDEN)
+        return text
+
+    def expired_at(self) -> datetime | None:
+        """If it is a JWT whose time has passed. A broker does not say that this is the cause."""
+        try:
+            claims = json.loads(base64.urlsafe_b64decode(self._text.split(".")[1] + "=="))
+            expiry = datetime.fromtimestamp(claims["exp"], UTC)
+        except (ValueError, LookupError, TypeError, OverflowError, OSError, RecursionError):
+            return None
+        return expiry if expiry <= datetime.now(UTC) else None
+
+
+NO_TOKEN = Token()
+
+
+class TokenSource:
+    """The option `token`, checked once."""
+
+    def __init__(self, option: TokenOption | None) -> None:
+        self._latest = NO_TOKEN
+        self._function = option if callable(option) else None
+        self._threads = trio.CapacityLimiter(_MAX_THREADS)
+        if isinstance(option, str):
+            try:
+                self._latest = Token.parse(option)
+            except ValueError as fault:
+                raise ValueError(f"token {fault}; give the bare token, or None") from None
+        elif option is not None and self._function is None:
+            raise TypeError(f"token must be a str or a function, not {type(option).__name__}")
+
+    @property
+    def can_renew(self) -> bool:
+        return self._function is not None
+
+    async def fetch(self, seconds: float) -> Token:
+        """Raises a retryable AuthError if the function fails."""
+        if self._function is None:
+            return self._latest
+        fault = f"gave no answer within {seconds:g} s"
+        with trio.move_on_after(seconds):
+            try:
+                answer = await self._call(self._function)
+            except AuthError as explained:
+                raise _passing(self._latest.hide_in(str(explained))) from None
+            except Exception as error:
+                # Not chained, since its words may hold a token that we have not been given yet.
+                words = _COULD_BE_SECRET.sub(_HIDDEN, self._latest.hide_in(str(error)))
+                fault = f"raised {type(error).__name__}" + (f" ({words})" if words else "")
+            else:
+                fault = self._accept(answer)
+        if fault:
+            raise _passing(f"the token function {fault}; it must return the token as a str")
+        return self._latest
+
+    async def _call(self, function: Callable[[], object]) -> object:
+        if inspect.iscoroutinefunction(function) or _clock_jumps():
+            answer = function()
+        else:
+            answer = await trio.to_thread.run_sync(
+                # In a list, because trio refuses a coroutine, which a lambda may well return.
+                lambda: [function()],
+                abandon_on_cancel=True,
+                limiter=self._threads,
+            )
+            (answer,) = answer
+        return await answer if inspect.isawaitable(answer) else answer
+
+    def _accept(self, answer: object) -> str:
+        """Returns what is wrong with it, if anything."""
+        if not isinstance(answer, str):
+            return f"returned {type(answer).__name__}"
+        try:
+            self._latest = Token.parse(answer)
+        except ValueError as fault:
+            return f"returned text that {fault}"
+        return ""
+
+
+def _passing(message: str) -> AuthError:
+    error = AuthError(message)
+    error.retryable = True
+    return error
+
+
+def _clock_jumps() -> bool:
+    """A test's mock clock would jump to the deadline as soon as trio waits for a thread."""
+    return getattr(trio.lowlevel.current_clock(), "autojump_threshold", math.inf) != math.inf
