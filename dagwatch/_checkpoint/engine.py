@@ -30,12 +30,13 @@ class CheckpointEngine(Engine[ReaderFeed]):
     def is_exhausted(self) -> bool:
         return self._is_exhausted
 
-    def final_error(self) -> DagwatchError:
+    def conclude(self) -> None:
         held = next((feed.held_at for feed in self.feeds.values() if feed.held_at), None)
         if held is None or self._has_raised_at_end:
-            return super().final_error()
-        self._has_raised_at_end = True
-        return held
+            super().conclude()
+        else:
+            self._has_raised_at_end = True
+            self.inbox.report(held)
 
     def begin_at(self, state: State, layout: Layout, bounds: Mapping[int, Place] | None) -> None:
         """`state` and `bounds` go with `layout`. With bounds, later segments are not read."""

@@ -19,6 +19,11 @@ from .engine import Engine
 from .feed import Feed
 
 
+def require_batch(max_messages: object, max_wait: object) -> None:
+    require_int("max_messages", max_messages, 1)
+    require_seconds_or_zero("max_wait", max_wait)
+
+
 class Consumer(Resource):
     """While messages are buffered, its calls let other tasks run once a millisecond only."""
 
@@ -66,8 +71,7 @@ class Consumer(Resource):
         ready = self._engine.inbox.ready
         if not (ready and self._unhindered):
             self._stock(1)
-            if not ready or self._paused:
-                return None
+            return next(iter(self._take(1)), None)
         message = self._last = ready.popleft()
         return message
 
@@ -77,22 +81,14 @@ class Consumer(Resource):
 
         It returns sooner with `max_buffer_bytes` of them. If it is cancelled, no message is lost.
         """
-        require_int("max_messages", max_messages, 1)
-        require_seconds_or_zero("max_wait", max_wait)
+        require_batch(max_messages, max_wait)
         await self._yield()
-        ready = self._engine.inbox.ready
-        try:
-            while True:
-                could_grow = self._stock(max_messages)
-                if ready and could_grow and max_wait and not self._paused:
-                    await self._gather(max_messages, max_wait)
-                if ready and not self._paused:
-                    batch = [ready.popleft() for _ in range(min(max_messages, len(ready)))]
-                    self._last = batch[-1]
-                    return batch
-                await self._health.wait_for_change()
-        except EndOfStream:
-            return []
+        batch: list[Message] = []
+        with suppress(EndOfStream):
+            while not batch:
+                await self._await_supply(max_messages, max_wait)
+                batch = self._take(max_messages)
+        return batch
 
     def pause(self) -> None:
         """Hand out nothing until `resume`. The consumer keeps its segments, and acks go on."""
@@ -136,22 +132,46 @@ class Consumer(Resource):
         self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
 
     def _stock(self, count: int) -> bool:
-        """Get messages ready, or raise what comes instead. Returns whether waiting could help."""
+        """Get messages ready, and take nothing. Returns whether waiting could bring more."""
         self._check_open()
         if self._stopping:
             raise EndOfStream(f"{self._health.name} was stopped")
         if self._paused:
             return True
         self._on_demand()
-        inbox = self._engine.inbox
-        could_grow = inbox.stock(count)
-        if not inbox.ready and inbox.errors:
-            raise inbox.errors.popleft()
-        if could_grow and self._engine.is_exhausted:
-            if not inbox.ready:
-                raise self._engine.final_error()
+        engine = self._engine
+        could_grow = engine.inbox.stock(count)
+        if could_grow and engine.is_exhausted:
+            if not engine.inbox.ready:
+                engine.conclude()
             return False
         return could_grow
+
+    def _take(self, count: int) -> list[Message]:
+        """What is ready, or else the error that is next. Any thread may call this."""
+        inbox, batch = self._engine.inbox, []
+        # Asked first, since an error that comes later may have messages before it.
+        has_error, pop = bool(inbox.errors), inbox.ready.popleft
+        if self._unhindered:
+            with suppress(IndexError):  # another thread was quicker
+                for _ in range(min(count, len(inbox.ready))):
+                    batch.append(pop())
+                if has_error and not batch:
+                    raise inbox.errors.popleft()
+        if batch:
+            self._last = batch[-1]
+        return batch
+
+    async def _await_supply(self, count: int, max_wait: float) -> None:
+        """Until there is something to take, and then up to `max_wait` for `count` messages."""
+        inbox = self._engine.inbox
+        while True:
+            could_grow = self._stock(count)
+            if (inbox.ready or inbox.errors) and not self._paused:
+                break
+            await self._health.wait_for_change()
+        if could_grow and max_wait:
+            await self._gather(count, max_wait)
 
     def _on_demand(self) -> None:
         """The application asks for a message."""

@@ -53,10 +53,9 @@ class Engine(ABC, Generic[FeedT]):
         """Whether nothing more will arrive."""
         return False
 
-    def final_error(self) -> DagwatchError:
-        return EndOfStream(
-            f"{self._health.name} has reached the end that the topic had at its open"
-        )
+    def conclude(self) -> None:
+        """All has been handed out. Raise EndOfStream, or first queue an error that comes before."""
+        raise EndOfStream(f"{self._health.name} has reached the end that it was to stop at")
 
     def begin(self) -> None:
         """Start reading. Until now, layouts were of no concern."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import trio
 
 from .._model.arguments import require_properties, require_utf8
+from .._model.errors import SendError
 from .._model.message import time_to_ms
 from .._model.routing import hash_key
 from .._protocol.entries import encode_extras
@@ -25,10 +26,10 @@ from .batch import (
 from .router import Router
 
 # The most that one message can add to the memory in use, beyond its size.
-_MOST_OVERHEAD_BYTES = MESSAGE_OVERHEAD_BYTES + EXTRAS_OVERHEAD_BYTES + BATCH_OVERHEAD_BYTES
+MOST_OVERHEAD_BYTES = MESSAGE_OVERHEAD_BYTES + EXTRAS_OVERHEAD_BYTES + BATCH_OVERHEAD_BYTES
 
 
-class _Part(NamedTuple):
+class Part(NamedTuple):
     drafts: list[Draft]
     most_bytes: int
 
@@ -44,7 +45,7 @@ class Intake:
         # A broker closes the whole connection on an oversized frame.
         self._broker_limit = max_message_bytes - ENTRY_HEADER_BYTES
         self._shared.max_batch_bytes = min(MAX_BATCH_BYTES, self._broker_limit)
-        buffer_limit = self._room.budget - _MOST_OVERHEAD_BYTES - MEMBER_HEADER_BYTES
+        buffer_limit = self._room.budget - MOST_OVERHEAD_BYTES - MEMBER_HEADER_BYTES
         self._size_limit = min(self._broker_limit, buffer_limit)
 
     def draft(
@@ -91,14 +92,14 @@ class Intake:
 
     def add_if_room(self, draft: Draft, deliver_at_ms: int | None) -> Batch | None:
         """Returns the batch that the message is now the last of."""
-        if self._room.line or not self._room.has(draft[4] + _MOST_OVERHEAD_BYTES):
+        if self._room.line or not self._room.has(draft[4] + MOST_OVERHEAD_BYTES):
             return None
         return self._router.add(draft, trio.current_time() + self._outcomes.timeout, deliver_at_ms)
 
     async def add(self, drafts: list[Draft], deliver_at_ms: int | None = None) -> tuple[Batch, int]:
         """Wait in line for room. Returns the place of the last message."""
         deadline = trio.current_time() + self._outcomes.timeout
-        parts, places = deque(self._in_parts(drafts)), []
+        parts, places = deque(self.in_parts(drafts)), []
 
         def try_to_enter() -> bool:
             while parts and self._room.has(parts[0].most_bytes):
@@ -112,24 +113,27 @@ class Intake:
         with trio.move_on_at(deadline):
             await self._room.wait_in_line(try_to_enter)
         if parts:
-            left_out = [draft for part in parts for draft in part.drafts]
-            failure = self._closed or self._outcomes.timed_out("there was no room for it")
-            raise self._outcomes.turn_away(left_out, failure)
+            raise self.turn_away(parts)
         return places[-1]
+
+    def turn_away(self, parts: Iterable[Part]) -> SendError:
+        left_out = [draft for part in parts for draft in part.drafts]
+        failure = self._closed or self._outcomes.timed_out("there was no room for it")
+        return self._outcomes.turn_away(left_out, failure)
 
     def close(self, failure: Failure) -> None:
         self._closed = failure
         self._room.dismiss()
 
-    def _in_parts(self, drafts: list[Draft]) -> Iterable[_Part]:
+    def in_parts(self, drafts: list[Draft]) -> Iterable[Part]:
         """Halve the list until each part is sure to fit an empty buffer."""
         if len(drafts) == 1:
-            return [_Part(drafts, drafts[0][4] + _MOST_OVERHEAD_BYTES)]
+            return [Part(drafts, drafts[0][4] + MOST_OVERHEAD_BYTES)]
         size = sum(draft[4] for draft in drafts) + len(drafts) * MESSAGE_OVERHEAD_BYTES
         # Each bucket may need a new batch, and a full one is followed by another.
         batches = self._router.buckets + 2 * size // self._shared.max_batch_bytes + 1
         most_bytes = size + min(batches, len(drafts)) * BATCH_OVERHEAD_BYTES
         if most_bytes <= self._room.budget:
-            return [_Part(drafts, most_bytes)]
+            return [Part(drafts, most_bytes)]
         half = len(drafts) // 2
-        return [*self._in_parts(drafts[:half]), *self._in_parts(drafts[half:])]
+        return [*self.in_parts(drafts[:half]), *self.in_parts(drafts[half:])]

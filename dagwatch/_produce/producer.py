@@ -38,11 +38,18 @@ class Receipt:
     @trio.lowlevel.enable_ki_protection
     async def wait(self) -> MessageId | None:
         """Return or raise as `Producer.send` would have. It may be repeated, after a close too."""
+        await (trio.lowlevel.checkpoint if self._batch.done else self._batch.wait)()
+        while not self._has_outcome():
+            await self._batch.wait()
+        return self._outcome()
+
+    def _has_outcome(self) -> bool:
+        while self._batch.moved_to is not None:
+            self._batch, self._index = self._batch.moved_to[self._index]
+        return self._batch.done
+
+    def _outcome(self) -> MessageId | None:
         batch, index = self._batch, self._index
-        await (trio.lowlevel.checkpoint if batch.done else batch.wait)()
-        while batch.moved_to is not None:
-            batch, index = batch.moved_to[index]
-            await batch.wait()
         if batch.failure is not None:
             self._producer._raise(self._producer._outcomes.error_to_raise(batch, index))
         return MessageId(*batch.position, index) if batch.position else None

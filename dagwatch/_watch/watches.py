@@ -7,6 +7,7 @@ import trio
 
 from .._link.resource import Resource
 from .._link.supervisor import Supervisor
+from .._model.errors import ClosedError
 from .._model.layout import Layout
 from .._model.names import TopicName
 from .layout_session import LayoutSession
@@ -24,6 +25,13 @@ class _Newest(Resource, Generic[T]):
         """The current value, then each different one, until the watch is closed."""
         return _Reader(self)
 
+    async def _next_after(self, seen: T | None) -> T:
+        """Raises ClosedError at the end."""
+        await trio.lowlevel.checkpoint()
+        await self._health.wait_until(lambda: self._stopped or self._value != seen)
+        self._check_open()
+        return self._value
+
     def _publish(self, value: T) -> None:
         self._value = value
         self._health.wake()
@@ -35,14 +43,11 @@ class _Reader(AsyncIterator[T]):
         self._seen: T | None = None
 
     async def __anext__(self) -> T:
-        watch, health = self._watch, self._watch._health
-        await trio.lowlevel.checkpoint()
-        await health.wait_until(lambda: watch._stopped or watch._value != self._seen)
-        if watch._closing and health.error is None:
-            raise StopAsyncIteration
-        watch._check_open()
-        self._seen = watch._value
-        return watch._value
+        try:
+            self._seen = value = await self._watch._next_after(self._seen)
+        except ClosedError:
+            raise StopAsyncIteration from None
+        return value
 
 
 class Watch(_Newest[Layout]):

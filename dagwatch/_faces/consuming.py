@@ -1,0 +1,104 @@
+"""The calls of a consumer that are the same on both faces, because none of them waits."""
+
+import math
+from collections.abc import Iterable
+from functools import partial
+from typing import TypeVar
+
+from .._checkpoint.checkpoint import Checkpoint
+from .._checkpoint.consumer import CheckpointConsumer
+from .._consume.acking_feed import Loan
+from .._consume.consumer import Consumer
+from .._consume.subscriber import Subscriber
+from .._consume.subscribers import NACK_DELAY_SECONDS, QueueConsumer
+from .._model.arguments import require_seconds_or_zero
+from .._model.message import Message
+from .._model.statistics import ConsumerStatistics
+from .holding import Face, Holding
+from .portal import Call
+
+ConsumerT = TypeVar("ConsumerT", bound=Consumer, covariant=True)
+SubscriberT = TypeVar("SubscriberT", bound=Subscriber, covariant=True)
+
+# Cut at each crossing to the portal's thread, which then costs next to nothing for each.
+_MESSAGES_PER_CROSSING = 256
+
+
+class Receiving(Face[ConsumerT]):
+    """It takes messages straight from the core's inbox, and crosses only to have that filled."""
+
+    def __init__(self, holding: Holding[ConsumerT]) -> None:
+        super().__init__(holding)
+        self._ready = self._core._engine.inbox.ready
+
+    def receive_nowait(self) -> Message | None:
+        """The next message, or None if none is buffered."""
+        if (message := self._pop()) is None:
+            self._portal.ask(self._core._stock, _MESSAGES_PER_CROSSING)
+            message = self._pop()
+        return message
+
+    def pause(self) -> None:
+        """Hand out nothing until `resume`. The consumer keeps its segments, and acks go on."""
+        self._portal.ask(self._core.pause)
+
+    def resume(self) -> None:
+        self._portal.ask(self._core.resume)
+
+    def stop(self) -> None:
+        """End iteration, and let `process` finish. It is safe in any thread or signal handler."""
+        if not self._portal.is_inherited:
+            self._core.stop()
+
+    def statistics(self) -> ConsumerStatistics:
+        return self._portal.ask(self._core.statistics)
+
+    def _pop(self) -> Message | None:
+        core = self._core
+        if not core._unhindered or self._portal.is_inherited:
+            return None
+        try:
+            message = core._last = self._ready.popleft()
+        except IndexError:
+            return next(iter(core._take(1)), None)
+        return message
+
+    def _take_if_full(self, count: int) -> list[Message]:
+        is_full = len(self._ready) >= count and not self._portal.is_inherited
+        return self._core._take(count) if is_full else []
+
+    def _supply(self, count: int, max_wait: float, timeout: float = math.inf) -> Call[None]:
+        return self._portal.start(partial(self._await_supply, count, max_wait), timeout)
+
+    async def _await_supply(self, count: int, max_wait: float) -> None:
+        await self._core._await_supply(count, max_wait)
+        self._core._stock(_MESSAGES_PER_CROSSING)
+
+
+class Acking(Receiving[SubscriberT]):
+    def ack(self, message: Message) -> None:
+        """Mark this message alone as done. The broker is told in the background."""
+        self._portal.soon(self._acknowledge, self._core._loan_of(message), message._index)
+
+    def ack_all(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            self.ack(message)
+
+    def _acknowledge(self, loan: Loan, index: int) -> None:
+        if not self._core._stopped:
+            loan.supplier.acknowledge(loan.record, index)
+
+
+class Nacking(Acking[QueueConsumer]):
+    def nack(self, message: Message, *, delay: float = NACK_DELAY_SECONDS) -> None:
+        """Have the message delivered again after `delay` seconds, with a higher count."""
+        core = self._core
+        core._loan_of(message)
+        require_seconds_or_zero("delay", delay)
+        self._portal.soon(lambda: core._stopped or core._nacks.add(message, delay))
+
+
+class Checkpointing(Receiving[CheckpointConsumer]):
+    def checkpoint(self) -> Checkpoint:
+        """Covers every message returned so far, so take it after processing."""
+        return self._portal.ask(self._core.checkpoint)

@@ -1,0 +1,206 @@
+"""A thread that runs trio, and one ordered mailbox through which other threads reach it.
+
+Waiting for an answer from another thread costs over 100 µs. Leaving a note costs under 1, since
+only the first note of a burst wakes the thread.
+"""
+
+import atexit
+import logging
+import math
+import os
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any, Generic, TypeVar, TypeVarTuple, cast
+
+import trio
+
+from .._model.errors import ClosedError
+
+log = logging.getLogger("dagwatch")
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+_running: set["Portal"] = set()
+# A child process must never finalise what its parent's threads were using.
+_inherited: list["Portal"] = []
+
+
+class Call(Generic[T]):
+    """Work on the portal's thread. `done` never carries an error; `result` raises it."""
+
+    def __init__(self) -> None:
+        self.done: Future[None] = Future()
+        self.done.set_running_or_notify_cancel()  # so that no waiter can cancel it
+        self.scope = trio.CancelScope()
+        self.error: BaseException | None = None
+        self._value: T | None = None
+
+    def finish(self, value: T | None = None, error: BaseException | None = None) -> None:
+        self._value, self.error = value, error
+        self.done.set_result(None)
+
+    def result(self) -> T:
+        if self.error is not None:
+            raise self.error
+        return cast(T, self._value)
+
+
+class Portal:
+    def __init__(self) -> None:
+        self.is_inherited = False
+        self.ended: Call[None] = Call()
+        self.on_exit: Callable[[], None] = self.end
+        self._mailbox: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+        self._is_armed = False
+        self._nursery: trio.Nursery | None = None
+        started: Future[trio.lowlevel.TrioToken] = Future()
+        # A daemon, so that a forgotten client cannot keep the interpreter from exiting.
+        self._thread = threading.Thread(
+            target=self._run, args=(started,), name="dagwatch-io", daemon=True
+        )
+        self._thread.start()
+        self._token = started.result()
+
+    def soon(self, function: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
+        """Have a plain function called, after all that was asked for before."""
+        if self.is_inherited:
+            raise fork_error()
+        self._mailbox.append((function, arguments))
+        if not self._is_armed:
+            self._wake()
+
+    def ask(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """Call a plain function and wait for it. Once the thread has ended, it runs right here."""
+
+        def answer() -> None:
+            try:
+                value = function(*arguments)
+            except Exception as error:
+                call.finish(error=error)
+            else:
+                call.finish(value)
+
+        if threading.current_thread() is self._thread:  # as from a logging handler
+            return function(*arguments)
+        call: Call[T] = Call()
+        self._send(answer)
+        call.done.result()
+        return call.result()
+
+    def start(self, work: Callable[[], Awaitable[T]], timeout: float = math.inf) -> Call[T]:
+        """Its error is TimeoutError after `timeout`, and ClosedError if it is cut short."""
+
+        def spawn() -> None:
+            if self._nursery is None:
+                call.finish(error=_closed_error())
+            else:
+                call.scope.relative_deadline = timeout
+                self._nursery.start_soon(_perform, work, call)
+
+        if threading.current_thread() is self._thread:
+            raise RuntimeError("dagwatch's own thread, which calls logging handlers, cannot wait")
+        call: Call[T] = Call()
+        self._send(spawn)
+        return call
+
+    def cancel(self, call: Call[Any]) -> None:
+        if not (call.done.done() or self.is_inherited):
+            self._send(lambda: call.done.done() or call.scope.cancel())
+
+    def end(self) -> None:
+        self._send(lambda: self._nursery and self._nursery.cancel_scope.cancel())
+
+    def join(self) -> None:
+        self._thread.join()
+
+    def _send(self, function: Callable[[], object]) -> None:
+        if self.is_inherited:
+            raise fork_error()
+        self._mailbox.append((function, ()))
+        self._wake()  # armed or not, since Ctrl-C may have come between arming and waking
+
+    def _wake(self) -> None:
+        self._is_armed = True
+        try:
+            self._token.run_sync_soon(self._drain)
+        except trio.RunFinishedError:
+            self._drain()
+
+    def _drain(self) -> None:
+        self._is_armed = False
+        # Only what is here now, or a busy caller could keep the connections from their turn.
+        for _ in range(len(self._mailbox)):
+            try:
+                function, arguments = self._mailbox.popleft()
+            except IndexError:  # after the end, several callers may drain at once
+                return
+            try:
+                function(*arguments)
+            except Exception:
+                log.exception("a bug in dagwatch has dropped a call; please report it")
+
+    def _run(self, started: Future[trio.lowlevel.TrioToken]) -> None:
+        _running.add(self)
+        try:
+            trio.run(self._serve, started)
+        except BaseException as error:
+            if started.done():
+                raise
+            started.set_exception(error)
+        finally:
+            _running.discard(self)
+            self.ended.finish()
+
+    async def _serve(self, started: Future[trio.lowlevel.TrioToken]) -> None:
+        async with trio.open_nursery() as self._nursery:
+            started.set_result(trio.lowlevel.current_trio_token())
+            try:
+                await trio.sleep_forever()
+            finally:
+                self._nursery = None
+
+
+async def _perform(work: Callable[[], Awaitable[T]], call: Call[T]) -> None:
+    error: BaseException = _closed_error()
+    try:
+        with call.scope:
+            call.finish(await work())
+            return
+        if trio.current_time() >= call.scope.deadline:
+            error = TimeoutError()
+    except Exception as raised:
+        error = raised
+    finally:
+        if not call.done.done():
+            call.finish(error=error)
+
+
+def _closed_error() -> ClosedError:
+    return ClosedError("the client or admin that this belongs to is closed")
+
+
+def fork_error() -> ClosedError:
+    return ClosedError("this was opened before the process forked; open a new client in the child")
+
+
+def _after_fork_in_child() -> None:
+    for portal in _running:
+        portal.is_inherited = True
+    _inherited.extend(_running)
+    _running.clear()
+
+
+def _close_at_exit() -> None:
+    portals = list(_running)
+    for portal in portals:
+        portal.on_exit()
+    for portal in portals:
+        portal.join()
+
+
+atexit.register(_close_at_exit)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork_in_child)

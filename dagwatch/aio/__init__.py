@@ -1,0 +1,24 @@
+"""dagwatch for asyncio: the same calls, options, errors, events and values.
+
+Each client runs the trio core on a thread of its own. Handlers and `on_event` run on your loop.
+"""
+
+from ._admin import Admin, open_admin
+from ._client import Client, open_client
+from ._consumers import CheckpointConsumer, QueueConsumer, StreamConsumer
+from ._producer import Producer, Receipt
+from ._watches import NamespaceWatch, Watch
+
+__all__ = [
+    "Admin",
+    "CheckpointConsumer",
+    "Client",
+    "NamespaceWatch",
+    "Producer",
+    "QueueConsumer",
+    "Receipt",
+    "StreamConsumer",
+    "Watch",
+    "open_admin",
+    "open_client",
+]

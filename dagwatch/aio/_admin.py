@@ -1,0 +1,54 @@
+"""The admin client, for asyncio."""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from .. import _admin as core
+from .._link.running import on_any_loop
+from ._waiting import Closing, opened
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _across(
+    method: Callable[Concatenate[core.Admin, P], Awaitable[T]],
+) -> Callable[Concatenate["Admin", P], Coroutine[Any, Any, T]]:
+    async def call(self: "Admin", /, *arguments: P.args, **options: P.kwargs) -> T:
+        return await self._run(lambda: method(self._core, *arguments, **options))
+
+    wraps(method)(call)
+    return call
+
+
+class Admin(Closing[core.Admin]):
+    """As `dagwatch.Admin`."""
+
+    create = _across(core.Admin.create)
+    delete = _across(core.Admin.delete)
+    topics = _across(core.Admin.topics)
+    layout = _across(core.Admin.layout)
+    split = _across(core.Admin.split)
+    merge = _across(core.Admin.merge)
+    rebucket = _across(core.Admin.rebucket)
+    migrate = _across(core.Admin.migrate)
+    create_subscription = _across(core.Admin.create_subscription)
+    delete_subscription = _across(core.Admin.delete_subscription)
+    backlog = _across(core.Admin.backlog)
+
+
+def _for_asyncio(
+    function: Callable[P, AbstractAsyncContextManager[core.Admin]],
+) -> Callable[P, AbstractAsyncContextManager[Admin]]:
+    def open_admin(*arguments: P.args, **options: P.kwargs) -> AbstractAsyncContextManager[Admin]:
+        bind_to_loop(options)
+        with on_any_loop():
+            return opened(function(*arguments, **options), Admin)
+
+    wraps(function)(open_admin)
+    return open_admin
+
+
+open_admin = _for_asyncio(core.open_admin)

@@ -1,0 +1,105 @@
+"""The producer, for asyncio."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime
+
+from .._faces.holding import Holding
+from .._faces.outbox import Outbox, Posted, Posting
+from .._faces.portal import Portal
+from .._link.resource import YIELD_INTERVAL_SECONDS
+from .._model.errors import ClosedError
+from .._model.message import MessageId
+from .._model.statistics import ProducerStatistics
+from .._produce import producer
+from ._waiting import Closing, wait_for
+
+
+class Receipt:
+    """The outcome of an `enqueue`. Waiting for it is optional."""
+
+    __slots__ = ("_portal", "_posted")
+
+    def __init__(self, portal: Portal, posted: Posted) -> None:
+        self._portal, self._posted = portal, posted
+
+    async def wait(self) -> MessageId | None:
+        """Return or raise as `Producer.send` would have. It may be repeated, after a close too."""
+        if not self._posted.is_stored:
+            with suppress(ClosedError):  # a close gives every message its outcome
+                await wait_for(self._portal, self._portal.start(self._posted.wait))
+        return self._posted.outcome(self._portal)
+
+
+class Producer(Closing[producer.Producer]):
+    """As `dagwatch.Producer`."""
+
+    def __init__(self, holding: Holding[producer.Producer]) -> None:
+        super().__init__(holding)
+        self._outbox = Outbox(self._portal, self._core)
+        self._next_yield = 0.0
+        self._last_caller: object = None
+
+    async def send(
+        self,
+        value: bytes | None,
+        *,
+        key: str | None = None,
+        properties: Mapping[str, str] | None = None,
+        event_time: datetime | None = None,
+        deliver_at: datetime | None = None,
+    ) -> MessageId | None:
+        """Return once the message is stored. A send that is cancelled may still be stored."""
+        posted = self._outbox.post(value, key, properties, event_time, deliver_at)
+        if isinstance(posted, Posting):
+            posted = await self._wait_in_line(posted)
+        return await Receipt(self._portal, posted).wait()
+
+    async def enqueue(
+        self,
+        value: bytes | None,
+        *,
+        key: str | None = None,
+        properties: Mapping[str, str] | None = None,
+        event_time: datetime | None = None,
+        deliver_at: datetime | None = None,
+    ) -> Receipt:
+        """Like `send`, but wait only for room in the buffer. If cancelled, it queued nothing."""
+        if time.perf_counter() >= self._next_yield:
+            await self._yield_if_looping()
+        posted = self._outbox.post(value, key, properties, event_time, deliver_at)
+        if isinstance(posted, Posting):
+            posted = await self._wait_in_line(posted)
+        return Receipt(self._portal, posted)
+
+    async def enqueue_many(
+        self, values: Iterable[bytes | None], *, keys: Iterable[str | None] | None = None
+    ) -> None:
+        """Queue many messages, which is the cheapest way. `flush` reports their failures."""
+        if time.perf_counter() >= self._next_yield:
+            await self._yield_if_looping()
+        await self._wait_in_line(self._outbox.post_many(values, keys))
+
+    async def flush(self) -> None:
+        """Wait for every earlier send, and raise the first failure that nothing else has."""
+        if self._outbox.line:
+            await self._wait_in_line(self._outbox.post_many([], None))
+        await self._run(self._core.flush)
+
+    def statistics(self) -> ProducerStatistics:
+        return self._portal.ask(self._core.statistics)
+
+    async def _wait_in_line(self, posting: Posting) -> Posted:
+        with posting:
+            while call := posting.next_wait():
+                await wait_for(self._portal, call)
+        return posting.posted
+
+    async def _yield_if_looping(self) -> None:
+        # Not in a task's first call, or those started together would overtake one another.
+        caller, self._last_caller = self._last_caller, asyncio.current_task()
+        if caller is self._last_caller:
+            await asyncio.sleep(0)
+        self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS

@@ -1,0 +1,60 @@
+"""The two watches, for asyncio."""
+
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import TypeVar
+
+from .._model.errors import ClosedError
+from .._model.layout import Layout
+from .._model.statistics import Statistics
+from .._watch import watches
+from ._waiting import Closing
+
+T = TypeVar("T")
+
+
+class _Reader(AsyncIterator[T]):
+    def __init__(self, watch: Closing[watches.Newest[T]]) -> None:
+        self._watch = watch
+        self._seen: T | None = None
+
+    async def __anext__(self) -> T:
+        watch = self._watch
+        watch._portal.refuse_if_inherited()
+        try:
+            self._seen = value = await watch._run(partial(watch._core._next_after, self._seen))
+        except ClosedError:
+            raise StopAsyncIteration from None
+        return value
+
+
+class Watch(Closing[watches.Watch]):
+    """As `dagwatch.Watch`."""
+
+    def __aiter__(self) -> AsyncIterator[Layout]:
+        return _Reader(self)
+
+    @property
+    def layout(self) -> Layout:
+        return self._core.layout
+
+    @property
+    def session_id(self) -> int:
+        return self._core.session_id
+
+    def statistics(self) -> Statistics:
+        return self._portal.ask(self._core.statistics)
+
+
+class NamespaceWatch(Closing[watches.NamespaceWatch]):
+    """As `dagwatch.NamespaceWatch`."""
+
+    def __aiter__(self) -> AsyncIterator[frozenset[str]]:
+        return _Reader(self)
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self._core.names
+
+    def statistics(self) -> Statistics:
+        return self._portal.ask(self._core.statistics)

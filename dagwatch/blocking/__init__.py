@@ -1,0 +1,25 @@
+"""dagwatch for plain code: the same calls, options, errors, events and values.
+
+`open_*` returns the open object, which is also a context manager and has `close()`. Objects are
+thread-safe. Calls that wait take `timeout=`, and then raise TimeoutError.
+"""
+
+from ._admin import Admin, open_admin
+from ._client import Client, open_client
+from ._consumers import CheckpointConsumer, QueueConsumer, StreamConsumer
+from ._producer import Producer, Receipt
+from ._watches import NamespaceWatch, Watch
+
+__all__ = [
+    "Admin",
+    "CheckpointConsumer",
+    "Client",
+    "NamespaceWatch",
+    "Producer",
+    "QueueConsumer",
+    "Receipt",
+    "StreamConsumer",
+    "Watch",
+    "open_admin",
+    "open_client",
+]

@@ -1,0 +1,140 @@
+"""The three consumers, for plain code."""
+
+import inspect
+import queue
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from typing import Self
+
+from .._checkpoint import consumer as checkpoints
+from .._consume import subscribers
+from .._consume.consumer import require_batch
+from .._consume.processing import Handler
+from .._faces.consuming import Acking, Checkpointing, ConsumerT, Nacking, Receiving, SubscriberT
+from .._faces.handlers import Turn, raise_unless_closed, start_processing
+from .._model.errors import ClosedError, EndOfStream
+from .._model.message import Message
+from ._waiting import Closing, Limit, wait_for
+
+
+class _Consumer(Receiving[ConsumerT], Closing[ConsumerT]):
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Message:
+        if message := self._pop():
+            return message
+        self._portal.refuse_if_inherited()
+        try:
+            return self.receive()
+        except (EndOfStream, ClosedError):
+            raise StopIteration from None
+
+    def receive(self, *, timeout: float | None = None) -> Message:
+        """Wait for the next message. If this times out, no message is lost."""
+        limit = None if timeout is None else Limit(timeout, "no message came")
+        while (message := self._pop()) is None:
+            limit = limit or Limit(None, "no message came")
+            wait_for(self._portal, self._supply(1, 0, limit.left), limit)
+        return message
+
+    def receive_batch(
+        self, max_messages: int = 500, *, max_wait: float = 0, timeout: float | None = None
+    ) -> list[Message]:
+        """Wait for one message, and then up to `max_wait` seconds for more. At the end, [].
+
+        At `timeout` it returns what there is, or raises if that is nothing.
+        """
+        require_batch(max_messages, max_wait)
+        limit = Limit(timeout, "no message came")
+        batch = self._take_if_full(max_messages)
+        with suppress(EndOfStream):
+            while not batch:
+                supply = self._supply(max_messages, max_wait, limit.left)
+                with suppress(TimeoutError):
+                    wait_for(self._portal, supply, limit)
+                batch = self._core._take(max_messages)
+                if supply.timed_out and not batch:
+                    raise limit.error()
+        return batch
+
+
+class _Subscriber(_Consumer[SubscriberT], Acking[SubscriberT]):
+    def commit(self, *, timeout: float | None = None) -> None:
+        """Wait until the broker has confirmed every earlier ack, or raise CommitError."""
+        self._run(self._core.commit, timeout, "the acks were not confirmed")
+
+    def process(
+        self,
+        handler: Handler,
+        *,
+        concurrency: int = 1,
+        attempts: int = 1,
+        timeout: float | None = None,
+    ) -> None:
+        """As `dagwatch.StreamConsumer.process`, with a plain function as the handler.
+
+        That runs on this thread, or with `concurrency` above 1 on a pool of threads. On Ctrl-C
+        or a timeout, it first waits for those of the pool that are running.
+        """
+        if inspect.iscoroutinefunction(handler):
+            raise TypeError("handler must be a plain function here; dagwatch.aio runs async ones")
+        limit = Limit(timeout, "process() was not stopped")
+        turns = queue.SimpleQueue[Turn | BaseException | None]()
+        call = start_processing(self._portal, self._core, handler, concurrency, attempts, turns.put)
+        call.done.add_done_callback(lambda _: turns.put(None))
+        try:
+            with ThreadPoolExecutor(concurrency, "dagwatch-handler") as pool:
+                while (turn := _next_turn(turns, limit)) is not None:
+                    if concurrency == 1:
+                        _handle(handler, turn, _reraise)
+                    else:
+                        pool.submit(copy_context().run, _handle, handler, turn, turns.put)
+        except BaseException:
+            # Only now, since their messages may go to another consumer afterwards.
+            self._portal.cancel(call)
+            call.done.result()
+            raise
+        raise_unless_closed(call)
+
+
+def _next_turn(turns: queue.SimpleQueue[Turn | BaseException | None], limit: Limit) -> Turn | None:
+    with suppress(queue.Empty):
+        if limit.left:
+            turn = turns.get(timeout=limit.left_or_none)
+            if isinstance(turn, BaseException):
+                raise turn
+            return turn
+    raise limit.error()
+
+
+def _handle(handler: Handler, turn: Turn, interrupt: Callable[[BaseException], None]) -> None:
+    try:
+        outcome = handler(turn.message)
+    except Exception as error:
+        turn.report(error)
+    except BaseException as error:
+        interrupt(error)
+    else:
+        if inspect.isawaitable(outcome):  # its work is not done, so it must not be acknowledged
+            interrupt(TypeError("the handler returned an awaitable; dagwatch.aio awaits those"))
+        else:
+            turn.report(None)
+
+
+def _reraise(error: BaseException) -> None:
+    raise error
+
+
+class QueueConsumer(_Subscriber[subscribers.QueueConsumer], Nacking):
+    """As `dagwatch.QueueConsumer`."""
+
+
+class StreamConsumer(_Subscriber[subscribers.StreamConsumer]):
+    """As `dagwatch.StreamConsumer`."""
+
+
+class CheckpointConsumer(_Consumer[checkpoints.CheckpointConsumer], Checkpointing):
+    """As `dagwatch.CheckpointConsumer`."""

@@ -1,0 +1,114 @@
+"""The producer, for plain code."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime
+
+from .._faces.holding import Holding
+from .._faces.outbox import Outbox, Posted, Posting
+from .._faces.portal import Portal
+from .._model.errors import ClosedError, SendError
+from .._model.message import MessageId
+from .._model.statistics import ProducerStatistics
+from .._produce import producer
+from ._waiting import Closing, Limit, await_done, wait_for
+
+_NO_ROOM = "there was no room in the buffer"
+
+
+class Receipt:
+    """The outcome of an `enqueue`. Waiting for it is optional."""
+
+    __slots__ = ("_portal", "_posted")
+
+    def __init__(self, portal: Portal, posted: Posted) -> None:
+        self._portal, self._posted = portal, posted
+
+    def wait(self, *, timeout: float | None = None) -> MessageId | None:
+        """Return or raise as `Producer.send` would have. It may be repeated, after a close too."""
+        return self._wait(Limit(timeout, "the message had no outcome"))
+
+    def _wait(self, limit: Limit) -> MessageId | None:
+        if not self._posted.is_stored:
+            with suppress(ClosedError):  # a close gives every message its outcome
+                wait_for(self._portal, self._portal.start(self._posted.wait, limit.left), limit)
+        return self._posted.outcome(self._portal)
+
+
+class Producer(Closing[producer.Producer]):
+    """As `dagwatch.Producer`."""
+
+    def __init__(self, holding: Holding[producer.Producer]) -> None:
+        super().__init__(holding)
+        self._outbox = Outbox(self._portal, self._core)
+
+    def send(
+        self,
+        value: bytes | None,
+        *,
+        key: str | None = None,
+        properties: Mapping[str, str] | None = None,
+        event_time: datetime | None = None,
+        deliver_at: datetime | None = None,
+        timeout: float | None = None,
+    ) -> MessageId | None:
+        """Return once the message is stored. After `timeout` too, the error is a SendError."""
+        limit = Limit(timeout, "it was not confirmed")
+        posted = self._outbox.post(value, key, properties, event_time, deliver_at)
+        try:
+            if isinstance(posted, Posting):
+                posted = self._wait_in_line(posted, limit)
+            return Receipt(self._portal, posted)._wait(limit)
+        except TimeoutError as error:
+            is_queued = isinstance(posted, Posted)
+            fate = "may yet be stored" if is_queued else "was not stored"
+            text = f"a message for {self._core._health.topic} {fate}: {error}"
+            raise SendError(
+                text, key=key, value=value, maybe_stored=is_queued, retryable=True
+            ) from None
+
+    def enqueue(
+        self,
+        value: bytes | None,
+        *,
+        key: str | None = None,
+        properties: Mapping[str, str] | None = None,
+        event_time: datetime | None = None,
+        deliver_at: datetime | None = None,
+        timeout: float | None = None,
+    ) -> Receipt:
+        """Like `send`, but wait only for room in the buffer. If it times out, it queued nothing."""
+        limit = None if timeout is None else Limit(timeout, _NO_ROOM)
+        posted = self._outbox.post(value, key, properties, event_time, deliver_at)
+        if isinstance(posted, Posting):
+            posted = self._wait_in_line(posted, limit or Limit(None, _NO_ROOM))
+        return Receipt(self._portal, posted)
+
+    def enqueue_many(
+        self,
+        values: Iterable[bytes | None],
+        *,
+        keys: Iterable[str | None] | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Queue many messages, which is the cheapest way. `flush` reports their failures."""
+        limit = Limit(timeout, _NO_ROOM)
+        self._wait_in_line(self._outbox.post_many(values, keys), limit)
+
+    def flush(self, *, timeout: float | None = None) -> None:
+        """Wait for every earlier send, and raise the first failure that nothing else has."""
+        limit = Limit(timeout, "earlier sends had no outcome")
+        self._wait_in_line(self._outbox.post_many([], None), limit)
+        wait_for(self._portal, self._portal.start(self._core.flush, limit.left), limit)
+
+    def statistics(self) -> ProducerStatistics:
+        return self._portal.ask(self._core.statistics)
+
+    def _wait_in_line(self, posting: Posting, limit: Limit) -> Posted:
+        with posting:
+            while call := posting.next_wait(limit.left):
+                if call is posting.turn:
+                    await_done(call, limit)
+                else:
+                    wait_for(self._portal, call, limit)
+        return posting.posted

@@ -1,0 +1,102 @@
+"""How plain threads wait for the portal's thread, and open and close what lives there."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Self, TypeVar
+
+from .._faces.holding import CoreT, Face, FaceT, Holding, MakeFace
+from .._faces.portal import Call, Portal
+from .._model.arguments import require_seconds_or_zero
+
+T = TypeVar("T")
+
+
+class Limit:
+    """A call's `timeout`, over all its waits."""
+
+    def __init__(self, timeout: float | None, what: str) -> None:
+        self._timeout = math.inf if timeout is None else require_seconds_or_zero("timeout", timeout)
+        self._deadline, self._what = time.monotonic() + self._timeout, what
+
+    @property
+    def left(self) -> float:
+        return max(self._deadline - time.monotonic(), 0)
+
+    @property
+    def left_or_none(self) -> float | None:
+        return None if self._timeout == math.inf else self.left
+
+    def error(self) -> TimeoutError:
+        return TimeoutError(f"{self._what} within {self._timeout:g} s")
+
+
+def wait_for(portal: Portal, call: Call[T], limit: Limit) -> T:
+    """The call has its own deadline, so that its outcome and a timeout never cross."""
+    try:
+        call.done.result()
+    except BaseException:
+        portal.cancel(call)
+        raise
+    if call.timed_out:
+        raise limit.error()
+    return call.result()
+
+
+class Closing(Face[CoreT]):
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        _leave(self._holding, error, None)
+
+    def close(self, *, timeout: float | None = None) -> None:
+        """Finish what is under way, within `close_timeout`, and close. It may be repeated.
+
+        After a shorter `timeout` it hurries, as on Ctrl-C, and raises TimeoutError.
+        """
+        _leave(self._holding, None, timeout)
+
+    def _run(self, work: Callable[[], Awaitable[T]], timeout: float | None, what: str) -> T:
+        limit = Limit(timeout, what)
+        return wait_for(self._portal, self._portal.start(work, limit.left), limit)
+
+
+def open_face(
+    opening: AbstractAsyncContextManager[CoreT],
+    make_face: MakeFace[CoreT, FaceT],
+    timeout: float | None,
+    portal: Portal | None = None,
+) -> FaceT:
+    limit = Limit(timeout, "it did not open")
+    holding = Holding(opening, portal)
+    try:
+        await_done(holding.opened, limit)
+        return make_face(holding)
+    except BaseException:
+        holding.hurry()
+        holding.closed.done.result()
+        holding.finish()
+        raise
+
+
+def _leave(holding: Holding[Any], body_error: BaseException | None, timeout: float | None) -> None:
+    limit = Limit(timeout, "it did not close cleanly")
+    if holding.portal.is_inherited:
+        return
+    holding.leave(body_error)
+    try:
+        await_done(holding.closed, limit)
+    except BaseException:
+        holding.hurry()
+        holding.closed.done.result()
+        raise
+    holding.finish()
+
+
+def await_done(call: Call[Any], limit: Limit) -> None:
+    try:
+        call.done.result(limit.left_or_none)
+    except TimeoutError:
+        raise limit.error() from None
