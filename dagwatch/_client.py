@@ -17,7 +17,7 @@ from ._checkpoint.starts import Start, require_start
 from ._consume.options import ConsumerOptions, End, OnCorrupt, OnGap, SubscriptionOptions
 from ._consume.subscriber import Subscriber
 from ._consume.subscribers import QueueConsumer, StreamConsumer
-from ._dead_letters import bury
+from ._dead_letters import DeadLetters
 from ._link.http import HttpClient
 from ._link.presence import Presence
 from ._link.resource import Resource, ResourceT, opened
@@ -57,6 +57,7 @@ def open_client(
     keepalive: float = 10,
     close_timeout: float = 10,
     backoff: Backoff = Backoff(),  # noqa: B008 (frozen)
+    fail_fast: bool = True,
     on_event: EventHandler | None = None,
 ) -> AbstractAsyncContextManager["Client"]:
     """Connect to `pulsar://a:6650,b:6650`, or to a simulator's `ws://` address.
@@ -75,6 +76,8 @@ def open_client(
         request_timeout: For any one request.
         keepalive: Ping after this much silence, and drop the connection after as much again.
         close_timeout: For flushing sends and acks when a block is left.
+        fail_fast: False retries a first attach like a reconnect, so that a service can start while
+            the broker is down. Only a watch's block then waits to be entered.
     """
     require_trio("open_client")
     addresses = parse_service_url(url)
@@ -87,6 +90,7 @@ def open_client(
         keepalive=keepalive,
         close_timeout=close_timeout,
         backoff=backoff,
+        fail_fast=fail_fast,
         on_event=on_event,
     )
     admin = None
@@ -324,18 +328,11 @@ class Client(Resource):
         self, consumer: SubscriberT, subscription: str, target: DeadLetter
     ) -> AsyncIterator[SubscriberT]:
         async with self._adopt(consumer), self.open_producer(target.topic, create=True) as producer:
-            if target.subscription is not None:
-                await self._ensure_subscription(target.topic, target.subscription)
-            consumer._bury = partial(bury, producer, subscription)
+            burials = DeadLetters(producer, subscription, target, self.open_queue_consumer)
+            if self._supervisor.settings.fail_fast:
+                await burials.prepare()
+            consumer._bury = burials.bury
             yield consumer
-
-    async def _ensure_subscription(self, topic: str, subscription: str) -> None:
-        try:
-            async with self.open_queue_consumer(topic, subscription, max_buffer_bytes=1):
-                pass
-        except DagwatchError as error:
-            if not has_code(error, ServerError.ConsumerBusy):  # a stream consumer is reading it
-                raise
 
     def _emit_if_alone(self, event: Event) -> None:
         # Otherwise each object reports the same outage under its own topic.

@@ -1,22 +1,57 @@
 """Joins a consumer to the producer of its dead letters."""
 
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+
+from ._consume.subscribers import QueueConsumer
+from ._model.dead_letter import DeadLetter
+from ._model.errors import DagwatchError
 from ._model.message import Message
 from ._produce.producer import Producer
+from ._protocol.codes import ServerError
+from ._protocol.refusals import has_code
 
 _MAX_ERROR_CHARACTERS = 1000
 
 
-async def bury(producer: Producer, subscription: str, message: Message, error: Exception) -> None:
-    # The first three are the names that Pulsar's other clients use.
-    origin = {
-        "REAL_TOPIC": message.topic,
-        "REAL_SUBSCRIPTION": subscription,
-        "ORIGIN_MESSAGE_ID": str(message.id),
-        "ERROR": ascii(error)[:_MAX_ERROR_CHARACTERS],
-    }
-    await producer.send(
-        message.value,
-        key=message.key,
-        properties={**message.properties, **origin},
-        event_time=message.event_time,
-    )
+class DeadLetters:
+    def __init__(
+        self,
+        producer: Producer,
+        source_subscription: str,
+        target: DeadLetter,
+        open_consumer: Callable[..., AbstractAsyncContextManager[QueueConsumer]],
+    ) -> None:
+        self._producer, self._source_subscription = producer, source_subscription
+        self._target, self._open_consumer = target, open_consumer
+        self._is_prepared = target.subscription is None
+
+    async def prepare(self) -> None:
+        """Create the subscription that keeps the dead letters."""
+        if self._is_prepared:
+            return
+        topic, subscription = self._target.topic, self._target.subscription
+        try:
+            async with self._open_consumer(topic, subscription, max_buffer_bytes=1) as consumer:
+                health = consumer._health
+                await health.wait_until(lambda: health.is_open or consumer._stopped)
+        except DagwatchError as error:
+            if not has_code(error, ServerError.ConsumerBusy):  # a stream consumer is reading it
+                raise
+        self._is_prepared = True
+
+    async def bury(self, message: Message, error: Exception) -> None:
+        await self.prepare()
+        # The first three are the names that Pulsar's other clients use.
+        origin = {
+            "REAL_TOPIC": message.topic,
+            "REAL_SUBSCRIPTION": self._source_subscription,
+            "ORIGIN_MESSAGE_ID": str(message.id),
+            "ERROR": ascii(error)[:_MAX_ERROR_CHARACTERS],
+        }
+        await self._producer.send(
+            message.value,
+            key=message.key,
+            properties={**message.properties, **origin},
+            event_time=message.event_time,
+        )

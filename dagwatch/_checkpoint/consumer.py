@@ -40,7 +40,10 @@ class CheckpointConsumer(Consumer):
     @trio.lowlevel.enable_ki_protection
     def checkpoint(self) -> Checkpoint:
         """Covers every message returned so far, so take it after processing. It never raises."""
-        return Checkpoint(self._engine.snapshot())
+        if not self._engine.has_begun and isinstance(self._start, Checkpoint):
+            return self._start
+        is_latest = not self._engine.has_begun and self._start == "latest"
+        return Checkpoint(self._engine.snapshot()._replace(is_latest=is_latest))
 
     def statistics(self) -> ConsumerStatistics:
         return ConsumerStatistics(

@@ -34,6 +34,10 @@ class Engine(ABC, Generic[FeedT]):
         return self.inbox.ready_bytes + self._commons.budget.used
 
     @property
+    def has_begun(self) -> bool:
+        return self._layout is not None
+
+    @property
     def unacked(self) -> int:
         return 0
 

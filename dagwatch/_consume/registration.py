@@ -32,13 +32,17 @@ class Registration:
     async def open(self, layout: Layout) -> None:
         """A failure fails the open. A classic topic has nothing to register with yet."""
         self._awaits_migration = layout.classic
-        if not layout.classic:
+        if layout.classic:
+            return
+        if self._supervisor.settings.fail_fast:
             await self._register(layout.topic)
+        else:
+            await self._register_patiently(layout.topic)
 
     def follow(self, layout: Layout) -> None:
         if self._awaits_migration and not layout.classic:
             self._awaits_migration = False
-            self._supervisor.start_soon(lambda: self._register_patiently(layout.topic))
+            self._supervisor.start_soon(lambda: self._register_in_the_background(layout.topic))
 
     def stop(self) -> None:
         self._scope.cancel()
@@ -50,6 +54,10 @@ class Registration:
             await self._admin.create_subscription(topic, self._subscription, mode=self._mode)
 
     @trio.lowlevel.enable_ki_protection
+    async def _register_in_the_background(self, topic: str) -> None:
+        with self._scope, suppress(DagwatchError):  # it has been logged
+            await self._register_patiently(topic)
+
     async def _register_patiently(self, topic: str) -> None:
         def may_pass(error: BaseException) -> bool:
             if not isinstance(error, DagwatchError):
@@ -63,8 +71,7 @@ class Registration:
             wait=lambda _: delays.take(),
             sleep=trio.sleep,
         )
-        with self._scope, suppress(DagwatchError):  # may_pass has logged it
-            await retrying(self._register, topic)
+        await retrying(self._register, topic)
 
     def _warn(self, topic: str, why: object) -> None:
         log.warning(

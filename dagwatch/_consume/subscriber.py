@@ -28,6 +28,15 @@ from .subscription_engine import SubscriptionEngine
 log = logging.getLogger("dagwatch")
 
 
+def require_processing(handler: object, concurrency: object, attempts: object) -> None:
+    if not callable(handler):
+        raise TypeError(f"handler must be a function, not {type(handler).__name__}")
+    if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
+        raise TypeError("handler must not yield, since calling it would then run nothing")
+    require_int("concurrency", concurrency, 1)
+    require_int("attempts", attempts, 1)
+
+
 class Subscriber(Consumer):
     _engine_type: ClassVar[type[SubscriptionEngine]]
     _engine: SubscriptionEngine
@@ -97,12 +106,7 @@ class Subscriber(Consumer):
         the message goes to the consumer's `dead_letter`. Without one, a queue consumer nacks it;
         on a stream, the running handlers finish and the exception comes out here.
         """
-        if not callable(handler):
-            raise TypeError(f"handler must be a function, not {type(handler).__name__}")
-        if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
-            raise TypeError("handler must not yield, since calling it would then run nothing")
-        require_int("concurrency", concurrency, 1)
-        require_int("attempts", attempts, 1)
+        require_processing(handler, concurrency, attempts)
         self._check_open()
         if self._processing is not None:
             raise RuntimeError("process() is running already; raise its concurrency instead")
@@ -135,7 +139,7 @@ class Subscriber(Consumer):
             await skip_history_if_new(errands, watch.layout, options, engine.usual_claim)
         # After that, since it makes missing cursors at the earliest message.
         await self._registration.open(watch.layout)
-        self._check_open()
+        await self._abort_open_if_stopped()
         self._registration.follow(watch.layout)
         engine.begin()
         await self._settle()

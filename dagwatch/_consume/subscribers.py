@@ -12,7 +12,7 @@ from .queue_engine import QueueEngine
 from .stream_engine import StreamEngine
 from .subscriber import Subscriber
 
-_NACK_DELAY_SECONDS = 1.0
+NACK_DELAY_SECONDS = 1.0
 
 
 class QueueConsumer(Subscriber):
@@ -24,10 +24,13 @@ class QueueConsumer(Subscriber):
     _engine_type = QueueEngine
 
     @trio.lowlevel.enable_ki_protection
-    def nack(self, message: Message, *, delay: float = _NACK_DELAY_SECONDS) -> None:
+    def nack(self, message: Message, *, delay: float = NACK_DELAY_SECONDS) -> None:
         """Have the message delivered again after `delay` seconds, with a higher count."""
         self._loan_of(message)
-        self._nacks.add(message, require_seconds_or_zero("delay", delay))
+        self._nack(message, require_seconds_or_zero("delay", delay))
+
+    def _nack(self, message: Message, delay: float) -> None:
+        self._nacks.add(message, delay)
         if self._processing is not None:
             self._processing.note_nack(message)
 
@@ -37,7 +40,7 @@ class QueueConsumer(Subscriber):
 
     def _new_processing(self, handler: Handler, concurrency: int, attempts: int) -> Processing:
         def nack(message: Message) -> None:
-            self._nacks.add(message, _NACK_DELAY_SECONDS)
+            self._nacks.add(message, NACK_DELAY_SECONDS)
 
         return Processing(self, handler, concurrency, attempts, bury=self._bury, nack=nack)
 

@@ -95,7 +95,7 @@ class Nacking(Acking[QueueConsumer]):
         core = self._core
         core._loan_of(message)
         require_seconds_or_zero("delay", delay)
-        self._portal.soon(lambda: core._stopped or core._nacks.add(message, delay))
+        self._portal.soon(lambda: core._stopped or core._nack(message, delay))
 
 
 class Checkpointing(Receiving[CheckpointConsumer]):

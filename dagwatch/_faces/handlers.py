@@ -57,5 +57,5 @@ def start_processing(
 
 def raise_unless_closed(call: Call[None]) -> None:
     """A close ends `process` quietly, even one that takes the portal with it."""
-    if not (isinstance(call.error, ClosedError) and call.was_cut_short):
+    if not call.was_cut_short:
         call.result()

@@ -29,7 +29,7 @@ class Holding(Generic[CoreT]):
         self.opened: Call[CoreT] = Call()
         self._owns_portal = portal is None
         self._leaving = trio.Event()
-        self._body_failed = self._is_reported = False
+        self._body_failed = self._is_reported = self._was_cut_short = False
         self._block = self.portal.start(lambda: self._hold(opening))
         self._block.done.add_done_callback(lambda _: self._on_end())
         self.closed: Call[None] = self.portal.ended if self._owns_portal else self._block
@@ -64,8 +64,6 @@ class Holding(Generic[CoreT]):
                 self._was_cut_short = False
                 if self._body_failed:
                     raise _BodyError
-
-    _was_cut_short = False
 
     def _let_go(self, body_failed: bool) -> None:
         if not (self._leaving.is_set() or self._block.done.done()):

@@ -5,6 +5,7 @@ out has certainly queued nothing.
 """
 
 import logging
+import math
 import threading
 import time
 from collections import deque
@@ -31,12 +32,15 @@ class Posted:
     def __init__(self) -> None:
         self.receipt: Receipt | SendError | None = None
 
-    def has_outcome(self) -> bool:
-        return isinstance(self.receipt, SendError) or bool(
-            self.receipt and self.receipt._has_outcome()
-        )
+    @property
+    def is_stored(self) -> bool:
+        return isinstance(self.receipt, Receipt) and self.receipt._is_stored
 
-    def outcome(self) -> MessageId | None:
+    def outcome(self, portal: Portal) -> MessageId | None:
+        # A failure is counted as raised, which only the portal's thread may do.
+        return self._outcome() if self.is_stored else portal.ask(self._outcome)
+
+    def _outcome(self) -> MessageId | None:
         if isinstance(self.receipt, SendError):
             raise self.receipt
         assert self.receipt is not None
@@ -44,7 +48,7 @@ class Posted:
 
     async def wait(self) -> None:
         if isinstance(self.receipt, Receipt):
-            await self.receipt._settle()
+            await self.receipt._await_outcome()
 
 
 class Outbox:
@@ -89,12 +93,11 @@ class Outbox:
         self._posted_bytes += most_bytes
         return posted
 
-    def await_room(self, parts: deque[Part], waited: float) -> Call[None]:
-        return self._portal.start(partial(self._wait_for_room, list(parts), waited))
+    def await_room(self, parts: deque[Part], waited: float, timeout: float) -> Call[None]:
+        return self._portal.start(partial(self._wait_for_room, list(parts), waited), timeout)
 
     def _check_open(self) -> None:
-        if self._portal.is_inherited:
-            raise fork_error()
+        self._portal.refuse_if_inherited()
         self._producer._check_open()
 
     def _admit(
@@ -141,7 +144,7 @@ class Posting:
         self.posted = Posted()
         self._outbox, self._parts, self._deliver_at_ms = outbox, deque(parts), deliver_at_ms
         self._called_at = time.monotonic()
-        self._turn: Call[None] | None = None
+        self.turn: Call[None] | None = None
 
     def __enter__(self) -> "Posting":
         with self._outbox.lock:
@@ -152,17 +155,17 @@ class Posting:
         line = self._outbox.line
         with self._outbox.lock:
             line.remove(self)
-            if line and (turn := line[0]._turn) and not turn.done.done():
+            if line and (turn := line[0].turn) and not turn.done.done():
                 turn.finish()
 
-    def next_wait(self) -> Call[None] | None:
+    def next_wait(self, timeout: float = math.inf) -> Call[None] | None:
         outbox, parts = self._outbox, self._parts
         with outbox.lock:
             if outbox.line[0] is not self:
-                self._turn = Call()
-                return self._turn
+                self.turn = Call()
+                return self.turn
             waited = time.monotonic() - self._called_at
             while parts and (posted := outbox.try_post(*parts[0], self._deliver_at_ms, waited)):
                 self.posted = posted
                 parts.popleft()
-        return outbox.await_room(parts, waited) if parts else None
+        return outbox.await_room(parts, waited, timeout) if parts else None

@@ -36,6 +36,8 @@ class Call(Generic[T]):
         self.done.set_running_or_notify_cancel()  # so that no waiter can cancel it
         self.scope = trio.CancelScope()
         self.error: BaseException | None = None
+        # By its timeout; or by a cancellation or the portal's end.
+        self.timed_out = self.was_cut_short = False
         self._value: T | None = None
 
     def finish(self, value: T | None = None, error: BaseException | None = None) -> None:
@@ -63,6 +65,10 @@ class Portal:
         )
         self._thread.start()
         self._token = started.result()
+
+    def refuse_if_inherited(self) -> None:
+        if self.is_inherited:
+            raise fork_error()
 
     def soon(self, function: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
         """Have a plain function called, after all that was asked for before."""
@@ -95,6 +101,7 @@ class Portal:
 
         def spawn() -> None:
             if self._nursery is None:
+                call.was_cut_short = True
                 call.finish(error=_closed_error())
             else:
                 call.scope.relative_deadline = timeout
@@ -117,8 +124,7 @@ class Portal:
         self._thread.join()
 
     def _send(self, function: Callable[[], object]) -> None:
-        if self.is_inherited:
-            raise fork_error()
+        self.refuse_if_inherited()
         self._mailbox.append((function, ()))
         self._wake()  # armed or not, since Ctrl-C may have come between arming and waking
 
@@ -164,18 +170,16 @@ class Portal:
 
 
 async def _perform(work: Callable[[], Awaitable[T]], call: Call[T]) -> None:
-    error: BaseException = _closed_error()
     try:
         with call.scope:
             call.finish(await work())
-            return
-        if trio.current_time() >= call.scope.deadline:
-            error = TimeoutError()
-    except Exception as raised:
-        error = raised
+    except Exception as error:
+        call.finish(error=error)
     finally:
         if not call.done.done():
-            call.finish(error=error)
+            call.timed_out = trio.current_time() >= call.scope.deadline
+            call.was_cut_short = not call.timed_out
+            call.finish(error=TimeoutError() if call.timed_out else _closed_error())
 
 
 def _closed_error() -> ClosedError:

@@ -35,6 +35,7 @@ class Health:
         "_waiters",
         "error",
         "farewells",
+        "is_open",
         "opening",
         "reconnects",
         "source",
@@ -49,7 +50,8 @@ class Health:
         on_failure: Callable[[DagwatchError], None],
     ) -> None:
         self.source, self.topic = source, topic
-        self.opening = True
+        self.opening = True  # a caller waits for the open, and is to hear of any failure at once
+        self.is_open = False
         self.error: DagwatchError | None = None
         self.reconnects = 0
         self.farewells = 0
@@ -87,7 +89,7 @@ class Health:
 
     def excuse(self, part: Part) -> None:
         """Its trouble is its own, and must not keep the object from opening."""
-        if self.opening:
+        if not self.is_open:
             self._excused |= {part}
             self.wake()
 

@@ -1,6 +1,7 @@
 """How every public object opens, reports and closes."""
 
 import logging
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
@@ -44,6 +45,7 @@ class Resource:
         self._orphaned = False  # its client is closed, so no answer can come
         self._unreported: DagwatchError | None = None
         self._error_reported = False
+        self._late_open: trio.CancelScope | None = None
 
     def statistics(self) -> Statistics:
         """A snapshot of this object's state. It never raises."""
@@ -62,6 +64,26 @@ class Resource:
         self._session.start()
         await self._settle()
 
+    async def _open_patiently(self) -> None:
+        """Without `fail_fast`: return at once, and go on opening in the background."""
+
+        @trio.lowlevel.enable_ki_protection
+        async def open_late() -> None:
+            with scope:
+                try:
+                    await trio.lowlevel.checkpoint_if_cancelled()
+                    await self._open()
+                except DagwatchError as error:
+                    self._health.fail(error)
+                else:
+                    self._health.is_open = True
+                    self._health.wake()
+
+        await self._supervisor.started.wait()
+        scope = self._late_open = trio.CancelScope()
+        if not self._stopped:
+            self._supervisor.start_soon(open_late)
+
     async def _flush(self) -> None:
         """Wait until all that the caller has handed over is confirmed."""
 
@@ -73,19 +95,27 @@ class Resource:
     async def _settle(self) -> None:
         """While opening, wait for every session that has been started."""
         settings, health = self._supervisor.settings, self._health
-        with trio.move_on_after(settings.connect_timeout + settings.request_timeout):
+        timeout = settings.connect_timeout + settings.request_timeout
+        with trio.move_on_after(timeout if settings.fail_fast else math.inf):
             await health.wait_until(lambda: self._stopped or health.is_ready)
         if not (self._stopped or health.is_ready):
             raise RequestTimeoutError(f"{health.name} did not open: {health.waiting_for}")
-        self._check_open()
+        await self._abort_open_if_stopped()
+
+    async def _abort_open_if_stopped(self) -> None:
+        if self._late_open is None:
+            self._check_open()
+        else:  # a stop cancels it, and leaves the error for the caller
+            await trio.lowlevel.checkpoint_if_cancelled()
 
     def _basic_statistics(self) -> dict[str, Any]:
         health = self._health
+        is_opening = not (health.is_open or self._stopped)
         return {
-            "connected": not (self._stopped or health.in_outage),
+            "connected": health.is_open and not (self._stopped or health.in_outage),
             "reconnects": health.reconnects,
             "error": health.error,
-            "waiting_for": health.waiting_for,
+            "waiting_for": health.waiting_for or ("it is still opening" if is_opening else None),
         }
 
     def _check_open(self) -> None:
@@ -138,6 +168,8 @@ class Resource:
     def _stop(self, cause: DagwatchError) -> None:
         if not self._stopped:
             self._stopped = True
+            if self._late_open is not None:
+                self._late_open.cancel()
             self._health.forget_outage()
             self._release(cause)
             self._session.stop()
@@ -148,8 +180,14 @@ class Resource:
 async def opened(resource: ResourceT) -> AsyncIterator[ResourceT]:
     """Holds no cancel scope over the body, so blocks may end in any order and in any task."""
     try:
-        await resource._open()
-        resource._health.opening = False
+        health = resource._health
+        if resource._supervisor.settings.fail_fast:
+            await resource._open()
+        else:
+            health.opening = False
+            await resource._open_patiently()
+        health.opening = False
+        health.is_open |= resource._late_open is None
         yield resource
     except BaseException as error:
         # The body's exception wins. A cancellation that is dropped here is raised again later.

@@ -3,14 +3,19 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeGuard
 
 from .._model.addresses import Address
-from .._model.arguments import require_seconds
+from .._model.arguments import require_bool, require_seconds
 from .._model.backoff import Backoff
 from .._model.events import Event
 from .security import Security
 
 EventHandler = Callable[[Event], object]
+
+
+def is_plain_function(value: object) -> TypeGuard[Callable[..., Any]]:
+    return callable(value) and not inspect.iscoroutinefunction(value)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,6 +27,7 @@ class Settings:
     keepalive: float
     close_timeout: float
     backoff: Backoff
+    fail_fast: bool
     on_event: EventHandler | None
 
     def __post_init__(self) -> None:
@@ -29,7 +35,6 @@ class Settings:
             require_seconds(name, getattr(self, name))
         if not isinstance(self.backoff, Backoff):
             raise TypeError(f"backoff must be a Backoff, not {type(self.backoff).__name__}")
-        if self.on_event is not None and (
-            not callable(self.on_event) or inspect.iscoroutinefunction(self.on_event)
-        ):
+        require_bool("fail_fast", self.fail_fast)
+        if self.on_event is not None and not is_plain_function(self.on_event):
             raise TypeError("on_event must be a plain function, not an async one or another value")

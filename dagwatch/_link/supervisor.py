@@ -23,7 +23,7 @@ class Supervisor:
         self._broker_links: dict[Route, Link] = {}
         # Shielded, so that a body that was cancelled can still flush on its way out.
         self._scope = trio.CancelScope(shield=True)
-        self._stopped = trio.Event()
+        self.started, self._stopped = trio.Event(), trio.Event()
         self._nursery: trio.Nursery | None = None
 
     def start_soon(self, task: Callable[[], Awaitable[None]]) -> None:
@@ -45,6 +45,7 @@ class Supervisor:
                 async with trio.open_nursery() as self._nursery:
                     self._nursery.start_soon(self.timers.run)
                     self._nursery.start_soon(self.service.run)
+                    self.started.set()
         except Exception as bug:
             on_crash(bug)
         finally:

@@ -17,6 +17,7 @@ from .._model.layout import Layout
 from .._model.message import MessageId, time_to_ms
 from .._model.names import TopicName
 from .._model.statistics import ProducerStatistics
+from .._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES
 from .._watch.layout_session import LayoutSession
 from .backlog import Shared
 from .batch import Batch, Draft, Failure
@@ -38,18 +39,28 @@ class Receipt:
     @trio.lowlevel.enable_ki_protection
     async def wait(self) -> MessageId | None:
         """Return or raise as `Producer.send` would have. It may be repeated, after a close too."""
-        await (trio.lowlevel.checkpoint if self._batch.done else self._batch.wait)()
-        while not self._has_outcome():
-            await self._batch.wait()
+        if self._place()[0].done:
+            await trio.lowlevel.checkpoint()
+        await self._await_outcome()
         return self._outcome()
 
-    def _has_outcome(self) -> bool:
-        while self._batch.moved_to is not None:
-            self._batch, self._index = self._batch.moved_to[self._index]
-        return self._batch.done
+    @property
+    def _is_stored(self) -> bool:
+        batch = self._place()[0]
+        return batch.done and batch.failure is None and batch.moved_to is None
+
+    def _place(self) -> tuple[Batch, int]:
+        batch, index = self._batch, self._index
+        while batch.moved_to is not None:
+            batch, index = batch.moved_to[index]
+        return batch, index
+
+    async def _await_outcome(self) -> None:
+        while not (batch := self._place()[0]).done:
+            await batch.wait()
 
     def _outcome(self) -> MessageId | None:
-        batch, index = self._batch, self._index
+        batch, index = self._place()
         if batch.failure is not None:
             self._producer._raise(self._producer._outcomes.error_to_raise(batch, index))
         return MessageId(*batch.position, index) if batch.position else None
@@ -197,6 +208,11 @@ class Producer(Resource):
         if fatal and error.__cause__ is fatal and not doubt_matters:
             self._check_open()
         raise error
+
+    async def _open_patiently(self) -> None:
+        self._intake.learn_limit(DEFAULT_MAX_MESSAGE_BYTES)
+        self._router.collect_until_the_first_layout()
+        await super()._open_patiently()
 
     def _follow(self, layout: Layout) -> None:
         assert self._session.connection is not None

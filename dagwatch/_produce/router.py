@@ -3,12 +3,27 @@
 import itertools
 from dataclasses import dataclass
 
-from .._model.layout import Layout
+from .._model.layout import Layout, Segment, build_layout
+from .._model.routing import RING_END
 from .._watch.layout_session import LayoutSession
 from .backlog import Shared
 from .batch import Batch, Draft
 from .inquest import Inquest
 from .lane import Lane
+
+
+_WHOLE_RING = Segment(
+    id=0,
+    start=0,
+    end=RING_END,
+    sealed=False,
+    parents=(),
+    children=(),
+    _name="",
+    _bucket_splits=(),
+    _created_ms=0,
+)
+_UNKNOWN = build_layout("", 0, [_WHOLE_RING])
 
 
 @dataclass(eq=False)
@@ -35,6 +50,11 @@ class Router:
         self._hand_overs: list[_HandOver] = []  # oldest first
         self._turns = itertools.count()
 
+    def collect_until_the_first_layout(self) -> None:
+        """In a lane that is never started, and that hands over like any other."""
+        self._layout, self.buckets = _UNKNOWN, 1
+        self._lanes = {_WHOLE_RING.id: Lane(self._watch, _WHOLE_RING, self._shared, self._advance)}
+
     def add(self, draft: Draft, deadline: float, deliver_at_ms: int | None = None) -> Batch:
         layout, key_hash = self._layout, draft[2]
         assert layout is not None
@@ -51,7 +71,9 @@ class Router:
 
     def follow(self, layout: Layout) -> None:
         earlier, retired = self._layout, self._lanes
-        replaced = earlier is not None and layout.changes_since(earlier).replaced
+        replaced = earlier is not None and (
+            earlier is _UNKNOWN or layout.changes_since(earlier).replaced
+        )
         kept = {s.id: retired.pop(s.id) for s in layout.active if s.id in retired and not replaced}
         new = {
             segment.id: Lane(self._watch, segment, self._shared, self._advance)

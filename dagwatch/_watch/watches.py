@@ -16,7 +16,7 @@ from .namespace_session import NamespaceSession
 T = TypeVar("T")
 
 
-class _Newest(Resource, Generic[T]):
+class Newest(Resource, Generic[T]):
     """Keeps only the newest value, so a slow reader costs no memory and skips ahead."""
 
     _value: T
@@ -24,6 +24,11 @@ class _Newest(Resource, Generic[T]):
     def __aiter__(self) -> AsyncIterator[T]:
         """The current value, then each different one, until the watch is closed."""
         return _Reader(self)
+
+    async def _open_patiently(self) -> None:
+        """A watch is of no use before its first value."""
+        await self._open()
+        self._check_open()
 
     async def _next_after(self, seen: T | None) -> T:
         """Raises ClosedError at the end."""
@@ -38,7 +43,7 @@ class _Newest(Resource, Generic[T]):
 
 
 class _Reader(AsyncIterator[T]):
-    def __init__(self, watch: _Newest[T]) -> None:
+    def __init__(self, watch: Newest[T]) -> None:
         self._watch = watch
         self._seen: T | None = None
 
@@ -50,7 +55,7 @@ class _Reader(AsyncIterator[T]):
         return value
 
 
-class Watch(_Newest[Layout]):
+class Watch(Newest[Layout]):
     """Follows a topic's layout through any disconnect. Get one from `Client.open_watch`."""
 
     _session: LayoutSession
@@ -72,7 +77,7 @@ class Watch(_Newest[Layout]):
         return self._session.id
 
 
-class NamespaceWatch(_Newest[frozenset[str]]):
+class NamespaceWatch(Newest[frozenset[str]]):
     """Follows a namespace's scalable topics. Get one from `Client.open_namespace_watch`."""
 
     def __init__(

@@ -6,8 +6,8 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from .. import _admin as core
-from .._link.running import on_any_loop
-from ._waiting import Closing, opened
+from ._client import for_asyncio
+from ._waiting import Closing
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -39,16 +39,4 @@ class Admin(Closing[core.Admin]):
     backlog = _across(core.Admin.backlog)
 
 
-def _for_asyncio(
-    function: Callable[P, AbstractAsyncContextManager[core.Admin]],
-) -> Callable[P, AbstractAsyncContextManager[Admin]]:
-    def open_admin(*arguments: P.args, **options: P.kwargs) -> AbstractAsyncContextManager[Admin]:
-        bind_to_loop(options)
-        with on_any_loop():
-            return opened(function(*arguments, **options), Admin)
-
-    wraps(function)(open_admin)
-    return open_admin
-
-
-open_admin = _for_asyncio(core.open_admin)
+open_admin = for_asyncio(core.open_admin, Admin)

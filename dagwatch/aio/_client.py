@@ -9,8 +9,9 @@ from typing import Any, Concatenate, ParamSpec
 
 from .. import _client as core
 from .._faces.building import build
-from .._faces.events import deliver, is_plain_function
+from .._faces.events import deliver
 from .._faces.holding import CoreT, FaceT, MakeFace
+from .._link.settings import is_plain_function
 from .._model.events import Event
 from .._model.statistics import Statistics
 from ._consumers import CheckpointConsumer, QueueConsumer, StreamConsumer

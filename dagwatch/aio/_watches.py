@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from functools import partial
 from typing import TypeVar
 
+from .._faces.watching import FollowingLayout, FollowingNames
 from .._model.errors import ClosedError
 from .._model.layout import Layout
 from .._model.statistics import Statistics
@@ -28,33 +29,15 @@ class _Reader(AsyncIterator[T]):
         return value
 
 
-class Watch(Closing[watches.Watch]):
+class Watch(FollowingLayout, Closing[watches.Watch]):
     """As `dagwatch.Watch`."""
 
     def __aiter__(self) -> AsyncIterator[Layout]:
         return _Reader(self)
 
-    @property
-    def layout(self) -> Layout:
-        return self._core.layout
 
-    @property
-    def session_id(self) -> int:
-        return self._core.session_id
-
-    def statistics(self) -> Statistics:
-        return self._portal.ask(self._core.statistics)
-
-
-class NamespaceWatch(Closing[watches.NamespaceWatch]):
+class NamespaceWatch(FollowingNames, Closing[watches.NamespaceWatch]):
     """As `dagwatch.NamespaceWatch`."""
 
     def __aiter__(self) -> AsyncIterator[frozenset[str]]:
         return _Reader(self)
-
-    @property
-    def names(self) -> frozenset[str]:
-        return self._core.names
-
-    def statistics(self) -> Statistics:
-        return self._portal.ask(self._core.statistics)
