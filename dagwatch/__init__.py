@@ -1,8 +1,9 @@
 """A trio client for Apache Pulsar 5 scalable topics. Start with `open_client`."""
 
+import importlib
 import logging
+from typing import TYPE_CHECKING
 
-from . import testing
 from ._admin import Admin, open_admin
 from ._checkpoint.checkpoint import BeforeNewest, Checkpoint
 from ._checkpoint.consumer import CheckpointConsumer
@@ -108,3 +109,15 @@ __all__ = [
 ]
 
 logging.getLogger("dagwatch").addHandler(logging.NullHandler())
+
+if TYPE_CHECKING:
+    from . import aio as aio
+    from . import blocking as blocking
+    from . import testing
+else:
+
+    def __getattr__(name):
+        # On first use, so that a trio program imports no asyncio.
+        if name in ("aio", "blocking", "testing"):
+            return importlib.import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -3,7 +3,7 @@
 import logging
 import secrets
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import TypeVar
@@ -43,7 +43,7 @@ log = logging.getLogger("dagwatch")
 
 SubscriberT = TypeVar("SubscriberT", bound=Subscriber)
 
-_BUFFER_BYTES = 32 * 1024 * 1024
+BUFFER_BYTES = 32 * 1024 * 1024
 
 
 def open_client(
@@ -142,6 +142,8 @@ class Client(Resource):
         self._session = Presence(supervisor, self._health, is_alone=lambda: not self._objects)
         self._admin = admin
         self._reports_this_outage = True
+        self._token = trio.lowlevel.current_trio_token()
+        self._on_object_closed: list[Callable[[Resource], None]] = []
 
     def open_watch(self, topic: str, *, create: bool = False) -> AbstractAsyncContextManager[Watch]:
         """Follow a topic's layout. Opening waits for the first one."""
@@ -162,7 +164,7 @@ class Client(Resource):
         name: str | None = None,
         compression: CompressionName | None = None,
         linger: float = 0.01,
-        max_buffer_bytes: int = _BUFFER_BYTES,
+        max_buffer_bytes: int = BUFFER_BYTES,
         send_timeout: float | None = 30,
     ) -> AbstractAsyncContextManager[Producer]:
         """Send to a topic.
@@ -192,7 +194,7 @@ class Client(Resource):
         create: bool = False,
         name: str | None = None,
         start: End = "earliest",
-        max_buffer_bytes: int = _BUFFER_BYTES,
+        max_buffer_bytes: int = BUFFER_BYTES,
         max_poll_interval: float | None = 300,
         dead_letter: DeadLetter | None = None,
         on_gap: OnGap = "continue",
@@ -230,7 +232,7 @@ class Client(Resource):
         create: bool = False,
         name: str | None = None,
         start: End = "earliest",
-        max_buffer_bytes: int = _BUFFER_BYTES,
+        max_buffer_bytes: int = BUFFER_BYTES,
         max_poll_interval: float | None = 300,
         dead_letter: DeadLetter | None = None,
         on_gap: OnGap = "continue",
@@ -259,7 +261,7 @@ class Client(Resource):
         create: bool = False,
         start: Start = "earliest",
         stop_at_end: bool = False,
-        max_buffer_bytes: int = _BUFFER_BYTES,
+        max_buffer_bytes: int = BUFFER_BYTES,
         on_gap: OnGap | None = None,
         on_corrupt: OnCorrupt = "hold",
     ) -> AbstractAsyncContextManager[CheckpointConsumer]:
@@ -304,6 +306,8 @@ class Client(Resource):
                 yield resource
         finally:
             del self._objects[resource]
+            for on_closed in self._on_object_closed:
+                on_closed(resource)
 
     def _subscribe(
         self,

@@ -1,24 +1,61 @@
 """Test aids that work against the simulator and against a real broker."""
 
+from collections.abc import Awaitable
+from functools import partial
+from typing import TypeAlias, overload
+
 import trio
 
-from ._consume.consumer import Consumer
+from . import aio, blocking
+from ._checkpoint.consumer import CheckpointConsumer
+from ._consume.subscribers import QueueConsumer, StreamConsumer
 from ._model.errors import ConnectError
 from ._produce.producer import Producer
 from ._watch.watches import NamespaceWatch, Watch
 
 __all__ = ["force_close"]
 
+_Core: TypeAlias = (
+    Watch | NamespaceWatch | Producer | QueueConsumer | StreamConsumer | CheckpointConsumer
+)
+_Aio: TypeAlias = (
+    aio.Watch
+    | aio.NamespaceWatch
+    | aio.Producer
+    | aio.QueueConsumer
+    | aio.StreamConsumer
+    | aio.CheckpointConsumer
+)
+_Blocking: TypeAlias = (
+    blocking.Watch
+    | blocking.NamespaceWatch
+    | blocking.Producer
+    | blocking.QueueConsumer
+    | blocking.StreamConsumer
+    | blocking.CheckpointConsumer
+)
 
-async def force_close(target: Watch | NamespaceWatch | Producer | Consumer) -> None:
+
+@overload
+def force_close(target: _Core | _Aio) -> Awaitable[None]: ...
+@overload
+def force_close(target: _Blocking) -> None: ...
+def force_close(target: _Core | _Aio | _Blocking) -> Awaitable[None] | None:
     """Close the connection under the target's watch, which the client's other watches share.
 
-    Returns once the loss is recorded, and before the reconnect. In an outage it changes nothing.
+    Await it, unless the target is from `dagwatch.blocking`. It returns once the loss is recorded,
+    and before the reconnect. In an outage it changes nothing.
     """
-    if not isinstance(target, Watch | NamespaceWatch | Producer | Consumer):
-        raise TypeError(
-            f"target must be a watch, producer or consumer, not {type(target).__name__}"
-        )
+    if isinstance(target, _Core):
+        return _abort(target)
+    if isinstance(target, _Aio):
+        return target._run(partial(_abort, target._core))
+    if isinstance(target, _Blocking):
+        return target._run(partial(_abort, target._core), None, "it was not closed")
+    raise TypeError(f"target must be a watch, producer or consumer, not {type(target).__name__}")
+
+
+async def _abort(target: _Core) -> None:
     await trio.lowlevel.checkpoint()
     target._check_open()
     if connection := target._supervisor.service.connection:

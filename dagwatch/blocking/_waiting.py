@@ -49,14 +49,32 @@ class Closing(Face[CoreT]):
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        _leave(self._holding, error, None)
+        self._leave(error, None)
 
     def close(self, *, timeout: float | None = None) -> None:
         """Finish what is under way, within `close_timeout`, and close. It may be repeated.
 
         After a shorter `timeout` it hurries, as on Ctrl-C, and raises TimeoutError.
         """
-        _leave(self._holding, None, timeout)
+        self._leave(None, timeout)
+
+    def _leave(self, body_error: BaseException | None, timeout: float | None) -> None:
+        limit, holding = Limit(timeout, "it did not close cleanly"), self._holding
+        if self._portal.is_inherited:
+            return
+        holding.leave(body_error)
+        try:
+            await_done(holding.closed, limit)
+        except BaseException:
+            holding.hurry()
+            holding.closed.done.result()
+            raise
+        finally:
+            self._after_close()
+        holding.finish()
+
+    def _after_close(self) -> None:
+        """End what the face itself has started."""
 
     def _run(self, work: Callable[[], Awaitable[T]], timeout: float | None, what: str) -> T:
         limit = Limit(timeout, what)
@@ -79,20 +97,6 @@ def open_face(
         holding.closed.done.result()
         holding.finish()
         raise
-
-
-def _leave(holding: Holding[Any], body_error: BaseException | None, timeout: float | None) -> None:
-    limit = Limit(timeout, "it did not close cleanly")
-    if holding.portal.is_inherited:
-        return
-    holding.leave(body_error)
-    try:
-        await_done(holding.closed, limit)
-    except BaseException:
-        holding.hurry()
-        holding.closed.done.result()
-        raise
-    holding.finish()
 
 
 def await_done(call: Call[Any], limit: Limit) -> None:

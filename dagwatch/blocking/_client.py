@@ -1,0 +1,205 @@
+"""The client, for plain code. The options are explained where the core has them."""
+
+import ssl
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+
+from .. import _client as core
+from .._checkpoint.starts import Start
+from .._consume.options import End, OnCorrupt, OnGap
+from .._faces.building import build
+from .._faces.events import EventThread
+from .._faces.holding import CoreT, FaceT, Holding, MakeFace
+from .._link.settings import EventHandler, is_plain_function
+from .._model.backoff import Backoff
+from .._model.dead_letter import DeadLetter
+from .._model.statistics import Statistics
+from .._produce.options import CompressionName
+from ._consumers import CheckpointConsumer, QueueConsumer, StreamConsumer
+from ._producer import Producer
+from ._waiting import Closing, open_face
+from ._watches import NamespaceWatch, Watch
+
+
+def open_client(
+    url: str,
+    *,
+    admin_url: str | None = None,
+    token: str | Callable[[], str] | None = None,
+    ssl_context: ssl.SSLContext | None = None,
+    connect_timeout: float = 10,
+    request_timeout: float = 30,
+    keepalive: float = 10,
+    close_timeout: float = 10,
+    backoff: Backoff = Backoff(),  # noqa: B008 (frozen)
+    fail_fast: bool = True,
+    on_event: EventHandler | None = None,
+    timeout: float | None = None,
+) -> "Client":
+    """As `dagwatch.open_client`. `on_event` is called on a thread of its own, in order."""
+    events = EventThread(on_event) if is_plain_function(on_event) else None
+    opening = build(
+        core.open_client,
+        url,
+        admin_url=admin_url,
+        token=token,
+        ssl_context=ssl_context,
+        connect_timeout=connect_timeout,
+        request_timeout=request_timeout,
+        keepalive=keepalive,
+        close_timeout=close_timeout,
+        backoff=backoff,
+        fail_fast=fail_fast,
+        on_event=events or on_event,
+    )
+    return open_face(opening, partial(Client, events=events), timeout)
+
+
+class Client(Closing[core.Client]):
+    """As `dagwatch.Client`."""
+
+    def __init__(self, holding: Holding[core.Client], events: EventThread | None) -> None:
+        super().__init__(holding)
+        self._events = events
+        if events is not None:
+            events.start()
+
+    def open_watch(
+        self, topic: str, *, create: bool = False, timeout: float | None = None
+    ) -> Watch:
+        return self._open(Watch, timeout, partial(self._core.open_watch, topic, create=create))
+
+    def open_namespace_watch(
+        self,
+        namespace: str,
+        *,
+        properties: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> NamespaceWatch:
+        opener = partial(self._core.open_namespace_watch, namespace, properties=properties)
+        return self._open(NamespaceWatch, timeout, opener)
+
+    def open_producer(
+        self,
+        topic: str,
+        *,
+        create: bool = False,
+        name: str | None = None,
+        compression: CompressionName | None = None,
+        linger: float = 0.01,
+        max_buffer_bytes: int = core.BUFFER_BYTES,
+        send_timeout: float | None = 30,
+        timeout: float | None = None,
+    ) -> Producer:
+        opener = partial(
+            self._core.open_producer,
+            topic,
+            create=create,
+            name=name,
+            compression=compression,
+            linger=linger,
+            max_buffer_bytes=max_buffer_bytes,
+            send_timeout=send_timeout,
+        )
+        return self._open(Producer, timeout, opener)
+
+    def open_queue_consumer(
+        self,
+        topic: str,
+        subscription: str,
+        *,
+        create: bool = False,
+        name: str | None = None,
+        start: End = "earliest",
+        max_buffer_bytes: int = core.BUFFER_BYTES,
+        max_poll_interval: float | None = 300,
+        dead_letter: DeadLetter | None = None,
+        on_gap: OnGap = "continue",
+        on_corrupt: OnCorrupt = "hold",
+        timeout: float | None = None,
+    ) -> QueueConsumer:
+        opener = partial(
+            self._core.open_queue_consumer,
+            topic,
+            subscription,
+            create=create,
+            name=name,
+            start=start,
+            max_buffer_bytes=max_buffer_bytes,
+            max_poll_interval=max_poll_interval,
+            dead_letter=dead_letter,
+            on_gap=on_gap,
+            on_corrupt=on_corrupt,
+        )
+        return self._open(QueueConsumer, timeout, opener)
+
+    def open_stream_consumer(
+        self,
+        topic: str,
+        subscription: str,
+        *,
+        create: bool = False,
+        name: str | None = None,
+        start: End = "earliest",
+        max_buffer_bytes: int = core.BUFFER_BYTES,
+        max_poll_interval: float | None = 300,
+        dead_letter: DeadLetter | None = None,
+        on_gap: OnGap = "continue",
+        on_corrupt: OnCorrupt = "hold",
+        timeout: float | None = None,
+    ) -> StreamConsumer:
+        opener = partial(
+            self._core.open_stream_consumer,
+            topic,
+            subscription,
+            create=create,
+            name=name,
+            start=start,
+            max_buffer_bytes=max_buffer_bytes,
+            max_poll_interval=max_poll_interval,
+            dead_letter=dead_letter,
+            on_gap=on_gap,
+            on_corrupt=on_corrupt,
+        )
+        return self._open(StreamConsumer, timeout, opener)
+
+    def open_checkpoint_consumer(
+        self,
+        topic: str,
+        *,
+        create: bool = False,
+        start: Start = "earliest",
+        stop_at_end: bool = False,
+        max_buffer_bytes: int = core.BUFFER_BYTES,
+        on_gap: OnGap | None = None,
+        on_corrupt: OnCorrupt = "hold",
+        timeout: float | None = None,
+    ) -> CheckpointConsumer:
+        opener = partial(
+            self._core.open_checkpoint_consumer,
+            topic,
+            create=create,
+            start=start,
+            stop_at_end=stop_at_end,
+            max_buffer_bytes=max_buffer_bytes,
+            on_gap=on_gap,
+            on_corrupt=on_corrupt,
+        )
+        return self._open(CheckpointConsumer, timeout, opener)
+
+    def statistics(self) -> Statistics:
+        return self._portal.ask(self._core.statistics)
+
+    def _open(
+        self,
+        make_face: MakeFace[CoreT, FaceT],
+        timeout: float | None,
+        opener: Callable[[], AbstractAsyncContextManager[CoreT]],
+    ) -> FaceT:
+        self._core._check_open()
+        return open_face(self._portal.ask(opener), make_face, timeout, self._portal)
+
+    def _after_close(self) -> None:
+        if self._events is not None:
+            self._events.finish(self._core._supervisor.settings.close_timeout)

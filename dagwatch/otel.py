@@ -1,0 +1,61 @@
+"""OpenTelemetry metrics and trace context. It needs the extra `dagwatch[otel]`."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from functools import partial
+
+from ._metering import METRICS, AnyClient, Meter, Metric
+from ._model.message import Message
+from ._model.version import __version__
+
+try:
+    from opentelemetry import context, metrics, propagate, trace
+except ModuleNotFoundError as error:
+    error.add_note("install it with the extra dagwatch[otel]")
+    raise
+
+__all__ = ["consumer_span", "inject", "observe"]
+
+_UNITS = {"": "", "bytes": "By", "seconds": "s"}
+
+
+def observe(client: AnyClient, *, meter_provider: metrics.MeterProvider | None = None) -> None:
+    """Report a client's statistics at each export, which costs nothing per message."""
+    source = Meter(client)
+    meter = metrics.get_meter("dagwatch", __version__, meter_provider)
+
+    def read(metric: Metric, _: metrics.CallbackOptions) -> Iterator[metrics.Observation]:
+        for labels, value in source.read()[metric].items():
+            yield metrics.Observation(value, labels._asdict())
+
+    for metric in METRICS:
+        create = (
+            meter.create_observable_counter if metric.is_counter else meter.create_observable_gauge
+        )
+        name, unit = f"dagwatch.{metric.name}", _UNITS[metric.unit]
+        create(name, [partial(read, metric)], unit, metric.meaning)
+
+
+def inject(properties: Mapping[str, str] | None = None) -> dict[str, str]:
+    """These properties and the current trace context, to be sent with a message."""
+    carrier = dict(properties or {})
+    propagate.inject(carrier)
+    return carrier
+
+
+def consumer_span(
+    message: Message, *, tracer_provider: trace.TracerProvider | None = None
+) -> AbstractContextManager[trace.Span]:
+    """A span for handling the message, as a child of the one that was current at `inject`."""
+    tracer = trace.get_tracer("dagwatch", __version__, tracer_provider)
+    return tracer.start_as_current_span(
+        f"process {message.topic}",
+        propagate.extract(message.properties, context.get_current()),
+        trace.SpanKind.CONSUMER,
+        {
+            "messaging.system": "pulsar",
+            "messaging.operation.type": "process",
+            "messaging.destination.name": message.topic,
+            "messaging.message.id": str(message.id),
+        },
+    )
