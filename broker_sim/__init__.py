@@ -2,9 +2,10 @@
 
 import logging
 
+from . import blocking
 from ._opening import open_simulator
 from ._simulator import Simulator, StoredMessage
 
-__all__ = ["Simulator", "StoredMessage", "open_simulator"]
+__all__ = ["Simulator", "StoredMessage", "blocking", "open_simulator"]
 
 logging.getLogger("broker_sim").addHandler(logging.NullHandler())

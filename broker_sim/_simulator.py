@@ -1,7 +1,7 @@
 """The simulator's public face."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import get_args
@@ -13,6 +13,7 @@ from ._model.names import split_name
 from ._model.placement import find_stray_key
 from ._serving.broker import Broker
 from ._serving.site import Site
+from ._verbs import Actor, lasting_verb, verb
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -25,7 +26,7 @@ class StoredMessage:
     segment_id: int
 
 
-class Simulator:
+class Simulator(Actor):
     """A Pulsar cluster in memory. Get one from `open_simulator`.
 
     Its verbs act at once, during an outage too, and raise ValueError for what cannot be done.
@@ -54,31 +55,39 @@ class Simulator:
         """The rules that clients have broken. Clear it to forgive them."""
         return self._site.violations
 
+    @verb
     def create(
         self, topic: str, segments: int = 1, *, properties: Mapping[str, str] | None = None
     ) -> None:
         self._cluster.create(_path(topic), segments, properties or {})
 
+    @verb
     def create_classic(self, topic: str, partitions: int = 0) -> None:
         """Create a classic topic; with 0 partitions, one that is not partitioned."""
         self._cluster.create_classic(_path(topic), partitions)
 
+    @verb
     def migrate(self, topic: str) -> None:
         self._cluster.migrate(_path(topic))
 
+    @verb
     def split(self, topic: str, segment_id: int) -> None:
         self._cluster.change(_path(topic), lambda lineage: lineage.split(segment_id))
 
+    @verb
     def merge(self, topic: str, a: int, b: int) -> None:
         self._cluster.change(_path(topic), lambda lineage: lineage.merge(a, b))
 
+    @verb
     def rebucket(self, topic: str, segment_id: int, buckets: int) -> None:
         self._cluster.change(_path(topic), lambda lineage: lineage.rebucket(segment_id, buckets))
 
+    @verb
     def prune(self, topic: str, segment_id: int) -> None:
         """Delete a sealed segment that has no parents left, whether or not it has been read."""
         self._cluster.prune(_path(topic), segment_id)
 
+    @verb
     def prune_drained(self, topic: str) -> list[int]:
         """Prune as a broker with no retention does once a minute, and return the segments' ids.
 
@@ -87,21 +96,24 @@ class Simulator:
         """
         return self._cluster.prune_drained(_path(topic))
 
+    @verb
     def unload(self, topic: str, segment_id: int | None = None) -> None:
         """Close the producers and consumers of a topic or one segment, as when segments move."""
         logs = self._cluster.logs_of(_path(topic))
         for log in logs.values() if segment_id is None else [self._log(topic, segment_id)]:
             log.unload()
 
+    @verb
     def delete(self, topic: str) -> None:
         """Delete a scalable topic and disconnect its clients. Its watches are told nothing."""
         self._cluster.delete(_path(topic), force=True)
 
+    @verb
     def expire_token(self, token: str) -> None:
         """End the life of one of `tokens` now. Its connections are challenged within a second."""
         self._site.tokens.expire(token)
 
-    @contextmanager
+    @lasting_verb
     def outage(self, broker: int | None = None) -> Iterator[None]:
         """Crash all brokers, or the one of that number (from 0), until the block ends.
 
@@ -114,7 +126,7 @@ class Simulator:
                 outages.enter_context(each.down())
             yield
 
-    @contextmanager
+    @lasting_verb
     def storage_failure(self, topic: str, segment_id: int) -> Iterator[None]:
         """Close one segment's producers and consumers, and refuse new ones until the block ends."""
         log = self._log(topic, segment_id)
@@ -125,6 +137,7 @@ class Simulator:
         finally:
             log.storage_failures -= 1
 
+    @verb
     def append(
         self,
         topic: str,
@@ -155,17 +168,20 @@ class Simulator:
         sequence_id = count_messages(log.ledgers.entries)
         log.append(make_batch(keys, values, sequence_id, publish_ms), transaction)
 
+    @verb
     def end_transactions(self, topic: str, *, commit: bool) -> None:
         """Commit or abort every open batch of a topic, in sealed segments too."""
         for log in self._cluster.logs_of(_path(topic)).values():
             log.end_transactions(commit=commit)
 
+    @verb
     def rollover(self, topic: str, segment_id: int) -> None:
         """Close an active segment's current ledger, unless that is empty."""
         log = self._log(topic, segment_id)
         log.require_active("roll over")
         log.ledgers.roll_over()
 
+    @verb
     def trim(self, topic: str, segment_id: int, *, keep: int = 0) -> None:
         """Remove all of a segment's ledgers but the newest `keep` that hold entries.
 
@@ -175,6 +191,7 @@ class Simulator:
             raise ValueError(f"keep must not be negative, not {keep!r}")
         self._log(topic, segment_id).trim(keep)
 
+    @verb
     def corrupt(
         self, topic: str, segment_id: int, entry: int = -1, *, kind: Damage = "checksum"
     ) -> None:
@@ -185,6 +202,7 @@ class Simulator:
         index = ledgers.stored[entry]
         ledgers.replace(index, damage(ledgers.entries[index].content, kind))
 
+    @verb
     def messages(self, topic: str) -> list[StoredMessage]:
         """All that a new consumer could read now, segment by segment, parents first."""
         stored = []
@@ -196,6 +214,7 @@ class Simulator:
                     stored.append(StoredMessage(key, value, properties, segment_id))
         return stored
 
+    @verb
     def backlog(self, topic: str, subscription: str) -> int:
         """How many messages a subscription has yet to acknowledge, whether delivered or not.
 

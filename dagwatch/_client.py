@@ -5,7 +5,6 @@ import secrets
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from functools import partial
 from typing import TypeVar
 
 import trio
@@ -35,8 +34,6 @@ from ._model.events import Disconnected, Event, Failed
 from ._model.names import TopicName, parse_label, parse_namespace
 from ._produce.options import CompressionName, ProducerOptions
 from ._produce.producer import Producer
-from ._protocol.codes import ServerError
-from ._protocol.refusals import has_code
 from ._watch.watches import NamespaceWatch, Watch
 
 log = logging.getLogger("dagwatch")

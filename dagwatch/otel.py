@@ -29,11 +29,11 @@ def observe(client: AnyClient, *, meter_provider: metrics.MeterProvider | None =
             yield metrics.Observation(value, labels._asdict())
 
     for metric in METRICS:
-        create = (
-            meter.create_observable_counter if metric.is_counter else meter.create_observable_gauge
-        )
         name, unit = f"dagwatch.{metric.name}", _UNITS[metric.unit]
-        create(name, [partial(read, metric)], unit, metric.meaning)
+        if metric.is_counter:
+            meter.create_observable_counter(name, [partial(read, metric)], unit, metric.meaning)
+        else:
+            meter.create_observable_gauge(name, [partial(read, metric)], unit, metric.meaning)
 
 
 def inject(properties: Mapping[str, str] | None = None) -> dict[str, str]:

@@ -6,7 +6,7 @@ from typing import cast
 from .._consume.engine import Engine
 from .._consume.losses import PRUNED
 from .._consume.options import ConsumerOptions
-from .._model.errors import DagwatchError, GapError
+from .._model.errors import GapError
 from .._model.layout import Layout, Segment
 from .._model.lineage import descendants, readable
 from .._watch.layout_session import LayoutSession

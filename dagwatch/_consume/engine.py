@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
-from .._model.errors import DagwatchError, EndOfStream, TopicReplacedError
+from .._model.errors import EndOfStream, TopicReplacedError
 from .._model.layout import Layout
 from .._watch.layout_session import LayoutSession
 from .feed import Commons, Feed

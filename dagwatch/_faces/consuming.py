@@ -92,10 +92,12 @@ class Acking(Receiving[SubscriberT]):
 class Nacking(Acking[QueueConsumer]):
     def nack(self, message: Message, *, delay: float = NACK_DELAY_SECONDS) -> None:
         """Have the message delivered again after `delay` seconds, with a higher count."""
-        core = self._core
-        core._loan_of(message)
-        require_seconds_or_zero("delay", delay)
-        self._portal.soon(lambda: core._stopped or core._nack(message, delay))
+        self._core._loan_of(message)
+        self._portal.soon(self._nack, message, require_seconds_or_zero("delay", delay))
+
+    def _nack(self, message: Message, delay: float) -> None:
+        if not self._core._stopped:
+            self._core._nack(message, delay)
 
 
 class Checkpointing(Receiving[CheckpointConsumer]):

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import trio
 
 from .._consume.subscriber import Subscriber, require_processing
-from .._model.errors import ClosedError
 from .._model.message import Message
 from .portal import Call, Portal
 

@@ -19,7 +19,7 @@ from .._model.message import MessageId, time_to_ms
 from .._produce.batch import Draft
 from .._produce.intake import MOST_OVERHEAD_BYTES, Part
 from .._produce.producer import Producer, Receipt
-from .portal import Call, Portal, fork_error
+from .portal import Call, Portal
 
 log = logging.getLogger("dagwatch")
 

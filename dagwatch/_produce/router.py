@@ -11,7 +11,6 @@ from .batch import Batch, Draft
 from .inquest import Inquest
 from .lane import Lane
 
-
 _WHOLE_RING = Segment(
     id=0,
     start=0,

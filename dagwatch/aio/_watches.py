@@ -7,7 +7,6 @@ from typing import TypeVar
 from .._faces.watching import FollowingLayout, FollowingNames
 from .._model.errors import ClosedError
 from .._model.layout import Layout
-from .._model.statistics import Statistics
 from .._watch import watches
 from ._waiting import Closing
 

@@ -1,7 +1,6 @@
 """The two watches, for plain code."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 

@@ -1,0 +1,102 @@
+"""The simulator on a thread of its own, for plain code and for asyncio."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager
+from functools import wraps
+from typing import ParamSpec, Self, TypeVar
+
+import trio
+
+from . import _opening, _simulator
+
+__all__ = ["Simulator", "open_simulator"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_Opening = AbstractAsyncContextManager[_simulator.Simulator]
+
+
+class Simulator(_simulator.Simulator):
+    """Its verbs may be called from any thread or loop, and return once they have acted."""
+
+    def __init__(self, opening: _Opening) -> None:
+        self._leaving = trio.Event()
+        self._error: BaseException | None = None
+        started: Future[None] = Future()
+        self._thread = threading.Thread(
+            target=self._run, args=(opening, started), name="broker-sim", daemon=True
+        )
+        self._thread.start()
+        started.result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            self.close()
+        except AssertionError as verdict:
+            if error is None:
+                raise
+            error.add_note(str(verdict))
+
+    def close(self) -> None:
+        """Stop serving, and raise AssertionError if a client broke a rule. It may be repeated."""
+        if self._thread.is_alive():
+            self._act(self._leaving.set)
+            self._thread.join()
+        error, self._error = self._error, None
+        if error is not None:
+            raise error
+
+    def _act(self, action: Callable[[], T]) -> T:
+        def answer() -> None:
+            try:
+                outcome.set_result(action())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        if threading.current_thread() is self._thread or not self._thread.is_alive():
+            return action()
+        outcome: Future[T] = Future()
+        try:
+            # Not trio.from_thread, which refuses a caller that runs trio itself.
+            self._token.run_sync_soon(answer)
+        except trio.RunFinishedError:
+            return action()
+        return outcome.result()
+
+    def _run(self, opening: _Opening, started: Future[None]) -> None:
+        try:
+            trio.run(self._serve, opening, started)
+        except BaseException as error:
+            if started.done():
+                self._error = error
+            else:
+                started.set_exception(error)
+
+    async def _serve(self, opening: _Opening, started: Future[None]) -> None:
+        self._token = trio.lowlevel.current_trio_token()
+        async with opening as simulator:
+            vars(self).update(vars(simulator))
+            started.set_result(None)
+            await self._leaving.wait()
+
+
+def _on_a_thread(function: Callable[P, _Opening]) -> Callable[P, Simulator]:
+    def open_it(*arguments: P.args, **options: P.kwargs) -> Simulator:
+        if options.get("in_memory"):
+            raise ValueError(
+                "in_memory needs the clients' own trio.run: use broker_sim.open_simulator"
+            )
+        return Simulator(function(*arguments, **options))
+
+    wraps(function)(open_it)
+    open_it.__doc__ = "As `broker_sim.open_simulator`. Use the result in `with`, or `close()` it."
+    return open_it
+
+
+open_simulator = _on_a_thread(_opening.open_simulator)
