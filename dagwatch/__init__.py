@@ -113,11 +113,13 @@ logging.getLogger("dagwatch").addHandler(logging.NullHandler())
 if TYPE_CHECKING:
     from . import aio as aio
     from . import blocking as blocking
+    from . import otel as otel
+    from . import prometheus as prometheus
     from . import testing
 else:
 
     def __getattr__(name):
-        # On first use, so that a trio program imports no asyncio.
-        if name in ("aio", "blocking", "testing"):
+        # On first use, so that a program pays only for what it needs.
+        if name in ("aio", "blocking", "otel", "prometheus", "testing"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future
 from datetime import datetime
 from operator import add
 from typing import NamedTuple, TypeAlias
@@ -12,6 +11,7 @@ import trio
 from . import aio, blocking
 from ._client import Client
 from ._consume.subscriber import Subscriber
+from ._faces.call import Call
 from ._link.resource import Resource
 
 AnyClient: TypeAlias = Client | aio.Client | blocking.Client
@@ -57,6 +57,7 @@ METRICS = (
         max,
     ),
 )
+_COUNTERS = [metric for metric in METRICS if metric.is_counter]
 
 
 class Labels(NamedTuple):
@@ -71,38 +72,67 @@ Readings: TypeAlias = dict[Metric, dict[Labels, float]]
 class Meter:
     """Objects with the same labels are summed, and counters outlive the objects that they count."""
 
-    def __init__(self, client: AnyClient) -> None:
+    def __init__(self) -> None:
+        self._probes: dict[Client, _Probe] = {}
+
+    def add(self, client: AnyClient) -> None:
         if not isinstance(client, AnyClient):
             raise TypeError(f"client must be an open client, not {type(client).__name__}")
-        self._client = client if isinstance(client, Client) else client._core
-        self._process_id = os.getpid()
-        self._of_closed: Readings = {metric: {} for metric in METRICS}
-        self._client._on_object_closed.append(self._keep_counters)
+        core = client if isinstance(client, Client) else client._core
+        if core not in self._probes:
+            self._probes[core] = _Probe(core)
+
+    def read(self) -> Readings:
+        total = _no_readings()
+        for probe in list(self._probes.values()):
+            for metric, values in probe.read().items():
+                for labels, value in values.items():
+                    _merge(total, metric, labels, value)
+        return total
+
+
+class _Probe:
+    """Reads one client, on that client's thread."""
+
+    def __init__(self, client: Client) -> None:
+        self._client, self._process_id = client, os.getpid()
+        self._of_closed = _no_readings()
+        client._on_object_closed.append(self._keep_counters)
 
     def read(self) -> Readings:
         if os.getpid() != self._process_id:  # the client stayed with the parent
-            return {metric: {} for metric in METRICS}
+            return _no_readings()
         token = self._client._token
         if trio.lowlevel.in_trio_run() and trio.lowlevel.current_trio_token() is token:
             return self._read_here()
-        answer: Future[Readings] = Future()
+        answer: Call[Readings] = Call()
         try:
-            token.run_sync_soon(lambda: answer.set_result(self._read_here()))
+            token.run_sync_soon(lambda: answer.finish(self._read_here()))
         except trio.RunFinishedError:
             return self._read_here()
-        try:
-            return answer.result(_PATIENCE_SECONDS)
-        except TimeoutError:
-            raise TimeoutError(f"the client's loop was blocked for {_PATIENCE_SECONDS} s") from None
+        if not answer.wait(_PATIENCE_SECONDS):
+            raise TimeoutError(f"the client's loop was blocked for {_PATIENCE_SECONDS} s")
+        return answer.result()
 
     def _read_here(self) -> Readings:
         readings = {metric: dict(values) for metric, values in self._of_closed.items()}
         for resource in [self._client, *self._client._objects]:
-            _add(readings, resource, METRICS)
+            # What is closed on purpose must not look disconnected.
+            is_closed = resource._closing and resource._health.error is None
+            _add(readings, resource, _COUNTERS if is_closed else METRICS)
         return readings
 
     def _keep_counters(self, resource: Resource) -> None:
-        _add(self._of_closed, resource, [metric for metric in METRICS if metric.is_counter])
+        _add(self._of_closed, resource, _COUNTERS)
+
+
+def _no_readings() -> Readings:
+    return {metric: {} for metric in METRICS}
+
+
+def _merge(readings: Readings, metric: Metric, labels: Labels, value: float) -> None:
+    values = readings[metric]
+    values[labels] = metric.combine(values[labels], value) if labels in values else value
 
 
 def _add(readings: Readings, resource: Resource, metrics: Iterable[Metric]) -> None:
@@ -115,5 +145,4 @@ def _add(readings: Readings, resource: Resource, metrics: Iterable[Metric]) -> N
             value = value is not None
         if value is not None:
             number = value.timestamp() if isinstance(value, datetime) else float(value)
-            values = readings[metric]
-            values[labels] = metric.combine(values[labels], number) if labels in values else number
+            _merge(readings, metric, labels, number)

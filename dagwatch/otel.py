@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
+from weakref import WeakKeyDictionary
 
 from ._metering import METRICS, AnyClient, Meter, Metric
 from ._model.message import Message
@@ -17,12 +18,19 @@ except ModuleNotFoundError as error:
 __all__ = ["consumer_span", "inject", "observe"]
 
 _UNITS = {"": "", "bytes": "By", "seconds": "s"}
+# A provider ignores the callbacks of a second instrument of the same name, so its clients share.
+_sources: WeakKeyDictionary[metrics.MeterProvider, Meter] = WeakKeyDictionary()
 
 
 def observe(client: AnyClient, *, meter_provider: metrics.MeterProvider | None = None) -> None:
     """Report a client's statistics at each export, which costs nothing per message."""
-    source = Meter(client)
-    meter = metrics.get_meter("dagwatch", __version__, meter_provider)
+    provider = meter_provider or metrics.get_meter_provider()
+    source = _sources.get(provider) or Meter()
+    source.add(client)
+    if provider in _sources:
+        return
+    _sources[provider] = source
+    meter = provider.get_meter("dagwatch", __version__)
 
     def read(metric: Metric, _: metrics.CallbackOptions) -> Iterator[metrics.Observation]:
         for labels, value in source.read()[metric].items():

@@ -19,8 +19,10 @@ _Family = CounterMetricFamily | GaugeMetricFamily
 class Collector(registry.Collector):
     """Pass it to `REGISTRY.register`. It reads at each scrape, and costs nothing per message."""
 
-    def __init__(self, client: AnyClient) -> None:
-        self._meter = Meter(client)
+    def __init__(self, client: AnyClient, *more_clients: AnyClient) -> None:
+        self._meter = Meter()
+        for each in (client, *more_clients):
+            self._meter.add(each)
 
     def describe(self) -> Iterator[_Family]:
         return map(_family, METRICS)

@@ -14,8 +14,8 @@ from .._consume.subscribers import NACK_DELAY_SECONDS, QueueConsumer
 from .._model.arguments import require_seconds_or_zero
 from .._model.message import Message
 from .._model.statistics import ConsumerStatistics
+from .call import Call
 from .holding import Face, Holding
-from .portal import Call
 
 ConsumerT = TypeVar("ConsumerT", bound=Consumer, covariant=True)
 SubscriberT = TypeVar("SubscriberT", bound=Subscriber, covariant=True)

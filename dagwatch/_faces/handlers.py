@@ -1,12 +1,13 @@
 """Runs the core's `process` with a handler that lives on the caller's side."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import trio
 
 from .._consume.subscriber import Subscriber, require_processing
 from .._model.message import Message
-from .portal import Call, Portal
+from .call import Call
+from .portal import Portal
 
 
 class Turn:
@@ -33,14 +34,14 @@ class Turn:
             raise self._error
 
 
-def start_processing(
+def bridged_process(
     portal: Portal,
     consumer: Subscriber,
     handler: object,
     concurrency: int,
     attempts: int,
     offer: Callable[[Turn], object],
-) -> Call[None]:
+) -> Callable[[], Awaitable[None]]:
     """`offer` is called on the portal's thread, and must pass the turn on."""
 
     async def bridge(message: Message) -> None:
@@ -49,9 +50,7 @@ def start_processing(
 
     require_processing(handler, concurrency, attempts)
     consumer._check_open()
-    return portal.start(
-        lambda: consumer.process(bridge, concurrency=concurrency, attempts=attempts)
-    )
+    return lambda: consumer.process(bridge, concurrency=concurrency, attempts=attempts)
 
 
 def raise_unless_closed(call: Call[None]) -> None:

@@ -8,7 +8,8 @@ from typing import Generic, TypeVar
 
 import trio
 
-from .portal import Call, Portal
+from .call import Call
+from .portal import Portal
 
 log = logging.getLogger("dagwatch")
 
@@ -31,7 +32,7 @@ class Holding(Generic[CoreT]):
         self._leaving = trio.Event()
         self._body_failed = self._is_reported = self._was_cut_short = False
         self._block = self.portal.start(lambda: self._hold(opening))
-        self._block.done.add_done_callback(lambda _: self._on_end())
+        self._block.when_done(lambda: self._on_end())
         self.closed: Call[None] = self.portal.ended if self._owns_portal else self._block
         if self._owns_portal:
             self.portal.on_exit = self._leave_at_exit
@@ -52,7 +53,7 @@ class Holding(Generic[CoreT]):
         if self._owns_portal:
             self.portal.join()
         is_reported, self._is_reported = self._is_reported, True
-        if not (is_reported or self._block.scope.cancel_called or self._was_cut_short):
+        if not (is_reported or self._block.was_cut_short or self._was_cut_short):
             self._block.result()
 
     async def _hold(self, opening: AbstractAsyncContextManager[CoreT]) -> None:
@@ -66,22 +67,22 @@ class Holding(Generic[CoreT]):
                     raise _BodyError
 
     def _let_go(self, body_failed: bool) -> None:
-        if not (self._leaving.is_set() or self._block.done.done()):
+        if not (self._leaving.is_set() or self._block.is_done):
             self._body_failed = body_failed
             self._leaving.set()
 
     def _on_end(self) -> None:
-        if not self.opened.done.done():
+        if not self.opened.is_done:
             self.opened.finish(error=self._block.error)
         if self._owns_portal:
             self.portal.end()
 
     def _leave_at_exit(self) -> None:
-        def report(_: object) -> None:
+        def report() -> None:
             if self._block.error is not None and not self._is_reported:
                 log.error("while closing at exit: %s", self._block.error)
 
-        self._block.done.add_done_callback(report)
+        self._block.when_done(report)
         self.leave(None)
 
 

@@ -19,7 +19,8 @@ from .._model.message import MessageId, time_to_ms
 from .._produce.batch import Draft
 from .._produce.intake import MOST_OVERHEAD_BYTES, Part
 from .._produce.producer import Producer, Receipt
-from .portal import Call, Portal
+from .call import Call
+from .portal import Portal
 
 log = logging.getLogger("dagwatch")
 
@@ -86,7 +87,8 @@ class Outbox:
     def try_post(
         self, drafts: list[Draft], most_bytes: int, deliver_at_ms: int | None, waited: float
     ) -> Posted | None:
-        if not self._room.has(self._posted_bytes - self._admitted_bytes + most_bytes):
+        has_room = self._room.has(self._posted_bytes - self._admitted_bytes + most_bytes)
+        if not has_room or self._is_too_late(waited):
             return None
         posted = Posted()
         self._portal.soon(self._admit, drafts, most_bytes, deliver_at_ms, waited, posted)
@@ -99,6 +101,9 @@ class Outbox:
     def _check_open(self) -> None:
         self._portal.refuse_if_inherited()
         self._producer._check_open()
+
+    def _is_too_late(self, waited: float) -> bool:
+        return self._producer._stopped or waited >= self._producer._outcomes.timeout
 
     def _admit(
         self,
@@ -113,6 +118,7 @@ class Outbox:
             text = f"{len(drafts):,} messages were not stored: {producer._health.name} has stopped"
             log.warning("%s", text)
             value, key = drafts[-1][:2]
+            producer._outcomes.failed += len(drafts)
             posted.receipt = SendError(
                 text, key=key, value=value, maybe_stored=False, retryable=False
             )
@@ -130,11 +136,10 @@ class Outbox:
             producer._shared.hurry_all()
             return self._room.has(parts[0].most_bytes)
 
-        if not producer._stopped:
-            with trio.move_on_after(max(producer._outcomes.timeout - waited, 0)):
-                await self._room.wait_in_line(has_room)
-        if producer._stopped or not self._room.has(parts[0].most_bytes):
+        if self._is_too_late(waited):
             producer._raise(producer._intake.turn_away(parts))
+        with trio.move_on_after(producer._outcomes.timeout - waited):
+            await self._room.wait_in_line(has_room)
 
 
 class Posting:
@@ -155,7 +160,7 @@ class Posting:
         line = self._outbox.line
         with self._outbox.lock:
             line.remove(self)
-            if line and (turn := line[0].turn) and not turn.done.done():
+            if line and (turn := line[0].turn) and not turn.is_done:
                 turn.finish()
 
     def next_wait(self, timeout: float = math.inf) -> Call[None] | None:

@@ -11,12 +11,12 @@ import os
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
-from typing import Any, Generic, TypeVar, TypeVarTuple, cast
+from typing import Any, TypeVar, TypeVarTuple
 
 import trio
 
 from .._model.errors import ClosedError
+from .call import Call
 
 log = logging.getLogger("dagwatch")
 
@@ -28,28 +28,6 @@ _running: set["Portal"] = set()
 _inherited: list["Portal"] = []
 
 
-class Call(Generic[T]):
-    """Work on the portal's thread. `done` never carries an error; `result` raises it."""
-
-    def __init__(self) -> None:
-        self.done: Future[None] = Future()
-        self.done.set_running_or_notify_cancel()  # so that no waiter can cancel it
-        self.scope = trio.CancelScope()
-        self.error: BaseException | None = None
-        # By its timeout; or by a cancellation or the portal's end.
-        self.timed_out = self.was_cut_short = False
-        self._value: T | None = None
-
-    def finish(self, value: T | None = None, error: BaseException | None = None) -> None:
-        self._value, self.error = value, error
-        self.done.set_result(None)
-
-    def result(self) -> T:
-        if self.error is not None:
-            raise self.error
-        return cast(T, self._value)
-
-
 class Portal:
     def __init__(self) -> None:
         self.is_inherited = False
@@ -58,22 +36,23 @@ class Portal:
         self._mailbox: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self._is_armed = False
         self._nursery: trio.Nursery | None = None
-        started: Future[trio.lowlevel.TrioToken] = Future()
+        started: Call[trio.lowlevel.TrioToken] = Call()
         # A daemon, so that a forgotten client cannot keep the interpreter from exiting.
         self._thread = threading.Thread(
             target=self._run, args=(started,), name="dagwatch-io", daemon=True
         )
         self._thread.start()
+        started.wait()
         self._token = started.result()
 
     def refuse_if_inherited(self) -> None:
         if self.is_inherited:
-            raise fork_error()
+            raise _fork_error()
 
     def soon(self, function: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
         """Have a plain function called, after all that was asked for before."""
         if self.is_inherited:
-            raise fork_error()
+            raise _fork_error()
         self._mailbox.append((function, arguments))
         if not self._is_armed:
             self._wake()
@@ -93,29 +72,48 @@ class Portal:
             return function(*arguments)
         call: Call[T] = Call()
         self._send(answer)
-        call.done.result()
+        call.wait()
         return call.result()
 
     def start(self, work: Callable[[], Awaitable[T]], timeout: float = math.inf) -> Call[T]:
         """Its error is TimeoutError after `timeout`, and ClosedError if it is cut short."""
+        call: Call[T] = Call()
+        self.launch(call, work, timeout)
+        return call
+
+    def launch(
+        self, call: Call[T], work: Callable[[], Awaitable[T]], timeout: float = math.inf
+    ) -> None:
+        """As `start`, for a caller who must be able to cancel it wherever Ctrl-C comes."""
 
         def spawn() -> None:
             if self._nursery is None:
-                call.was_cut_short = True
-                call.finish(error=_closed_error())
+                _cut_short(call)
             else:
-                call.scope.relative_deadline = timeout
-                self._nursery.start_soon(_perform, work, call)
+                call.scope = trio.move_on_after(timeout)
+                self._nursery.start_soon(_perform, work, call, call.scope)
 
         if threading.current_thread() is self._thread:
             raise RuntimeError("dagwatch's own thread, which calls logging handlers, cannot wait")
-        call: Call[T] = Call()
         self._send(spawn)
-        return call
 
     def cancel(self, call: Call[Any]) -> None:
-        if not (call.done.done() or self.is_inherited):
-            self._send(lambda: call.done.done() or call.scope.cancel())
+        def interrupt() -> None:
+            if call.is_done:
+                return
+            if call.scope is None:
+                _cut_short(call)
+            else:
+                call.scope.cancel()
+
+        if not (call.is_done or self.is_inherited):
+            self._send(interrupt)
+
+    def abandon(self, call: Call[Any]) -> None:
+        """Cancel it, and block until that has taken effect."""
+        if not self.is_inherited and threading.current_thread() is not self._thread:
+            self.cancel(call)
+            call.wait()
 
     def end(self) -> None:
         self._send(lambda: self._nursery and self._nursery.cancel_scope.cancel())
@@ -134,6 +132,9 @@ class Portal:
             self._token.run_sync_soon(self._drain)
         except trio.RunFinishedError:
             self._drain()
+        except BaseException:  # Ctrl-C, after which the next note must wake it
+            self._is_armed = False
+            raise
 
     def _drain(self) -> None:
         self._is_armed = False
@@ -148,45 +149,49 @@ class Portal:
             except Exception:
                 log.exception("a bug in dagwatch has dropped a call; please report it")
 
-    def _run(self, started: Future[trio.lowlevel.TrioToken]) -> None:
+    def _run(self, started: Call[trio.lowlevel.TrioToken]) -> None:
         _running.add(self)
         try:
             trio.run(self._serve, started)
         except BaseException as error:
-            if started.done():
+            if started.is_done:
                 raise
-            started.set_exception(error)
+            started.finish(error=error)
         finally:
             _running.discard(self)
             self.ended.finish()
 
-    async def _serve(self, started: Future[trio.lowlevel.TrioToken]) -> None:
+    async def _serve(self, started: Call[trio.lowlevel.TrioToken]) -> None:
         async with trio.open_nursery() as self._nursery:
-            started.set_result(trio.lowlevel.current_trio_token())
+            started.finish(trio.lowlevel.current_trio_token())
             try:
                 await trio.sleep_forever()
             finally:
                 self._nursery = None
 
 
-async def _perform(work: Callable[[], Awaitable[T]], call: Call[T]) -> None:
+async def _perform(
+    work: Callable[[], Awaitable[T]], call: Call[T], scope: trio.CancelScope
+) -> None:
     try:
-        with call.scope:
+        with scope:
             call.finish(await work())
     except Exception as error:
         call.finish(error=error)
     finally:
-        if not call.done.done():
-            call.timed_out = trio.current_time() >= call.scope.deadline
-            call.was_cut_short = not call.timed_out
-            call.finish(error=TimeoutError() if call.timed_out else _closed_error())
+        if not call.is_done and trio.current_time() >= scope.deadline:
+            call.timed_out = True
+            call.finish(error=TimeoutError())
+        elif not call.is_done:
+            _cut_short(call)
 
 
-def _closed_error() -> ClosedError:
-    return ClosedError("the client or admin that this belongs to is closed")
+def _cut_short(call: Call[Any]) -> None:
+    call.was_cut_short = True
+    call.finish(error=ClosedError("the client or admin that this belongs to is closed"))
 
 
-def fork_error() -> ClosedError:
+def _fork_error() -> ClosedError:
     return ClosedError("this was opened before the process forked; open a new client in the child")
 
 

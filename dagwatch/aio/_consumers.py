@@ -12,11 +12,11 @@ from .._consume import subscribers
 from .._consume.consumer import require_batch
 from .._consume.processing import Handler
 from .._faces.consuming import Acking, Checkpointing, ConsumerT, Nacking, Receiving, SubscriberT
-from .._faces.handlers import Turn, raise_unless_closed, start_processing
+from .._faces.handlers import Turn, bridged_process, raise_unless_closed
 from .._link.resource import YIELD_INTERVAL_SECONDS
 from .._model.errors import ClosedError, EndOfStream
 from .._model.message import Message
-from ._waiting import Closing, wait_for
+from ._waiting import Closing, done, wait_for
 
 
 class _Consumer(Receiving[ConsumerT], Closing[ConsumerT]):
@@ -73,8 +73,9 @@ class _Subscriber(_Consumer[SubscriberT], Acking[SubscriberT]):
             with suppress(RuntimeError):  # the loop is closed
                 loop.call_soon_threadsafe(turns.put_nowait, news)
 
-        call = start_processing(self._portal, self._core, handler, concurrency, attempts, offer)
-        call.done.add_done_callback(lambda _: offer(None))
+        work = bridged_process(self._portal, self._core, handler, concurrency, attempts, offer)
+        call = self._portal.start(work)
+        call.when_done(lambda: offer(None))
         try:
             while (turn := await turns.get()) is not None:
                 if isinstance(turn, BaseException):
@@ -92,7 +93,7 @@ class _Subscriber(_Consumer[SubscriberT], Acking[SubscriberT]):
                     await asyncio.wait(running)
             finally:
                 self._portal.cancel(call)
-            await asyncio.wrap_future(call.done)
+            await done(call)
             raise
         raise_unless_closed(call)
 

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, TypeVar
 
+from .._faces.call import Call
 from .._faces.holding import CoreT, Face, FaceT, Holding, MakeFace
-from .._faces.portal import Call, Portal
+from .._faces.portal import Portal
 from .._model.errors import CommitError, SendError
 
 log = logging.getLogger("dagwatch")
@@ -15,12 +16,28 @@ log = logging.getLogger("dagwatch")
 T = TypeVar("T")
 
 
+def done(call: Call[Any]) -> Awaitable[None]:
+    """Cancelling this leaves the call alone."""
+
+    def wake() -> None:
+        if not future.done():
+            future.set_result(None)
+
+    def cross() -> None:
+        with suppress(RuntimeError):  # the loop is closed
+            future.get_loop().call_soon_threadsafe(wake)
+
+    future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    call.when_done(cross)
+    return future
+
+
 async def wait_for(portal: Portal, call: Call[T]) -> T:
     try:
-        await asyncio.wrap_future(call.done)
+        await done(call)
     except asyncio.CancelledError:
         portal.cancel(call)
-        call.done.add_done_callback(lambda _: _log_if_news(call.error))
+        call.when_done(lambda: _log_if_news(call.error))
         raise
     return call.result()
 
@@ -48,7 +65,7 @@ async def opened(
 ) -> AsyncIterator[FaceT]:
     holding = Holding(opening, portal)
     try:
-        await asyncio.wrap_future(holding.opened.done)
+        await done(holding.opened)
         yield make_face(holding)
     except BaseException as error:
         await _leave(holding, error)
@@ -63,9 +80,9 @@ async def _leave(holding: Holding[Any], body_error: BaseException | None) -> Non
     if isinstance(body_error, GeneratorExit):  # it is being collected, and cannot wait
         return
     try:
-        await asyncio.wrap_future(holding.closed.done)
+        await done(holding.closed)
     except asyncio.CancelledError:
         holding.hurry()
-        await asyncio.wrap_future(holding.closed.done)
+        await done(holding.closed)
         raise
     holding.finish()

@@ -6,17 +6,19 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
+from functools import partial
 from typing import Self
 
 from .._checkpoint import consumer as checkpoints
 from .._consume import subscribers
 from .._consume.consumer import require_batch
 from .._consume.processing import Handler
+from .._faces.call import Call
 from .._faces.consuming import Acking, Checkpointing, ConsumerT, Nacking, Receiving, SubscriberT
-from .._faces.handlers import Turn, raise_unless_closed, start_processing
+from .._faces.handlers import Turn, bridged_process, raise_unless_closed
 from .._model.errors import ClosedError, EndOfStream
 from .._model.message import Message
-from ._waiting import Closing, Limit, wait_for
+from ._waiting import Closing, Limit, unless_idle, wait_for
 
 
 class _Consumer(Receiving[ConsumerT], Closing[ConsumerT]):
@@ -64,7 +66,9 @@ class _Consumer(Receiving[ConsumerT], Closing[ConsumerT]):
 class _Subscriber(_Consumer[SubscriberT], Acking[SubscriberT]):
     def commit(self, *, timeout: float | None = None) -> None:
         """Wait until the broker has confirmed every earlier ack, or raise CommitError."""
-        self._run(self._core.commit, timeout, "the acks were not confirmed")
+        core = self._core
+        commit = partial(unless_idle, lambda: core._engine.acks_confirmed, core.commit)
+        self._run(commit, timeout, "the acks were not confirmed")
 
     def process(
         self,
@@ -83,9 +87,11 @@ class _Subscriber(_Consumer[SubscriberT], Acking[SubscriberT]):
             raise TypeError("handler must be a plain function here; dagwatch.aio runs async ones")
         limit = Limit(timeout, "process() was not stopped")
         turns = queue.SimpleQueue[Turn | BaseException | None]()
-        call = start_processing(self._portal, self._core, handler, concurrency, attempts, turns.put)
-        call.done.add_done_callback(lambda _: turns.put(None))
+        work = bridged_process(self._portal, self._core, handler, concurrency, attempts, turns.put)
+        call: Call[None] = Call()
+        call.when_done(lambda: turns.put(None))
         try:
+            self._portal.launch(call, work)
             with ThreadPoolExecutor(concurrency, "dagwatch-handler") as pool:
                 while (turn := _next_turn(turns, limit)) is not None:
                     if concurrency == 1:
@@ -94,8 +100,7 @@ class _Subscriber(_Consumer[SubscriberT], Acking[SubscriberT]):
                         pool.submit(copy_context().run, _handle, handler, turn, turns.put)
         except BaseException:
             # Only now, since their messages may go to another consumer afterwards.
-            self._portal.cancel(call)
-            call.done.result()
+            self._portal.abandon(call)
             raise
         raise_unless_closed(call)
 

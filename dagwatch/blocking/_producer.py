@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 
 from .._faces.holding import Holding
 from .._faces.outbox import Outbox, Posted, Posting
@@ -11,7 +12,7 @@ from .._model.errors import ClosedError, SendError
 from .._model.message import MessageId
 from .._model.statistics import ProducerStatistics
 from .._produce import producer
-from ._waiting import Closing, Limit, await_done, wait_for
+from ._waiting import Closing, Limit, await_done, unless_idle, wait_for
 
 _NO_ROOM = "there was no room in the buffer"
 
@@ -99,7 +100,9 @@ class Producer(Closing[producer.Producer]):
         """Wait for every earlier send, and raise the first failure that nothing else has."""
         limit = Limit(timeout, "earlier sends had no outcome")
         self._wait_in_line(self._outbox.post_many([], None), limit)
-        wait_for(self._portal, self._portal.start(self._core.flush, limit.left), limit)
+        core = self._core
+        flush = partial(unless_idle, lambda: not core._room.used, core.flush)
+        wait_for(self._portal, self._portal.start(flush, limit.left), limit)
 
     def statistics(self) -> ProducerStatistics:
         return self._portal.ask(self._core.statistics)

@@ -6,8 +6,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Self, TypeVar
 
+import trio
+
+from .._faces.call import Call
 from .._faces.holding import CoreT, Face, FaceT, Holding, MakeFace
-from .._faces.portal import Call, Portal
+from .._faces.portal import Portal
 from .._model.arguments import require_seconds_or_zero
 
 T = TypeVar("T")
@@ -35,7 +38,7 @@ class Limit:
 def wait_for(portal: Portal, call: Call[T], limit: Limit) -> T:
     """The call has its own deadline, so that its outcome and a timeout never cross."""
     try:
-        call.done.result()
+        call.wait()
     except BaseException:
         portal.cancel(call)
         raise
@@ -67,7 +70,7 @@ class Closing(Face[CoreT]):
             await_done(holding.closed, limit)
         except BaseException:
             holding.hurry()
-            holding.closed.done.result()
+            holding.closed.wait()
             raise
         finally:
             self._after_close()
@@ -79,6 +82,12 @@ class Closing(Face[CoreT]):
     def _run(self, work: Callable[[], Awaitable[T]], timeout: float | None, what: str) -> T:
         limit = Limit(timeout, what)
         return wait_for(self._portal, self._portal.start(work, limit.left), limit)
+
+
+async def unless_idle(is_idle: Callable[[], bool], work: Callable[[], Awaitable[None]]) -> None:
+    """Work that has nothing to wait for beats any timeout, even 0."""
+    with trio.CancelScope(shield=is_idle()):
+        await work()
 
 
 def open_face(
@@ -94,13 +103,11 @@ def open_face(
         return make_face(holding)
     except BaseException:
         holding.hurry()
-        holding.closed.done.result()
+        holding.closed.wait()
         holding.finish()
         raise
 
 
 def await_done(call: Call[Any], limit: Limit) -> None:
-    try:
-        call.done.result(limit.left_or_none)
-    except TimeoutError:
-        raise limit.error() from None
+    if not call.wait(limit.left):
+        raise limit.error()

@@ -1,0 +1,153 @@
+"""What is particular to `dagwatch.blocking`: threads and timeouts."""
+
+import logging
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import dagwatch
+from dagwatch import blocking
+from tests.support.faces import on_asyncio
+from tests.support.waiting import values
+
+
+@pytest.fixture
+def face():
+    return blocking
+
+
+@pytest.fixture
+def _eager_switching():
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(usual)
+
+
+@pytest.mark.usefixtures("_eager_switching")
+@pytest.mark.parametrize("buffer", [16384, 2**24])
+def test_many_threads_share_a_producer_and_a_consumer(client, sim, buffer):
+    keys, count = [f"thread-{number}" for number in range(8)], 500
+    received = []
+
+    def write(key):
+        for number in range(count):
+            (producer.enqueue if number % 100 else producer.send)(b"%d" % number, key=key)
+            if (key, number) == (keys[0], 200):
+                sim.split("orders", 0)
+        producer.flush()
+
+    def read(in_batches):
+        for batch in iter(lambda: consumer.receive_batch(7), []) if in_batches else zip(consumer):
+            consumer.ack_all(batch)
+            received.extend(batch)
+            if len(received) >= count * len(keys):
+                consumer.stop()
+
+    with (
+        ThreadPoolExecutor(12) as pool,
+        client.open_producer("orders", max_buffer_bytes=buffer) as producer,
+        client.open_queue_consumer("orders", "work") as consumer,
+    ):
+        jobs = [pool.submit(write, key) for key in keys]
+        jobs += [pool.submit(read, number % 2) for number in range(4)]
+        for job in jobs:
+            job.result()
+    stored = sim.messages("orders")
+    for key in keys:
+        assert [int(each.value) for each in stored if each.key == key] == list(range(count))
+    assert len({message.id for message in received}) == len(received) == len(stored)
+    assert sim.backlog("orders", "work") == 0
+
+
+def test_a_send_that_times_out_says_whether_it_may_yet_be_stored(client, sim):
+    with client.open_producer("orders", max_buffer_bytes=4096) as producer, sim.outage():
+        for value, maybe_stored in ((b"a" * 2000, True), (b"b" * 2000, False)):
+            with pytest.raises(dagwatch.SendError, match=r"within 0\.01 s") as raised:
+                producer.send(value, timeout=0.01)
+            assert (raised.value.value, raised.value.maybe_stored) == (value, maybe_stored)
+        with pytest.raises(TimeoutError):
+            producer.flush(timeout=0)
+        with pytest.raises(TimeoutError):
+            producer.close(timeout=0)
+    assert sim.messages("orders") == []
+
+
+def test_a_timeout_of_zero_returns_what_is_there(client, sim):
+    with client.open_producer("orders") as producer:
+        producer.enqueue(b"1", timeout=0)
+        producer.send(b"2")
+        producer.flush(timeout=0)
+    with client.open_checkpoint_consumer("orders") as consumer:
+        consumer.receive()
+        assert values(consumer.receive_batch(max_wait=3600, timeout=0.01)) == [b"2"]
+        with pytest.raises(TimeoutError, match="no message came within 0 s"):
+            consumer.receive(timeout=0)
+        with pytest.raises(ValueError, match="timeout"):
+            consumer.receive(timeout=-1)
+    with client.open_queue_consumer("orders", "work") as consumer:
+        consumer.commit(timeout=0)
+
+
+def test_process_times_out_and_can_be_run_again(client, sim):
+    handled = []
+    with client.open_queue_consumer("orders", "work") as consumer:
+        with pytest.raises(TimeoutError):
+            consumer.process(handled.append, timeout=0.01)
+        sim.append("orders", 0, [b"later"])
+        consumer.process(lambda _: (handled.append(threading.current_thread()), consumer.stop()))
+    assert handled == [threading.current_thread()]
+
+
+def test_an_async_handler_is_refused_and_its_message_stays(client, sim):
+    class Later:
+        def __await__(self):
+            yield
+
+    async def handle(message):
+        pass
+
+    sim.append("orders", 0, [b"kept"])
+    with client.open_queue_consumer("orders", "work") as consumer:
+        for handler in (handle, lambda _: Later()):
+            with pytest.raises(TypeError, match=r"dagwatch\.aio"):
+                consumer.process(handler)
+    assert sim.backlog("orders", "work") == 1
+
+
+def test_a_logging_handler_that_sends_cannot_hang_the_io_thread(client, sim):
+    outcomes = []
+
+    class Forward(logging.Handler):
+        def emit(self, record):
+            try:
+                producer.enqueue(b"logged")
+                producer.flush()
+            except RuntimeError as error:
+                outcomes.append(error)
+
+    with client.open_producer("orders") as producer:
+        logging.getLogger("dagwatch").addHandler(handler := Forward(logging.WARNING))
+        try:
+            dagwatch.testing.force_close(producer)
+            producer.send(b"after")
+        finally:
+            logging.getLogger("dagwatch").removeHandler(handler)
+    assert "cannot wait" in str(outcomes[0])
+    assert b"logged" in values(sim.messages("orders"))
+
+
+@on_asyncio
+async def test_it_works_under_a_running_loop_as_in_jupyter(sim):
+    client = blocking.open_client(sim.url)
+    assert client.open_producer("orders").send(b"cell")
+    assert client.open_checkpoint_consumer("orders").receive().value == b"cell"
+    client.close()
+
+
+async def test_it_and_the_threaded_simulator_work_under_trio(sim):
+    with blocking.open_admin(sim.admin_url) as admin:
+        sim.split("orders", 0)
+        assert admin.layout("orders").epoch == 1

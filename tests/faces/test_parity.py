@@ -1,0 +1,167 @@
+"""Each face has every call and option of the core, and hands each option on."""
+
+import inspect
+import ssl
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager, suppress
+
+import pytest
+
+import dagwatch
+from dagwatch import aio, blocking
+from tests.support.processes import ROOT
+
+CORE = {name: getattr(dagwatch, name) for name in dagwatch.__all__}
+OPENERS = [name for name in CORE if name.startswith("open_")]
+CLASSES = [name for name, value in CORE.items() if hasattr(value, "aclose") or name == "Receipt"]
+SPELLINGS = {"aclose": "close", "__aiter__": "__iter__", "__anext__": "__next__"}
+
+
+def members(kind):
+    return {name for name in dir(kind) if not name.startswith("_") or name in SPELLINGS}
+
+
+def parameters(function):
+    return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
+
+
+def calls():
+    yield from ((dagwatch, None, name) for name in OPENERS)
+    for kind in CLASSES:
+        yield from ((CORE[kind], kind, name) for name in sorted(members(CORE[kind])))
+
+
+@pytest.mark.parametrize("face", [aio, blocking])
+def test_a_face_has_every_opener_and_every_class_that_does_io(face):
+    assert sorted(face.__all__) == sorted(OPENERS + CLASSES)
+
+
+@pytest.mark.parametrize("kind", CLASSES)
+def test_a_class_has_the_same_members_on_each_face(kind):
+    assert members(getattr(aio, kind)) == members(CORE[kind])
+    plain = getattr(blocking, kind)
+    offered = members(plain) | {name for name in SPELLINGS.values() if hasattr(plain, name)}
+    assert offered == {SPELLINGS.get(name, name) for name in members(CORE[kind])}
+
+
+def test_each_call_has_the_same_parameters_and_in_blocking_a_timeout_if_it_waits():
+    for owner, kind, name in calls():
+        if not callable(original := getattr(owner, name)):
+            continue
+        twin = getattr(getattr(aio, kind) if kind else aio, name)
+        assert parameters(twin) == parameters(original), (kind, name)
+        assert inspect.iscoroutinefunction(twin) == inspect.iscoroutinefunction(original)
+        waits = inspect.iscoroutinefunction(original) or name.startswith("open_")
+        has_timeout = waits and name not in ("__anext__", "open_admin")
+        timeout = [("timeout", inspect.Parameter.KEYWORD_ONLY, None)] * has_timeout
+        plain = getattr(getattr(blocking, kind) if kind else blocking, SPELLINGS.get(name, name))
+        assert parameters(plain) == parameters(original) + timeout, (kind, name)
+
+
+@contextmanager
+def recording(function):
+    """Yields the arguments of the function's first call, in any thread that starts afterwards."""
+    code, seen = inspect.unwrap(function).__code__, {}
+
+    def note(frame, event, _):
+        if event == "call" and frame.f_code is code and not seen:
+            seen.update(frame.f_locals)
+
+    threading.setprofile(note)
+    sys.setprofile(note)
+    try:
+        yield seen
+    finally:
+        sys.setprofile(None)
+        threading.setprofile(None)
+
+
+UNUSUAL = {
+    "a": 5,
+    "attempts": 3,
+    "b": 6,
+    "backoff": dagwatch.Backoff(initial=1, maximum=2),
+    "buckets": 8,
+    "close_timeout": 0.01,
+    "compression": "zstd",
+    "concurrency": 4,
+    "connect_timeout": 7,
+    "create": True,
+    "dead_letter": dagwatch.DeadLetter("dead"),
+    "fail_fast": False,
+    "keepalive": 9,
+    "linger": 0.5,
+    "max_buffer_bytes": 12345,
+    "max_poll_interval": 17,
+    "mode": "stream",
+    "name": "mine",
+    "namespace": "a/b",
+    "on_corrupt": "skip",
+    "on_gap": "raise",
+    "properties": {"a": "b"},
+    "request_timeout": 8,
+    "segment_id": 4,
+    "segments": 2,
+    "send_timeout": 11,
+    "ssl_context": ssl.create_default_context(),
+    "start": "latest",
+    "stop_at_end": True,
+    "subscription": "work",
+    "token": "secret",
+    "topic": "orders",
+}
+
+
+def unusual_arguments(function, **known):
+    names = [name for name, _, _ in parameters(function) if name not in ("self", "on_event")]
+    return {name: (UNUSUAL | known)[name] for name in names}
+
+
+def on_its_side(face, function, *arguments):
+    return function(*arguments) if face is blocking else face._call(function, *arguments)
+
+
+@pytest.mark.parametrize("name", OPENERS)
+def test_every_option_of_a_client_or_an_admin_reaches_the_core(face, sim, name):
+    admin_url = sim.admin_url.replace("http", "https")
+    url = sim.pulsar_url.replace("pulsar", "pulsar+ssl") if name == "open_client" else admin_url
+    arguments = unusual_arguments(CORE[name], url=url, admin_url=admin_url)
+    with recording(CORE[name]) as seen:
+        on_its_side(face, sys.setprofile, threading.getprofile())
+        with getattr(face, name)(**arguments):
+            assert {key: seen[key] for key in arguments} == arguments
+
+
+@pytest.mark.parametrize("name", [n for n in sorted(members(dagwatch.Client)) if "open_" in n])
+def test_every_option_of_an_opener_reaches_the_core(face, sim, name):
+    arguments = unusual_arguments(opener := getattr(dagwatch.Client, name))
+    with recording(opener) as seen, face.open_client(sim.pulsar_url) as client:
+        with getattr(client, name)(**arguments):
+            assert {key: seen[key] for key in arguments} == arguments
+
+
+@pytest.mark.parametrize("name", sorted(members(dagwatch.Admin) - {"aclose"}))
+def test_every_argument_of_an_admin_call_reaches_the_core(face, sim, name):
+    arguments = unusual_arguments(call := getattr(dagwatch.Admin, name))
+    with recording(call) as seen, face.open_admin(sim.admin_url) as admin:
+        with suppress(dagwatch.DagwatchError):
+            getattr(admin, name)(**arguments)
+    assert {key: seen[key] for key in arguments} == arguments
+
+
+def test_the_options_of_process_reach_the_core(face, sim):
+    with recording(dagwatch.QueueConsumer.process) as seen, face.open_client(sim.url) as client:
+        with client.open_queue_consumer("orders", "work") as consumer:
+            consumer.stop()
+            consumer.process(print, concurrency=4, attempts=3)
+    assert (seen["concurrency"], seen["attempts"]) == (4, 3)
+
+
+def test_importing_the_faces_starts_no_thread_and_the_core_alone_does_not_import_them():
+    code = (
+        "import sys, threading, dagwatch; print('dagwatch.aio' in sys.modules);"
+        "dagwatch.aio, dagwatch.blocking; print(threading.active_count())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT) == b"False\n1\n"
