@@ -1,4 +1,7 @@
-"""A trio client for Apache Pulsar 5 scalable topics. Start with `open_client`."""
+"""A trio client for Apache Pulsar 5 scalable topics. Start with `open_client`.
+
+`dagwatch.aio` and `dagwatch.blocking` offer the same for asyncio and for plain code.
+"""
 
 import importlib
 import logging
