@@ -179,6 +179,23 @@ async def test_dead_letters_are_kept_after_a_late_open(sim, open_client):
     assert sim.backlog("dead", "review") == 1
 
 
+async def test_a_consumer_waits_for_an_admin_service_that_is_down(sim, url, caplog):
+    async with broker_sim.open_simulator(in_memory=True) as admin_side:
+        admin_side.create("orders")
+        options = {"admin_url": admin_side.admin_url, "fail_fast": False}
+        async with started_in_an_outage(
+            admin_side,
+            lambda: dagwatch.open_client(url, **options),
+            lambda client: open_consumer(client, "queue"),
+        ) as (consumer, end_outage):
+            await trio.sleep(600)
+            assert (consumer.statistics().connected, consumer.statistics().error) == (False, None)
+            assert "is not registered" in caplog.text
+            end_outage()
+            await until(lambda: consumer.statistics().connected)
+        assert admin_side.backlog("orders", "work") == 0
+
+
 async def test_a_watch_is_entered_with_its_first_layout(sim, open_client):
     async def end_outage_later(task_status):
         with sim.outage():
