@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint schema clean
+.PHONY: demo test bench lint schema clean
 
 demo: $(VENV)/installed
 	@$(BIN)/dagwatch demo
 
 test: $(VENV)/installed-all
 	$(BIN)/pytest $(ARGS)
+
+bench: $(VENV)/installed-bench
+	@$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
