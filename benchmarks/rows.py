@@ -1,0 +1,244 @@
+"""Every comparison, with its limits. The order of the rows is the order of the runs."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from benchmarks.trial import Trial
+
+# How much dearer one unit may be at ten times the size, for caches, the collector and noise.
+LINEAR = 1.5
+FLAT = 1.25
+
+
+@dataclass(frozen=True)
+class Row:
+    """`ours` divided by `base`, or the figure itself if there is no base."""
+
+    name: str
+    ours: Trial
+    base: Trial | None
+    must: float | None = None
+    aim: float | None = None
+    figure: str = "cpu"
+    per: str = "message"
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [self.ours] if self.base is None else [self.ours, self.base]
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.figure == "rate"
+
+    def reaches(self, value: float, limit: float) -> bool:
+        return value >= limit if self.higher_is_better else value <= limit
+
+    def scaled(self, factor: float) -> Self:
+        base = self.base and self.base.scaled(factor)
+        return replace(self, ours=self.ours.scaled(factor), base=base)
+
+
+ENQUEUE = Trial("trio", "produce", "dagwatch_async.enqueue", "`enqueue`")
+ENQUEUE_MANY = Trial("trio", "produce", "dagwatch_async.enqueue_many", "`enqueue_many`")
+SEND = Trial("trio", "produce", "dagwatch_async.send_and_wait", "`send`", 500)
+STREAM = Trial("trio", "consume", "dagwatch_async.iterate", "`async for`, `ack`")
+QUEUE = replace(STREAM, mode="queue")
+RECEIVE_BATCH = Trial(
+    "trio", "consume", "dagwatch_async.receive_batch", "`receive_batch`, `ack_all`"
+)
+AIO_ENQUEUE = replace(ENQUEUE, client="aio", calls="`aio` `enqueue`")
+AIO_STREAM = replace(STREAM, client="aio", calls="`aio` `async for`, `ack`")
+BLOCKING_ENQUEUE = Trial("blocking", "produce", "dagwatch_blocking.enqueue", "`blocking` `enqueue`")
+BLOCKING_STREAM = Trial(
+    "blocking", "consume", "dagwatch_blocking.iterate", "`blocking` `for`, `ack`"
+)
+
+PULSAR_SEND_ASYNC = Trial(
+    "pulsar", "produce", "pulsar_client.send_async", "pulsar-client `send_async`, no callback"
+)
+PULSAR_SEND = Trial(
+    "pulsar",
+    "produce",
+    "pulsar_client.send_and_wait",
+    "pulsar-client `send`, no batching",
+    SEND.count,
+    batched=False,
+)
+PULSAR_STREAM = Trial(
+    "pulsar",
+    "consume",
+    "pulsar_client.batch_receive",
+    "pulsar-client `batch_receive`, `acknowledge`",
+)
+PULSAR_QUEUE = replace(PULSAR_STREAM, mode="queue")
+PULSAR_CUMULATIVE = Trial(
+    "pulsar",
+    "consume",
+    "pulsar_client.batch_receive_cumulative",
+    "pulsar-client `batch_receive`, `acknowledge_cumulative`",
+)
+# Fewer messages, because each costs several times as much.
+PULSAR_AIO_SEND = Trial(
+    "pulsar.asyncio", "produce", "pulsar_asyncio.send", "`pulsar.asyncio` `send`", 30_000
+)
+PULSAR_AIO_RECEIVE = Trial(
+    "pulsar.asyncio",
+    "consume",
+    "pulsar_asyncio.receive",
+    "`pulsar.asyncio` `receive`, `acknowledge`",
+    30_000,
+)
+# As many messages as the mock keeps.
+KAFKA_PRODUCE = Trial(
+    "kafka",
+    "produce",
+    "kafka_client.produce",
+    "confluent-kafka `produce`, no callback",
+    150_000,
+    server="kafka mock",
+)
+KAFKA_CONSUME = Trial(
+    "kafka",
+    "consume",
+    "kafka_client.consume",
+    "confluent-kafka `consume`, one `commit`",
+    150_000,
+    server="kafka mock",
+)
+
+
+def _large(trial: Trial) -> Trial:
+    return replace(trial, size=1024, count=100_000)
+
+
+def _wide(trial: Trial) -> Trial:
+    return replace(trial, segments=64, calls=f"{trial.calls}, 64 segments")
+
+
+def _paced(trial: Trial) -> Trial:
+    workload = f"{trial.workload}_paced" if trial.role == "produce" else trial.workload
+    return replace(trial, workload=workload, rate=10_000, count=20_000, max_rounds=3)
+
+
+def _unbatched(trial: Trial) -> Trial:
+    return replace(trial, batched=False, count=20_000, max_rounds=3)
+
+
+def _wires(name: str, trial: Trial) -> Row:
+    trial = replace(trial, count=100_000, max_rounds=3)
+    over_ws = replace(trial, server="simulator ws", calls=f"{trial.calls}, ws://")
+    return Row(name, over_ws, replace(trial, server="simulator", calls="the same, pulsar://"))
+
+
+def _watches(count: int) -> Trial:
+    workload, calls = "dagwatch_growth.watches", "{count:,} watches"
+    return Trial("trio", "watches", workload, calls, count, server="simulator", max_rounds=3)
+
+
+def _layout(segments: int) -> Trial:
+    workload, calls = "dagwatch_growth.layout", "{count:,} segments"
+    return Trial("trio", "layout", workload, calls, segments, server="simulator", max_rounds=3)
+
+
+def _backlog(count: int) -> Trial:
+    return replace(STREAM, count=count, calls="a stream of {count:,}", max_rounds=1)
+
+
+def _idle(trial: Trial) -> Trial:
+    """The count is in milliseconds, and covers a keepalive."""
+    return replace(trial, count=12_000, max_rounds=1)
+
+
+TARGETS = [
+    Row("produce-100B", ENQUEUE, PULSAR_SEND_ASYNC, 0.6, 0.33),
+    Row("produce-rate", ENQUEUE, PULSAR_SEND_ASYNC, 1.3, 3, "rate"),
+    Row("blocking-produce", BLOCKING_ENQUEUE, ENQUEUE, 2, 1.2),
+    Row("aio-produce", AIO_ENQUEUE, ENQUEUE, 2, 1.2),
+    Row("aio-produce-peer", AIO_ENQUEUE, PULSAR_AIO_SEND, 0.15, 0.05),
+    Row("lanes-64", _wide(ENQUEUE), ENQUEUE, 2, 1.3),
+    Row("produce-1KiB", _large(ENQUEUE), _large(PULSAR_SEND_ASYNC), 0.8, 0.4),
+    Row("stream-100B", STREAM, PULSAR_STREAM, 0.6, 0.25),
+    Row("stream-rate", STREAM, PULSAR_STREAM, 1.3, 3, "rate"),
+    Row("blocking-consume", BLOCKING_STREAM, STREAM, 2, 1.2),
+    Row("aio-consume", AIO_STREAM, STREAM, 2, 1.2),
+    Row("aio-consume-peer", AIO_STREAM, PULSAR_AIO_RECEIVE, 0.15, 0.05),
+    Row("stream-1KiB", _large(STREAM), _large(PULSAR_STREAM), 0.8, 0.5),
+    Row("queue-100B", QUEUE, PULSAR_QUEUE, 0.6, 0.25),
+    Row("queue-rate", QUEUE, PULSAR_QUEUE, 1.3, 3, "rate"),
+    Row("queue-1KiB", _large(QUEUE), _large(PULSAR_QUEUE), 0.8, 0.5),
+    Row("kafka-produce", ENQUEUE_MANY, KAFKA_PRODUCE, 1, 0.5),
+    Row("kafka-consume", RECEIVE_BATCH, KAFKA_CONSUME, 2, 1),
+    Row("send-latency", SEND, PULSAR_SEND, 1.25, 1, "latency"),
+]
+
+OTHERS = [
+    Row("send-cpu", SEND, PULSAR_SEND),
+    Row("cumulative-ack", RECEIVE_BATCH, PULSAR_CUMULATIVE),
+    Row("feeds-64", _wide(STREAM), STREAM),
+    Row("paced-produce", _paced(ENQUEUE), _paced(PULSAR_SEND_ASYNC)),
+    Row("paced-consume", _paced(STREAM), _paced(PULSAR_STREAM)),
+    Row(
+        "unbatched-produce",
+        _unbatched(
+            Trial(
+                "trio", "produce", "dagwatch_async.enqueue_alone", "`enqueue`, a past `deliver_at`"
+            )
+        ),
+        _unbatched(PULSAR_SEND_ASYNC),
+    ),
+    Row("unbatched-consume", _unbatched(STREAM), _unbatched(PULSAR_STREAM)),
+    _wires("ws-produce", ENQUEUE),
+    _wires("ws-consume", STREAM),
+    Row(
+        "idle",
+        _idle(Trial("trio", "idle", "dagwatch_async.idle", "a producer and a stream consumer")),
+        _idle(Trial("pulsar", "idle", "pulsar_client.idle", "the same on pulsar-client")),
+        per="second",
+    ),
+    Row(
+        "import",
+        Trial("blocking", "import", "importing.measure", "`import dagwatch`"),
+        Trial("pulsar", "import", "importing.measure", "`import pulsar`"),
+        figure="import ms",
+    ),
+]
+
+GROWTH = [
+    *(
+        Row(f"watches-{figure}-{count}", _watches(count), None, most, figure=figure)
+        for figure, most in (("bytes", 8192), ("dials", 1))
+        for count in (1000, 10_000)
+    ),
+    *(
+        Row(
+            f"watches-{phase}",
+            _watches(10_000),
+            _watches(1000),
+            LINEAR,
+            figure=f"{phase} cpu",
+            per="watch",
+        )
+        for phase in ("open", "reconnect", "close")
+    ),
+    *(
+        Row(
+            f"layout-{phase}",
+            _layout(1000),
+            _layout(100),
+            LINEAR,
+            figure=f"{phase} cpu",
+            per="segment",
+        )
+        for phase in ("watch", "produce", "queue", "stream", "split")
+    ),
+    *(
+        Row(f"backlog-{name}", _backlog(10_000_000), _backlog(1_000_000), most, figure=figure)
+        for name, figure, most in (
+            ("time", "time", LINEAR),
+            ("cpu", "cpu", LINEAR),
+            ("memory", "peak MiB", FLAT),
+        )
+    ),
+]
+
+TABLES = {"targets": TARGETS, "others": OTHERS, "growth": GROWTH}

@@ -1,0 +1,133 @@
+"""Runs a trial once: prepares its topic, starts a worker, and checks what the worker did."""
+
+import json
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import trio
+
+import broker_sim
+from benchmarks.topics import Topics, open_topics
+from benchmarks.trial import SUBSCRIBED, Figures, Job, Trial, TrialError
+
+_ROOT = Path(__file__).parent.parent
+_RUN_LIMIT_SECONDS = 300
+
+# A broker's service URL and admin URL.
+Urls = tuple[str, str]
+
+
+@asynccontextmanager
+async def _started(module: str, *arguments: str) -> AsyncIterator[trio.Process]:
+    command = [sys.executable, "-m", module, *arguments]
+    process = await trio.lowlevel.open_process(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=_ROOT
+    )
+    assert process.stdin is not None
+    assert process.stdout is not None
+    async with process.stdin, process.stdout:
+        try:
+            yield process
+        finally:
+            process.kill()
+            with trio.CancelScope(shield=True):
+                await process.wait()
+
+
+async def _work(job: Job, once_subscribed: Callable[[], Awaitable[None]] | None = None) -> Figures:
+    output = b""
+    async with _started("benchmarks.worker", job.to_json()) as worker:
+        assert worker.stdout is not None
+        async for data in worker.stdout:
+            output += data
+            if once_subscribed and SUBSCRIBED.encode() in output:
+                await once_subscribed()
+                once_subscribed = None
+        if status := await worker.wait():
+            raise TrialError(f"{job.trial.workload} ended with status {status}: {output!r}")
+    # pulsar-client logs its errors to the same stream.
+    figures: Figures = json.loads([line for line in output.splitlines() if line[:1] == b"{"][-1])
+    return figures
+
+
+class Runner:
+    """The simulator serves from this process, which does nothing else while a worker runs."""
+
+    def __init__(
+        self,
+        stack: AsyncExitStack,
+        simulator: broker_sim.Simulator,
+        on_simulator: Topics,
+        broker_url: str,
+        on_broker: Topics,
+    ) -> None:
+        self._stack, self._simulator = stack, simulator
+        self._on_simulator, self._on_broker = on_simulator, on_broker
+        self._urls = {
+            "broker": broker_url,
+            "simulator": simulator.pulsar_url,
+            "simulator ws": simulator.url,
+        }
+
+    async def run(self, trial: Trial, profile_entries: int = 0) -> Figures:
+        with trio.move_on_after(_RUN_LIMIT_SECONDS):
+            topics = self._on_broker if trial.server == "broker" else self._on_simulator
+            job = Job(
+                trial,
+                await self._url_for(trial),
+                topics.admin_url,
+                topic=topics.new_name(),
+                subscription=topics.new_name(),
+                profile_entries=profile_entries,
+            )
+            return await self._prepare_and_run(job, topics)
+        raise TrialError(f"{trial.workload} did not end within {_RUN_LIMIT_SECONDS} s")
+
+    async def _prepare_and_run(self, job: Job, topics: Topics) -> Figures:
+        trial = job.trial
+        if trial.client == "kafka" or trial.role == "import":
+            return await _work(job)  # only Kafka's own client can fill and check its topics
+        if trial.role == "produce":
+            job = replace(job, topic=await topics.target(trial))
+            figures = await _work(job)
+            await topics.require_stored(job.topic, trial)
+        elif trial.role == "consume":
+            backlog = await topics.backlog(trial)
+            topic = await topics.create(trial) if trial.rate else backlog
+            job = replace(job, topic=topic, warm_up_topic=backlog)
+            figures = await _work(job, partial(topics.feed, topic, trial) if trial.rate else None)
+            await topics.require_acknowledged(topic, job.subscription)
+        elif trial.role == "watches":
+            for number in range(trial.count):
+                self._simulator.create(f"{job.topic}-{number}")
+            figures = await _work(job)
+        else:
+            segments = trial.count if trial.role == "layout" else 1
+            topic = await topics.create(replace(trial, segments=segments))
+            figures = await _work(replace(job, topic=topic))
+        return figures
+
+    async def _url_for(self, trial: Trial) -> str:
+        if trial.server not in self._urls:
+            mock = await self._stack.enter_async_context(_started("benchmarks.kafka_mock"))
+            assert mock.stdout is not None
+            self._urls[trial.server] = (await mock.stdout.receive_some()).decode().strip()
+        return self._urls[trial.server]
+
+
+@asynccontextmanager
+async def open_runner(broker: Urls | None) -> AsyncIterator[Runner]:
+    """Without a broker, the simulator stands in for it."""
+    async with broker_sim.open_simulator(strict=False) as simulator:
+        url, admin_url = broker or (simulator.pulsar_url, simulator.admin_url)
+        async with (
+            open_topics(simulator.pulsar_url, simulator.admin_url) as on_simulator,
+            open_topics(url, admin_url) as on_broker,
+            AsyncExitStack() as stack,
+        ):
+            yield Runner(stack, simulator, on_simulator, url, on_broker)

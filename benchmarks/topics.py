@@ -1,0 +1,128 @@
+"""The topics of one server: made, filled and checked outside the workers, and deleted after."""
+
+import json
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from http.client import HTTPConnection
+from itertools import count
+from typing import Any
+from urllib.parse import urlsplit
+
+import trio
+
+import dagwatch
+from benchmarks import traffic
+from benchmarks.trial import Trial, TrialError
+from benchmarks.workloads.dagwatch_async import LONG_AGO, send_paced
+
+_CLASSIC = "persistent://"
+_FILL_GROUP = 20_000
+_FILL_LINGER_SECONDS = 5  # so that batches are full, however busy the machine is
+_ACK_PATIENCE_SECONDS = 10
+
+
+class Topics:
+    def __init__(self, client: dagwatch.Client, admin: dagwatch.Admin, admin_url: str) -> None:
+        self.admin_url, self._client, self._admin = admin_url, client, admin
+        self._prefix, self._numbers = f"bench-{secrets.token_hex(4)}", count()
+        self._made: list[str] = []
+        self._backlogs: dict[object, str] = {}
+        self._targets: dict[Trial, str] = {}
+        self._read_up_to: dict[str, dagwatch.Checkpoint] = {}
+
+    def new_name(self) -> str:
+        return f"{self._prefix}-{next(self._numbers)}"
+
+    async def create(self, trial: Trial) -> str:
+        if trial.is_ours:
+            topic = (await self._admin.create(self.new_name(), trial.segments)).topic
+        else:
+            topic = f"{_CLASSIC}public/default/{self.new_name()}"
+            await trio.to_thread.run_sync(self._ask_of_classic, "PUT", topic)
+        self._made.append(topic)
+        return topic
+
+    async def target(self, trial: Trial) -> str:
+        """A producer's topic, the same in every round."""
+        if trial not in self._targets:
+            self._targets[trial] = await self.create(trial)
+        return self._targets[trial]
+
+    async def backlog(self, trial: Trial) -> str:
+        """A topic with exactly the trial's messages. One client fills it for every side."""
+        shape = trial.is_ours, trial.count, trial.size, trial.segments, trial.batched
+        if shape not in self._backlogs:
+            self._backlogs[shape] = await self.create(trial)
+            await self._fill(self._backlogs[shape], trial)
+        return self._backlogs[shape]
+
+    async def feed(self, topic: str, trial: Trial) -> None:
+        assert trial.rate
+        async with self._client.open_producer(topic) as producer:
+            await send_paced(producer, traffic.value_of(trial.size), trial.count, trial.rate)
+
+    async def require_stored(self, topic: str, trial: Trial) -> None:
+        """Read back all that the topic has gained since the last check."""
+        tally: dict[Any, int] = traffic.new_tally()
+        opening = self._client.open_checkpoint_consumer(
+            topic, start=self._read_up_to.get(topic, "earliest"), stop_at_end=True
+        )
+        async with opening as consumer:
+            while batch := await consumer.receive_batch(_FILL_GROUP):
+                for message in batch:
+                    tally[message.key] += len(message.value or b"")
+            self._read_up_to[topic] = consumer.checkpoint()
+        traffic.require_all(tally, trial.size, trial.warm_up_count, trial.count)
+
+    async def require_acknowledged(self, topic: str, subscription: str) -> None:
+        deadline = trio.current_time() + _ACK_PATIENCE_SECONDS
+        while left := await self._unacknowledged(topic, subscription):
+            if trio.current_time() > deadline:
+                raise TrialError(f"{left:,} entries of {topic} were not acknowledged")
+            await trio.sleep(0.1)
+
+    async def delete_all(self) -> None:
+        for topic in self._made:
+            if topic.startswith(_CLASSIC):
+                await trio.to_thread.run_sync(self._ask_of_classic, "DELETE", topic, "?force=true")
+            else:
+                await self._admin.delete(topic)
+
+    async def _fill(self, topic: str, trial: Trial) -> None:
+        value = traffic.value_of(trial.size)
+        async with self._client.open_producer(topic, linger=_FILL_LINGER_SECONDS) as producer:
+            for keys in traffic.in_groups(trial.count, _FILL_GROUP):
+                if trial.batched:
+                    await producer.enqueue_many([value] * len(keys), keys=keys)
+                else:
+                    for key in keys:
+                        await producer.enqueue(value, key=key, deliver_at=LONG_AGO)
+            await producer.flush()
+
+    async def _unacknowledged(self, topic: str, subscription: str) -> int:
+        if not topic.startswith(_CLASSIC):
+            return (await self._admin.backlog(topic))[subscription]
+        body = await trio.to_thread.run_sync(self._ask_of_classic, "GET", topic, "/stats")
+        return int(json.loads(body)["subscriptions"][subscription]["msgBacklog"])
+
+    def _ask_of_classic(self, method: str, topic: str, suffix: str = "") -> bytes:
+        """`dagwatch.Admin` manages scalable topics only."""
+        path = f"/admin/v2/persistent/{topic.removeprefix(_CLASSIC)}{suffix}"
+        with closing(HTTPConnection(urlsplit(self.admin_url).netloc, timeout=60)) as connection:
+            connection.request(method, path, headers={"Content-Type": "application/json"})
+            response = connection.getresponse()
+            if response.status >= 300:
+                raise TrialError(f"{method} {path} was answered with {response.status}")
+            return response.read()
+
+
+@asynccontextmanager
+async def open_topics(url: str, admin_url: str) -> AsyncIterator[Topics]:
+    async with dagwatch.open_client(url) as client, dagwatch.open_admin(admin_url) as admin:
+        topics = Topics(client, admin, admin_url)
+        try:
+            yield topics
+        finally:
+            with trio.move_on_after(60, shield=True):
+                await topics.delete_all()

@@ -1,0 +1,55 @@
+"""The messages that every client sends, and the check that all of them arrived."""
+
+import time
+from collections.abc import Iterator
+from itertools import cycle, islice
+from random import Random
+
+from benchmarks.trial import TrialError
+
+KEYS = [f"key-{number:04}" for number in range(10_000)]
+MESSAGES_PER_CALL = 500
+_TICKS_PER_SECOND = 1000
+
+# The bytes of value that have come, by key. It costs every side the same, and does not grow.
+Tally = dict[str, int]
+
+
+def value_of(size: int) -> bytes:
+    return Random(size).randbytes(size)
+
+
+def keys_of(count: int) -> Iterator[str]:
+    return islice(cycle(KEYS), count)
+
+
+def in_groups(count: int, per_group: int) -> Iterator[list[str]]:
+    keys = keys_of(count)
+    while group := list(islice(keys, per_group)):
+        yield group
+
+
+def paced(count: int, rate: int) -> Iterator[tuple[float, list[str]]]:
+    """Each millisecond's keys, after the seconds to sleep first. A late sender catches up."""
+    start = time.perf_counter()
+    for tick, keys in enumerate(in_groups(count, rate // _TICKS_PER_SECOND)):
+        yield max(0, start + tick / _TICKS_PER_SECOND - time.perf_counter()), keys
+
+
+def new_tally() -> Tally:
+    return dict.fromkeys(KEYS, 0)
+
+
+def require_all(tally: Tally, size: int, *counts: int) -> None:
+    """Each count is one run of `keys_of`."""
+    expected = new_tally()
+    for count in counts:
+        laps, rest = divmod(count, len(KEYS))
+        for index, key in enumerate(KEYS):
+            expected[key] += size * (laps + (index < rest))
+    if tally != expected:
+        wrong = sum(tally.get(key) != total for key, total in expected.items())
+        raise TrialError(
+            f"{sum(tally.values()) // size:,} messages arrived of {sum(counts):,}, "
+            f"and {wrong:,} keys have too few or too many"
+        )

@@ -1,0 +1,126 @@
+"""The official client's plain calls."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from statistics import median
+from typing import Any
+
+import pulsar
+
+from benchmarks import settings, traffic
+from benchmarks.meter import Meter
+from benchmarks.traffic import Tally
+from benchmarks.trial import Job, Trial
+
+QUIET = pulsar.ConsoleLogger(pulsar.LoggerLevel.Error)
+
+
+def producer_options(trial: Trial) -> dict[str, Any]:
+    return settings.PULSAR_PRODUCER | {"batching_enabled": trial.batched}
+
+
+def consumer_options(trial: Trial) -> dict[str, Any]:
+    kinds = {"queue": pulsar.ConsumerType.Shared, "stream": pulsar.ConsumerType.Exclusive}
+    return settings.PULSAR_CONSUMER | {
+        "consumer_type": kinds[trial.mode],
+        "initial_position": pulsar.InitialPosition.Earliest,
+    }
+
+
+def _produce(job: Job, meter: Meter, send: Callable[[Any, bytes, int], None]) -> None:
+    trial, value = job.trial, traffic.value_of(job.trial.size)
+    with closing(pulsar.Client(job.url, logger=QUIET)) as client:
+        producer = client.create_producer(job.topic, **producer_options(trial))
+        send(producer, value, trial.warm_up_count)
+        producer.flush()
+        meter.start()
+        send(producer, value, trial.count)
+        producer.flush()
+        meter.stop(trial.count)
+
+
+def _consume(job: Job, meter: Meter, read: Callable[[Any, Tally, int], None]) -> None:
+    trial, tally = job.trial, traffic.new_tally()
+    policy = pulsar.ConsumerBatchReceivePolicy(**settings.PULSAR_BATCH_RECEIVE)
+    options = consumer_options(trial) | {"batch_receive_policy": policy}
+    with closing(pulsar.Client(job.url, logger=QUIET)) as client:
+        consumer = client.subscribe(job.warm_up_topic, job.warm_up_subscription, **options)
+        read(consumer, traffic.new_tally(), trial.warm_up_count)
+        consumer.close()
+        del consumer  # and with it all that it fetched ahead
+        meter.start()
+        consumer = client.subscribe(job.topic, job.subscription, **options)
+        meter.subscribed()
+        read(consumer, tally, trial.count)
+        consumer.close()  # its only call that sends the last acks and waits for an answer
+        meter.stop(trial.count)
+    traffic.require_all(tally, trial.size, trial.count)
+
+
+def send_async(job: Job, meter: Meter) -> None:
+    def send(producer: Any, value: bytes, count: int) -> None:
+        for key in traffic.keys_of(count):
+            producer.send_async(value, None, partition_key=key)
+
+    _produce(job, meter, send)
+
+
+def send_async_paced(job: Job, meter: Meter) -> None:
+    def send(producer: Any, value: bytes, count: int) -> None:
+        assert job.trial.rate
+        for pause, keys in traffic.paced(count, job.trial.rate):
+            if pause:
+                time.sleep(pause)
+            for key in keys:
+                producer.send_async(value, None, partition_key=key)
+
+    _produce(job, meter, send)
+
+
+def send_and_wait(job: Job, meter: Meter) -> None:
+    def send(producer: Any, value: bytes, count: int) -> None:
+        latencies = []
+        for key in traffic.keys_of(count):
+            start = time.perf_counter()
+            producer.send(value, partition_key=key)
+            latencies.append(time.perf_counter() - start)
+        meter.figures["latency"] = 1e6 * median(latencies)
+
+    _produce(job, meter, send)
+
+
+def batch_receive(job: Job, meter: Meter) -> None:
+    def read(consumer: Any, tally: Tally, left: int) -> None:
+        while left > 0:
+            batch = consumer.batch_receive()
+            for message in batch:
+                tally[message.partition_key()] += len(message.data())
+                consumer.acknowledge(message)
+            left -= len(batch)
+
+    _consume(job, meter, read)
+
+
+def batch_receive_cumulative(job: Job, meter: Meter) -> None:
+    def read(consumer: Any, tally: Tally, left: int) -> None:
+        while left > 0:
+            if batch := consumer.batch_receive():
+                for message in batch:
+                    tally[message.partition_key()] += len(message.data())
+                consumer.acknowledge_cumulative(batch[-1])
+                left -= len(batch)
+
+    _consume(job, meter, read)
+
+
+def idle(job: Job, meter: Meter) -> None:
+    seconds = job.trial.count / 1000
+    with closing(pulsar.Client(job.url, logger=QUIET)) as client:
+        producer = client.create_producer(job.topic, **producer_options(job.trial))
+        consumer = client.subscribe(job.topic, job.subscription, **consumer_options(job.trial))
+        producer.send(b"")
+        consumer.acknowledge(consumer.receive())
+        meter.start()
+        time.sleep(seconds)
+        meter.stop(seconds)
