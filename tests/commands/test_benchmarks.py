@@ -1,0 +1,76 @@
+"""The benchmarks still run. Tiny counts on the simulator, no peers, and nothing about timing."""
+
+import subprocess
+import sys
+
+import pytest
+
+import broker_sim.blocking
+from benchmarks import report, traffic
+from benchmarks.rounds import measure, trials_of
+from benchmarks.rows import TABLES, Row
+from benchmarks.runner import open_runner
+from benchmarks.trial import Trial, TrialError
+from tests.support.processes import ROOT
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers read /proc")
+
+ROWS = [row.scaled(0.001) for rows in TABLES.values() for row in rows]
+OURS, PEER = Trial("trio", "produce", "", "ours"), Trial("pulsar", "produce", "", "theirs")
+
+
+def code_path(trial):
+    return f"{trial.client}-{trial.workload}{'-paced' if trial.rate else ''}"
+
+
+SMALLEST_OF_EACH = {
+    code_path(trial): trial
+    for trial in sorted(trials_of(ROWS), key=lambda trial: -trial.count)
+    if trial.is_ours
+}
+
+
+@pytest.mark.parametrize("path", SMALLEST_OF_EACH)
+async def test_a_workload_delivers_everything_and_gives_the_figures_of_its_rows(path):
+    async with open_runner(None) as runner:
+        figures = await runner.run(SMALLEST_OF_EACH[path])
+    assert {row.figure for row in ROWS if code_path(row.ours) == path} <= set(figures)
+
+
+def test_the_command_prints_the_named_row_as_markdown():
+    command = [sys.executable, "-m", "benchmarks", "queue-100B", "--no-peers", "--rounds", "1"]
+    with broker_sim.blocking.open_simulator() as sim:
+        command += ["--scale", "0.001", "--broker", sim.url, sim.admin_url]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    assert done.returncode == 0, done.stderr
+    table = [line for line in done.stdout.splitlines() if line.startswith("| ")]
+    assert [line.split(" | ")[0] for line in table] == ["| Row", "| queue-100B"]
+
+
+async def test_the_sides_take_turns_to_go_first():
+    order = []
+
+    class Recorder:
+        async def run(self, trial):
+            order.append(trial)
+            return {}
+
+    await measure(Recorder(), [Row("row", OURS, PEER)], 3, warm_up=False)
+    assert order == [OURS, PEER, PEER, OURS, OURS, PEER]
+
+
+@pytest.mark.parametrize(("figure", "must", "aim"), [("cpu", 0.6, 0.4), ("rate", 0.4, 0.6)])
+def test_a_row_is_judged_by_the_median_of_its_paired_ratios(figure, must, aim):
+    results = {OURS: [{figure: n} for n in (1, 2, 9)], PEER: [{figure: n} for n in (2, 10, 10)]}
+    row = Row("row", OURS, PEER, must, aim, figure)
+    ratio, of_must, of_aim = report.table([row], results).strip(" |").split(" | ")[-3:]
+    assert ratio == "**0.50** (0.20 to 0.90)"
+    assert (of_must.split()[-1], of_aim.split()[-1]) == ("holds", "MISSED")
+    assert not report.misses_its_must(row, results)
+    assert report.misses_its_must(Row("row", OURS, PEER, aim, None, figure), results)
+
+
+def test_a_repeat_of_one_key_does_not_hide_the_loss_of_another():
+    tally = traffic.new_tally() | {traffic.KEYS[0]: 200}
+    with pytest.raises(TrialError, match="2 keys"):
+        traffic.require_all(tally, 100, 2)
