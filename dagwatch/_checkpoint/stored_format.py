@@ -70,7 +70,7 @@ def decode(data: bytes) -> State:
 
 
 def _state(body: Any) -> State:
-    segments = {_number(about["id"]): _segment(about) for about in body["segments"]}
+    segments = {_number(about["id"], least=0): _segment(about) for about in body["segments"]}
     topic = None if body["topic"] is None else str(body["topic"])
     return State(topic, segments, _number(body["highest_id"]), bool(body["latest"]))
 
@@ -92,7 +92,8 @@ def _place(pair: Any) -> Place:
     return _number(ledger), _number(entry)
 
 
-def _number(value: object, most: int = _LARGEST_ID) -> int:
-    if not isinstance(value, int) or not -1 <= value <= most:
+def _number(value: object, most: int = _LARGEST_ID, *, least: int = -1) -> int:
+    # JSON's true is an int to Python, but not to protobuf.
+    if type(value) is not int or not least <= value <= most:
         raise ValueError(f"{value!r} is not an id")
     return value

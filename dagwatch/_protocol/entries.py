@@ -16,6 +16,9 @@ from .compression import DecompressionError, decompress
 from .schema import BrokerEntryMetadata, KeyValue, MessageMetadata, SingleMessageMetadata
 
 MAX_EXPANDED_BYTES = 64 * 1024 * 1024
+# Decoded, headers take up to forty times their size, so a few compressed kilobytes could otherwise
+# cost gigabytes. This is more than fits in a frame by default.
+MAX_EXPANDED_HEADER_BYTES = 6 * 1024 * 1024
 
 _CHECKSUM_MAGIC = b"\x0e\x01"
 _BROKER_METADATA_MAGIC = b"\x0e\x02"
@@ -112,7 +115,8 @@ def decode_batch(metadata: MessageMetadata, payload: bytes) -> Contents:
     buffer = payload if metadata.compression == Compression.NONE else _expand(metadata, payload)
     contents = Contents([], [], {})
     if metadata.HasField("num_messages_in_batch"):
-        _add_members(contents, metadata.num_messages_in_batch, buffer)
+        header_limit = max(MAX_EXPANDED_HEADER_BYTES, len(payload))
+        _add_members(contents, metadata.num_messages_in_batch, buffer, header_limit)
     else:
         _add(contents, metadata, bytes(buffer))
     return contents
@@ -130,13 +134,20 @@ def _expand(metadata: MessageMetadata, payload: bytes) -> bytes | memoryview:
         raise UnreadableEntryError(f"it cannot be decompressed: {error}") from None
 
 
-def _add_members(contents: Contents, count: int, payload: bytes | memoryview) -> None:
+def _add_members(
+    contents: Contents, count: int, payload: bytes | memoryview, header_limit: int
+) -> None:
     mismatch = f"its batch does not hold exactly the {count:,} messages that it claims"
     header = SingleMessageMetadata()
-    end = 0
+    end = header_bytes = 0
     for _ in range(count):
         try:
             start = end + 4 + _U32.unpack_from(payload, end)[0]
+            header_bytes += start - end
+            if header_bytes > header_limit and start <= len(payload):
+                raise UnsupportedEntryError(
+                    f"its messages' headers expand beyond the limit of {header_limit:,} bytes"
+                )
             header.ParseFromString(bytes(payload[end + 4 : start]))
         except (struct.error, DecodeError):
             raise UnreadableEntryError(mismatch) from None

@@ -63,8 +63,7 @@ def wrap(command: Command) -> Envelope:
 def unwrap(envelope: Envelope) -> Command:
     """The checked command inside; or the envelope itself, if its type is unknown to us."""
     if not envelope.IsInitialized():
-        missing = ", ".join(envelope.FindInitializationErrors())  # type: ignore[attr-defined]
-        raise ProtocolError(f"a command lacks the required field {missing}")
+        raise ProtocolError(f"a command lacks the required field {_first_missing(envelope)}")
     field = _BODIES.get(envelope.type)
     if field is None:
         return envelope
@@ -73,6 +72,16 @@ def unwrap(envelope: Envelope) -> Command:
     command: Command = getattr(envelope, field.name)
     _check_text(command)
     return command
+
+
+def _first_missing(message: Any) -> str:
+    # Protobuf can list them all, but for one frame that list can take half a gigabyte.
+    for field, value in message.ListFields():
+        if field.message_type:
+            for item in (value,) if isinstance(value, Message) else value:
+                if not item.IsInitialized():
+                    return f"{field.name}.{_first_missing(item)}"
+    return str(message.FindInitializationErrors()[0])
 
 
 def _check_text(message: Message) -> None:

@@ -50,13 +50,18 @@ def test_a_newer_version_is_named():
         Checkpoint.from_bytes(sealed(b"anything", version=2))
 
 
-@pytest.mark.parametrize("value", [None, "x", [], [[]], 1.5, -2, 2**70])
+@pytest.mark.parametrize("value", [None, "x", [], [[]], 1.5, -2, 2**70, True, [True, True]])
 @pytest.mark.parametrize("field", ["id", "entry", "last_index"])
 def test_a_body_that_makes_no_sense_is_damage(field, value):
     body = json.loads(VERSION_1[6:-4])
     body["segments"][0][field] = value
     with pytest.raises(CheckpointError, match="damaged"):
         Checkpoint.from_bytes(sealed(json.dumps(body).encode()))
+
+
+def test_a_negative_segment_id_is_damage():
+    with pytest.raises(CheckpointError, match="-1 is not an id"):
+        Checkpoint.from_bytes(sealed(VERSION_1[6:-4].replace(b'"id":0', b'"id":-1')))
 
 
 def test_each_format_points_to_the_others_reader_and_text_is_refused():

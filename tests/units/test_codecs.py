@@ -142,6 +142,13 @@ def test_bad_input_is_named_without_waiting_for_more(codec, data, complaint):
         list(codec().feed(data))
 
 
+def test_only_the_first_of_many_missing_fields_is_named():
+    empty_segment = bytes.fromhex("0847 ba04 08 0801 1204 0800 1200")
+    with pytest.raises(ProtocolError) as caught:
+        decode(PulsarCodec, pulsar_frame(empty_segment * 1000))
+    assert str(caught.value).endswith("field scalable_topic_update.dag.segments.segment_id")
+
+
 @pytest.mark.parametrize(
     ("codec", "unknown_type", "unknown_field"),
     [

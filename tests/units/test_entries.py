@@ -12,6 +12,7 @@ from dagwatch._protocol.ack_sets import from_words, to_words
 from dagwatch._protocol.codes import Compression
 from dagwatch._protocol.entries import (
     UnreadableEntryError,
+    UnsupportedEntryError,
     decode_batch,
     encode_batch,
     encode_extras,
@@ -95,6 +96,24 @@ def test_a_payload_never_expands_beyond_its_claim(compression):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2**22
+
+
+def test_headers_may_not_expand_beyond_what_a_frame_holds():
+    def batch(count, compression):
+        payload = member * count
+        return entry(
+            COMPRESSORS.get(compression, bytes)(payload),
+            compression=compression,
+            uncompressed_size=len(payload),
+            num_messages_in_batch=count,
+        )
+
+    member = encode_batch(["k" * 1015], [b""], {})
+    assert len(member) == 1024
+    assert len(read(batch(6144, Compression.ZSTD)).keys) == 6144
+    assert len(read(batch(6145, Compression.NONE)).keys) == 6145
+    with pytest.raises(UnsupportedEntryError, match="headers expand beyond the limit of 6,291,456"):
+        read(batch(6145, Compression.ZSTD))
 
 
 @given(st.binary(max_size=60), st.integers(0, 4), st.integers(1, 3), st.integers(0, 80))
