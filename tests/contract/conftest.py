@@ -81,3 +81,10 @@ async def segment(admin, topic):
 @pytest.fixture
 def topic():
     return f"topic-{secrets.token_hex(6)}"
+
+
+@pytest.fixture
+async def namespace(backend, topic):
+    """One of the test's own, which it may unload or give policies."""
+    await backend.rest("PUT", f"namespaces/public/{topic}", b'{"bundles": {"numBundles": 1}}')
+    return f"public/{topic}"

@@ -13,12 +13,11 @@ from tests.support.waiting import take, until
 
 
 @pytest.fixture
-async def deduplicated(backend, admin, topic):
-    """A topic in a namespace of its own, with deduplication on."""
-    await backend.rest("PUT", f"namespaces/public/{topic}", b"{}")
-    await backend.rest("POST", f"namespaces/public/{topic}/deduplication", b"true")
-    await admin.create(f"public/{topic}/t")
-    return f"public/{topic}/t"
+async def deduplicated(backend, admin, namespace):
+    """A topic with deduplication on."""
+    await backend.rest("POST", f"namespaces/{namespace}/deduplication", b"true")
+    await admin.create(f"{namespace}/t")
+    return f"{namespace}/t"
 
 
 @pytest.mark.parametrize("compression", ["lz4", "zstd", "snappy", "zlib"])

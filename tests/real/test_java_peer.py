@@ -10,7 +10,7 @@ import pytest
 import dagwatch
 from dagwatch._link.http import HttpClient
 from dagwatch._model.addresses import parse_admin_url
-from tests.support.pulsar import java_peer
+from tests.support.java import run_java
 from tests.support.traffic import KEYS, segment_of
 from tests.support.waiting import take
 
@@ -42,7 +42,7 @@ async def test_java_reads_every_compression_and_field_as_sent(standalone):
             expected.append((None, "delayed", {}, None))
 
     options = ["--mode", "queue", "--subscription", "java", "--count", len(expected), "--idle", 60]
-    *lines, _ = await java_peer("consume", standalone.url, topic, *options)
+    lines = (await run_java("consume", standalone.url, topic, *options)).lines
     read = [(line["key"], line["value"], line["properties"], line["event_time"]) for line in lines]
     canonical = partial(json.dumps, sort_keys=True)
     assert sorted(map(canonical, read)) == sorted(map(canonical, expected))
@@ -63,7 +63,7 @@ async def test_both_clients_put_each_key_in_the_same_segment(standalone, kind):
             await admin.create(topic, 5)
     scheme = "persistent" if kind == "classic" else "topic"
     options = ["--count", 200, "--keys", 200, "--size", 6000, "--compression", "zlib"]
-    await java_peer("produce", standalone.url, f"{scheme}://{topic}", *options)
+    await run_java("produce", standalone.url, f"{scheme}://{topic}", *options)
 
     async with dagwatch.open_client(standalone.url) as client:
         async with client.open_queue_consumer(topic, "python") as consumer:

@@ -1,0 +1,96 @@
+"""Rounds of one message for each key, and any number of consumers that follow them."""
+
+from contextlib import asynccontextmanager
+
+import trio
+
+from tests.support.traffic import KEYS, segment_of
+from tests.support.waiting import until
+
+ROUND = KEYS[:16]
+
+
+class Rounds:
+    """A message's value is the number of its round."""
+
+    def __init__(self):
+        self.begun = self.confirmed = 0
+        self.is_sending = True
+
+    @property
+    def sent(self):
+        return {key: list(range(self.begun)) for key in ROUND}
+
+    async def wait_for_more(self, count=2):
+        goal = self.begun + count
+        await until(lambda: self.confirmed >= goal)
+
+
+@asynccontextmanager
+async def sending_rounds(producer):
+    """The next round never waits for the last one's receipts. Any failed send is raised."""
+
+    async def send():
+        while rounds.is_sending:
+            value, rounds.begun = b"%d" % rounds.begun, rounds.begun + 1
+            nursery.start_soon(confirm, [await producer.enqueue(value, key=key) for key in ROUND])
+            await trio.sleep(0.02)
+
+    async def confirm(receipts):
+        for receipt in receipts:
+            await receipt.wait()
+        rounds.confirmed += 1
+
+    rounds = Rounds()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(send)
+        await rounds.wait_for_more()
+        yield rounds
+        await rounds.wait_for_more()
+        rounds.is_sending = False
+
+
+class Received(list):
+    @property
+    def segments(self):
+        return {segment_of(message.id) for message in self}
+
+    @property
+    def in_order_of_arrival(self):
+        return numbers_by_key((message.key, message.value) for message in self)
+
+    @property
+    def first_copies(self):
+        return {key: list(dict.fromkeys(each)) for key, each in self.in_order_of_arrival.items()}
+
+    @property
+    def in_any_order(self):
+        return {key: sorted(each) for key, each in self.in_order_of_arrival.items()}
+
+    async def wait_for(self, count):
+        """That many different messages."""
+        await until(lambda: len({(message.key, message.value) for message in self}) >= count)
+
+
+@asynccontextmanager
+async def receiving(opening):
+    """Opens a consumer, and keeps all that it receives."""
+
+    async def receive():
+        async for message in consumer:
+            received.append(message)
+            if hasattr(consumer, "ack"):
+                consumer.ack(message)
+
+    received = Received()
+    async with opening as consumer, trio.open_nursery() as nursery:
+        nursery.start_soon(receive)
+        yield received
+        consumer.stop()
+
+
+def numbers_by_key(pairs):
+    by_key = {}
+    for key, value in pairs:
+        by_key.setdefault(key, []).append(int(value))
+    return by_key
