@@ -1,5 +1,7 @@
 """The producers of one connection."""
 
+from functools import partial
+
 import google_crc32c
 
 from dagwatch._protocol import schema
@@ -11,14 +13,17 @@ from .._model.errors import RefusalError, ViolationError
 from .._model.log import Log
 from .._model.placement import find_misplacement
 from .._model.storage import Write
+from .liveness import Liveness
 from .peer import Peer
 
 _CHECKSUM_MAGIC = b"\x0e\x01"
 
 
 class _Producer:
-    def __init__(self, peer: Peer, producer_id: int, name: str, log: Log) -> None:
-        self.name, self.log = name, log
+    def __init__(
+        self, peer: Peer, producer_id: int, name: str, log: Log, liveness: Liveness
+    ) -> None:
+        self.name, self.log, self.liveness = name, log, liveness
         self._peer, self._id = peer, producer_id
 
     @property
@@ -56,15 +61,22 @@ class Producers:
     def __init__(self, peer: Peer) -> None:
         self._peer, self._cluster = peer, peer.cluster
         self._open: dict[int, _Producer] = {}
+        # Requests for a name whose holder has been pinged.
+        self._contending: dict[int, schema.Producer] = {}
+        # A silent connection's names are freed at once, even if it cannot be written to.
+        self._liveness = Liveness(peer, on_silence=self.close_all)
+
+    def note_pong(self, _: schema.Pong) -> None:
+        self._liveness.conclude()
 
     def open(self, command: schema.Producer) -> None:
-        producer = self._open.get(command.producer_id)
-        if producer is None or not producer.is_attached:
-            producer = self._open[command.producer_id] = self._attach(command)
-        success = schema.ProducerSuccess(request_id=command.request_id, producer_name=producer.name)
-        if self._cluster.deduplicates(producer.log):
-            success.last_sequence_id = producer.log.storage.last_sequence_id(producer.name)
-        self._peer.send(success)
+        log = self._cluster.logs.get(command.topic)
+        holder = log.producers.get(command.producer_name) if log else None
+        if isinstance(holder, _Producer) and holder.liveness is not self._liveness:
+            self._contending[command.producer_id] = command
+            holder.liveness.check(partial(self._end_contention, command))
+        else:
+            self._answer(command)
 
     def store(self, command: schema.Send, entry: bytes) -> None:
         producer = self._open.get(command.producer_id)
@@ -88,6 +100,7 @@ class Producers:
         log.storage.submit(write, deduplicate=self._cluster.deduplicates(log))
 
     def close(self, command: schema.CloseProducer) -> None:
+        self._contending.pop(command.producer_id, None)
         producer = self._open.pop(command.producer_id, None)
 
         def finish() -> None:
@@ -102,8 +115,31 @@ class Producers:
 
     def close_all(self) -> None:
         """Writes that are under way are still stored, although nobody will hear of it."""
+        self._contending.clear()
         while self._open:
             self._open.popitem()[1].detach()
+        self._liveness.note_departure()
+
+    def _end_contention(self, command: schema.Producer) -> None:
+        if self._contending.pop(command.producer_id, None) is None:
+            return  # it was closed meanwhile
+        try:
+            self._answer(command)
+        except RefusalError as refusal:
+            self._peer.send(
+                schema.Error(
+                    request_id=command.request_id, error=refusal.code, message=str(refusal)
+                )
+            )
+
+    def _answer(self, command: schema.Producer) -> None:
+        producer = self._open.get(command.producer_id)
+        if producer is None or not producer.is_attached:
+            producer = self._open[command.producer_id] = self._attach(command)
+        success = schema.ProducerSuccess(request_id=command.request_id, producer_name=producer.name)
+        if self._cluster.deduplicates(producer.log):
+            success.last_sequence_id = producer.log.storage.last_sequence_id(producer.name)
+        self._peer.send(success)
 
     def _attach(self, command: schema.Producer) -> _Producer:
         log = self._peer.owned_log(command.topic, create_classic=True)
@@ -113,7 +149,8 @@ class Producers:
         if name in log.producers:
             reason = f"Producer with name '{name}' is already connected to topic"
             raise RefusalError(ServerError.ProducerBusy, reason)
-        producer = log.producers[name] = _Producer(self._peer, command.producer_id, name, log)
+        producer = _Producer(self._peer, command.producer_id, name, log, self._liveness)
+        log.producers[name] = producer
         if schema.KeyValue(**MANAGED_MARKER) not in command.metadata:
             log.unmarked.add(producer)
         return producer

@@ -1,5 +1,6 @@
 """Every test here runs on the simulator's two wires and on a real broker."""
 
+import os
 import secrets
 from typing import NamedTuple
 
@@ -12,11 +13,16 @@ from dagwatch._model.addresses import parse_admin_url
 from tests.support.raw_consuming import first_segment, open_line
 from tests.support.tap import open_tap
 
+# These wait a minute for one of Pulsar's timers.
+SLOW_TESTS = bool(os.environ.get("DAGWATCH_SLOW_TESTS"))
+collect_ignore = [] if SLOW_TESTS else ["test_heartbeat.py"]
+
 
 class Backend(NamedTuple):
     url: str
     admin_url: str
     violations: list
+    sim: broker_sim.Simulator | None = None
 
     async def rest(self, method, path, body=b""):
         http = HttpClient(parse_admin_url(self.admin_url), 30, 30)
@@ -27,8 +33,8 @@ class Backend(NamedTuple):
         suffix, body = ("/partitions", b"%d" % partitions) if partitions else ("", b"")
         await self.rest("PUT", f"persistent/public/default/{topic}{suffix}", body)
 
-    async def unload(self):
-        await self.rest("PUT", "namespaces/public/default/unload")
+    async def unload(self, namespace="public/default"):
+        await self.rest("PUT", f"namespaces/{namespace}/unload")
 
 
 @pytest.fixture(params=["sim-ws", "sim-pulsar", pytest.param("real", marks=pytest.mark.pulsar)])
@@ -43,7 +49,7 @@ async def backend(backend_choice):
         return
     async with broker_sim.open_simulator() as sim:
         url = sim.url if backend_choice == "sim-ws" else sim.pulsar_url
-        yield Backend(url, sim.admin_url, sim.violations)
+        yield Backend(url, sim.admin_url, sim.violations, sim)
 
 
 @pytest.fixture

@@ -64,3 +64,15 @@ async def test_permits_are_charged_by_the_claimed_count(line, segment, kind):
     assert await consumer.entries(0) == []
     await consumer.flow(1)
     assert await consumer.entries(1) == sound
+
+
+async def test_a_damaged_entry_withholds_the_end_until_it_is_acknowledged(
+    admin, line, topic, segment
+):
+    await line.publish_bytes(segment, entry_of_two(num_messages_in_batch=3))
+    consumer = await line.subscribe(segment, permits=10)
+    (damaged,) = await consumer.entries(1)
+    await admin.split(topic, 0)
+    assert await consumer.unread(schema.ReachedEndOfTopic) == []
+    await consumer.ack(damaged)
+    assert await consumer.next(schema.ReachedEndOfTopic)

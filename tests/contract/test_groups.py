@@ -235,3 +235,14 @@ async def test_deleting_a_subscription_drops_its_members_but_no_cursor_in_use(
     assert list(about["segments"]) == ["0"]
     assert share((await line.join(topic, "b")).reply.assignment) == "0 1"
     assert (await member.unread(), await kept.unread(schema.CloseConsumer)) == ([], [])
+
+
+async def test_a_child_can_be_read_before_it_is_assigned(admin, line, topic, segment):
+    await line.publish(segment, 1)
+    member = await line.join(topic, "a")
+    await line.subscribe(segment, subType=SubType.EXCLUSIVE)
+    child = (await admin.split(topic, 0)).segments[1]._name
+    stored = await line.publish(child, 1)
+    early = await line.subscribe(child, permits=1, subType=SubType.EXCLUSIVE)
+    assert await early.entries(1) == stored
+    assert segment_ids(await member.repeat()) == [0]

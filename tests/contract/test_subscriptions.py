@@ -1,5 +1,6 @@
 """How a segment deals entries to consumers, in single frames."""
 
+import re
 import time
 
 import mmh3
@@ -147,11 +148,18 @@ async def test_the_end_goes_to_all_but_a_latecomer_must_flow_for_it(admin, topic
 
 
 async def test_a_reader_of_the_same_name_tells_whether_a_subscription_exists(line, segment):
+    async def reason(**fields):
+        command = schema.Subscribe(topic=segment, subscription="work", consumer_id=99, **fields)
+        reply = await line.request(command)
+        assert reply.error == ServerError.NotAllowedError
+        return reply.message
+
+    # Only the words tell these two refusals from others of their code.
     probe = await line.subscribe(segment, **READER)
-    assert await line.refusal(segment) == ServerError.NotAllowedError
+    assert "NonDurable sub" in await reason(subType=SubType.SHARED)
     await probe.close()
     await (await line.subscribe(segment)).close()
-    assert await line.refusal(segment, **READER) == ServerError.NotAllowedError
+    assert re.search(r"\bDurable sub", await reason(**READER))
 
 
 async def test_the_initial_position_counts_only_for_a_new_cursor(line, segment):

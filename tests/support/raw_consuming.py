@@ -136,10 +136,25 @@ class Line:
         await self.send(schema.Send(producer_id=producer, sequence_id=0), entry)
         return await self.take(lambda c: isinstance(c, schema.SendReceipt | schema.SendError))
 
-    async def _open_producer(self, segment):
+    async def _open_producer(self, segment, **fields):
         producer = next(self._ids)
         await self.request(schema.Lookup(topic=segment))
-        return producer, await self.request(schema.Producer(topic=segment, producer_id=producer))
+        return producer, await self.request(
+            schema.Producer(topic=segment, producer_id=producer, **fields)
+        )
+
+    async def try_to_produce(self, segment, **fields):
+        """Returns the producer, and the success or the error."""
+        producer_id, reply = await self._open_producer(segment, **fields)
+        return RawProducer(self, producer_id, getattr(reply, "producer_name", None)), reply
+
+    async def watch(self, name, *, create=False, session_id=None):
+        watch = RawWatch(self, session_id or 2000 + next(self._ids))
+        await self.send(
+            schema.ScalableTopicLookup(session_id=watch.id, topic=name, create_if_missing=create)
+        )
+        watch.first = await watch.next()
+        return watch
 
     async def try_to_subscribe(self, segment, **fields):
         """Returns the consumer, and the error code if there is one."""
@@ -189,9 +204,9 @@ class Line:
         assert isinstance(reply, schema.Success), reply
         return await (await self.resubscribe(segment, **fields)).mark()
 
-    async def join(self, topic, name, **fields):
+    async def join(self, topic, name, *, namespace="public/default", **fields):
         usual = {
-            "topic": f"topic://public/default/{topic}",
+            "topic": f"topic://{namespace}/{topic}",
             "subscription": "work",
             "consumer_id": 1000 + next(self._ids),
             "consumer_type": MemberType.STREAM,
@@ -201,6 +216,62 @@ class Line:
         )
         await member.repeat()
         return member
+
+
+class RawWatch:
+    def __init__(self, line, session_id):
+        self._line, self.id, self.first = line, session_id, None
+
+    async def next(self):
+        return await self._line.take(self._is_mine)
+
+    async def wait_for_epoch(self, number):
+        """Returns the updates up to it."""
+        updates = [await self.next()]
+        while updates[-1].dag.epoch != number:
+            updates.append(await self.next())
+        return updates
+
+    async def unread(self):
+        await self._line.catch_up()
+        return self._line.take_nowait(self._is_mine)
+
+    def _is_mine(self, command):
+        return isinstance(command, schema.ScalableTopicUpdate) and command.session_id == self.id
+
+
+class RawProducer:
+    """A reply is a receipt or a send's error."""
+
+    def __init__(self, line, producer_id, name):
+        self._line, self.id, self._name = line, producer_id, name
+        self._is_my_reply = self._is_my(schema.SendReceipt | schema.SendError)
+
+    async def send(self, sequence_id, *, tail=b""):
+        """A `tail` spoils the checksum."""
+        metadata = schema.MessageMetadata(
+            producer_name=self._name, sequence_id=sequence_id, publish_time=1
+        )
+        command = schema.Send(producer_id=self.id, sequence_id=sequence_id)
+        await self._line.send(command, pack_entry(metadata, b"") + tail)
+
+    async def next_reply(self):
+        return await self._line.take(self._is_my_reply)
+
+    async def unread(self):
+        await self._line.catch_up()
+        return self._line.take_nowait(self._is_my_reply)
+
+    async def wait_closed(self):
+        assert (await self._line.take(self._is_my(schema.CloseProducer))).request_id == NO_REQUEST
+
+    async def close(self):
+        """Returns the replies that came before the answer."""
+        await self._line.request(schema.CloseProducer(producer_id=self.id))
+        return self._line.take_nowait(self._is_my_reply)
+
+    def _is_my(self, kind):
+        return lambda command: isinstance(command, kind) and command.producer_id == self.id
 
 
 class RawConsumer:
@@ -215,8 +286,11 @@ class RawConsumer:
     async def next(self, kind=schema.Message):
         return await self._line.take(self._is_my(kind))
 
+    async def next_frame(self, kind=schema.Message):
+        return await self._line.take_frame(self._is_my(kind))
+
     async def next_entry(self):
-        return (await self._line.take_frame(self._is_my(schema.Message))).entry
+        return (await self.next_frame()).entry
 
     async def unread(self, kind=schema.Message):
         await self._line.catch_up()
