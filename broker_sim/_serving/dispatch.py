@@ -28,7 +28,7 @@ class Dispatcher:
         self._members = members = Members(peer)
         self._handlers: dict[type[Command], Callable[[Any], None]] = {
             schema.Ping: lambda _: peer.send(schema.Pong()),
-            schema.Pong: lambda _: None,
+            schema.Pong: producers.note_pong,
             schema.AuthResponse: self.login.refresh,
             schema.Lookup: lambda command: look_up(peer, command),
             schema.PartitionedMetadata: lambda command: count_partitions(peer, command),
