@@ -1,15 +1,16 @@
 """The cases in which the official Java client is the judge."""
 
 import re
+from contextlib import AsyncExitStack
 
 import pytest
 
 from dagwatch import Checkpoint
 from tests.support.java import open_java, run_java
 from tests.support.reading import read_to_end
-from tests.support.rounds import ROUND, numbers_by_key, sending_rounds
+from tests.support.rounds import ROUND, numbers_by_key, receiving, sending_rounds
 from tests.support.traffic import segment_of
-from tests.support.waiting import PATIENCE, take
+from tests.support.waiting import PATIENCE, take, until
 
 pytestmark = pytest.mark.pulsar
 
@@ -98,3 +99,27 @@ async def test_a_java_checkpoint_taken_at_latest_gets_exactly_the_later_messages
             pass
         await producer.enqueue_many([b"new"] * len(ROUND), keys=ROUND)
     assert (await read_to_end(client, topic, start=checkpoint_of(job)))[0] == [b"new"] * len(ROUND)
+
+
+async def test_a_java_member_and_ours_share_a_segment_by_bucket(backend, client, admin, topic):
+    def all_pairs():
+        return {*pairs(java), *((m.key, m.value.decode()) for m in ours)}
+
+    name = (await admin.create(topic)).topic
+    options = ["--mode", "stream", "--subscription", "work", "--idle", PATIENCE]
+    async with (
+        receiving(client.open_stream_consumer(topic, "work")) as ours,
+        client.open_producer(topic) as producer,
+        AsyncExitStack() as stack,
+    ):
+        async with sending_rounds(producer) as rounds:
+            await until(lambda: ours)
+            java = await stack.enter_async_context(
+                open_java("consume", backend.url, name, *options)
+            )
+            await java.wait_until(lambda: java.lines)
+            alone = len(ours)
+            await until(lambda: len(ours) > alone + len(ROUND))
+        await until(lambda: len(all_pairs()) == rounds.begun * len(ROUND))
+    for by_key in (ours.first_copies, numbers_by_key(dict.fromkeys(pairs(java)))):
+        assert all(numbers == sorted(numbers) for numbers in by_key.values())

@@ -52,7 +52,8 @@ def _decode(codec, data, piece):
                 frames.append(frame)
         decoder.finish()
     except ProtocolError as error:
-        assert len(str(error)) < 1000
+        if len(str(error)) > 1000:
+            raise AssertionError("the error grows with its input") from None
         return frames, False
     return frames, bool(frames)
 

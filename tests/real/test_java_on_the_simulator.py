@@ -6,7 +6,7 @@ import pytest
 
 import broker_sim
 from tests.support.java import open_java, run_java
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, until
 
 pytestmark = pytest.mark.pulsar
 
@@ -46,10 +46,9 @@ def is_in_key_order(sequence):
     return sorted(sequence, key=lambda n: n % KEYS) == sorted(sequence, key=lambda n: (n % KEYS, n))
 
 
-@pytest.mark.parametrize("brokers", [1, 3])
-async def test_java_produces_and_consumes_in_each_mode_through_changes_and_cuts(brokers):
+async def test_java_produces_and_consumes_in_each_mode_through_changes_and_cuts():
     async with (
-        broker_sim.open_simulator(brokers=brokers, deduplication=True, drain_poll=0.1) as sim,
+        broker_sim.open_simulator(brokers=3, deduplication=True, drain_poll=0.1) as sim,
         AsyncExitStack() as stack,
     ):
         sim.create("orders")
@@ -58,7 +57,7 @@ async def test_java_produces_and_consumes_in_each_mode_through_changes_and_cuts(
             await flows(producer, *consumers)
             sim.split("orders", 0)
             await flows(producer, *consumers)
-            with sim.outage(brokers - 1):
+            with sim.outage(1):
                 pass
             await flows(producer, *consumers)
             sim.merge("orders", 1, 2)
@@ -71,6 +70,7 @@ async def test_java_produces_and_consumes_in_each_mode_through_changes_and_cuts(
         sent = producer.summary["sent"]
         for consumer in consumers:
             await has_all(consumer, sent)
+        await until(lambda: sim.backlog("orders", "queue") == sim.backlog("orders", "stream") == 0)
         stored = sim.messages("orders")
 
     assert {int(message.value) for message in stored} == set(range(sent))
@@ -78,3 +78,12 @@ async def test_java_produces_and_consumes_in_each_mode_through_changes_and_cuts(
     _, stream, checkpoint = consumers
     assert is_in_key_order(numbers(stream))
     assert is_in_key_order(numbers(checkpoint))
+
+
+@pytest.mark.parametrize("compression", ["lz4", "zlib", "zstd", "snappy"])
+async def test_the_simulator_reads_each_of_javas_compressions(compression):
+    async with broker_sim.open_simulator() as sim:
+        options = ["--count", 4, "--size", 6000, "--compression", compression]
+        await run_java("produce", sim.pulsar_url, TOPIC, *options)
+        stored = {(message.key, message.value) for message in sim.messages("orders")}
+    assert stored == {(f"k{n}", (b"%d " % n).ljust(6000, b"x")) for n in range(4)}

@@ -89,6 +89,25 @@ async def receiving(opening):
         consumer.stop()
 
 
+@asynccontextmanager
+async def all_clients_at_work(client, topic):
+    """On leaving, each consumer must have had every message. Repeats are allowed."""
+    async with (
+        receiving(client.open_queue_consumer(topic, "queue")) as queue,
+        receiving(client.open_stream_consumer(topic, "stream")) as stream,
+        receiving(client.open_checkpoint_consumer(topic)) as checkpoint,
+    ):
+        async with (
+            client.open_producer(topic, send_timeout=None) as producer,
+            sending_rounds(producer) as rounds,
+        ):
+            yield
+        for consumer in (queue, stream, checkpoint):
+            await consumer.wait_for(rounds.begun * len(ROUND))
+    assert {key: sorted(each) for key, each in queue.first_copies.items()} == rounds.sent
+    assert stream.first_copies == checkpoint.first_copies == rounds.sent
+
+
 def numbers_by_key(pairs):
     by_key = {}
     for key, value in pairs:
