@@ -8,6 +8,7 @@ from random import Random
 
 import trio
 
+from ._history import History
 from ._model.cluster import Cluster
 from ._model.world import World
 from ._serving.broker import Broker
@@ -99,7 +100,7 @@ async def open_simulator(
                     site.urls.append(
                         {s: site.url(s, await network.listen(node, s)) for s in _SCHEMES}
                     )
-                yield Simulator(site, nodes)
+                yield Simulator(site, nodes, History(trio.lowlevel.current_clock().current_time))
             except BaseException as error:
                 raised = error
             nursery.cancel_scope.cancel()

@@ -1,19 +1,18 @@
 """The simulator's public face."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import get_args
 
+from ._chaos import Chaos, Fault
+from ._disruptions import Disruptions, path_of, require_one_of
 from ._model.contents import Damage, damage, make_batch, read
 from ._model.entry import count_messages
-from ._model.log import Log, Transaction
-from ._model.names import split_name
+from ._model.log import Transaction
 from ._model.placement import find_stray_key
-from ._serving.broker import Broker
-from ._serving.site import Site
-from ._verbs import Actor, lasting_verb, verb
+from ._verbs import lasting_verb, quiet_verb, verb
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -26,14 +25,11 @@ class StoredMessage:
     segment_id: int
 
 
-class Simulator(Actor):
+class Simulator(Disruptions):
     """A Pulsar cluster in memory. Get one from `open_simulator`.
 
     Its verbs act at once, during an outage too, and raise ValueError for what cannot be done.
     """
-
-    def __init__(self, site: Site, brokers: list[Broker]) -> None:
-        self._site, self._cluster, self._brokers = site, site.cluster, brokers
 
     @property
     def url(self) -> str:
@@ -55,37 +51,42 @@ class Simulator(Actor):
         """The rules that clients have broken. Clear it to forgive them."""
         return self._site.violations
 
+    @property
+    def history(self) -> list[tuple[float, str]]:
+        """The verbs that have acted so far, each with its seconds since the start."""
+        return [(moment.seconds, moment.what) for moment in self._history.moments]
+
     @verb
     def create(
         self, topic: str, segments: int = 1, *, properties: Mapping[str, str] | None = None
     ) -> None:
-        self._cluster.create(_path(topic), segments, properties or {})
+        self._cluster.create(path_of(topic), segments, properties or {})
 
     @verb
     def create_classic(self, topic: str, partitions: int = 0) -> None:
         """Create a classic topic; with 0 partitions, one that is not partitioned."""
-        self._cluster.create_classic(_path(topic), partitions)
+        self._cluster.create_classic(path_of(topic), partitions)
 
     @verb
     def migrate(self, topic: str) -> None:
-        self._cluster.migrate(_path(topic))
+        self._cluster.migrate(path_of(topic))
 
     @verb
     def split(self, topic: str, segment_id: int) -> None:
-        self._cluster.change(_path(topic), lambda lineage: lineage.split(segment_id))
+        self._cluster.change(path_of(topic), lambda lineage: lineage.split(segment_id))
 
     @verb
     def merge(self, topic: str, a: int, b: int) -> None:
-        self._cluster.change(_path(topic), lambda lineage: lineage.merge(a, b))
+        self._cluster.change(path_of(topic), lambda lineage: lineage.merge(a, b))
 
     @verb
     def rebucket(self, topic: str, segment_id: int, buckets: int) -> None:
-        self._cluster.change(_path(topic), lambda lineage: lineage.rebucket(segment_id, buckets))
+        self._cluster.change(path_of(topic), lambda lineage: lineage.rebucket(segment_id, buckets))
 
     @verb
     def prune(self, topic: str, segment_id: int) -> None:
         """Delete a sealed segment that has no parents left, whether or not it has been read."""
-        self._cluster.prune(_path(topic), segment_id)
+        self._cluster.prune(path_of(topic), segment_id)
 
     @verb
     def prune_drained(self, topic: str) -> list[int]:
@@ -94,50 +95,44 @@ class Simulator(Actor):
         Only a subscription that the admin service created, or that has a member now, holds a
         sealed segment back.
         """
-        return self._cluster.prune_drained(_path(topic))
-
-    @verb
-    def unload(self, topic: str, segment_id: int | None = None) -> None:
-        """Close the producers and consumers of a topic or one segment, as when segments move."""
-        logs = self._cluster.logs_of(_path(topic))
-        for log in logs.values() if segment_id is None else [self._log(topic, segment_id)]:
-            log.unload()
+        return self._cluster.prune_drained(path_of(topic))
 
     @verb
     def delete(self, topic: str) -> None:
         """Delete a scalable topic and disconnect its clients. Its watches are told nothing."""
-        self._cluster.delete(_path(topic), force=True)
+        self._cluster.delete(path_of(topic), force=True)
 
-    @verb
+    @quiet_verb
     def expire_token(self, token: str) -> None:
         """End the life of one of `tokens` now. Its connections are challenged within a second."""
         self._site.tokens.expire(token)
+        self._history.note("expire_token(...)")
 
     @lasting_verb
-    def outage(self, broker: int | None = None) -> Iterator[None]:
-        """Crash all brokers, or the one of that number (from 0), until the block ends.
+    def chaos(
+        self, topic: str, *, interval: float = 1, faults: Iterable[Fault] | None = None
+    ) -> Iterator[None]:
+        """Draw faults from the seed until the block ends, about one every `interval` seconds.
 
-        Data and ports are kept. Segments of a crashed broker move to any that is still up.
+        `faults` names the verbs to draw from. None of them destroys a message.
         """
-        if broker is not None and broker not in range(len(self._brokers)):
-            raise ValueError(f"broker must be from 0 to {len(self._brokers) - 1}, not {broker!r}")
-        with ExitStack() as outages:
-            for each in self._brokers if broker is None else [self._brokers[broker]]:
-                outages.enter_context(each.down())
-            yield
-
-    @lasting_verb
-    def storage_failure(self, topic: str, segment_id: int) -> Iterator[None]:
-        """Close one segment's producers and consumers, and refuse new ones until the block ends."""
-        log = self._log(topic, segment_id)
-        log.unload()
-        log.storage_failures += 1
+        self._cluster.logs_of(path_of(topic))
+        if not (isinstance(interval, int | float) and 0 < interval < math.inf):
+            raise ValueError(f"interval must be a number of seconds above 0, not {interval!r}")
+        # Sorted, since the order of a set would differ from one process to the next.
+        chosen = sorted(get_args(Fault) if faults is None else faults)
+        if isinstance(faults, str) or not chosen:
+            raise ValueError(f"faults must be a list of at least one verb's name, not {faults!r}")
+        for fault in chosen:
+            require_one_of("a fault", fault, get_args(Fault))
+        chaos = Chaos(self, topic, chosen, interval)
+        chaos.start()
         try:
             yield
         finally:
-            log.storage_failures -= 1
+            chaos.stop()
 
-    @verb
+    @quiet_verb
     def append(
         self,
         topic: str,
@@ -171,7 +166,7 @@ class Simulator(Actor):
     @verb
     def end_transactions(self, topic: str, *, commit: bool) -> None:
         """Commit or abort every open batch of a topic, in sealed segments too."""
-        for log in self._cluster.logs_of(_path(topic)).values():
+        for log in self._cluster.logs_of(path_of(topic)).values():
             log.end_transactions(commit=commit)
 
     @verb
@@ -202,11 +197,11 @@ class Simulator(Actor):
         index = ledgers.stored[entry]
         ledgers.replace(index, damage(ledgers.entries[index].content, kind))
 
-    @verb
+    @quiet_verb
     def messages(self, topic: str) -> list[StoredMessage]:
         """All that a new consumer could read now, segment by segment, parents first."""
         stored = []
-        for segment_id, log in self._cluster.logs_of(_path(topic)).items():
+        for segment_id, log in self._cluster.logs_of(path_of(topic)).items():
             batches = (read(entry.content) for entry in log.ledgers.deliverable())
             for keys, values, extras in filter(None, batches):
                 for index, (key, value) in enumerate(zip(keys, values, strict=True)):
@@ -214,27 +209,20 @@ class Simulator(Actor):
                     stored.append(StoredMessage(key, value, properties, segment_id))
         return stored
 
-    @verb
+    @quiet_verb
     def backlog(self, topic: str, subscription: str) -> int:
         """How many messages a subscription has yet to acknowledge, whether delivered or not.
 
         A segment on which it has no cursor counts whole.
         """
-        logs = self._cluster.logs_of(_path(topic)).values()
+        logs = self._cluster.logs_of(path_of(topic)).values()
         if not any(subscription in log.cursors for log in logs):
             raise ValueError(f"Subscription not found: {subscription}")
         return sum(log.backlog(subscription) for log in logs)
 
-    def _log(self, topic: str, segment_id: int) -> Log:
-        return self._cluster.log_of(_path(topic), segment_id)
-
     def _url_of_all(self, scheme: str) -> str:
         authorities = (urls[scheme].partition("://")[2] for urls in self._site.urls)
         return self._site.url(scheme, ",".join(authorities))
-
-
-def _path(topic: str) -> str:
-    return split_name(topic)[1]
 
 
 def _epoch_ms(moment: datetime) -> int:

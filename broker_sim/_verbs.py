@@ -1,15 +1,19 @@
-"""Makes each verb act on the simulator's own thread, wherever it is called."""
+"""Makes each verb act on the simulator's own thread, wherever it is called, and be remembered."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import wraps
 from typing import Concatenate, ParamSpec, TypeVar
+
+from ._history import History
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 class Actor:
+    _history: History
+
     def _act(self, action: Callable[[], T]) -> T:
         return action()
 
@@ -17,12 +21,26 @@ class Actor:
 ActorT = TypeVar("ActorT", bound=Actor)
 
 
-def verb(method: Callable[Concatenate[ActorT, P], T]) -> Callable[Concatenate[ActorT, P], T]:
+def quiet_verb(
+    method: Callable[Concatenate[ActorT, P], T],
+) -> Callable[Concatenate[ActorT, P], T]:
+    """For one that is no fault, and so stays out of the history."""
+
     def call(self: ActorT, /, *arguments: P.args, **options: P.kwargs) -> T:
         return self._act(lambda: method(self, *arguments, **options))
 
     wraps(method)(call)
     return call
+
+
+def verb(method: Callable[Concatenate[ActorT, P], T]) -> Callable[Concatenate[ActorT, P], T]:
+    def call(self: ActorT, /, *arguments: P.args, **options: P.kwargs) -> T:
+        outcome = method(self, *arguments, **options)
+        self._history.note(_as_written(method.__name__, arguments, options))
+        return outcome
+
+    wraps(method)(call)
+    return quiet_verb(call)
 
 
 def lasting_verb(
@@ -33,12 +51,26 @@ def lasting_verb(
 
     @contextmanager
     def call(self: ActorT, /, *arguments: P.args, **options: P.kwargs) -> Iterator[None]:
-        ending = ExitStack()
-        self._act(lambda: ending.enter_context(fault(self, *arguments, **options)))
+        what, ending = _as_written(method.__name__, arguments, options), ExitStack()
+
+        def begin() -> None:
+            ending.enter_context(fault(self, *arguments, **options))
+            self._history.note(f"{what} begins")
+
+        def end() -> None:
+            ending.close()
+            self._history.note(f"{what} ends")
+
+        self._act(begin)
         try:
             yield
         finally:
-            self._act(ending.close)
+            self._act(end)
 
     wraps(method)(call)
     return call
+
+
+def _as_written(name: str, arguments: Sequence[object], options: Mapping[str, object]) -> str:
+    parts = [*map(repr, arguments), *(f"{key}={value!r}" for key, value in options.items())]
+    return f"{name.lstrip('_')}({', '.join(parts)})"

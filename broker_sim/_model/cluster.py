@@ -196,11 +196,19 @@ class Cluster:
                 log.unload()
         for path, topic in self.topics.items():
             if topic.controller == broker:
-                topic.controller = None
-                for group in topic.groups.values():
-                    group.lose_controller()
-                topic.groups = {name: each for name, each in topic.groups.items() if each.members}
+                self._depose(topic)
                 self._notify(path)
+
+    def move_controller(self, path: str, broker: int) -> None:
+        topic = self.topic(path)
+        self._depose(topic)
+        self.elect_controller(topic, broker)
+
+    def _depose(self, topic: Topic) -> None:
+        topic.controller = None
+        for group in topic.groups.values():
+            group.lose_controller()
+        topic.groups = {name: each for name, each in topic.groups.items() if each.members}
 
     def _elect(self, topic: Topic, candidate: int | None = None) -> bool:
         """Returns whether the topic has a new controller."""

@@ -1,7 +1,7 @@
 """One broker: it serves its three ports, and can go down and come back."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import trio
 
@@ -17,7 +17,9 @@ _TLS_HANDSHAKE_SECONDS = 30
 class Broker:
     def __init__(self, site: Site, number: int) -> None:
         self._site, self._number = site, number
+        self.connections: dict[Connection, None] = {}
         self._outages = 0
+        self._killed = ExitStack()
         self._cutters: dict[Callable[[], None], None] = {}
 
     @property
@@ -37,6 +39,13 @@ class Broker:
             self._outages -= 1
             if self.is_up:
                 self._site.cluster.up.add(self._number)
+
+    def kill(self) -> None:
+        self._killed.enter_context(self.down())
+
+    def restart(self) -> None:
+        self.kill()
+        self._killed.close()
 
     async def serve(self, scheme: str, stream: trio.abc.Stream) -> None:
         try:
@@ -62,8 +71,12 @@ class Broker:
                     )
             else:
                 connection = Connection(Peer(self._site, self._number, scheme))
-                with self._cuttable(connection.cut):
-                    await connection.serve(stream, scheme)
+                self.connections[connection] = None
+                try:
+                    with self._cuttable(connection.cut):
+                        await connection.serve(stream, scheme)
+                finally:
+                    del self.connections[connection]
 
     @contextmanager
     def _cuttable(self, cut: Callable[[], None]) -> Iterator[None]:

@@ -32,6 +32,12 @@ class Connection:
         # Until the handshake, that is; then the keep-alive takes over.
         self._scope = trio.CancelScope(relative_deadline=_KEEPALIVE_SECONDS)
         self._heard = True
+        self.is_silent = False
+
+    def silence(self) -> None:
+        if not self.is_silent:
+            self.is_silent = True
+            self._scope.deadline = trio.current_time() + 2 * _KEEPALIVE_SECONDS
 
     def cut(self) -> None:
         self._scope.cancel()
@@ -40,22 +46,29 @@ class Connection:
     async def serve(self, stream: trio.abc.Stream, scheme: str) -> None:
         try:
             with self._scope:
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._dispatcher.login.watch_expiry)
-                    if scheme == "ws":
-                        await self._serve_websocket(stream, nursery)
-                    else:
-                        await self._serve_pulsar(stream, nursery)
-        except* _GONE:
-            pass
+                await self._serve_until_gone(stream, scheme)
+                if self.is_silent:  # so it cannot know that the client has left
+                    await trio.sleep_forever()
         finally:
             self._dispatcher.release()
+
+    async def _serve_until_gone(self, stream: trio.abc.Stream, scheme: str) -> None:
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._dispatcher.login.watch_expiry)
+                if scheme == "ws":
+                    await self._serve_websocket(stream, nursery)
+                else:
+                    await self._serve_pulsar(stream, nursery)
+        except* _GONE:
+            pass
 
     async def _serve_pulsar(self, stream: trio.abc.Stream, nursery: trio.Nursery) -> None:
         codec = PulsarCodec()
         nursery.start_soon(self._write, codec, stream.send_all)
         nursery.start_soon(self._keep_alive)
         while data := await stream.receive_some(_READ_BYTES):
+            await self._travel()
             self._handle(codec, bytes(data), whole=False)
         raise EOFError
 
@@ -69,13 +82,14 @@ class Connection:
         nursery.start_soon(self._keep_alive)
         while True:
             message = await socket.get_message()
+            await self._travel()
             self._handle(
                 codec, message.encode() if isinstance(message, str) else message, whole=True
             )
 
     def _handle(self, codec: Codec, data: bytes, *, whole: bool) -> None:
-        if self._scope.cancel_called:
-            return  # it was read in the instant of the cut
+        if self.is_silent or self._scope.cancel_called:  # it was read in the instant of the cut
+            return
         try:
             for frame in codec.feed(data):
                 self._heard = True
@@ -91,7 +105,13 @@ class Connection:
     async def _write(self, codec: Codec, send: Callable[[bytes], Awaitable[None]]) -> None:
         while True:
             for data in join_frames(codec, await self._peer.wait_for_output(), _READ_BYTES):
-                await send(data)
+                await self._travel()
+                if not self.is_silent:
+                    await send(data)
+
+    async def _travel(self) -> None:
+        if latencies := self._peer.site.interference.latencies:
+            await trio.sleep(self._peer.cluster.world.rng.uniform(0, max(latencies)))
 
     async def _keep_alive(self) -> None:
         # Busy or not, as Pulsar does: a ping every interval, and a frame must come before the next.

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from dagwatch._protocol import schema
-from dagwatch._protocol.codes import PROTOCOL_VERSION
+from dagwatch._protocol.codes import PROTOCOL_VERSION, ServerError
 from dagwatch._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES, Command, Frame
 
 from .._model.errors import RefusalError, ViolationError
 from .consumers import Consumers
+from .interference import refusal_of
 from .login import Login
 from .lookups import count_partitions, look_up
 from .members import Members
@@ -16,12 +17,16 @@ from .peer import Peer
 from .producers import Producers
 from .watches import Watches
 
+# After any other failed send, Pulsar stores nothing more of that producer, which keeps its order.
+_ABOUT_ONE_ENTRY = (ServerError.ChecksumError, ServerError.NotAllowedError)
+
 
 class Dispatcher:
     def __init__(self, peer: Peer) -> None:
         self.connected = False
         self.login = Login(peer)
         self._peer = peer
+        self._fenced_producers: set[int] = set()
         self._watches = watches = Watches(peer)
         self._producers = producers = Producers(peer)
         self._consumers = consumers = Consumers(peer)
@@ -50,9 +55,32 @@ class Dispatcher:
         }
 
     def handle(self, frame: Frame) -> None:
-        command: Any = frame.command
+        command = frame.command
         if self._peer.is_dismissed:
             return
+        self._peer.is_opening_a_watch = isinstance(command, schema.ScalableTopicLookup)
+        try:
+            if not self._refuses(command):
+                self._obey(frame)
+        finally:
+            self._peer.is_opening_a_watch = False
+
+    def _refuses(self, command: Command) -> bool:
+        """Whether a test has asked for that."""
+        if isinstance(command, schema.Producer):
+            self._fenced_producers.discard(command.producer_id)
+        elif isinstance(command, schema.Send) and command.producer_id in self._fenced_producers:
+            return True
+        if (error := self._peer.site.interference.take_refusal(command)) is None:
+            return False
+        if isinstance(command, schema.Send) and error not in _ABOUT_ONE_ENTRY:
+            self._fenced_producers.add(command.producer_id)
+        answer = self._peer.send if self.connected else self._peer.dismiss
+        answer(refusal_of(command, error))
+        return True
+
+    def _obey(self, frame: Frame) -> None:
+        command: Any = frame.command
         if not self.connected:
             self._shake_hands(command)
         elif isinstance(command, schema.Send):

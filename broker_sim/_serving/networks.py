@@ -1,15 +1,16 @@
 """Where brokers listen: on loopback, or in memory. Each `listen` returns `host:port`."""
 
 import itertools
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 
 import trio
-import trio.testing
 
 from dagwatch._protocol import in_memory
 
 from .broker import Broker
+from .pipes import Pipe
 
 
 class Loopback:
@@ -32,16 +33,16 @@ class Loopback:
 class Memory:
     def __init__(self, nursery: trio.Nursery, cleanup: ExitStack) -> None:
         self._nursery, self._cleanup = nursery, cleanup
-        self._host = f"sim{next(_simulators)}{in_memory.HOST_SUFFIX}"
+        self._host = next(host_names) + in_memory.HOST_SUFFIX
         self._ports = itertools.count(6650)
 
     async def listen(self, broker: Broker, scheme: str) -> str:
         def connect() -> trio.abc.Stream:
             if not broker.is_up:
                 raise ConnectionRefusedError("Connection refused")
-            ours, theirs = trio.testing.memory_stream_pair()
+            ours = Pipe()
             self._nursery.start_soon(broker.serve, scheme, ours)
-            return theirs
+            return ours.other
 
         address = self._host, next(self._ports)
         in_memory.listeners[address] = connect
@@ -49,4 +50,4 @@ class Memory:
         return f"{self._host}:{address[1]}"
 
 
-_simulators = itertools.count(1)
+host_names: Iterator[str] = map("sim{}".format, itertools.count(1))

@@ -1,6 +1,7 @@
 """One client connection, as the command handlers see it."""
 
 from collections import deque
+from functools import partial
 
 import trio
 
@@ -10,6 +11,7 @@ from dagwatch._protocol.frames import Command, Frame
 from .._model.errors import RefusalError, ViolationError
 from .._model.log import Log
 from .._model.names import split_name, without_partition
+from .interference import NOTICES
 from .site import Site
 
 
@@ -18,13 +20,17 @@ class Peer:
         self.site, self.cluster, self.broker = site, site.cluster, broker
         self.accepts_entry_metadata = False
         self.is_dismissed = False
+        self.is_opening_a_watch = False  # its first layout is an answer, and no push
         self._scheme = scheme
         self._outbox: deque[Frame] = deque()
         self._idle_writer = trio.lowlevel.ParkingLot()
 
     def send(self, command: Command, entry: bytes = b"") -> None:
-        self._outbox.append(Frame(command, entry))
-        self._idle_writer.unpark()
+        notice = NOTICES.get(type(command))
+        if notice is None or (notice == "layouts" and self.is_opening_a_watch):
+            self._queue(Frame(command, entry))
+        else:
+            self.site.interference.pass_on(notice, partial(self._queue, Frame(command)))
 
     def dismiss(self, last_words: Command) -> None:
         """Close the connection, once this has been written."""
@@ -67,6 +73,10 @@ class Peer:
             reason = f"The ledgers of {name} cannot be opened: Bookie handle is not available"
             raise RefusalError(ServerError.PersistenceError, reason)
         return log
+
+    def _queue(self, frame: Frame) -> None:
+        self._outbox.append(frame)
+        self._idle_writer.unpark()
 
 
 def _not_served_here(name: str) -> RefusalError:

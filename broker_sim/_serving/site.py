@@ -5,6 +5,7 @@ import ssl
 from dataclasses import dataclass, field
 
 from .._model.cluster import Cluster
+from .interference import Interference
 from .tokens import Tokens
 
 log = logging.getLogger("broker_sim")
@@ -20,6 +21,7 @@ class Site:
     # For each broker, its URL by the plaintext name of its scheme.
     urls: list[dict[str, str]] = field(default_factory=list)
     violations: list[str] = field(default_factory=list)
+    interference: Interference = field(default_factory=Interference)
 
     def url(self, scheme: str, authority: str) -> str:
         return f"{_TLS_SCHEME_OF[scheme] if self.ssl_context else scheme}://{authority}"

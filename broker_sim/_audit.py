@@ -1,0 +1,158 @@
+"""Compares what was sent with what was received. It needs no simulator."""
+
+import reprlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Protocol, TypeAlias
+
+from ._history import History, Moment
+
+_Identity: TypeAlias = tuple[str | None, bytes | None]
+
+_EXAMPLES_OF_EACH_KIND = 3
+_FAULTS_BEFORE, _FAULTS_AFTER = 3, 6
+
+
+class Keyed(Protocol):
+    @property
+    def key(self) -> str | None: ...
+
+    @property
+    def value(self) -> bytes | None: ...
+
+
+class FailedSend(Keyed, Protocol):
+    @property
+    def maybe_stored(self) -> bool: ...
+
+
+class Witness(Protocol):
+    @property
+    def _history(self) -> History: ...
+
+
+@dataclass(slots=True)
+class _Send:
+    number: int
+    seconds: float
+    must_arrive: bool = True
+    may_arrive: bool = True
+
+
+@dataclass
+class _Findings:
+    """Of each kind, every message with the moments that explain it."""
+
+    kinds: dict[str, list[tuple[_Identity, list[Moment]]]] = field(default_factory=dict)
+
+    def add(self, kind: str, identity: _Identity, *moments: tuple[float, str]) -> None:
+        self.kinds.setdefault(kind, []).append((identity, [Moment(*each) for each in moments]))
+
+
+class Audit:
+    """Tell it of each send and each message handled, and then call `assert_delivered`.
+
+    A message is known by its key and value, so no two may share both. With a simulator, a failure
+    shows its faults. Any thread or loop may call it.
+    """
+
+    def __init__(self, simulator: Witness | None = None) -> None:
+        self._history = simulator._history if simulator else History(time.monotonic)
+        self._sends: dict[_Identity, _Send] = {}
+        self._arrivals: list[tuple[_Identity, float]] = []
+        self._arrived: set[_Identity] = set()
+
+    @property
+    def missing(self) -> int:
+        """How many messages must still be received."""
+        unseen = self._sends.keys() - self._arrived
+        return sum(self._sends[identity].must_arrive for identity in unseen)
+
+    def sent(self, value: bytes | None, *, key: str | None = None) -> None:
+        """Call it just before the send, since that is the order which a key must keep."""
+        if not (value is None or isinstance(value, bytes)):
+            raise TypeError(f"value must be bytes or None, not {type(value).__name__}")
+        earlier = self._sends.get((key, value))
+        if earlier and earlier.must_arrive:
+            raise ValueError(f"{_name((key, value))} was sent before; make each value unique")
+        number = earlier.number if earlier else len(self._sends)
+        self._sends[key, value] = _Send(number, self._history.now())
+
+    def failed(self, error: FailedSend) -> None:
+        """Take a `SendError`: its message need not arrive, and must not unless `maybe_stored`."""
+        send = self._sends.get((error.key, error.value))
+        if send is None:
+            raise ValueError(f"{_name((error.key, error.value))} was never given to sent()")
+        send.must_arrive, send.may_arrive = False, error.maybe_stored
+
+    def received(self, message: Keyed) -> None:
+        identity = message.key, message.value
+        self._arrivals.append((identity, self._history.now()))
+        self._arrived.add(identity)
+
+    def note(self, fault: str) -> None:
+        """Record a fault of your own making, for a failure to show."""
+        self._history.note(fault)
+
+    def assert_delivered(self, *, ordered: bool = True, exactly_once: bool = False) -> None:
+        """Raise AssertionError unless all that was sent has been received, and nothing else.
+
+        Args:
+            ordered: The first arrivals of each key must be in the order of their sends.
+            exactly_once: No message may have arrived twice.
+        """
+        __tracebackhide__ = True
+        if findings := self._examine(ordered, exactly_once).kinds:
+            counts = ", ".join(f"{len(each):,} {kind}" for kind, each in findings.items())
+            lines = [f"Of {len(self._sends):,} messages sent: {counts}"]
+            for kind, examples in findings.items():
+                for identity, moments in examples[:_EXAMPLES_OF_EACH_KIND]:
+                    lines += ["", f"{kind}: {_name(identity)}", *self._among_faults(moments)]
+            raise AssertionError("\n".join(lines))
+
+    def _examine(self, ordered: bool, exactly_once: bool) -> _Findings:
+        findings, sends = _Findings(), dict(self._sends)
+        first_at: dict[_Identity, float] = {}
+        newest: dict[str, _Identity] = {}
+        for identity, seconds in list(self._arrivals):
+            key, send, arrival = identity[0], sends.get(identity), (seconds, "received")
+            if identity in first_at:
+                if exactly_once:
+                    before = first_at[identity], "received"
+                    findings.add("repeated", identity, before, (seconds, "received again"))
+                continue
+            first_at[identity] = seconds
+            if send is None:
+                findings.add("never sent", identity, arrival)
+            elif not send.may_arrive:
+                findings.add(
+                    'stored though "not stored"', identity, (send.seconds, "sent"), arrival
+                )
+            elif ordered and key is not None:
+                later = newest.setdefault(key, identity)
+                if sends[later].number > send.number:
+                    early = first_at[later], f"received the later {reprlib.repr(later[1])}"
+                    findings.add(
+                        "out of key order", identity, (send.seconds, "sent"), early, arrival
+                    )
+                else:
+                    newest[key] = identity
+        for identity, send in sends.items():
+            if send.must_arrive and identity not in first_at:
+                findings.add("lost", identity, (send.seconds, "sent"))
+        return findings
+
+    def _among_faults(self, moments: list[Moment]) -> Iterator[str]:
+        faults, near = list(self._history.moments), set[int]()
+        for moment in moments:
+            place = sum(fault.seconds < moment.seconds for fault in faults)
+            after = _FAULTS_AFTER if moment is moments[0] else 0
+            near.update(range(max(place - _FAULTS_BEFORE, 0), min(place + after, len(faults))))
+        marked = [(">", each) for each in moments] + [(" ", faults[n]) for n in sorted(near)]
+        for mark, moment in sorted(marked, key=lambda pair: pair[1].seconds):
+            yield f"  {mark}{moment}"
+
+
+def _name(identity: _Identity) -> str:
+    return f"{reprlib.repr(identity[1])} of key {identity[0]!r}"

@@ -1,0 +1,150 @@
+"""The verbs that disturb brokers and connections, and leave what is stored alone."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import get_args
+
+from dagwatch._protocol.codes import ServerError
+
+from ._history import History
+from ._model.log import Log
+from ._model.names import split_name
+from ._serving.broker import Broker
+from ._serving.connection import Connection
+from ._serving.interference import Notice, Request
+from ._serving.site import Site
+from ._verbs import Actor, lasting_verb, verb
+
+
+class Disruptions(Actor):
+    def __init__(self, site: Site, brokers: list[Broker], history: History) -> None:
+        self._site, self._cluster, self._brokers = site, site.cluster, brokers
+        self._history = history
+
+    @lasting_verb
+    def outage(self, broker: int | None = None) -> Iterator[None]:
+        """Crash all brokers, or the one of that number (from 0), until the block ends.
+
+        Data and ports are kept. Segments of a crashed broker move to any that is still up.
+        """
+        with ExitStack() as outages:
+            for each in self._one_or_all(broker):
+                outages.enter_context(each.down())
+            yield
+
+    @verb
+    def kill(self, broker: int) -> None:
+        """Crash a broker as `outage` does, until `restart`."""
+        self._broker(broker).kill()
+
+    @verb
+    def restart(self, broker: int) -> None:
+        """Start a broker that was killed. One that is running is killed first."""
+        self._broker(broker).restart()
+
+    @verb
+    def cut(self, broker: int | None = None) -> None:
+        """Close the connections of all brokers, or of one. New ones are accepted at once."""
+        for connection in self._connections(broker):
+            connection.cut()
+
+    @verb
+    def silence(self, broker: int | None = None) -> None:
+        """Let nothing more pass on the present connections of all brokers, or of one.
+
+        Not even a close does, so the broker keeps their producers and consumers for a minute.
+        """
+        for connection in self._connections(broker):
+            connection.silence()
+
+    @lasting_verb
+    def latency(self, seconds: float) -> Iterator[None]:
+        """Hold each read and write of every connection for a random time, up to that long."""
+        if not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
+            raise ValueError(f"seconds must be a number from 0 up, not {seconds!r}")
+        self._site.interference.latencies.append(seconds)
+        try:
+            yield
+        finally:
+            self._site.interference.latencies.remove(seconds)
+
+    @lasting_verb
+    def delay(self, what: Notice) -> Iterator[None]:
+        """Hold back these pushes or receipts until the block ends. All else overtakes them."""
+        require_one_of("what", what, get_args(Notice))
+        with self._site.interference.delaying(what):
+            yield
+
+    @lasting_verb
+    def drop(self, what: Notice) -> Iterator[None]:
+        """Lose these pushes or receipts until the block ends."""
+        require_one_of("what", what, get_args(Notice))
+        with self._site.interference.dropping(what):
+            yield
+
+    @verb
+    def refuse_next(self, request: Request, error: str = "ServiceNotReady") -> None:
+        """Refuse one request of that kind, from any client, with the error of that Pulsar name."""
+        require_one_of("request", request, get_args(Request))
+        require_one_of("error", error, tuple(ServerError.__members__))
+        self._site.interference.refuse_next(request, ServerError[error])
+
+    @verb
+    def unload(self, topic: str, segment_id: int | None = None) -> None:
+        """Close the producers and consumers of a topic or one segment, as when segments move."""
+        logs = self._cluster.logs_of(path_of(topic))
+        for log in logs.values() if segment_id is None else [self._log(topic, segment_id)]:
+            log.unload()
+
+    @verb
+    def move_segment(self, topic: str, segment_id: int, *, to: int) -> None:
+        """Unload a segment, and give it to the broker of that number."""
+        log = self._log(topic, segment_id)
+        self._require_up(to)
+        log.unload()
+        log.owner = to
+
+    @verb
+    def move_controller(self, topic: str, *, to: int) -> None:
+        """Make that broker the topic's controller. Members stay connected, and are not told."""
+        self._require_up(to)
+        self._cluster.move_controller(path_of(topic), to)
+
+    @lasting_verb
+    def storage_failure(self, topic: str, segment_id: int) -> Iterator[None]:
+        """Close one segment's producers and consumers, and refuse new ones until the block ends."""
+        log = self._log(topic, segment_id)
+        log.unload()
+        log.storage_failures += 1
+        try:
+            yield
+        finally:
+            log.storage_failures -= 1
+
+    def _log(self, topic: str, segment_id: int) -> Log:
+        return self._cluster.log_of(path_of(topic), segment_id)
+
+    def _broker(self, number: int) -> Broker:
+        if not isinstance(number, int) or number not in range(len(self._brokers)):
+            raise ValueError(f"broker must be from 0 to {len(self._brokers) - 1}, not {number!r}")
+        return self._brokers[number]
+
+    def _one_or_all(self, broker: int | None) -> list[Broker]:
+        return self._brokers if broker is None else [self._broker(broker)]
+
+    def _connections(self, broker: int | None = None) -> list[Connection]:
+        return [connection for each in self._one_or_all(broker) for connection in each.connections]
+
+    def _require_up(self, broker: int) -> None:
+        if not self._broker(broker).is_up:
+            raise ValueError(f"Broker {broker} is down")
+
+
+def path_of(topic: str) -> str:
+    return split_name(topic)[1]
+
+
+def require_one_of(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

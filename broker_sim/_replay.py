@@ -1,0 +1,144 @@
+"""Runs that repeat exactly: every source of chance and of time follows the seed."""
+
+import itertools
+import os
+import secrets
+import shlex
+import sys
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from random import Random, SystemRandom
+from typing import Any, TypeVar
+
+import trio
+import trio.testing
+from trio._core import _run
+
+from ._opening import open_simulator
+from ._serving import networks
+from ._simulator import Simulator
+
+T = TypeVar("T")
+
+SEED_VARIABLE = "BROKER_SIM_SEED"
+_START_NS = 1_767_225_600 * 10**9  # of the year 2026
+# A client yields when `perf_counter` has moved, which a mock clock never does in a busy loop.
+_SECONDS_PER_READING = 0.00005
+
+
+def simulate(
+    scenario: Callable[[Simulator], Awaitable[object]],
+    *,
+    seeds: Iterable[int] = (0,),
+    **options: Any,
+) -> None:
+    """Run `await scenario(sim)` for each seed, in memory and on a mock clock.
+
+    Each has a `trio.run` of its own, and a simulator with the `options` of `open_simulator`. A seed
+    repeats its run exactly. An exception comes out with a note of the command that replays it.
+    """
+
+    async def main(seed: int) -> None:
+        async with open_simulator(seed=seed, in_memory=True, **options) as sim:
+            await scenario(sim)
+
+    if taken := sorted(options.keys() & {"seed", "in_memory"}):
+        raise TypeError(f"simulate sets {taken[0]} itself; choose the runs as in seeds=[7]")
+    if trio.lowlevel.in_trio_run():
+        raise RuntimeError("simulate starts trio itself; call it from a plain function")
+    for seed in _seeds_to_run(seeds):
+        try:
+            run_exactly(partial(main, seed), seed)
+        except BaseException as error:  # pytest's failures and timeouts are no Exception
+            error.add_note(f"Replay it with: {SEED_VARIABLE}={seed} {_this_command()}")
+            raise
+
+
+def run_exactly(main: Callable[[], Awaitable[T]], seed: int) -> T:
+    """`run_seeded`, where also the time of day and the names that clients make up repeat."""
+    clock, names, readings = _mock_clock(), Random(f"names {seed}"), itertools.count()
+
+    def time_ns() -> int:
+        return _START_NS + round(clock.current_time() * 1e9)
+
+    def perf_counter() -> float:
+        return clock.current_time() + next(readings) * _SECONDS_PER_READING
+
+    with ExitStack() as undo:
+        for owner, name, stand_in in (
+            (time, "time_ns", time_ns),
+            (time, "time", lambda: time_ns() / 1e9),
+            (time, "perf_counter", perf_counter),
+            (secrets, "token_hex", lambda nbytes=None: names.randbytes(nbytes or 32).hex()),
+        ):
+            undo.enter_context(_replaced_in_this_thread(owner, name, stand_in))
+        hosts = (f"seeded{number}" for number in itertools.count(1))
+        undo.enter_context(_replaced(networks, "host_names", hosts))
+        return run_seeded(main, seed, clock)
+
+
+def run_seeded(
+    main: Callable[[], Awaitable[T]], seed: int, clock: trio.testing.MockClock | None = None
+) -> T:
+    """On a mock clock, with the order of tasks and the jitter of backoffs drawn from the seed."""
+    jitter = Random(seed)
+    with (
+        # trio shuffles ready tasks, and only these private names can seed that.
+        _replaced(_run, "_ALLOW_DETERMINISTIC_SCHEDULING", True),
+        _replaced(_run, "_r", Random(seed)),
+        _replaced_in_this_thread(SystemRandom, "random", lambda _: jitter.random()),
+        _replaced_in_this_thread(SystemRandom, "getrandbits", lambda _, k: jitter.getrandbits(k)),
+    ):
+        return trio.run(main, clock=clock or _mock_clock())
+
+
+def _mock_clock() -> trio.testing.MockClock:
+    return trio.testing.MockClock(autojump_threshold=0)
+
+
+@contextmanager
+def _replaced(owner: object, name: str, stand_in: object) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, stand_in)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+@contextmanager
+def _replaced_in_this_thread(
+    owner: object, name: str, stand_in: Callable[..., object]
+) -> Iterator[None]:
+    original, thread = getattr(owner, name), threading.get_ident()
+
+    def choose(*arguments: object, **options: object) -> object:
+        chosen = stand_in if threading.get_ident() == thread else original
+        return chosen(*arguments, **options)
+
+    try:
+        with _replaced(owner, name, choose):
+            yield
+    finally:
+        thread = -1  # a module that was imported meanwhile may have kept `choose`
+
+
+def _seeds_to_run(seeds: Iterable[int]) -> list[int]:
+    if chosen := os.environ.get(SEED_VARIABLE):
+        try:
+            return [int(chosen)]
+        except ValueError:
+            raise ValueError(f"{SEED_VARIABLE} must be a whole number, not {chosen!r}") from None
+    listed = list(seeds) if isinstance(seeds, Iterable) else []
+    if not listed or not all(isinstance(seed, int) for seed in listed):
+        raise ValueError(f"seeds must be whole numbers, as in range(100), not {seeds!r}")
+    return listed
+
+
+def _this_command() -> str:
+    if test := os.environ.get("PYTEST_CURRENT_TEST"):
+        return shlex.join(["pytest", test.rpartition(" ")[0]])  # without " (call)"
+    return shlex.join(sys.orig_argv)

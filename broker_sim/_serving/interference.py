@@ -1,0 +1,105 @@
+"""The faults that act on single commands: those held back, dropped, slowed or refused."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, TypeAlias
+
+from dagwatch._protocol import schema
+from dagwatch._protocol.codes import NO_REQUEST_ID, LookupResult, ServerError
+from dagwatch._protocol.frames import Command
+
+Notice: TypeAlias = Literal["layouts", "assignments", "send_receipts", "ack_receipts"]
+Request: TypeAlias = Literal[
+    "connect", "lookup", "watch", "producer", "send", "subscribe", "join", "ack"
+]
+
+NOTICES: dict[type[Command], Notice] = {
+    schema.ScalableTopicUpdate: "layouts",
+    schema.ScalableTopicAssignmentUpdate: "assignments",
+    schema.SendReceipt: "send_receipts",
+    schema.AckResponse: "ack_receipts",
+}
+_REQUESTS: dict[type[Command], Request] = {
+    schema.Connect: "connect",
+    schema.Lookup: "lookup",
+    schema.ScalableTopicLookup: "watch",
+    schema.Producer: "producer",
+    schema.Send: "send",
+    schema.Subscribe: "subscribe",
+    schema.ScalableTopicSubscribe: "join",
+    schema.Ack: "ack",
+}
+
+
+class Interference:
+    def __init__(self) -> None:
+        # Counts and lists, since the blocks that cause them can overlap.
+        self.latencies: list[float] = []
+        self._dropping: Counter[Notice] = Counter()
+        self._delaying: Counter[Notice] = Counter()
+        self._delayed: dict[Notice, list[Callable[[], None]]] = {}
+        self._refusals: dict[Request, deque[ServerError]] = {}
+
+    @contextmanager
+    def dropping(self, notice: Notice) -> Iterator[None]:
+        self._dropping[notice] += 1
+        try:
+            yield
+        finally:
+            self._dropping[notice] -= 1
+
+    @contextmanager
+    def delaying(self, notice: Notice) -> Iterator[None]:
+        self._delaying[notice] += 1
+        try:
+            yield
+        finally:
+            self._delaying[notice] -= 1
+            if not self._delaying[notice]:
+                for send in self._delayed.pop(notice, ()):
+                    send()
+
+    def pass_on(self, notice: Notice, send: Callable[[], None]) -> None:
+        if self._dropping[notice]:
+            return
+        if self._delaying[notice]:
+            self._delayed.setdefault(notice, []).append(send)
+        else:
+            send()
+
+    def refuse_next(self, request: Request, error: ServerError) -> None:
+        self._refusals.setdefault(request, deque()).append(error)
+
+    def forget_refusals(self) -> None:
+        self._refusals.clear()
+
+    def take_refusal(self, command: Command) -> ServerError | None:
+        request = _REQUESTS.get(type(command))
+        waiting = self._refusals.get(request) if request else None
+        if not waiting or (request == "ack" and not command.HasField("request_id")):
+            return None
+        return waiting.popleft()
+
+
+def refusal_of(command: Any, error: ServerError) -> Command:
+    """In the reply that Pulsar uses for that kind of request."""
+    why: dict[str, Any] = {"error": error, "message": "Refused by the test"}
+    match command:
+        case schema.Connect():
+            return schema.Error(request_id=NO_REQUEST_ID, **why)
+        case schema.Lookup():
+            failed = LookupResult.FAILED
+            return schema.LookupResponse(request_id=command.request_id, response=failed, **why)
+        case schema.ScalableTopicLookup():
+            return schema.ScalableTopicUpdate(session_id=command.session_id, **why)
+        case schema.Send():
+            highest = max(command.sequence_id, command.highest_sequence_id)
+            return schema.SendError(producer_id=command.producer_id, sequence_id=highest, **why)
+        case schema.ScalableTopicSubscribe():
+            return schema.ScalableTopicSubscribeResponse(request_id=command.request_id, **why)
+        case schema.Ack():
+            return schema.AckResponse(
+                consumer_id=command.consumer_id, request_id=command.request_id, **why
+            )
+    return schema.Error(request_id=command.request_id, **why)
