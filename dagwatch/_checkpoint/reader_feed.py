@@ -30,6 +30,8 @@ from .position import OLDEST_LEFT, WHOLE, Loss, Position, Sequel, Track, judge, 
 from .state import SegmentState
 
 _MARK_POLL_SECONDS = 0.1
+# On an active segment, an ack only lets the broker tell of a seal whose layout has been lost.
+_IDLE_ACK_SECONDS = 1.0
 
 
 @dataclass(slots=True, eq=False)
@@ -115,6 +117,7 @@ class ReaderFeed(Feed):
 
     def send_ack(self) -> None:
         """A reader's ack affects nobody else, but the broker tells of the end only after it."""
+        self._ack_timer.cancel()
         if self.connection is not None and self._unacked is not None:
             self.connection.send(acknowledge_through(self._consumer_id, self._unacked))
             self._unacked = None
@@ -157,12 +160,14 @@ class ReaderFeed(Feed):
         self.prefetch.forget_permits()
         self._unverified.clear()
         self._unacked = None
+        self._ack_timer.cancel()
         self._poll_timer.cancel()
 
     def _on_arrival(self, arrival: Arrival) -> None:
         self._unacked = arrival.place
-        if (self.is_sealed or self._bound) and not self._ack_timer.pending:
-            self._ack_timer = self.supervisor.timers.call_later(0, self.send_ack)
+        if not self._ack_timer.pending:
+            delay = 0 if self.is_sealed or self._bound else _IDLE_ACK_SECONDS
+            self._ack_timer = self.supervisor.timers.call_later(delay, self.send_ack)
         self._receive(arrival)
 
     def _on_end(self) -> None:

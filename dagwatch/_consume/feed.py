@@ -151,6 +151,7 @@ class Feed(SegmentSession):
                 if self._is_fetching:
                     self._on_arrival(Arrival(command, frame.entry))
             case schema.ReachedEndOfTopic():
+                self.expect_seal()
                 self._on_end()
             case schema.CloseConsumer():
                 self.restart("the broker closed it, as it does to move or prune a segment")

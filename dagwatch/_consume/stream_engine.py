@@ -109,6 +109,11 @@ class StreamEngine(SubscriptionEngine):
         if assignment is not None:
             self._assigned_at_epoch = assignment.layout_epoch
         if assigned != self._assigned:
+            newest = max(assigned, default=0)
+            self._watch.expect(
+                f"segment {newest} is assigned, and no layout lists it",
+                lambda layout: max(layout.segments) >= newest,
+            )
             self._assigned = assigned
             self._left_to_others.clear()
             self._reconcile()

@@ -16,6 +16,7 @@ from .._protocol import schema
 from .._protocol.frames import Frame
 from .._protocol.layouts import decode_layout
 from .._protocol.refusals import refusal
+from .overdue import Overdue
 
 
 class _Guess(enum.Enum):
@@ -43,6 +44,15 @@ class LayoutSession(Session):
         self._guesses: list[_Guess] = []
         self._last_dag = b""
         self._missing_since: float | None = None
+        self._overdue = Overdue(supervisor.timers, self.refresh)
+
+    def stop(self) -> None:
+        self._overdue.stop()
+        super().stop()
+
+    def expect(self, why: str, explains: Callable[[Layout], bool]) -> None:
+        """Refresh the watch unless a layout comes soon that explains what a broker has said."""
+        self._overdue.expect(why, lambda: self.layout is not None and explains(self.layout))
 
     def refresh(self, why: str) -> None:
         """Open the watch anew, since a broker pushes nothing when a topic is deleted."""

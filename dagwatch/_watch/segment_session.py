@@ -9,9 +9,7 @@ from .._protocol import schema
 from .._protocol.codes import MANAGED_MARKER, ServerError
 from .._protocol.refusals import has_code
 from .layout_session import LayoutSession
-
-# How long a segment may be sealed or missing before the layout that explains it is overdue.
-_LAYOUT_OVERDUE_SECONDS = 1.0
+from .overdue import LAYOUT_OVERDUE_SECONDS
 
 _LASTING_SECONDS = 1.0
 
@@ -42,6 +40,13 @@ class SegmentSession(Session):
         assert self._watch.layout is not None
         return self._watch.layout.segments.get(self.segment.id, self.segment).sealed
 
+    def expect_seal(self) -> None:
+        number = self.segment.id
+        self._watch.expect(
+            f"{self.about} has ended, and no layout says so",
+            lambda layout: all(segment.id != number for segment in layout.active),
+        )
+
     def locate(self) -> str:
         return self.segment._name
 
@@ -70,7 +75,7 @@ class SegmentSession(Session):
         now = trio.current_time()
         if self._unexplained_since is None:
             self._unexplained_since = now
-        if now - self._unexplained_since < _LAYOUT_OVERDUE_SECONDS:
+        if now - self._unexplained_since < LAYOUT_OVERDUE_SECONDS:
             return Verdict.RETRY_QUIETLY
         self._watch.refresh(str(error))
         return Verdict.RETRY
