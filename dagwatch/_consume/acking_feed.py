@@ -1,5 +1,6 @@
 """A feed whose position the broker keeps, so that each message needs an acknowledgement."""
 
+import logging
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
@@ -7,6 +8,7 @@ from typing import cast
 
 from .._link.connection import Connection
 from .._link.timers import Timer
+from .._model.errors import BrokerError, DagwatchError
 from .._model.layout import Segment
 from .._model.message import Message
 from .._protocol import schema
@@ -16,6 +18,8 @@ from .acks import DONE, OUT, Acks, Group, Record
 from .arrival import Arrival
 from .feed import Commons, Feed
 from .inbox import Delivery
+
+log = logging.getLogger("dagwatch")
 
 _ACK_INTERVAL_SECONDS = 0.1
 
@@ -53,6 +57,9 @@ class AckingFeed(Feed):
     @abstractmethod
     def _on_acks_confirmed(self) -> None: ...
 
+    @abstractmethod
+    def _on_acks_given_up(self) -> None: ...
+
     def acknowledge(self, record: Record, index: int) -> None:
         if state := record.states[index]:
             record.states[index] = DONE
@@ -78,7 +85,8 @@ class AckingFeed(Feed):
                 message_id=[record.ack_id() for record in group.records],
             )
             confirmed = partial(self._on_ack_receipt, group)
-            self.request(self.connection, command, schema.AckResponse, confirmed)
+            failed = partial(self._on_ack_failure, group)
+            self.request(self.connection, command, schema.AckResponse, confirmed, failed)
 
     def redeliver(self, records: list[Record]) -> None:
         """Have the broker deliver the unacknowledged rest of these entries again, to anyone."""
@@ -104,6 +112,12 @@ class AckingFeed(Feed):
         self.served()
         self.health.wake()
         self._on_acks_confirmed()
+
+    def _on_ack_failure(self, group: Group, error: DagwatchError) -> None:
+        if isinstance(error, BrokerError) and self.acks.refuse(group):
+            log.warning("acks are given up, so their messages may come again: %s", error)
+            self._on_acks_given_up()
+        self.refused(error)
 
     def _on_arrival(self, arrival: Arrival) -> None:
         if record := self.acks.known(arrival.place):

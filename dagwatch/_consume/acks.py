@@ -8,6 +8,7 @@ from .._protocol import schema
 from .._protocol.ack_sets import from_words, to_words
 
 _MAX_IDS_PER_COMMAND = 1000
+_MAX_REFUSALS = 5
 
 # The state of a message. Above OUT it counts further copies, which a reconnect can bring.
 DONE, OPEN, OUT = 0, 1, 2
@@ -19,12 +20,13 @@ _ONE_MORE_COPY = bytes([DONE, *range(OUT, _MOST_COPIES + 1), _MOST_COPIES])
 class Record:
     """The states of one entry's messages, shared by all its deliveries."""
 
-    __slots__ = ("place", "retried_locally", "states")
+    __slots__ = ("place", "refusals", "retried_locally", "states")
 
     def __init__(self, place: tuple[int, int], count: int) -> None:
         self.place = place
         self.states = bytearray([OPEN]) * count
         self.retried_locally = False
+        self.refusals = 0  # of its acks
 
     @property
     def is_out(self) -> bool:
@@ -125,6 +127,17 @@ class Acks:
         self._in_flight.pop(id(group), None)
         for record in group.records:
             self.forget_if_settled(record)
+
+    def refuse(self, group: Group) -> bool:
+        """Returns whether some were given up. Sent for ever, they would block their segment."""
+        for record in group.records:
+            record.refusals += 1
+        hopeless = [record for record in group.records if record.refusals >= _MAX_REFUSALS]
+        group.records[:] = [each for each in group.records if each.refusals < _MAX_REFUSALS]
+        for record in hopeless:
+            self.unsent.pop(record, None)
+            self.forget_if_settled(record)
+        return bool(hopeless)
 
     def forget_if_settled(self, record: Record) -> None:
         if not (record.is_out or record in self.unsent) and self.known(record.place) is record:

@@ -75,7 +75,8 @@ class Subscriber(Consumer):
         """Wait until the broker has confirmed every earlier ack.
 
         Raises CommitError after `request_timeout`, in which case the acks are still sent when that
-        is possible; and once if an ack came after its segment had gone to another consumer.
+        is possible; and once if an ack came after its segment had gone to another consumer, or if
+        the broker keeps refusing it.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
         self._check_open()
@@ -89,7 +90,7 @@ class Subscriber(Consumer):
             self._check_open()
         if engine.lost_acks > reported:
             self._reported_lost_acks = engine.lost_acks
-            why = "it was closed" if self._stopped else "it no longer holds their segment"
+            why = "it was closed" if self._stopped else engine.why_acks_were_lost
         elif not is_settled():
             why = f"after {timeout:g} s, {health.waiting_for or 'the broker has sent no receipt'}"
         else:
@@ -184,7 +185,7 @@ class Subscriber(Consumer):
         engine.send_acks()
         await self._health.wait_until(lambda: engine.acks_confirmed)
         if engine.lost_acks > lost_before and not self._stopped:
-            self._leave_unconfirmed("another consumer has their segment")
+            self._leave_unconfirmed(engine.why_acks_were_lost)
         if not self._stopped:
             self._health.forget_outage()
             await engine.leave()

@@ -26,8 +26,8 @@ class SubscriptionEngine(Engine[SubscriptionFeed]):
         super().__init__(watch, options)
         self.options = options
         self.is_evicted = self.is_leaving = False
-        # How often acks could not be sent, because their segment had been given up.
-        self.lost_acks = 0
+        # How often acks were given up, and the latest reason.
+        self.lost_acks, self.why_acks_were_lost = 0, ""
 
     @property
     def acks_confirmed(self) -> bool:
@@ -75,9 +75,11 @@ class SubscriptionEngine(Engine[SubscriptionFeed]):
             feed.drop()
             self.feed_changed(feed)
 
-    def note_lost_acks(self, feed: SubscriptionFeed) -> None:
+    def note_lost_acks(self, feed: SubscriptionFeed, why: str) -> None:
         # Nothing comes again from a segment that is gone.
-        self.lost_acks += feed.segment.id in self.feeds
+        if feed.segment.id in self.feeds:
+            self.lost_acks += 1
+            self.why_acks_were_lost = why
         self._health.wake()
 
     @abstractmethod

@@ -35,7 +35,7 @@ class Holder(Protocol):
 
     def feed_changed(self, feed: "SubscriptionFeed") -> None: ...
 
-    def note_lost_acks(self, feed: "SubscriptionFeed") -> None: ...
+    def note_lost_acks(self, feed: "SubscriptionFeed", why: str) -> None: ...
 
 
 class SubscriptionFeed(AckingFeed):
@@ -150,7 +150,7 @@ class SubscriptionFeed(AckingFeed):
 
     def _abandon_acks(self) -> None:
         if not (self.acks.all_confirmed or self.is_finished):
-            self.holder.note_lost_acks(self)
+            self.holder.note_lost_acks(self, "it no longer holds their segment")
         self.acks.abandon()
 
     def _queue_ack(self, record: Record) -> None:
@@ -161,6 +161,10 @@ class SubscriptionFeed(AckingFeed):
     def _on_acks_confirmed(self) -> None:
         if self.is_releasing:
             self._step()
+
+    def _on_acks_given_up(self) -> None:
+        self.holder.note_lost_acks(self, "the broker keeps refusing them")
+        self._step_soon()
 
     def _on_closed(self) -> None:
         self._unanswered_closes -= 1

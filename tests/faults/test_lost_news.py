@@ -5,6 +5,7 @@ import trio
 
 import dagwatch
 from dagwatch._protocol import schema
+from dagwatch._protocol.codes import ServerError
 from tests.support.waiting import take, values
 
 
@@ -44,3 +45,28 @@ async def test_an_end_that_no_layout_ever_explains_causes_ever_fewer_lookups(sim
         await trio.sleep(300)
     await trio.sleep(3000)
     assert len(tap.requests(schema.ScalableTopicLookup)) == 1 + 8
+
+
+@pytest.mark.parametrize("kind", ["queue", "stream"])
+async def test_an_ack_that_is_always_refused_is_given_up_and_blocks_nothing(sim, tap, client, kind):
+    sim.append("orders", 0, [b"first"])
+    async with getattr(client, f"open_{kind}_consumer")("orders", "work") as consumer:
+        await take(consumer, 1)
+        with tap.refusing_requests(schema.Ack, ServerError.UnknownError):
+            with pytest.raises(dagwatch.CommitError, match="keeps refusing"):
+                await consumer.commit()
+            await trio.sleep(100)
+        assert len(tap.requests(schema.Ack)) == 5
+        sim.append("orders", 0, [b"second"])
+        assert values(await take(consumer, 2)) == [b"first", b"second"]
+        await consumer.commit()
+    assert sim.backlog("orders", "work") == 0
+
+
+async def test_an_ack_that_is_refused_a_few_times_is_sent_again(sim, consumer):
+    sim.append("orders", 0, [b"first"])
+    await take(consumer, 1)
+    for _ in range(4):
+        sim.refuse_next("ack")
+    await consumer.commit()
+    assert (sim.backlog("orders", "work"), consumer.receive_nowait()) == (0, None)
