@@ -1,0 +1,32 @@
+"""What a closed object must not leave behind, in its client or on the brokers."""
+
+import trio
+
+# For the last replies, and for the hand-overs that a close sets off.
+_SETTLING_SECONDS = 1
+
+
+async def assert_nothing_is_left(client, name):
+    """The client is still open, since closing it would end every task by force."""
+    await trio.sleep(_SETTLING_SECONDS)
+    supervisor = client._supervisor
+    tasks = [task.name for task in supervisor._nursery.child_tasks]
+    strays = sorted(task for task in tasks if not task.endswith(("Link.run", "Timers.run")))
+    links = [supervisor.service, *supervisor._broker_links.values()]
+    sessions = [each.about for link in links for each in link._passengers]
+    sessions.remove(client._session.about)
+    listeners = [each for link in links if link.connection for each in link.connection._listeners]
+    assert not strays + sessions, f"leftovers: {name} still has {strays + sessions}"
+    assert not listeners or not client.statistics().connected, f"leftovers: {name} still listens"
+
+
+def assert_brokers_are_unused(sim):
+    still_open = [each for each in sim._connections() if not each.is_silent]
+    assert not still_open, f"leftovers: {len(still_open)} connections are still open"
+
+
+def count_tasks():
+    def below(task):
+        return 1 + sum(below(child) for each in task.child_nurseries for child in each.child_tasks)
+
+    return below(trio.lowlevel.current_root_task())

@@ -1,0 +1,81 @@
+"""What one seed does. Most runs are small and leave most faults out, which finds more than all at
+once does: a rare fault is then not drowned by the common ones. A few are large, and have it all.
+"""
+
+from dataclasses import dataclass
+from random import Random
+from typing import get_args
+
+from broker_sim._chaos import Fault
+
+TOPIC = "t"
+KINDS = ("queue", "stream", "checkpoint")
+
+CHAOS = get_args(Fault)
+CHANGES = ("split", "merge", "rebucket")
+DESTRUCTIVE = ("trim", "prune", "prune_drained", "corrupt")
+OF_CLIENTS = ("join", "leave", "pause", "crash", "stall", "fail", "force_close")
+# Under these alone, nothing may come twice, and no key may be with two members at once.
+_GENTLE = (*CHANGES, "rollover", "latency", "join", "leave", "pause")
+
+_CHANCE_OF_A_LARGE_RUN = 0.02
+
+
+@dataclass(frozen=True)
+class Plan:
+    faults: tuple[str, ...]
+    kinds: tuple[str, ...]
+    producers: int
+    steps: int
+    interval: float
+    latency: float
+    keys: int
+    segments: int
+    is_classic: bool
+    wire: str
+    simulator: dict
+
+    @property
+    def is_gentle(self):
+        return set(self.faults) <= set(_GENTLE)
+
+    def among(self, faults):
+        return [fault for fault in self.faults if fault in faults]
+
+
+def draw_plan(seed):
+    rng = Random(f"plan {seed}")
+    is_large = rng.random() < _CHANCE_OF_A_LARGE_RUN
+    if is_large:
+        faults = [*CHAOS, *OF_CLIENTS, *DESTRUCTIVE]
+    elif rng.random() < 0.12:
+        faults = [*rng.sample(CHANGES, 2), "join", *rng.sample(_GENTLE, 3)]
+    else:
+        faults = [
+            *rng.sample(CHANGES, rng.choice([0, 1, 2, 2])),
+            *rng.sample(CHAOS, rng.randint(1, 4)),
+            *rng.sample(OF_CLIENTS, rng.randint(0, 3)),
+            *rng.sample(DESTRUCTIVE, rng.choice([0, 0, 0, 1, 2])),
+        ]
+    kinds = rng.sample(KINDS, 3 if is_large else rng.choice([1, 1, 1, 1, 1, 1, 2, 3]))
+    return Plan(
+        faults=tuple(faults),
+        kinds=tuple(kinds),
+        producers=2 if is_large else rng.choice([1, 1, 1, 2]),
+        steps=30 if is_large else rng.choice([4, 6, 8, 12]),
+        interval=rng.choice([0.02, 0.1, 0.1, 0.5, 2]),
+        latency=rng.choice([0, 0, 0.003, 0.03]),
+        keys=rng.choice([2, 4, 8]),
+        segments=rng.choice([1, 1, 1, 2, 3]),
+        is_classic=rng.random() < 0.05,
+        wire="ws" if rng.random() < 0.04 else "pulsar",
+        simulator={
+            "brokers": 3,
+            "deduplication": rng.random() < 0.5,
+            "entry_index": rng.random() < 0.5,
+            "storage_delay": rng.choice([0.001, 0.02, 0.2]),
+            "push_delay": rng.choice([0, 0.005, 0.005, 0.3, 2]),
+            "grace_period": rng.choice([0.5, 5]),
+            "drain_poll": rng.choice([0.2, 2]),
+        },
+    )

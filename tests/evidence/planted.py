@@ -1,0 +1,193 @@
+"""Plant faults in the client, one at a time and in memory only, and see the simulation catch each.
+
+python -m tests.evidence.planted [NAME ...]
+"""
+
+import argparse
+import itertools
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+from unittest.mock import patch
+
+import trio
+
+from dagwatch._checkpoint.engine import CheckpointEngine
+from dagwatch._checkpoint.reader_feed import ReaderFeed
+from dagwatch._consume.acking_feed import AckingFeed, loan_of
+from dagwatch._consume.prefetch import Budget
+from dagwatch._consume.stream_engine import StreamEngine
+from dagwatch._consume.subscription_feed import SubscriptionFeed
+from dagwatch._link.session import Session
+from dagwatch._link.streams import KeptAliveStream
+from dagwatch._produce.batch import Batch
+from dagwatch._produce.inquest import Inquest
+from dagwatch._produce.lane import Lane
+from dagwatch._produce.room import Room
+from dagwatch._produce.router import Router
+from dagwatch._watch.layout_session import LayoutSession
+
+from .plan import draw_plan
+from .scenario import Run
+from .seeds import failure_of, headline
+
+_MOST_SEEDS = 300
+
+
+class Plant(NamedTuple):
+    owner: type
+    method: str
+    fault: Callable  # it gets the true method first
+    needs: frozenset  # only seeds with all these kinds and faults are tried
+
+    def planted(self):
+        true = getattr(self.owner, self.method)
+
+        def stand_in(*arguments, **options):
+            return self.fault(true, *arguments, **options)
+
+        is_property = isinstance(true, property)
+        return patch.object(
+            self.owner, self.method, property(stand_in) if is_property else stand_in
+        )
+
+
+PLANTS = {}
+
+
+def plant(owner, method, *needs):
+    def register(fault):
+        PLANTS[fault.__name__] = Plant(owner, method, fault, frozenset(needs))
+
+    return register
+
+
+@plant(LayoutSession, "attach", "outage", "split")
+def watch_is_not_looked_up_again(attach, self, connection):
+    attach(self, connection) if self.layout is None else self.served()
+
+
+@plant(Session, "route_to_owner", "move_segment")
+def segment_keeps_its_first_broker(route_to_owner, self, reply):
+    return vars(self).setdefault("first_route", route_to_owner(self, reply))
+
+
+@plant(KeptAliveStream, "receive_some", "silence")
+def silence_goes_unnoticed(_, self, max_bytes=None):
+    async def receive():
+        try:
+            return await self._receive(max_bytes)
+        except Exception:
+            await trio.sleep_forever()  # as when the peer's close is lost too
+
+    return receive()
+
+
+@plant(CheckpointEngine, "_readable", "checkpoint", "split")
+def reader_takes_children_before_parents(_, self):
+    return [feed for feed in self.feeds.values() if not feed.is_done]
+
+
+@plant(StreamEngine, "_claims", "stream", "split")
+def member_takes_children_before_parents(claims, self):
+    return dict.fromkeys(self.feeds, self.usual_claim) | claims(self)
+
+
+@plant(AckingFeed, "_cut", "crash", "queue")
+def ack_on_prefetch(cut, self, arrival, contents):
+    messages = cut(self, arrival, contents)
+    for message in messages:
+        self.acknowledge(loan_of(message).record, message._index)
+    return messages
+
+
+@plant(SubscriptionFeed, "_step", "stream", "join")
+def hand_over_does_not_wait_for_acks(step, self):
+    step(self)
+    if self.is_releasing:
+        self._let_go()
+
+
+@plant(CheckpointEngine, "snapshot", "checkpoint", "leave")
+def checkpoint_covers_what_is_only_fetched(snapshot, self):
+    state = snapshot(self)
+    for number, feed in self.feeds.items():
+        state.segments[number] = feed.state._replace(position=feed.track.fetched)
+    return state
+
+
+@plant(ReaderFeed, "_note_loss", "checkpoint", "trim")
+def trim_is_not_reported(*_):
+    pass
+
+
+@plant(Lane, "detach", "cut")
+def written_counts_as_stored(detach, self, connection):
+    while self.backlog.written:
+        self._shared.outcomes.stored(self.backlog.written.popitem()[1], None)
+    detach(self, connection)
+
+
+@plant(Router, "add", "split")
+def new_sends_overtake_a_hand_over(add, self, *arguments):
+    with patch.object(self, "_hand_overs", []):
+        return add(self, *arguments)
+
+
+@plant(Inquest, "_examine", "split", "drop")
+def sealed_segment_is_not_searched(examine, self, *arguments):
+    with patch.object(self._lane, "producer_name", "another"):
+        examine(self, *arguments)
+
+
+@plant(Batch, "maybe_stored", "delay")
+def timeout_claims_not_stored(*_):
+    return False
+
+
+@plant(Room, "has", "outage")
+def producer_ignores_its_budget(*_):
+    return True
+
+
+@plant(Budget, "__init__", "pause")
+def consumer_ignores_its_budget(init, self, limit):
+    init(self, 2**30)
+
+
+@plant(Router, "stop")
+def task_outlives_its_producer(stop, self):
+    stop(self)
+    self._watch.supervisor.start_soon(trio.sleep_forever)
+
+
+def hunt(name):
+    """The number of seeds tried, the last of them, and its failure or None."""
+    plans = ((seed, draw_plan(seed)) for seed in itertools.count())
+    seeds = (seed for seed, plan in plans if PLANTS[name].needs <= {*plan.faults, *plan.kinds})
+    for tried, seed in enumerate(seeds, 1):
+        with PLANTS[name].planted():
+            error = failure_of(Run(seed))
+        if error or tried == _MOST_SEEDS:
+            break
+    assert failure_of(Run(seed)) is None, f"seed {seed} fails with nothing planted"
+    return tried, seed, error
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(PLANTS))
+    names, caught = parser.parse_args().names or list(PLANTS), 0
+    if unknown := set(names) - PLANTS.keys():
+        parser.error(f"there is no fault named {min(unknown)}")
+    for name in names:
+        tried, seed, error = hunt(name)
+        caught += error is not None
+        verdict = f"caught by seed {seed}: {headline(error)}" if error else "MISSED"
+        print(f"{name}, {tried} tried, {verdict}", flush=True)
+    print(f"{caught} of {len(names)} caught")
+    return caught == len(names)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())

@@ -1,0 +1,266 @@
+"""One seeded run: traffic under faults, then calm, then every check.
+
+The first word of a failed assertion names its check.
+"""
+
+import itertools
+import logging
+from contextlib import ExitStack, suppress
+from random import Random
+
+import trio
+
+import broker_sim
+import dagwatch.testing
+from broker_sim._replay import run_exactly
+
+from .books import Books
+from .leftovers import assert_brokers_are_unused, count_tasks
+from .listening import listening
+from .plan import CHAOS, DESTRUCTIVE, OF_CLIENTS, TOPIC, draw_plan
+from .receivers import Member, Reader, Receiver, Watcher
+from .senders import Sender
+
+_PATH = f"public/default/{TOPIC}"
+_MOST_MEMBERS = 4
+# A silent connection holds its segments for a minute, and the controller's polls grow slower.
+_PATIENCE_SECONDS = 600
+# The others claim what a consumer cannot tell from a message of another client, and never skips.
+_DAMAGE = ("checksum", "payload", "count_high", "count_low", "count_zero", "size")
+
+
+class Run:
+    def __init__(self, seed, log_level=logging.WARNING):
+        self._log_level = log_level
+        self.seed, self.plan = seed, draw_plan(seed)
+        self.has_begun = self.is_calm = False
+        self.over = trio.Event()
+        self.sim = self.books = self.checkpoint = None
+        self.problems, self.traced, self.busy_keys = [], [], {}
+        self._rng, self._names = Random(f"run {seed}"), itertools.count()
+        self._actors, self._leaving = [], []
+
+    @property
+    def is_over(self):
+        return self.over.is_set()
+
+    @property
+    def segments_ever(self):
+        return self._lineage().next_id
+
+    @property
+    def has_changed_layout(self):
+        return self.segments_ever > self.plan.segments
+
+    @property
+    def faults_injected(self):
+        verbs = [
+            what.partition("(")[0] for _, what in self.sim.history if not what.endswith("ends")
+        ]
+        return [verb for verb in verbs if verb in (*CHAOS, *DESTRUCTIVE, *OF_CLIENTS, "migrate")]
+
+    def execute(self):
+        try:
+            with listening(self, self._log_level):
+                run_exactly(self._main, self.seed)
+        except BaseExceptionGroup as group:
+            while isinstance(group, BaseExceptionGroup):
+                group = group.exceptions[0]
+            raise group from None
+
+    def trace(self, *what):
+        self.traced.append((trio.current_time(), what))
+
+    def story(self):
+        faults = [(seconds, ("**", what)) for seconds, what in self.sim.history]
+        merged = sorted(faults + self.traced, key=lambda line: line[0])
+        return [f"{seconds:11.6f} {' '.join(map(str, what))}" for seconds, what in merged]
+
+    async def _main(self):
+        plan = self.plan
+        async with broker_sim.open_simulator(
+            seed=self.seed, in_memory=True, **plan.simulator
+        ) as self.sim:
+            self.books = Books(self.sim, plan)
+            (self.sim.create_classic if plan.is_classic else self.sim.create)(TOPIC, plan.segments)
+            async with trio.open_nursery() as self._nursery:
+                await self._begin()
+                await self._storm()
+                await self._calm()
+                await self._end()
+            await trio.sleep(1)
+            assert_brokers_are_unused(self.sim)
+        assert count_tasks() == 3, "leftovers: a task has outlived its client"  # two are trio's
+
+    async def _begin(self):
+        plan = self.plan
+        # Subscriptions first, since nothing keeps a sealed segment for one that is yet to come.
+        first = [self._new_receiver(kind) for kind in plan.kinds]
+        first += [Watcher(self, "watch")] * (self._rng.random() < 0.15)
+        first += [Sender(self, f"p{n}") for n in range(plan.producers)]
+        for actor in first:
+            self._actors.append(actor)
+            await self._nursery.start(actor.live)
+        self.has_begun = True
+        if plan.is_classic:
+            await trio.sleep(plan.interval)
+            self.sim.migrate(TOPIC)
+            await self._until(self._unregistered)
+
+    async def _storm(self):
+        plan, own = self.plan, self.plan.among((*DESTRUCTIVE, *OF_CLIENTS))
+        with ExitStack() as weather:
+            if plan.latency:
+                weather.enter_context(self.sim.latency(plan.latency))
+            weather.enter_context(
+                self.sim.chaos(TOPIC, interval=plan.interval, faults=plan.among(CHAOS))
+            )
+            for _ in range(plan.steps):
+                await trio.sleep(self._rng.expovariate(1) * plan.interval)
+                self._check_receivers()
+                if own and self._rng.random() < 0.7:
+                    await self._strike(self._rng.choice(own))
+        self.is_calm = True
+
+    async def _calm(self):
+        with suppress(TimeoutError):  # the books say more about why
+            await self._until(lambda: self._unflushed() or self._undelivered())
+        assert not (stuck := self._unflushed()), f"outcome: {stuck}"
+        try:
+            self.books.check()
+        except AssertionError as verdict:
+            verdict.add_note(self._describe_actors())
+            raise
+        await self._until(self._unacknowledged)
+        if "drop" in self.plan.faults:  # an idle client cannot know of a push that it never got
+            self.sim._cluster._notify(_PATH)
+        await self._until(self._behind)
+
+    async def _end(self):
+        self.over.set()
+        for actor in self._actors:
+            actor.finish()
+        everyone = self._actors + self._leaving
+        await self._until(
+            lambda: [f"{a.name} has not closed" for a in everyone if not a.gone.is_set()]
+        )
+        self.books.check()
+
+    async def _strike(self, fault):
+        rng, sim = self._rng, self.sim
+        if fault in DESTRUCTIVE:
+            segments = list(self._lineage().segments)
+            with suppress(ValueError):  # there is nothing of that kind to destroy just now
+                if fault == "trim":
+                    self.books.destroy(fault, rng.choice(segments), keep=rng.randint(0, 1))
+                elif fault == "prune":
+                    self.books.destroy(fault, segments[0])
+                elif fault == "corrupt":
+                    entry, kind = -rng.randint(1, 2), rng.choice(_DAMAGE)
+                    self.books.destroy(fault, rng.choice(segments[-3:]), entry, kind=kind)
+                else:
+                    self.books.destroy(fault)
+            return
+        target = rng.choice(self._actors if fault == "force_close" else self._receivers())
+        if target.object is None:
+            return
+        sim._history.note(f"{fault}({target.name})")
+        if fault == "force_close":
+            await dagwatch.testing.force_close(target.object)
+        elif fault == "pause":
+            self._nursery.start_soon(_pause, target.object, rng.choice([1, 5]) * self.plan.interval)
+        elif fault == "stall":
+            target.next_stall = rng.choice([1, 5])
+        elif fault == "fail":
+            target.next_failures = rng.randint(1, 3)
+        else:
+            self._change_members(fault, target)
+
+    def _change_members(self, fault, target):
+        fellows = [each for each in self._receivers() if each.kind == target.kind]
+        is_reader = target.kind == "checkpoint"
+        if fault == "join" and not is_reader:
+            if len(fellows) < _MOST_MEMBERS:
+                self._start(self._new_receiver(target.kind))
+            return
+        self._actors.remove(target)
+        self._leaving.append(target)
+        if fault == "crash":
+            target.scope.cancel()
+        else:
+            target.finish()
+        if len(fellows) == 1:
+            self._start(self._new_receiver(target.kind), after=target if is_reader else None)
+
+    def _start(self, actor, after=None):
+        async def live():
+            if after:
+                await after.gone.wait()
+            await actor.live()
+
+        self._actors.append(actor)
+        self._nursery.start_soon(live)
+
+    def _new_receiver(self, kind):
+        return (Reader if kind == "checkpoint" else Member)(
+            self, f"{kind}{next(self._names)}", kind
+        )
+
+    def _receivers(self):
+        return [actor for actor in self._actors if isinstance(actor, Receiver)]
+
+    def _check_receivers(self):
+        assert not self.problems, self.problems[0]
+        for receiver in self._receivers():
+            if receiver.object is not None:
+                receiver.check_budget()
+
+    async def _until(self, find_obstacle):
+        deadline, pause = trio.current_time() + _PATIENCE_SECONDS, 0.1
+        while obstacle := find_obstacle():
+            self._check_receivers()
+            if trio.current_time() > deadline:
+                raise TimeoutError(f"convergence: {obstacle}\n{self._describe_actors()}")
+            await trio.sleep(pause := min(pause * 1.5, 5))
+        self._check_receivers()
+
+    def _unregistered(self):
+        registered = self.sim._cluster.topic(_PATH).registered
+        return [f"{kind} is not registered" for kind in self._subscriptions() - registered.keys()]
+
+    def _unflushed(self):
+        senders = [actor for actor in self._actors if isinstance(actor, Sender)]
+        return [f"{s.name} waits: {s.object.statistics()}" for s in senders if not s.is_flushed]
+
+    def _undelivered(self):
+        return any(audit.missing for audit in self.books.audits.values())
+
+    def _unacknowledged(self):
+        backlogs = {kind: self.sim.backlog(TOPIC, kind) for kind in sorted(self._subscriptions())}
+        return [f"{kind} has a backlog of {count}" for kind, count in backlogs.items() if count]
+
+    def _behind(self):
+        last = {number: each.sealed for number, each in self._lineage().segments.items()}
+        for actor in self._actors:
+            if actor.object is None or not actor.object.statistics().connected:
+                return f"{actor.name} is not connected"
+            layout = actor.object._session.layout
+            if {number: each.sealed for number, each in layout.segments.items()} != last:
+                return f"{actor.name} stays at epoch {layout.epoch}"
+        return None
+
+    def _describe_actors(self):
+        opened = [actor for actor in self._actors if actor.object is not None]
+        return "\n".join(f"{each.name}: {each.object.statistics().waiting_for}" for each in opened)
+
+    def _subscriptions(self):
+        return set(self.plan.kinds) - {"checkpoint"}
+
+    def _lineage(self):
+        return self.sim._cluster.lineage_for_classic_name(_PATH)
+
+
+async def _pause(consumer, seconds):
+    consumer.pause()
+    await trio.sleep(seconds)
+    consumer.resume()
