@@ -4,7 +4,10 @@ import logging
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress, count, repeat
 from typing import cast
+
+import trio
 
 from .._link.connection import Connection
 from .._link.timers import Timer
@@ -60,6 +63,7 @@ class AckingFeed(Feed):
     @abstractmethod
     def _on_acks_given_up(self) -> None: ...
 
+    @trio.lowlevel.enable_ki_protection
     def acknowledge(self, record: Record, index: int) -> None:
         if state := record.states[index]:
             record.states[index] = DONE
@@ -157,7 +161,7 @@ class AckingFeed(Feed):
             record,
             self.attachment,
         )
-        return [Message(values[i], keys[i], loan, i) for i in range(len(keys)) if states[i]]
+        return list(compress(map(Message, values, keys, repeat(loan), count()), states))
 
     def _skip(self, arrival: Arrival) -> None:
         self._queue_ack(Record(arrival.place, 0))

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 import trio
+from trio.lowlevel import checkpoint_if_cancelled
 
 from .._link.resource import YIELD_INTERVAL_SECONDS, Resource
 from .._link.supervisor import Supervisor
@@ -45,7 +46,14 @@ class Consumer(Resource):
     def __aiter__(self) -> Self:
         return self
 
+    @trio.lowlevel.enable_ki_protection
     async def __anext__(self) -> Message:
+        # What `receive` does for all but the first message of an entry, in fewer calls.
+        ready = self._engine.inbox.ready
+        if ready and self._unhindered and time.perf_counter() < self._next_yield:
+            await checkpoint_if_cancelled()
+            message = self._last = ready.popleft()
+            return message
         try:
             return await self.receive()
         except (EndOfStream, ClosedError):
@@ -58,7 +66,7 @@ class Consumer(Resource):
         Raises EndOfStream after `stop`.
         """
         if time.perf_counter() < self._next_yield:
-            await trio.lowlevel.checkpoint_if_cancelled()
+            await checkpoint_if_cancelled()
         else:
             await self._yield()
         while (message := self.receive_nowait()) is None:

@@ -76,11 +76,11 @@ class Inbox:
         self.errors.append(error)
         self._on_arrival()
 
-    def stock(self, count: int) -> bool:
+    def stock(self, count: int, max_bytes: int | None = None) -> bool:
         """Cut entries until `count` messages are ready. Returns whether waiting could add more."""
         if not self.ready:
             self._ready_bytes_at_most = 0
-        while len(self.ready) < count and not self.errors and not self._is_full():
+        while len(self.ready) < count and not self.errors and not self._is_full(max_bytes):
             if not self._turns:
                 return True
             supplier = next(iter(self._turns))
@@ -121,10 +121,11 @@ class Inbox:
         self._ready_bytes_at_most += size
         self.ready.extend(messages)
 
-    def _is_full(self) -> bool:
-        if self._ready_bytes_at_most >= self.max_bytes:
+    def _is_full(self, max_bytes: int | None) -> bool:
+        limit = max_bytes or self.max_bytes
+        if self._ready_bytes_at_most >= limit:
             self._ready_bytes_at_most = self.ready_bytes
-        return self._ready_bytes_at_most >= self.max_bytes
+        return self._ready_bytes_at_most >= limit
 
     def _empty_from_the_back(self) -> list[Message]:
         # So that a thread that takes from the front meanwhile overtakes no message.

@@ -67,8 +67,11 @@ class Subscriber(Consumer):
         loan.supplier.acknowledge(loan.record, message._index)
 
     def ack_all(self, messages: Iterable[Message]) -> None:
+        loan = None
         for message in messages:
-            self.ack(message)
+            if loan is None or not isinstance(message, Message) or message._origin is not loan:
+                loan = self._loan_of(message)
+            loan.supplier.acknowledge(loan.record, message._index)
 
     @trio.lowlevel.enable_ki_protection
     async def commit(self) -> None:

@@ -1,13 +1,14 @@
 """The calls of a consumer that are the same on both faces, because none of them waits."""
 
 import math
+from collections import deque
 from collections.abc import Iterable
 from functools import partial
 from typing import TypeVar
 
 from .._checkpoint.checkpoint import Checkpoint
 from .._checkpoint.consumer import CheckpointConsumer
-from .._consume.acking_feed import Loan
+from .._consume.acking_feed import loan_of
 from .._consume.consumer import Consumer
 from .._consume.subscriber import Subscriber
 from .._consume.subscribers import NACK_DELAY_SECONDS, QueueConsumer
@@ -20,8 +21,10 @@ from .holding import Face, Holding
 ConsumerT = TypeVar("ConsumerT", bound=Consumer, covariant=True)
 SubscriberT = TypeVar("SubscriberT", bound=Subscriber, covariant=True)
 
-# Cut at each crossing to the portal's thread, which then costs next to nothing for each.
-_MESSAGES_PER_CROSSING = 256
+# Cut at each crossing to the portal's thread, which then costs next to nothing for each; but no
+# more than a small part of the budget, outside which they then are.
+_MESSAGES_PER_CROSSING = 2000
+_CROSSINGS_PER_BUDGET = 32
 
 
 class Receiving(Face[ConsumerT]):
@@ -34,7 +37,7 @@ class Receiving(Face[ConsumerT]):
     def receive_nowait(self) -> Message | None:
         """The next message, or None if none is buffered."""
         if (message := self._pop()) is None:
-            self._portal.ask(self._core._stock, _MESSAGES_PER_CROSSING)
+            self._portal.ask(self._stock)
             message = self._pop()
         return message
 
@@ -72,21 +75,43 @@ class Receiving(Face[ConsumerT]):
 
     async def _await_supply(self, count: int, max_wait: float) -> None:
         await self._core._await_supply(count, max_wait)
-        self._core._stock(_MESSAGES_PER_CROSSING)
+        self._stock()
+
+    def _stock(self) -> None:
+        self._core._stock(1)
+        if self._core._unhindered:
+            inbox = self._core._engine.inbox
+            inbox.stock(_MESSAGES_PER_CROSSING, inbox.max_bytes // _CROSSINGS_PER_BUDGET)
 
 
 class Acking(Receiving[SubscriberT]):
+    def __init__(self, holding: Holding[SubscriberT]) -> None:
+        super().__init__(holding)
+        self._acked: deque[Message] = deque()
+        # Until it is done, this note is in the mailbox and will take all of them along.
+        self._note: Call[None] = Call()
+        self._note.finish()
+
     def ack(self, message: Message) -> None:
         """Mark this message alone as done. The broker is told in the background."""
-        self._portal.soon(self._acknowledge, self._core._loan_of(message), message._index)
+        self._core._loan_of(message)
+        self._acked.append(message)
+        if self._note.is_done or self._portal.is_inherited:
+            note: Call[None] = Call()
+            self._portal.soon(self._acknowledge, note)
+            self._note = note
 
     def ack_all(self, messages: Iterable[Message]) -> None:
         for message in messages:
             self.ack(message)
 
-    def _acknowledge(self, loan: Loan, index: int) -> None:
-        if not self._core._stopped:
-            loan.supplier.acknowledge(loan.record, index)
+    def _acknowledge(self, note: Call[None]) -> None:
+        note.finish()
+        if self._core._stopped:
+            self._acked.clear()
+        for _ in range(len(self._acked)):
+            loan = loan_of(message := self._acked.popleft())
+            loan.supplier.acknowledge(loan.record, message._index)
 
 
 class Nacking(Acking[QueueConsumer]):

@@ -4,61 +4,35 @@ The caller's own thread decides when a message is queued, and so a call that is 
 out has certainly queued nothing.
 """
 
-import logging
 import math
 import threading
 import time
 from collections import deque
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import trio
 
-from .._model.errors import SendError
-from .._model.message import MessageId, time_to_ms
-from .._produce.batch import Draft
+from .._model.message import time_to_ms
 from .._produce.intake import MOST_OVERHEAD_BYTES, Part
-from .._produce.producer import Producer, Receipt
+from .._produce.producer import Producer
 from .call import Call
 from .portal import Portal
+from .post import Post, Posted
 
-log = logging.getLogger("dagwatch")
-
-
-class Posted:
-    """The last message of a post, whose receipt the portal's thread fills in."""
-
-    __slots__ = ("receipt",)
-
-    def __init__(self) -> None:
-        self.receipt: Receipt | SendError | None = None
-
-    @property
-    def is_stored(self) -> bool:
-        return isinstance(self.receipt, Receipt) and self.receipt._is_stored
-
-    def outcome(self, portal: Portal) -> MessageId | None:
-        # A failure is counted as raised, which only the portal's thread may do.
-        return self._outcome() if self.is_stored else portal.ask(self._outcome)
-
-    def _outcome(self) -> MessageId | None:
-        if isinstance(self.receipt, SendError):
-            raise self.receipt
-        assert self.receipt is not None
-        return self.receipt._outcome()
-
-    async def wait(self) -> None:
-        if isinstance(self.receipt, Receipt):
-            await self.receipt._await_outcome()
+PostedT = TypeVar("PostedT", bound=Posted)
 
 
-class Outbox:
-    def __init__(self, portal: Portal, producer: Producer) -> None:
-        self.line: deque[Posting] = deque()
+class Outbox(Generic[PostedT]):
+    def __init__(self, portal: Portal, producer: Producer, receipt_type: type[PostedT]) -> None:
+        self.line: deque[Posting[PostedT]] = deque()
+        # Among callers only. The portal's thread must run while a signal handler interrupts one.
         self.lock = threading.RLock()
         self._portal, self._producer, self._room = portal, producer, producer._room
+        self._receipt_type = receipt_type
         # Each has one writer. What lies between them is in the mailbox.
         self._posted_bytes = self._admitted_bytes = 0
+        self._last_post: Post | None = None
 
     def post(
         self,
@@ -67,33 +41,43 @@ class Outbox:
         properties: object,
         event_time: object,
         deliver_at: object,
-    ) -> "Posted | Posting":
+    ) -> "PostedT | Posting[PostedT]":
         """Queue it if there is room, or else return its place in the line."""
-        self._check_open()
-        draft = self._producer._intake.draft(value, key, properties, event_time)
+        producer = self._producer
+        if producer._closing or producer._stopped or self._portal.is_inherited:
+            self._check_open()
+        draft = producer._intake.draft(value, key, properties, event_time)
         deliver_at_ms = None if deliver_at is None else time_to_ms("deliver_at", deliver_at)
         most_bytes = draft[4] + MOST_OVERHEAD_BYTES
         with self.lock:
-            if not self.line and (posted := self.try_post([draft], most_bytes, deliver_at_ms, 0)):
-                return posted
-        return Posting(self, [Part([draft], most_bytes)], deliver_at_ms)
+            if not self.line and self._room.has(
+                self._posted_bytes - self._admitted_bytes + most_bytes
+            ):
+                post = self._last_post
+                if post is None or not post.takes_more or deliver_at_ms is not None:
+                    return self._send(Post(producer, [draft], deliver_at_ms), most_bytes)
+                post.drafts.append(draft)
+                self._posted_bytes += most_bytes
+                if not post.takes_more:  # it was admitted just then, perhaps without this one
+                    self._portal.soon(self._admit, post)
+                return self._receipt_type(self._portal, post, len(post.drafts) - 1)
+        return Posting(self, [Part([draft], most_bytes)], deliver_at_ms, is_bulk=False)
 
-    def post_many(self, values: Any, keys: Any) -> "Posting":
+    def post_many(self, values: Any, keys: Any) -> "Posting[PostedT]":
         self._check_open()
         intake = self._producer._intake
         drafts = intake.draft_all(values, keys)
-        return Posting(self, list(intake.in_parts(drafts)) if drafts else [], None)
+        return Posting(self, list(intake.in_parts(drafts)) if drafts else [], None, is_bulk=True)
 
     def try_post(
-        self, drafts: list[Draft], most_bytes: int, deliver_at_ms: int | None, waited: float
-    ) -> Posted | None:
-        has_room = self._room.has(self._posted_bytes - self._admitted_bytes + most_bytes)
+        self, part: Part, deliver_at_ms: int | None, waited: float, is_bulk: bool
+    ) -> PostedT | None:
+        has_room = self._room.has(self._posted_bytes - self._admitted_bytes + part.most_bytes)
         if not has_room or self._is_too_late(waited):
             return None
-        posted = Posted()
-        self._portal.soon(self._admit, drafts, most_bytes, deliver_at_ms, waited, posted)
-        self._posted_bytes += most_bytes
-        return posted
+        bulk_bytes = part.most_bytes if is_bulk else 0
+        post = Post(self._producer, part.drafts, deliver_at_ms, waited, bulk_bytes)
+        return self._send(post, part.most_bytes)
 
     def await_room(self, parts: deque[Part], waited: float, timeout: float) -> Call[None]:
         return self._portal.start(partial(self._wait_for_room, list(parts), waited), timeout)
@@ -105,29 +89,16 @@ class Outbox:
     def _is_too_late(self, waited: float) -> bool:
         return self._producer._stopped or waited >= self._producer._outcomes.timeout
 
-    def _admit(
-        self,
-        drafts: list[Draft],
-        most_bytes: int,
-        deliver_at_ms: int | None,
-        waited: float,
-        posted: Posted,
-    ) -> None:
-        producer = self._producer
-        if producer._stopped:  # just after the call had found it open
-            text = f"{len(drafts):,} messages were not stored: {producer._health.name} has stopped"
-            log.warning("%s", text)
-            value, key = drafts[-1][:2]
-            producer._outcomes.failed += len(drafts)
-            posted.receipt = SendError(
-                text, key=key, value=value, maybe_stored=False, retryable=False
-            )
-        else:
-            deadline = trio.current_time() + producer._outcomes.timeout - waited
-            for draft in drafts:
-                batch = producer._router.add(draft, deadline, deliver_at_ms)
-            posted.receipt = Receipt(producer, batch, len(batch.values) - 1)
-        self._admitted_bytes += most_bytes
+    def _send(self, post: Post, most_bytes: int) -> PostedT:
+        # In this order, so that no message can join a post that Ctrl-C has kept from the mailbox.
+        self._last_post = None
+        self._portal.soon(self._admit, post)
+        self._posted_bytes += most_bytes
+        self._last_post = post
+        return self._receipt_type(self._portal, post, 0)
+
+    def _admit(self, post: Post) -> None:
+        self._admitted_bytes += post.admit()
 
     async def _wait_for_room(self, parts: list[Part], waited: float) -> None:
         producer = self._producer
@@ -142,19 +113,27 @@ class Outbox:
             await self._room.wait_in_line(has_room)
 
 
-class Posting:
+class Posting(Generic[PostedT]):
     """A caller in line. In its `with` block, wait for each `next_wait()` until that is None."""
 
-    def __init__(self, outbox: Outbox, parts: list[Part], deliver_at_ms: int | None) -> None:
-        self.posted = Posted()
-        self._outbox, self._parts, self._deliver_at_ms = outbox, deque(parts), deliver_at_ms
-        self._called_at = time.monotonic()
-        self.turn: Call[None] | None = None
+    posted: PostedT
 
-    def __enter__(self) -> "Posting":
+    def __init__(
+        self,
+        outbox: Outbox[PostedT],
+        parts: list[Part],
+        deliver_at_ms: int | None,
+        *,
+        is_bulk: bool,
+    ) -> None:
+        self.turn: Call[None] | None = None
+        self._outbox, self._parts = outbox, deque(parts)
+        self._deliver_at_ms, self._is_bulk = deliver_at_ms, is_bulk
+        self._called_at = time.monotonic()
+
+    def __enter__(self) -> None:
         with self._outbox.lock:
             self._outbox.line.append(self)
-        return self
 
     def __exit__(self, *_: object) -> None:
         line = self._outbox.line
@@ -170,7 +149,9 @@ class Posting:
                 self.turn = Call()
                 return self.turn
             waited = time.monotonic() - self._called_at
-            while parts and (posted := outbox.try_post(*parts[0], self._deliver_at_ms, waited)):
+            while parts and (
+                posted := outbox.try_post(parts[0], self._deliver_at_ms, waited, self._is_bulk)
+            ):
                 self.posted = posted
                 parts.popleft()
         return outbox.await_room(parts, waited, timeout) if parts else None

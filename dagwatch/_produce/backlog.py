@@ -4,9 +4,10 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 
 from .._link.timers import Timer, Timers
-from .._model.routing import bucket_point
+from .._model.routing import BUCKET_POINT_MASK
 from .batch import (
     EXTRAS_OVERHEAD_BYTES,
     MAX_BATCH_BYTES,
@@ -62,7 +63,7 @@ class Backlog:
         """Returns the batch that the message is now the last of."""
         value, key, key_hash, extras, size = draft
         shared = self._shared
-        bucket = bisect_right(self._bucket_splits, bucket_point(key_hash or 0))
+        bucket = bisect_right(self._bucket_splits, (key_hash or 0) & BUCKET_POINT_MASK)
         batch = self._open.get(bucket)
         if (
             batch is None
@@ -84,6 +85,20 @@ class Backlog:
             batch.deliver_at_ms = deliver_at_ms
             self._close(bucket)
         return batch
+
+    def add_all(self, drafts: list[Draft], deadline: float) -> None:
+        """As `add` for each, but cheaper. They must have no extras."""
+        splits = self._bucket_splits
+        buckets: list[list[Draft]] = [[] for _ in range(len(splits) + 1)]
+        for draft in drafts:
+            buckets[bisect_right(splits, (draft[2] or 0) & BUCKET_POINT_MASK)].append(draft)
+        for group in buckets:
+            added = 0
+            while added < len(group):
+                batch = self.add(group[added], deadline, None)
+                added += 1
+                if more := group[added : added + MAX_BATCH_MESSAGES - len(batch.values)]:
+                    added += self._fill(batch, more)
 
     def pop_due(self) -> Batch:
         batch = self.due.popleft()
@@ -115,6 +130,19 @@ class Backlog:
         self.due = deque(batch for batch in self.due if not batch.done)
         self._open = {n: batch for n, batch in self._open.items() if not batch.done}
         return len(self.written) < written
+
+    def _fill(self, batch: Batch, drafts: list[Draft]) -> int:
+        """Add as many as its size allows, and return their number."""
+        room = self._shared.max_batch_bytes - batch.size
+        values, keys, hashes, _, sizes = zip(*drafts[: max(room // drafts[0][4], 1)], strict=True)
+        totals = list(accumulate(sizes, initial=0))
+        count = max(bisect_right(totals, room) - 1, 0)
+        batch.values += values[:count]
+        batch.keys += keys[:count]
+        batch.hashes += hashes[:count]
+        batch.size += totals[count]
+        self._shared.room.used += totals[count] + count * MESSAGE_OVERHEAD_BYTES
+        return count
 
     def _begin_batch(self, bucket: int, deadline: float) -> Batch:
         self._close(bucket)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import trio
 
 from .._model.errors import DagwatchError
-from .._model.routing import bucket_point
+from .._model.routing import BUCKET_POINT_MASK
 from .._protocol import schema
 from .._protocol.codes import Compression
 from .._protocol.compression import compress
@@ -127,7 +127,7 @@ class Batch:
         payload = compress(compression, plain)
         if len(payload) >= len(plain):
             compression, payload = Compression.NONE, plain
-        points = [bucket_point(key_hash or 0) for key_hash in self.hashes]
+        points = [(key_hash or 0) & BUCKET_POINT_MASK for key_hash in self.hashes]
         metadata = schema.MessageMetadata(
             producer_name=producer_name,
             sequence_id=self.sequence_id,

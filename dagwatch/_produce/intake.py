@@ -1,8 +1,11 @@
 """Lets messages into a producer's buffer: checked, within its budget, and in order."""
 
 from collections import deque
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import repeat
+from operator import add
+from typing import Any, NamedTuple
 
 import trio
 
@@ -40,6 +43,7 @@ class Intake:
         self._room, self._outcomes = shared.room, shared.outcomes
         self._broker_limit = self._size_limit = 0
         self._closed: Failure | None = None
+        self._now = trio.lowlevel.current_clock().current_time  # cheaper than trio.current_time
 
     def learn_limit(self, max_message_bytes: int) -> None:
         # A broker closes the whole connection on an oversized frame.
@@ -52,7 +56,7 @@ class Intake:
         self, value: object, key: str | None, properties: object = None, event_time: object = None
     ) -> Draft:
         """Check a message at the call, so that a bad one harms no other and no connection."""
-        if not (value is None or isinstance(value, bytes)):
+        if not (isinstance(value, bytes) or value is None):
             if not isinstance(value, bytearray | memoryview):
                 raise TypeError(
                     f"value must be bytes or None, not {type(value).__name__}; encode it"
@@ -60,7 +64,10 @@ class Intake:
             value = bytes(value)  # the caller may change its buffer afterwards
         size, key_hash, extras = len(value or b""), None, b""
         if key is not None:
-            encoded_key = require_utf8("key", key)
+            try:
+                encoded_key = str.encode(key)
+            except (TypeError, UnicodeEncodeError):
+                encoded_key = require_utf8("key", key)
             key_hash = hash_key(encoded_key)
             size += len(encoded_key)
         if properties is not None or event_time is not None:
@@ -83,7 +90,8 @@ class Intake:
         keys = [None] * len(values) if keys is None else list(keys)
         if len(keys) != len(values):
             raise ValueError(f"there are {len(values):,} values but {len(keys):,} keys")
-        drafts: list[Draft] = []
+        if drafts := self._draft_usual(values, keys):
+            return drafts
         try:
             drafts.extend(map(self.draft, values, keys))
         except (TypeError, ValueError) as error:
@@ -94,27 +102,53 @@ class Intake:
         """Returns the batch that the message is now the last of."""
         if self._room.line or not self._room.has(draft[4] + MOST_OVERHEAD_BYTES):
             return None
-        return self._router.add(draft, trio.current_time() + self._outcomes.timeout, deliver_at_ms)
+        return self._router.add(draft, self._now() + self._outcomes.timeout, deliver_at_ms)
 
-    async def add(self, drafts: list[Draft], deliver_at_ms: int | None = None) -> tuple[Batch, int]:
-        """Wait in line for room. Returns the place of the last message."""
-        deadline = trio.current_time() + self._outcomes.timeout
-        parts, places = deque(self.in_parts(drafts)), []
+    async def add(self, draft: Draft, deliver_at_ms: int | None) -> tuple[Batch, int]:
+        """Wait in line for room. Returns the message's place."""
+        places = []
+
+        def enter(_: list[Draft], deadline: float) -> None:
+            batch = self._router.add(draft, deadline, deliver_at_ms)
+            places.append((batch, len(batch.values) - 1))
+
+        await self._enter_in_turn([draft], enter)
+        return places[0]
+
+    async def add_all(self, drafts: list[Draft]) -> None:
+        await self._enter_in_turn(drafts, self._router.add_all)
+
+    async def _enter_in_turn(
+        self, drafts: list[Draft], enter: Callable[[list[Draft], float], None]
+    ) -> None:
+        deadline, parts = self._now() + self._outcomes.timeout, deque(self.in_parts(drafts))
 
         def try_to_enter() -> bool:
             while parts and self._room.has(parts[0].most_bytes):
-                for draft in parts.popleft().drafts:
-                    batch = self._router.add(draft, deadline, deliver_at_ms)
-                places.append((batch, len(batch.values) - 1))
+                enter(parts.popleft().drafts, deadline)
             if parts:
                 self._shared.hurry_all()
             return not parts
 
-        with trio.move_on_at(deadline):
-            await self._room.wait_in_line(try_to_enter)
+        if self._room.line or not try_to_enter():
+            with trio.move_on_at(deadline):
+                await self._room.wait_in_line(try_to_enter)
         if parts:
             raise self.turn_away(parts)
-        return places[-1]
+
+    def _draft_usual(self, values: list[Any], keys: list[Any]) -> list[Draft]:
+        """`draft` for all at once, if they are bytes with good keys or with none. Otherwise []."""
+        with suppress(TypeError, UnicodeEncodeError):
+            sizes, hashes = map(len, values), iter(keys)
+            if set(map(type, values)) != {bytes}:
+                return []
+            if any(key is not None for key in keys):
+                encoded_keys = list(map(str.encode, keys))
+                hashes, sizes = map(hash_key, encoded_keys), map(add, sizes, map(len, encoded_keys))
+            members = [size + MEMBER_HEADER_BYTES for size in sizes]
+            if max(members) - MEMBER_HEADER_BYTES <= self._size_limit:
+                return list(zip(values, keys, hashes, repeat(b""), members))
+        return []
 
     def turn_away(self, parts: Iterable[Part]) -> SendError:
         left_out = [draft for part in parts for draft in part.drafts]
@@ -129,7 +163,7 @@ class Intake:
         """Halve the list until each part is sure to fit an empty buffer."""
         if len(drafts) == 1:
             return [Part(drafts, drafts[0][4] + MOST_OVERHEAD_BYTES)]
-        size = sum(draft[4] for draft in drafts) + len(drafts) * MESSAGE_OVERHEAD_BYTES
+        size = sum([draft[4] for draft in drafts]) + len(drafts) * MESSAGE_OVERHEAD_BYTES
         # Each bucket may need a new batch, and a full one is followed by another.
         batches = self._router.buckets + 2 * size // self._shared.max_batch_bytes + 1
         most_bytes = size + min(batches, len(drafts)) * BATCH_OVERHEAD_BYTES

@@ -4,11 +4,12 @@ Its calls take Ctrl-C only where they wait, since elsewhere it could tear a batc
 """
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from datetime import datetime
 from typing import NoReturn
 
 import trio
+from trio.lowlevel import checkpoint_if_cancelled
 
 from .._link.resource import YIELD_INTERVAL_SECONDS, Resource
 from .._link.supervisor import Supervisor
@@ -106,7 +107,10 @@ class Producer(Resource):
         Raises SendError if that is not confirmed within `send_timeout`. A send that is cancelled
         may still be stored. Only queue consumers honour `deliver_at`.
         """
-        return await (await self._queue(value, key, properties, event_time, deliver_at)).wait()
+        await checkpoint_if_cancelled()
+        queued = self._queue(value, key, properties, event_time, deliver_at)
+        receipt = queued if isinstance(queued, Receipt) else await queued
+        return await receipt.wait()
 
     @trio.lowlevel.enable_ki_protection
     async def enqueue(
@@ -122,7 +126,9 @@ class Producer(Resource):
 
         While there is room it lets other tasks run once a millisecond, not on every call.
         """
-        receipt = await self._queue(value, key, properties, event_time, deliver_at)
+        await checkpoint_if_cancelled()
+        queued = self._queue(value, key, properties, event_time, deliver_at)
+        receipt = queued if isinstance(queued, Receipt) else await queued
         if time.perf_counter() >= self._next_yield:
             await self._yield()
         return receipt
@@ -136,10 +142,13 @@ class Producer(Resource):
         If one is bad, none is queued. A call that is cancelled or finds no room queues none either,
         unless they exceed the whole buffer: those go in parts, and earlier parts stay queued.
         """
-        await trio.lowlevel.checkpoint_if_cancelled()
+        await checkpoint_if_cancelled()
         self._check_open()
         if drafts := self._intake.draft_all(values, keys):
-            await self._wait_for_room(drafts, None)
+            try:
+                await self._intake.add_all(drafts)
+            except SendError as error:
+                self._raise(error)
         if time.perf_counter() >= self._next_yield:
             await self._yield()
 
@@ -174,25 +183,25 @@ class Producer(Resource):
             possible_duplicates=outcomes.possible_duplicates,
         )
 
-    async def _queue(
+    def _queue(
         self,
         value: object,
         key: str | None,
         properties: object,
         event_time: object,
         deliver_at: object,
-    ) -> Receipt:
-        await trio.lowlevel.checkpoint_if_cancelled()
+    ) -> Receipt | Awaitable[Receipt]:
+        """Not a coroutine, which every message would pay for, although few have to wait."""
         self._check_open()
         draft = self._intake.draft(value, key, properties, event_time)
         deliver_at_ms = None if deliver_at is None else time_to_ms("deliver_at", deliver_at)
         if batch := self._intake.add_if_room(draft, deliver_at_ms):
             return Receipt(self, batch, len(batch.values) - 1)
-        return await self._wait_for_room([draft], deliver_at_ms)
+        return self._wait_for_room(draft, deliver_at_ms)
 
-    async def _wait_for_room(self, drafts: list[Draft], deliver_at_ms: int | None) -> Receipt:
+    async def _wait_for_room(self, draft: Draft, deliver_at_ms: int | None) -> Receipt:
         try:
-            return Receipt(self, *await self._intake.add(drafts, deliver_at_ms))
+            return Receipt(self, *await self._intake.add(draft, deliver_at_ms))
         except SendError as error:
             self._raise(error)
 

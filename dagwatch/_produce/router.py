@@ -1,16 +1,19 @@
 """Chooses each message's lane, and keeps every key in order when the layout changes."""
 
 import itertools
+from bisect import bisect_right
+from collections import defaultdict
 from dataclasses import dataclass
 
 from .._model.layout import Layout, Segment, build_layout
-from .._model.routing import RING_END
+from .._model.routing import RING_END, first_hash_at
 from .._watch.layout_session import LayoutSession
-from .backlog import Shared
+from .backlog import Backlog, Shared
 from .batch import Batch, Draft
 from .inquest import Inquest
 from .lane import Lane
 
+_MESSAGES_WORTH_GROUPING = 8  # for each bucket
 _WHOLE_RING = Segment(
     id=0,
     start=0,
@@ -48,6 +51,9 @@ class Router:
         self._lanes: dict[int, Lane] = {}
         self._hand_overs: list[_HandOver] = []  # oldest first
         self._turns = itertools.count()
+        # The active segments in ring order, and the hashes that part them. None on a classic topic.
+        self._ring: list[Backlog] = []
+        self._borders: list[int] | None = None
 
     def collect_until_the_first_layout(self) -> None:
         """In a lane that is never started, and that hands over like any other."""
@@ -55,18 +61,30 @@ class Router:
         self._lanes = {_WHOLE_RING.id: Lane(self._watch, _WHOLE_RING, self._shared, self._advance)}
 
     def add(self, draft: Draft, deadline: float, deliver_at_ms: int | None = None) -> Batch:
-        layout, key_hash = self._layout, draft[2]
-        assert layout is not None
-        if key_hash is None:
-            lane = self._lanes[layout.active[next(self._turns) % len(layout.active)].id]
+        key_hash = draft[2]
+        if key_hash is None or self._borders is None or self._hand_overs:
+            backlog = self._backlog_for(key_hash)
         else:
-            for hand_over in self._hand_overs:
-                lane = hand_over.lane
-                if hand_over.last_layout._segment_at(key_hash).id == lane.segment.id:
-                    break
-            else:
-                lane = self._lanes[layout._segment_at(key_hash).id]
-        return lane.backlog.add(draft, deadline, deliver_at_ms)
+            backlog = self._ring[bisect_right(self._borders, key_hash)]
+        return backlog.add(draft, deadline, deliver_at_ms)
+
+    def add_all(self, drafts: list[Draft], deadline: float) -> None:
+        """As `add` for each, but cheaper. They must have no extras."""
+        if len(drafts) < _MESSAGES_WORTH_GROUPING * self.buckets:
+            for draft in drafts:
+                self.add(draft, deadline)
+        elif len(self._ring) == 1 and not self._hand_overs:
+            self._ring[0].add_all(drafts, deadline)
+        else:
+            groups: defaultdict[Backlog, list[Draft]] = defaultdict(list)
+            ring, borders = self._ring, None if self._hand_overs else self._borders
+            for draft in drafts:
+                if borders is None or (key_hash := draft[2]) is None:
+                    groups[self._backlog_for(draft[2])].append(draft)
+                else:
+                    groups[ring[bisect_right(borders, key_hash)]].append(draft)
+            for backlog, group in groups.items():
+                backlog.add_all(group, deadline)
 
     def follow(self, layout: Layout) -> None:
         earlier, retired = self._layout, self._lanes
@@ -80,6 +98,8 @@ class Router:
             if segment.id not in kept
         }
         self._layout, self._lanes = layout, kept | new
+        self._ring = [self._lanes[segment.id].backlog for segment in layout.active]
+        self._borders = None if layout.classic else list(map(first_hash_at, layout._starts[1:]))
         self.buckets = sum(len(segment._bucket_splits) + 1 for segment in layout.active)
         if earlier is not None:
             self._hand_overs += [_HandOver(lane, earlier) for lane in retired.values()]
@@ -103,6 +123,16 @@ class Router:
             lane.backlog.take_all()
         for inquest in [each.inquest for each in hand_overs if each.inquest]:
             inquest.stop()
+
+    def _backlog_for(self, key_hash: int | None) -> Backlog:
+        layout = self._layout
+        assert layout is not None
+        if key_hash is None:
+            return self._lanes[layout.active[next(self._turns) % len(layout.active)].id].backlog
+        for hand_over in self._hand_overs:
+            if hand_over.last_layout._segment_at(key_hash).id == hand_over.lane.segment.id:
+                return hand_over.lane.backlog
+        return self._lanes[layout._segment_at(key_hash).id].backlog
 
     def _could_send(self) -> bool:
         return any(lane.is_attached for lane in self._lanes.values())

@@ -4,7 +4,7 @@ The broker stores and delivers entries without looking inside, so nothing in one
 """
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import google_crc32c
@@ -13,6 +13,8 @@ from google.protobuf.message import DecodeError
 from .._model.message import Extras
 from .codes import Compression
 from .compression import DecompressionError, decompress
+from .members import encode_batch as encode_batch
+from .members import read_usual_members
 from .schema import BrokerEntryMetadata, KeyValue, MessageMetadata, SingleMessageMetadata
 
 MAX_EXPANDED_BYTES = 64 * 1024 * 1024
@@ -44,28 +46,9 @@ def key_values(pairs: Mapping[str, str]) -> list[KeyValue]:
 
 
 def encode_extras(properties: Mapping[str, str], event_ms: int | None) -> bytes:
-    """The rare part of a member's header. Serialised protobuf fields can simply be joined."""
+    """The rare part of a member's header."""
     rare = SingleMessageMetadata(properties=key_values(properties), event_time=event_ms)
     return rare.SerializePartialToString()
-
-
-def encode_batch(
-    keys: Sequence[str | None], values: Sequence[bytes | None], extras: Mapping[int, bytes]
-) -> bytes:
-    parts: list[bytes] = []
-    about = SingleMessageMetadata()
-    for index, (key, value) in enumerate(zip(keys, values, strict=True)):
-        about.Clear()
-        if key is not None:
-            about.partition_key = key
-        if value is None:
-            about.null_value, value = True, b""
-        about.payload_size = len(value)
-        header = about.SerializeToString()
-        if extras:
-            header += extras.get(index, b"")
-        parts += _U32.pack(len(header)), header, value
-    return b"".join(parts)
 
 
 def pack_entry(metadata: MessageMetadata, payload: bytes) -> bytes:
@@ -140,7 +123,10 @@ def _add_members(
     mismatch = f"its batch does not hold exactly the {count:,} messages that it claims"
     header = SingleMessageMetadata()
     end = header_bytes = 0
-    for _ in range(count):
+    if len(payload) <= header_limit:
+        payload = bytes(payload)
+        end = read_usual_members(payload, count, contents.keys, contents.values)
+    for _ in range(count - len(contents.keys)):
         try:
             start = end + 4 + _U32.unpack_from(payload, end)[0]
             header_bytes += start - end

@@ -40,14 +40,17 @@ class Codec(Protocol):
 
 def join_frames(codec: Codec, frames: Iterable[Frame], max_bytes: int) -> Iterator[bytes]:
     """Whole frames, encoded and joined into writes of `max_bytes`; a larger frame goes alone."""
-    joined = bytearray()
+    parts: list[bytes] = []
+    size = 0
     for encoded in map(codec.encode, frames):
-        if joined and len(joined) + len(encoded) > max_bytes:
-            yield bytes(joined)
-            joined.clear()
-        joined += encoded
-    if joined:
-        yield bytes(joined)
+        if parts and size + len(encoded) > max_bytes:
+            joined, parts, size = b"".join(parts), [], 0
+            yield joined
+        parts.append(encoded)
+        size += len(encoded)
+    if parts:
+        joined, parts = b"".join(parts), []
+        yield joined
 
 
 _BODIES: dict[int, Any] = {f.number: f for f in Envelope.DESCRIPTOR.fields if f.message_type}
@@ -70,7 +73,8 @@ def unwrap(envelope: Envelope) -> Command:
     if not envelope.HasField(field.name):
         raise ProtocolError(f"a {field.name} command has no body")
     command: Command = getattr(envelope, field.name)
-    _check_text(command)
+    if _text_fields(field.message_type):
+        _check_text(command)
     return command
 
 

@@ -33,24 +33,23 @@ class PulsarCodec:
                 )
             if len(buffer) < size:
                 return
-            with memoryview(buffer) as view:
-                frame = bytes(view[:size])
+            frame = _decode(buffer, size)
             del buffer[:size]  # moves no memory: a bytearray keeps an offset for this
-            yield _decode(frame)
+            yield frame
 
     def finish(self) -> None:
         if self._buffer:
             raise ProtocolError(f"a frame is truncated after {len(self._buffer):,} bytes")
 
 
-def _decode(frame: bytes) -> Frame:
-    if len(frame) < _BOTH_LENGTHS.size:
+def _decode(buffer: bytearray, size: int) -> Frame:
+    if size < _BOTH_LENGTHS.size:
         raise ProtocolError("a frame is too short to hold a command")
-    command_end = _BOTH_LENGTHS.size + _BOTH_LENGTHS.unpack_from(frame)[1]
-    if command_end > len(frame):
+    command_end = _BOTH_LENGTHS.size + _BOTH_LENGTHS.unpack_from(buffer)[1]
+    if command_end > size:
         raise ProtocolError("a command claims to be longer than its frame")
     try:
-        envelope = Envelope.FromString(frame[_BOTH_LENGTHS.size : command_end])
+        envelope = Envelope.FromString(bytes(buffer[_BOTH_LENGTHS.size : command_end]))
     except DecodeError as error:
         raise ProtocolError(f"a command cannot be decoded: {error}") from None
-    return Frame(unwrap(envelope), frame[command_end:])
+    return Frame(unwrap(envelope), bytes(memoryview(buffer)[command_end:size]))

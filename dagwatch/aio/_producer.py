@@ -7,8 +7,8 @@ from contextlib import suppress
 from datetime import datetime
 
 from .._faces.holding import Holding
-from .._faces.outbox import Outbox, Posted, Posting
-from .._faces.portal import Portal
+from .._faces.outbox import Outbox, Posting
+from .._faces.post import Posted
 from .._link.resource import YIELD_INTERVAL_SECONDS
 from .._model.errors import ClosedError
 from .._model.message import MessageId
@@ -17,20 +17,17 @@ from .._produce import producer
 from ._waiting import Closing, wait_for
 
 
-class Receipt:
+class Receipt(Posted):
     """The outcome of an `enqueue`. Waiting for it is optional."""
 
-    __slots__ = ("_portal", "_posted")
-
-    def __init__(self, portal: Portal, posted: Posted) -> None:
-        self._portal, self._posted = portal, posted
+    __slots__ = ()
 
     async def wait(self) -> MessageId | None:
         """Return or raise as `Producer.send` would have. It may be repeated, after a close too."""
-        if not self._posted.is_stored:
+        if not self._is_stored:
             with suppress(ClosedError):  # a close gives every message its outcome
-                await wait_for(self._portal, self._portal.start(self._posted.wait))
-        return self._posted.outcome(self._portal)
+                await wait_for(self._portal, self._portal.start(self._await_outcome))
+        return self._outcome()
 
 
 class Producer(Closing[producer.Producer]):
@@ -38,7 +35,7 @@ class Producer(Closing[producer.Producer]):
 
     def __init__(self, holding: Holding[producer.Producer]) -> None:
         super().__init__(holding)
-        self._outbox = Outbox(self._portal, self._core)
+        self._outbox = Outbox(self._portal, self._core, Receipt)
         self._next_yield = 0.0
         self._last_caller: object = None
 
@@ -54,8 +51,9 @@ class Producer(Closing[producer.Producer]):
         """Return once the message is stored. A send that is cancelled may still be stored."""
         posted = self._outbox.post(value, key, properties, event_time, deliver_at)
         if isinstance(posted, Posting):
-            posted = await self._wait_in_line(posted)
-        return await Receipt(self._portal, posted).wait()
+            await self._wait_in_line(posted)
+            posted = posted.posted
+        return await posted.wait()
 
     async def enqueue(
         self,
@@ -71,8 +69,9 @@ class Producer(Closing[producer.Producer]):
             await self._yield_if_looping()
         posted = self._outbox.post(value, key, properties, event_time, deliver_at)
         if isinstance(posted, Posting):
-            posted = await self._wait_in_line(posted)
-        return Receipt(self._portal, posted)
+            await self._wait_in_line(posted)
+            posted = posted.posted
+        return posted
 
     async def enqueue_many(
         self, values: Iterable[bytes | None], *, keys: Iterable[str | None] | None = None
@@ -91,11 +90,10 @@ class Producer(Closing[producer.Producer]):
     def statistics(self) -> ProducerStatistics:
         return self._portal.ask(self._core.statistics)
 
-    async def _wait_in_line(self, posting: Posting) -> Posted:
+    async def _wait_in_line(self, posting: Posting[Receipt]) -> None:
         with posting:
             while call := posting.next_wait():
                 await wait_for(self._portal, call)
-        return posting.posted
 
     async def _yield_if_looping(self) -> None:
         # Not in a task's first call, or those started together would overtake one another.

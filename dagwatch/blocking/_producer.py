@@ -6,8 +6,8 @@ from datetime import datetime
 from functools import partial
 
 from .._faces.holding import Holding
-from .._faces.outbox import Outbox, Posted, Posting
-from .._faces.portal import Portal
+from .._faces.outbox import Outbox, Posting
+from .._faces.post import Posted
 from .._model.errors import ClosedError, SendError
 from .._model.message import MessageId
 from .._model.statistics import ProducerStatistics
@@ -17,23 +17,20 @@ from ._waiting import Closing, Limit, await_done, unless_idle, wait_for
 _NO_ROOM = "there was no room in the buffer"
 
 
-class Receipt:
+class Receipt(Posted):
     """The outcome of an `enqueue`. Waiting for it is optional."""
 
-    __slots__ = ("_portal", "_posted")
-
-    def __init__(self, portal: Portal, posted: Posted) -> None:
-        self._portal, self._posted = portal, posted
+    __slots__ = ()
 
     def wait(self, *, timeout: float | None = None) -> MessageId | None:
         """Return or raise as `Producer.send` would have. It may be repeated, after a close too."""
         return self._wait(Limit(timeout, "the message had no outcome"))
 
     def _wait(self, limit: Limit) -> MessageId | None:
-        if not self._posted.is_stored:
+        if not self._is_stored:
             with suppress(ClosedError):  # a close gives every message its outcome
-                wait_for(self._portal, self._portal.start(self._posted.wait, limit.left), limit)
-        return self._posted.outcome(self._portal)
+                wait_for(self._portal, self._portal.start(self._await_outcome, limit.left), limit)
+        return self._outcome()
 
 
 class Producer(Closing[producer.Producer]):
@@ -41,7 +38,7 @@ class Producer(Closing[producer.Producer]):
 
     def __init__(self, holding: Holding[producer.Producer]) -> None:
         super().__init__(holding)
-        self._outbox = Outbox(self._portal, self._core)
+        self._outbox = Outbox(self._portal, self._core, Receipt)
 
     def send(
         self,
@@ -58,8 +55,9 @@ class Producer(Closing[producer.Producer]):
         posted = self._outbox.post(value, key, properties, event_time, deliver_at)
         try:
             if isinstance(posted, Posting):
-                posted = self._wait_in_line(posted, limit)
-            return Receipt(self._portal, posted)._wait(limit)
+                self._wait_in_line(posted, limit)
+                posted = posted.posted
+            return posted._wait(limit)
         except TimeoutError as error:
             is_queued = isinstance(posted, Posted)
             fate = "may yet be stored" if is_queued else "was not stored"
@@ -82,8 +80,9 @@ class Producer(Closing[producer.Producer]):
         limit = None if timeout is None else Limit(timeout, _NO_ROOM)
         posted = self._outbox.post(value, key, properties, event_time, deliver_at)
         if isinstance(posted, Posting):
-            posted = self._wait_in_line(posted, limit or Limit(None, _NO_ROOM))
-        return Receipt(self._portal, posted)
+            self._wait_in_line(posted, limit or Limit(None, _NO_ROOM))
+            posted = posted.posted
+        return posted
 
     def enqueue_many(
         self,
@@ -107,11 +106,10 @@ class Producer(Closing[producer.Producer]):
     def statistics(self) -> ProducerStatistics:
         return self._portal.ask(self._core.statistics)
 
-    def _wait_in_line(self, posting: Posting, limit: Limit) -> Posted:
+    def _wait_in_line(self, posting: Posting[Receipt], limit: Limit) -> None:
         with posting:
             while call := posting.next_wait(limit.left):
                 if call is posting.turn:
                     await_done(call, limit)
                 else:
                     wait_for(self._portal, call, limit)
-        return posting.posted

@@ -159,6 +159,21 @@ def test_after_a_fork_inherited_objects_refuse_a_new_client_works_and_the_parent
         assert outcome(process) == ("[b'2', b'child', b'parent']\n", "", 0)
 
 
+def test_a_signal_handler_may_close_the_client_in_the_midst_of_an_enqueue(sim):
+    code = """
+        import signal
+        client = blocking.open_client(url)
+        producer = client.open_producer("orders", linger=20)
+        signal.signal(signal.SIGTERM, lambda *_: (client.close(), os._exit(0)))
+        with producer._outbox.lock:
+            producer.enqueue(b"kept")
+            signal.raise_signal(signal.SIGTERM)
+    """
+    with program(sim, code) as process:
+        assert outcome(process) == ("", "", 0)
+    assert values(sim.messages("orders")) == [b"kept"]
+
+
 def test_stop_from_a_signal_handler_ends_process_cleanly(sim):
     sim.append("orders", 0, [b"1"])
     code = """

@@ -1,10 +1,11 @@
 import tracemalloc
 import zlib
 from contextlib import suppress
+from unittest import mock
 
 import cramjam
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dagwatch._protocol import schema
@@ -52,6 +53,42 @@ def test_a_batch_holds_what_was_put_in(sent):
     keys, values, extras = read(entry(payload, num_messages_in_batch=len(sent)))
     properties = [extras[n].properties if n in extras else {} for n in range(len(keys))]
     assert list(zip(values, keys, properties, strict=True)) == sent
+
+
+def framed(header, value=b""):
+    return len(header).to_bytes(4) + header + value
+
+
+@given(
+    st.none() | st.text(max_size=3) | st.sampled_from(["k" * 127, "k" * 128, "é" * 9000]),
+    st.none() | st.sampled_from([0, 1, 127, 128, 16383, 16384, 2**21]).map(bytes),
+)
+def test_a_header_is_byte_for_byte_what_protobuf_writes(key, value):
+    header = schema.SingleMessageMetadata(
+        partition_key=key, payload_size=len(value or b""), null_value=value is None or None
+    )
+    payload = encode_batch([key], [value], {})
+    assert payload == framed(header.SerializeToString(), value or b"")
+    assert read(entry(payload, num_messages_in_batch=1))[:2] == ([key], [value])
+
+
+FIELDS = [b"\x12\x01k", b"\x12\x01\xff", b"\x12\x81\0k", b"\x12\x03", b"\x18\x01", b"\x18\x81\0"]
+FIELDS += [b"\x18\0", b"\x18", b"\x28\x01", b"\x48\x01", b"\x18" + b"\xff" * 9 + b"\x01"]
+
+
+@settings(max_examples=500)
+@given(st.lists(st.lists(st.sampled_from(FIELDS), max_size=3), min_size=1, max_size=2))
+def test_the_quick_reader_agrees_with_protobuf_on_any_header(headers):
+    def outcome():
+        try:
+            return read(entry(payload, num_messages_in_batch=len(headers)))
+        except UnreadableEntryError as error:
+            return str(error)
+
+    payload = b"".join(framed(b"".join(fields), b"v") for fields in headers)
+    with mock.patch("dagwatch._protocol.entries.read_usual_members", return_value=0):
+        expected = outcome()
+    assert outcome() == expected
 
 
 @pytest.mark.parametrize(

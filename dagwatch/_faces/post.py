@@ -1,0 +1,97 @@
+"""Messages that cross to a producer's thread together, and their receipts."""
+
+import logging
+
+import trio
+
+from .._model.errors import SendError
+from .._model.message import MessageId
+from .._produce.batch import Batch, Draft
+from .._produce.intake import MOST_OVERHEAD_BYTES
+from .._produce.producer import Producer, Receipt
+from .portal import Portal
+
+log = logging.getLogger("dagwatch")
+
+# Stands in for an admitted draft, which a receipt that is kept must not keep alive.
+_ADMITTED: Draft = (None, None, None, b"", 0)
+
+
+class Post:
+    """One from `enqueue_many` has no receipts, and `bulk_bytes`: the most that it can need."""
+
+    def __init__(
+        self,
+        producer: Producer,
+        drafts: list[Draft],
+        deliver_at_ms: int | None,
+        waited: float = 0,
+        bulk_bytes: int = 0,
+    ) -> None:
+        self.drafts = drafts
+        self.takes_more = deliver_at_ms is None and not (waited or bulk_bytes)
+        self._producer, self._deliver_at_ms = producer, deliver_at_ms
+        self._waited, self._bulk_bytes = waited, bulk_bytes
+        self._seen = 0
+        self._batches: list[Batch] = []
+        self._indexes: list[int] = []
+
+    def admit(self) -> int:
+        """Queue the drafts that are new. Returns the bytes that were set aside for them."""
+        producer, first, self.takes_more = self._producer, self._seen, False
+        drafts = self.drafts[first:]
+        self._seen += len(drafts)
+        if not producer._stopped:
+            self._queue(drafts)
+            self.drafts[first : self._seen] = [_ADMITTED] * len(drafts)
+        elif drafts:  # it has stopped just after their calls found it open
+            producer._outcomes.failed += len(drafts)
+            log.warning("%s (%d in all)", self.refusal(first), len(drafts))
+        return self._bulk_bytes or sum([draft[4] + MOST_OVERHEAD_BYTES for draft in drafts])
+
+    def receipt(self, index: int) -> Receipt | None:
+        if index >= len(self._indexes):
+            return None
+        return Receipt(self._producer, self._batches[index], self._indexes[index])
+
+    def refusal(self, index: int) -> SendError:
+        value, key = self.drafts[index][:2]
+        text = f"a message was not stored: {self._producer._health.name} has stopped"
+        return SendError(text, key=key, value=value, maybe_stored=False, retryable=False)
+
+    def _queue(self, drafts: list[Draft]) -> None:
+        router, batches, indexes = self._producer._router, self._batches, self._indexes
+        deadline = trio.current_time() + self._producer._outcomes.timeout - self._waited
+        if self._bulk_bytes:
+            router.add_all(drafts, deadline)
+            return
+        for draft in drafts:
+            batches.append(batch := router.add(draft, deadline, self._deliver_at_ms))
+            indexes.append(len(batch.values) - 1)
+
+
+class Posted:
+    """What the receipts of both faces share."""
+
+    __slots__ = ("_index", "_portal", "_post")
+
+    def __init__(self, portal: Portal, post: Post, index: int) -> None:
+        self._portal, self._post, self._index = portal, post, index
+
+    @property
+    def _is_stored(self) -> bool:
+        receipt = self._post.receipt(self._index)
+        return receipt is not None and receipt._is_stored
+
+    async def _await_outcome(self) -> None:
+        if receipt := self._post.receipt(self._index):
+            await receipt._await_outcome()
+
+    def _outcome(self) -> MessageId | None:
+        def read() -> MessageId | None:
+            if receipt := self._post.receipt(self._index):
+                return receipt._outcome()
+            raise self._post.refusal(self._index)
+
+        # A failure is counted as raised, which only the portal's thread may do.
+        return read() if self._is_stored else self._portal.ask(read)
