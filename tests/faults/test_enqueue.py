@@ -1,11 +1,13 @@
 """Batching, flushing and the memory budget."""
 
 import gc
+import math
 import signal
 import tracemalloc
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import cycle, islice
 
 import pytest
 import trio
@@ -33,6 +35,35 @@ async def test_enqueued_messages_linger_and_share_a_batch_for_each_bucket(sim, t
         assert batch_sizes(tap) == []
         await trio.sleep(2)
         assert (len(batch_sizes(tap)), len(sim.messages("orders"))) == (4, len(KEYS))
+
+
+@pytest.mark.parametrize("segments", [1, 3])
+@pytest.mark.parametrize("keys", [KEYS, ["k"], [None], [None, "é"]], ids=lambda keys: str(keys[:2]))
+@pytest.mark.parametrize("sizes", [[0], [300], [0, 0, 9000, 0, 140_000, *[1] * 400]], ids=len)
+@pytest.mark.parametrize("wire", ["pulsar"])
+async def test_enqueue_many_makes_the_very_batches_that_enqueue_does(
+    sim, client, segments, keys, sizes
+):
+    keys = list(islice(cycle(keys), 2500))
+    values = [b"%d" % n + bytes(size) for n, size in enumerate(islice(cycle(sizes), 2500))]
+
+    async def batches(topic, send):
+        sim.create(topic, segments)
+        async with client.open_producer(topic) as producer:
+            producer._next_yield = math.inf  # so that none is written meanwhile
+            await send(producer)
+            made = producer._outcomes.pending
+            return producer.statistics().pending_bytes, sorted(
+                (batch.values[:], batch.keys[:], batch.hashes[:], batch.size) for batch in made
+            )
+
+    async def one_by_one(producer):
+        for value, key in zip(values, keys, strict=True):
+            await producer.enqueue(value, key=key)
+
+    in_bulk = await batches("a", lambda producer: producer.enqueue_many(values, keys=keys))
+    assert in_bulk == await batches("b", one_by_one)
+    assert len(sim.messages("a")) == 2500
 
 
 async def test_whoever_waits_for_a_message_ends_its_lingering(client):
