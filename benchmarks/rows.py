@@ -108,7 +108,7 @@ KAFKA_CONSUME = Trial(
 
 
 def _large(trial: Trial) -> Trial:
-    return replace(trial, size=1024, count=100_000)
+    return replace(trial, size=1024, count=75_000)
 
 
 def _wide(trial: Trial) -> Trial:

@@ -16,7 +16,8 @@ from benchmarks.topics import Topics, open_topics
 from benchmarks.trial import SUBSCRIBED, Figures, Job, Trial, TrialError
 
 _ROOT = Path(__file__).parent.parent
-_RUN_LIMIT_SECONDS = 300
+# A run that is slower than this, its filling and checking included, counts as stuck.
+_SET_UP_SECONDS, _LEAST_RATE = 180, 10_000
 
 # A broker's service URL and admin URL.
 Urls = tuple[str, str]
@@ -75,7 +76,8 @@ class Runner:
         }
 
     async def run(self, trial: Trial, profile_entries: int = 0) -> Figures:
-        with trio.move_on_after(_RUN_LIMIT_SECONDS):
+        limit = _SET_UP_SECONDS + trial.count // _LEAST_RATE
+        with trio.move_on_after(limit):
             topics = self._on_broker if trial.server == "broker" else self._on_simulator
             job = Job(
                 trial,
@@ -86,7 +88,7 @@ class Runner:
                 profile_entries=profile_entries,
             )
             return await self._prepare_and_run(job, topics)
-        raise TrialError(f"{trial.workload} did not end within {_RUN_LIMIT_SECONDS} s")
+        raise TrialError(f"{trial.workload} did not end within {limit} s")
 
     async def _prepare_and_run(self, job: Job, topics: Topics) -> Figures:
         trial = job.trial
