@@ -2,9 +2,11 @@
 
 import logging
 from abc import abstractmethod
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress, count, repeat
+from itertools import compress, groupby
+from operator import attrgetter
 from typing import cast
 
 import trio
@@ -13,7 +15,7 @@ from .._link.connection import Connection
 from .._link.timers import Timer
 from .._model.errors import BrokerError, DagwatchError
 from .._model.layout import Segment
-from .._model.message import Message
+from .._model.message import Message, make_messages
 from .._protocol import schema
 from .._protocol.codes import AckType
 from .._protocol.entries import Contents
@@ -41,6 +43,12 @@ class Loan(Delivery):
 
 def loan_of(message: Message) -> Loan:
     return cast(Loan, message._origin)
+
+
+def by_loan(messages: Iterable[Message]) -> Iterator[tuple[Loan, list[int]]]:
+    """Each run of messages from one entry, as their indexes."""
+    for loan, run in groupby(messages, attrgetter("_origin")):
+        yield loan, [message._index for message in run]
 
 
 class AckingFeed(Feed):
@@ -73,6 +81,20 @@ class AckingFeed(Feed):
                 acks.out -= 1
             if record not in acks.unsent:
                 self._queue_ack(record)
+
+    @trio.lowlevel.enable_ki_protection
+    def acknowledge_all(self, record: Record, indexes: list[int]) -> None:
+        states, first, count = record.states, indexes[0], len(indexes)
+        is_a_run = indexes == list(range(first, first + count))
+        if not is_a_run or states.count(OUT, first, first + count) < count:
+            for index in indexes:
+                self.acknowledge(record, index)
+            return
+        states[first : first + count] = bytes([DONE]) * count
+        self.acks.made += count
+        self.acks.out -= count
+        if record not in self.acks.unsent:
+            self._queue_ack(record)
 
     def take_back(self, message: Message) -> None:
         """The message was cut and will not be handled, so it must come again."""
@@ -161,7 +183,8 @@ class AckingFeed(Feed):
             record,
             self.attachment,
         )
-        return list(compress(map(Message, values, keys, repeat(loan), count()), states))
+        messages = make_messages(values, keys, loan)
+        return list(compress(messages, states)) if DONE in states else messages
 
     def _skip(self, arrival: Arrival) -> None:
         self._queue_ack(Record(arrival.place, 0))

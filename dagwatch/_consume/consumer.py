@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from itertools import repeat, starmap
 from typing import Any, Self
 
 import trio
@@ -157,13 +158,13 @@ class Consumer(Resource):
 
     def _take(self, count: int) -> list[Message]:
         """What is ready, or else the error that is next. Any thread may call this."""
-        inbox, batch = self._engine.inbox, []
+        inbox = self._engine.inbox
+        batch: list[Message] = []
         # Asked first, since an error that comes later may have messages before it.
         has_error, pop = bool(inbox.errors), inbox.ready.popleft
         if self._unhindered:
             with suppress(IndexError):  # another thread was quicker
-                for _ in range(min(count, len(inbox.ready))):
-                    batch.append(pop())
+                batch.extend(starmap(pop, repeat((), min(count, len(inbox.ready)))))
                 if has_error and not batch:
                     raise inbox.errors.popleft()
         if batch:

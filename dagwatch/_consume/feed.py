@@ -1,6 +1,7 @@
 """A consumer's session on one segment: it turns permits into entries, and those into messages."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -48,6 +49,7 @@ class Feed(SegmentSession):
         self._ordered = ordered
         self._consumer_id = 0
         self._is_fetching = False
+        self._grants: list[int] = []  # of permits, not yet written
 
     # What each kind of feed supplies.
 
@@ -91,7 +93,7 @@ class Feed(SegmentSession):
         super().stop()
 
     def attach(self, connection: Connection) -> None:
-        self._consumer_id = self.supervisor.new_id()
+        self._consumer_id, self._grants = self.supervisor.new_id(), []
         connection.listen(self._consumer_id, self._on_frame)
         self.converse(partial(self._subscribe, connection))
 
@@ -160,7 +162,17 @@ class Feed(SegmentSession):
         if self.connection is None or not self._is_fetching:
             return
         permits = self.prefetch.permits_to_grant(self.max_prefetch_messages)
-        while permits > 0:
-            granted = min(permits, _MAX_PERMITS_PER_FLOW)
-            self.connection.send(schema.Flow(consumer_id=self._consumer_id, messagePermits=granted))
-            permits -= granted
+        if permits > 0:
+            if not self._grants:
+                self.connection.send_from(_flows(self._consumer_id, self._grants))
+            self._grants.append(permits)
+
+
+def _flows(consumer_id: int, grants: list[int]) -> Iterator[Frame]:
+    """The connection's writer runs this, so all that was granted until then goes as one."""
+    permits = sum(grants)
+    grants.clear()
+    while permits > 0:
+        granted = min(permits, _MAX_PERMITS_PER_FLOW)
+        yield Frame(schema.Flow(consumer_id=consumer_id, messagePermits=granted))
+        permits -= granted

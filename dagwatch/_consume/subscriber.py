@@ -3,7 +3,8 @@
 import inspect
 import logging
 from collections.abc import Iterable, Iterator
-from typing import ClassVar
+from contextlib import suppress
+from typing import ClassVar, TypeGuard
 
 import trio
 
@@ -16,7 +17,7 @@ from .._model.layout import Layout
 from .._model.message import Message
 from .._model.names import TopicName
 from .._watch.errands import Errands
-from .acking_feed import Loan
+from .acking_feed import Loan, by_loan
 from .consumer import Consumer
 from .latest import skip_history_if_new
 from .liveness import Liveness, Stall
@@ -59,19 +60,22 @@ class Subscriber(Consumer):
         self._processing: Processing | None = None
         self._bury: Burial | None = None
         self._reported_lost_acks = 0
+        self._last_loan: Loan | None = None  # checked already, and good for its other messages
 
     @trio.lowlevel.enable_ki_protection
     def ack(self, message: Message) -> None:
         """Mark this message alone as done. The broker is told in the background."""
-        loan = self._loan_of(message)
+        loan = self._last_loan
+        if type(message) is not Message or message._origin is not loan or self._closing:
+            loan = self._loan_of(message)
         loan.supplier.acknowledge(loan.record, message._index)
 
     def ack_all(self, messages: Iterable[Message]) -> None:
-        loan = None
-        for message in messages:
-            if loan is None or not isinstance(message, Message) or message._origin is not loan:
-                loan = self._loan_of(message)
-            loan.supplier.acknowledge(loan.record, message._index)
+        if (runs := self._runs_of(messages)) is None:
+            for message in messages:
+                self.ack(message)
+        for loan, indexes in runs or ():
+            loan.supplier.acknowledge_all(loan.record, indexes)
 
     @trio.lowlevel.enable_ki_protection
     async def commit(self) -> None:
@@ -126,12 +130,24 @@ class Subscriber(Consumer):
     def _loan_of(self, message: Message) -> Loan:
         if not isinstance(message, Message):
             raise TypeError(f"message must be a Message, not {type(message).__name__}")
-        loan, engine = message._origin, self._engine
-        if not isinstance(loan, Loan) or loan.supplier.commons.inbox is not engine.inbox:
+        loan = message._origin
+        if not self._has_lent(loan):
             raise ValueError(f"{message} came from another consumer; acknowledge it there")
-        if engine.is_leaving and self._health.error is None:
+        if self._engine.is_leaving and self._health.error is None:
             raise self._closed_error()
+        self._last_loan = loan
         return loan
+
+    def _runs_of(self, messages: Iterable[Message]) -> list[tuple[Loan, list[int]]] | None:
+        """Only for a list that is all good. Others go one by one, which names any fault."""
+        if type(messages) is list and not self._engine.is_leaving:
+            with suppress(AttributeError):
+                runs = list(by_loan(messages))
+                return runs if all(self._has_lent(loan) for loan, _ in runs) else None
+        return None
+
+    def _has_lent(self, loan: object) -> TypeGuard[Loan]:
+        return isinstance(loan, Loan) and loan.supplier.commons.inbox is self._engine.inbox
 
     async def _open(self) -> None:
         await super()._open()

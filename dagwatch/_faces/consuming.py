@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from .._checkpoint.checkpoint import Checkpoint
 from .._checkpoint.consumer import CheckpointConsumer
-from .._consume.acking_feed import loan_of
+from .._consume.acking_feed import Loan, by_loan
 from .._consume.consumer import Consumer
 from .._consume.subscriber import Subscriber
 from .._consume.subscribers import NACK_DELAY_SECONDS, QueueConsumer
@@ -94,24 +94,34 @@ class Acking(Receiving[SubscriberT]):
 
     def ack(self, message: Message) -> None:
         """Mark this message alone as done. The broker is told in the background."""
-        self._core._loan_of(message)
+        core = self._core
+        if type(message) is not Message or message._origin is not core._last_loan or core._closing:
+            core._loan_of(message)
         self._acked.append(message)
         if self._note.is_done or self._portal.is_inherited:
-            note: Call[None] = Call()
-            self._portal.soon(self._acknowledge, note)
-            self._note = note
+            self._send_a_note()
 
     def ack_all(self, messages: Iterable[Message]) -> None:
-        for message in messages:
-            self.ack(message)
+        if (runs := self._core._runs_of(messages)) is None:
+            for message in messages:
+                self.ack(message)
+        else:
+            self._portal.soon(self._acknowledge_runs, runs)
+
+    def _send_a_note(self) -> None:
+        note: Call[None] = Call()
+        self._portal.soon(self._acknowledge, note)
+        self._note = note
 
     def _acknowledge(self, note: Call[None]) -> None:
         note.finish()
-        if self._core._stopped:
-            self._acked.clear()
-        for _ in range(len(self._acked)):
-            loan = loan_of(message := self._acked.popleft())
-            loan.supplier.acknowledge(loan.record, message._index)
+        acked = self._acked
+        self._acknowledge_runs(by_loan([acked.popleft() for _ in range(len(acked))]))
+
+    def _acknowledge_runs(self, runs: Iterable[tuple[Loan, list[int]]]) -> None:
+        if not self._core._stopped:
+            for loan, indexes in runs:
+                loan.supplier.acknowledge_all(loan.record, indexes)
 
 
 class Nacking(Acking[QueueConsumer]):

@@ -1,8 +1,9 @@
 """A received message, and its id."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import repeat
 from typing import NamedTuple
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -103,3 +104,16 @@ class Message:
     def __repr__(self) -> str:
         size = "null" if self.value is None else f"{len(self.value)} bytes"
         return f"<Message {self.id} key={self.key!r}, {size}>"
+
+
+def make_messages(
+    values: Sequence[bytes | None], keys: Sequence[str | None], origin: Origin
+) -> list[Message]:
+    """All of an entry's, for a third less than calling the class would cost."""
+    messages = list(map(object.__new__, repeat(Message, len(values))))
+    for message, value, key, index in zip(messages, values, keys, range(len(keys)), strict=True):
+        message.value = value
+        message.key = key
+        message._origin = origin
+        message._index = index
+    return messages

@@ -100,7 +100,8 @@ class Intake:
 
     def add_if_room(self, draft: Draft, deliver_at_ms: int | None) -> Batch | None:
         """Returns the batch that the message is now the last of."""
-        if self._room.line or not self._room.has(draft[4] + MOST_OVERHEAD_BYTES):
+        room = self._room
+        if room.line or room.used + room.reserved + draft[4] + MOST_OVERHEAD_BYTES > room.budget:
             return None
         return self._router.add(draft, self._now() + self._outcomes.timeout, deliver_at_ms)
 

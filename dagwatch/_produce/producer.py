@@ -192,7 +192,8 @@ class Producer(Resource):
         deliver_at: object,
     ) -> Receipt | Awaitable[Receipt]:
         """Not a coroutine, which every message would pay for, although few have to wait."""
-        self._check_open()
+        if self._closing or self._stopped:
+            self._check_open()
         draft = self._intake.draft(value, key, properties, event_time)
         deliver_at_ms = None if deliver_at is None else time_to_ms("deliver_at", deliver_at)
         if batch := self._intake.add_if_room(draft, deliver_at_ms):

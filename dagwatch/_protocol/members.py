@@ -1,39 +1,48 @@
 """The members of a batch, each a header's length, that header and a value.
 
-Protobuf takes three times as long over a header as this does, which knows only the usual one: a
-key, if any, and then the value's size.
+The usual header has a key, if any, and then the value's size. Protobuf would take several times as
+long over each, so it is asked once for each size here, and its answers are remembered.
 """
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from typing import TypeVar, cast
 
 from google.protobuf.message import DecodeError
 
 from .schema import SingleMessageMetadata
 
+K = TypeVar("K")
+V = TypeVar("V")
+_Unpack = Callable[[bytes, int], tuple[bytes, ...]]  # to the opening, the key and the rest
+
 _LENGTH = struct.Struct(">I")
-_LENGTH_AND_KEY_FIELD = struct.Struct(">IBB")
+_OPENING = struct.Struct(">IBB")  # the header's length, its first tag, and the byte after that
 _KEY_TAG = 0x12
 _LONGEST_ONE_BYTE_SIZE = 0x7F
+_LONGEST_SIZE_FIELD = 6
 _NULL_VALUE = SingleMessageMetadata(payload_size=0, null_value=True).SerializeToString()
+_MOST_REMEMBERED = 4096
 
 
 def encode_batch(
     keys: Sequence[str | None], values: Sequence[bytes | None], extras: Mapping[int, bytes]
 ) -> bytes:
     """Serialised protobuf fields can simply be joined, so each of `extras` ends its header."""
-    after_keys = [_NULL_VALUE if value is None else _size_field(len(value)) for value in values]
+    rests = [_NULL_VALUE if value is None else _size_fields[len(value)] for value in values]
     for index, rare_fields in extras.items():
-        after_keys[index] += rare_fields
-    parts: list[bytes] = []
-    for key, rest, value in zip(keys, after_keys, values, strict=True):
-        if key is None:
-            parts += _LENGTH.pack(len(rest)), rest, value or b""
-        else:
-            encoded = key.encode()
-            parts += _before_key(len(encoded), len(rest)), encoded, rest, value or b""
+        rests[index] += rare_fields
+    key_sizes: Iterable[int | None]
+    try:
+        encoded = list(map(str.encode, cast("Sequence[str]", keys)))
+        key_sizes = map(len, encoded)
+    except TypeError:  # some have no key
+        encoded = [(key or "").encode() for key in keys]
+        key_sizes = [None if key is None else len(encoded[at]) for at, key in enumerate(keys)]
+    parts = [b""] * (4 * len(values))
+    parts[0::4] = map(_openings.__getitem__, zip(key_sizes, map(len, rests), strict=True))
+    parts[1::4], parts[2::4], parts[3::4] = encoded, rests, [value or b"" for value in values]
     return b"".join(parts)
 
 
@@ -41,37 +50,71 @@ def read_usual_members(
     payload: bytes, count: int, keys: list[str | None], values: list[bytes | None]
 ) -> int:
     """Add up to `count`, until one is unusual. Returns where they end, even beyond the payload."""
-    end, unpack = 0, _LENGTH_AND_KEY_FIELD.unpack_from
+    end = 0
     with suppress(struct.error, ValueError, DecodeError):
+        expected, unpack, length, has_key = _shapes[payload[: _OPENING.size]]
         for _ in range(count):
-            header_size, tag, key_size = unpack(payload, end)
-            start = end + 4 + header_size
-            if tag == _KEY_TAG and key_size <= _LONGEST_ONE_BYTE_SIZE:
-                key_end = end + 6 + key_size
-                key = payload[end + 6 : key_end].decode()
-            else:
-                key, key_end = None, end + 4
-            end = start + _size_in(payload[key_end:start])
-            keys.append(key)
+            # Most keys are as long as the one before, and then one step takes the header apart.
+            try:
+                opening, key, rest = unpack(payload, end)
+            except struct.error:
+                opening = b""
+            if opening != expected:
+                expected, unpack, length, has_key = _shapes[payload[end : end + _OPENING.size]]
+                opening, key, rest = unpack(payload, end)
+            start, size = end + length, _sizes[rest]
+            keys.append(key.decode() if has_key else None)
+            end = start + size
             values.append(payload[start:end])
     return end
 
 
-@lru_cache(4096)
+def _shape_of(opening: bytes) -> tuple[bytes, _Unpack, int, bool]:
+    """What all such headers open with, how to unpack one, its length, and whether it has a key."""
+    header_size, tag, key_size = _OPENING.unpack(opening)
+    has_key = tag == _KEY_TAG and key_size <= _LONGEST_ONE_BYTE_SIZE
+    if not has_key:
+        opening, key_size = opening[: _LENGTH.size], 0
+    rest_size = _LENGTH.size + header_size - len(opening) - key_size
+    if not 0 < rest_size <= _LONGEST_SIZE_FIELD:
+        raise ValueError
+    header = struct.Struct(f"{len(opening)}s{key_size}s{rest_size}s")
+    return opening, header.unpack_from, header.size, has_key
+
+
+def _opening_of(sizes: tuple[int | None, int]) -> bytes:
+    """All that comes before the key's own bytes."""
+    key_size, rest_size = sizes
+    if key_size is None:
+        return _LENGTH.pack(rest_size)
+    field = SingleMessageMetadata(partition_key="k" * key_size).SerializePartialToString()
+    return _LENGTH.pack(len(field) + rest_size) + field[: len(field) - key_size]
+
+
 def _size_field(size: int) -> bytes:
     return SingleMessageMetadata(payload_size=size).SerializeToString()
 
 
-@lru_cache(4096)
 def _size_in(fields: bytes) -> int:
     """Raises ValueError unless that is all that they say."""
-    size = SingleMessageMetadata.FromString(fields[:6]).payload_size
+    size = SingleMessageMetadata.FromString(fields).payload_size
     if size < 0 or _size_field(size) != fields:
         raise ValueError
     return size
 
 
-@lru_cache(4096)
-def _before_key(key_size: int, rest_size: int) -> bytes:
-    field = SingleMessageMetadata(partition_key="k" * key_size).SerializePartialToString()
-    return _LENGTH.pack(len(field) + rest_size) + field[: len(field) - key_size]
+class _Memo(dict[K, V]):
+    """Like `functools.lru_cache`, whose every call costs twice as much."""
+
+    def __init__(self, function: Callable[[K], V]) -> None:
+        self._function = function
+
+    def __missing__(self, key: K) -> V:
+        if len(self) >= _MOST_REMEMBERED:
+            self.clear()
+        value = self[key] = self._function(key)
+        return value
+
+
+_shapes, _openings = _Memo(_shape_of), _Memo(_opening_of)
+_size_fields, _sizes = _Memo(_size_field), _Memo(_size_in)
