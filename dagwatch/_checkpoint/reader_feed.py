@@ -15,7 +15,7 @@ from .._link.connection import Connection
 from .._link.timers import Timer
 from .._model.errors import GapError
 from .._model.layout import Segment
-from .._model.message import Message
+from .._model.message import Message, make_messages
 from .._protocol import schema
 from .._protocol.entries import Contents, UnreadableEntryError
 from .._watch.readers import (
@@ -263,7 +263,7 @@ class ReaderFeed(Feed):
             before,
             arrival.broker_index,
         )
-        return [Message(values[i], keys[i], reading, i) for i in range(first, len(keys))]
+        return make_messages(values, keys, reading)[first:]
 
     def _skip(self, arrival: Arrival) -> None:
         self._advance_past(arrival)

@@ -72,6 +72,7 @@ class Consumer(Resource):
             await self._yield()
         while (message := self.receive_nowait()) is None:
             await self._health.wait_for_change()
+            self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
         return message
 
     @trio.lowlevel.enable_ki_protection
