@@ -10,9 +10,17 @@ import trio
 
 from ._opening import open_simulator
 
+# The \b keeps click from filling the lines.
+_EXAMPLES = """\b
+Examples:
+  broker-sim
+  broker-sim --brokers 3 --port 0 --json"""
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"]})
-@click.option("--brokers", default=1, show_default=True, type=click.IntRange(1, 100))
+
+@click.command(epilog=_EXAMPLES, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--brokers", default=1, show_default=True, type=click.IntRange(1, 100), help="How many to run."
+)
 @click.option(
     "--port",
     default=6650,
@@ -21,13 +29,17 @@ from ._opening import open_simulator
     help="The first of three for each broker: pulsar, ws, http. 0 picks free ones.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the URLs as JSON on a terminal too.")
+@click.version_option(package_name="dagwatch", prog_name="broker-sim")
 def main(brokers: int, port: int, as_json: bool) -> None:
     """Serve a simulated Pulsar cluster on 127.0.0.1 until stopped. It keeps nothing on disk."""
     logging.basicConfig(format="broker-sim: %(message)s")
+    in_terminal = sys.stdout is not None and sys.stdout.isatty()
     try:
-        stopped_by = trio.run(_serve, brokers, port, as_json or not sys.stdout.isatty())
+        stopped_by = trio.run(_serve, brokers, port, as_json or not in_terminal)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
+    except BrokenPipeError:
+        raise  # click ends quietly
     except OSError as error:
         raise click.ClickException(str(error)) from None
     sys.exit(130 if stopped_by == signal.SIGINT else 0)

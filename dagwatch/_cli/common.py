@@ -1,4 +1,4 @@
-"""What the commands share: options, output, and the way they end."""
+"""What the commands share: help, output, and the way they end."""
 
 import json
 import sys
@@ -8,41 +8,25 @@ from typing import Any, TypeVar
 import click
 import trio
 
-from .._admin import Admin, open_admin
 from .._model.errors import DagwatchError, first_error
 from .._model.layout import Layout, Segment
 
 T = TypeVar("T")
-CommandT = TypeVar("CommandT", bound=Callable[..., object])
+
+# The library's remedies name its arguments, which someone at a shell cannot pass.
+_OUR_TERMS = {
+    "with ssl_context=": "with --ca-file",
+    "so ssl_context=": "so a CA file or a client certificate",
+    "with token=": "with --token-file",
+    "a token given as a function is renewed": "a file given with --token-file is read again",
+}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 
 
-def url_option(default: str | None) -> Callable[[CommandT], CommandT]:
-    return _address_option("--url", "DAGWATCH_URL", default, "The brokers.")
-
-
-def admin_url_option(default: str | None) -> Callable[[CommandT], CommandT]:
-    return _address_option("--admin-url", "DAGWATCH_ADMIN_URL", default, "Their admin service.")
-
-
-def admin_options(command: CommandT) -> CommandT:
-    """For a command that needs only the admin service."""
-    return admin_url_option("http://localhost:8080")(json_option(command))
-
-
-def _address_option(
-    flag: str, variable: str, default: str | None, meaning: str
-) -> Callable[[CommandT], CommandT]:
-    return click.option(
-        flag,
-        metavar="URL",
-        default=default,
-        envvar=variable,
-        show_default=True,
-        show_envvar=True,
-        help=meaning,
-    )
+def examples(*commands: str) -> str:
+    """The end of a command's help. The \\b keeps click from filling the lines."""
+    return "\n  ".join(["\b\nExamples:", *commands])
 
 
 def run(work: Callable[[], Awaitable[T]]) -> T:
@@ -56,17 +40,16 @@ def run(work: Callable[[], Awaitable[T]]) -> T:
     except KeyboardInterrupt:
         sys.exit(130)
     except DagwatchError as error:
-        raise click.ClickException(printable(error)) from None
+        raise click.ClickException(str(error)) from None
     except ValueError as error:
-        raise click.UsageError(printable(error)) from None
+        raise click.UsageError(str(error)) from None
 
 
-def ask_admin(admin_url: str, call: Callable[[Admin], Awaitable[T]]) -> T:
-    async def work() -> T:
-        async with open_admin(admin_url) as admin:
-            return await call(admin)
-
-    return run(work)
+def explain(error: object) -> str:
+    text = printable(error)
+    for theirs, ours in _OUR_TERMS.items():
+        text = text.replace(theirs, ours)
+    return text
 
 
 def printable(text: object, *, keep: str = "\n") -> str:

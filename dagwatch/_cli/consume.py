@@ -14,7 +14,7 @@ import trio
 
 from .._checkpoint.checkpoint import BeforeNewest
 from .._checkpoint.starts import Start
-from .._client import Client, open_client
+from .._client import Client
 from .._consume.consumer import Consumer
 from .._consume.options import End, OnCorrupt, OnGap
 from .._model.errors import GapError
@@ -22,7 +22,8 @@ from .._model.events import Corrupt, Disconnected, Event, Gap, Reconnected
 from .._model.message import Message
 from .._model.names import TopicName
 from .checkpoint_file import CheckpointFile
-from .common import admin_url_option, json_option, printable, run, url_option
+from .cluster import ADMIN, BROKERS, Cluster, connects_to
+from .common import examples, explain, json_option, run
 from .message_output import as_json_line, as_text_line, write_lines
 from .times import parse_duration, parse_time
 
@@ -30,7 +31,13 @@ _BATCH_MESSAGES = 1000
 _SAVE_INTERVAL_SECONDS = 1.0
 
 
-@click.command()
+@click.command(
+    epilog=examples(
+        "dagwatch consume orders --start 10m",
+        "dagwatch consume orders --stop-at-end --checkpoint orders.position --json",
+        "dagwatch consume orders --mode queue --subscription billing --ack",
+    )
+)
 @click.argument("topic")
 @click.option(
     "--start",
@@ -50,11 +57,15 @@ _SAVE_INTERVAL_SECONDS = 1.0
 @click.option("--subscription", metavar="S", help="With --mode.")
 @click.option("--ack", is_flag=True, help="With --mode: acknowledge what has been printed.")
 @click.option("--on-gap", type=click.Choice(get_args(OnGap)), help="Default: raise if resuming.")
-@click.option("--on-corrupt", type=click.Choice(get_args(OnCorrupt)), default="hold")
-@url_option("pulsar://localhost:6650")
-@admin_url_option(None)
+@click.option(
+    "--on-corrupt",
+    type=click.Choice(get_args(OnCorrupt)),
+    default="hold",
+    help="For an entry that cannot be read. Default: hold.",
+)
+@connects_to(BROKERS, optional=(ADMIN,))
 @json_option
-def consume(url: str, admin_url: str | None, **options: Any) -> None:
+def consume(cluster: Cluster, **options: Any) -> None:
     """Print the values of TOPIC, one a line and each key's in order.
 
     It changes nothing on the broker, unless --mode joins a subscription.
@@ -65,7 +76,9 @@ def consume(url: str, admin_url: str | None, **options: Any) -> None:
     async def work() -> None:
         TopicName.parse(request.topic)  # before anything is dialled
         read = request.prepare()
-        async with open_client(url, admin_url=admin_url, on_event=_tell) as client:
+        async with cluster.open_client(
+            registers=request.mode is not None, on_event=_tell
+        ) as client:
             await read(client)
 
     with suppress(BrokenPipeError):
@@ -190,4 +203,4 @@ def _tell(event: Event) -> None:
 
 
 def _warn(text: str) -> None:
-    click.echo(printable(text), err=True)
+    click.echo(explain(text), err=True)

@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING
 import click
 import trio
 
-from .._admin import Admin, open_admin
-from .._client import open_client
+from .._admin import Admin
 from .._consume.subscribers import StreamConsumer
 from .._model.events import Disconnected, Event, Reconnected, Reconnecting
 from .._produce.producer import Producer
 from .._watch.watches import Watch
 from ..testing import force_close
-from .common import admin_url_option, describe_layout, json_option, print_line, run, url_option
+from .client_conf import ClientConf
+from .cluster import ADMIN, BROKERS, Cluster, connects_to
+from .common import describe_layout, examples, json_option, print_line, run
 from .tally import Count, Tally
 
 if TYPE_CHECKING:
@@ -32,20 +33,23 @@ _ATTEMPTS_IN_THE_OUTAGE = 4
 _PATIENCE_SECONDS = 60
 
 
-@click.command()
-@url_option(None)
-@admin_url_option(None)
+@click.command(
+    epilog=examples(
+        "dagwatch demo", "dagwatch demo --url pulsar://broker:6650 --admin-url http://broker:8080"
+    )
+)
+@connects_to(optional=(BROKERS, ADMIN))
 @json_option
-def demo(url: str | None, admin_url: str | None, as_json: bool) -> None:
+def demo(cluster: Cluster, as_json: bool) -> None:
     """Send and receive through splits and outages, then count what was lost.
 
-    It runs on an embedded simulator. With --url and --admin-url it uses those brokers instead,
-    where it creates one topic and deletes it at the end. It exits with 1 if anything was lost
-    or came out of its key's order.
+    It runs on an embedded simulator. With --url and --admin-url, or --config, it uses those
+    brokers instead, where it creates one topic and deletes it at the end. It exits with 1 if
+    anything was lost or came out of its key's order.
     """
-    if (url is None) != (admin_url is None):
+    if cluster.names(BROKERS) != cluster.names(ADMIN):
         raise click.UsageError("give both --url and --admin-url, or neither for the simulator")
-    count = run(partial(_stage, url, admin_url, as_json))
+    count = run(partial(_stage, cluster, as_json))
     verdict = (
         f"\n{count.sent:,} sent, {count.received:,} received: {count.lost:,} lost, "
         f"{count.duplicated:,} repeated, {count.out_of_order:,} out of key order, "
@@ -55,19 +59,21 @@ def demo(url: str | None, admin_url: str | None, as_json: bool) -> None:
     sys.exit(1 if count.lost or count.out_of_order else 0)
 
 
-async def _stage(url: str | None, admin_url: str | None, as_json: bool) -> Count:
+async def _stage(cluster: Cluster, as_json: bool) -> Count:
     narrator = _Narrator(as_json)
     topic = f"dagwatch-demo-{secrets.token_hex(4)}"
     async with AsyncExitStack() as stack:
         sim = None
-        if url is None or admin_url is None:
+        if not cluster.names(BROKERS):
             from broker_sim import open_simulator
 
             sim = await stack.enter_async_context(open_simulator())
-            url, admin_url = sim.url, sim.admin_url
-        admin = await stack.enter_async_context(open_admin(admin_url))
+            cluster = Cluster(
+                {BROKERS: sim.url, ADMIN: sim.admin_url}, None, None, ClientConf(None)
+            )
+        admin = await stack.enter_async_context(cluster.open_admin())
         client = await stack.enter_async_context(
-            open_client(url, admin_url=admin_url, on_event=narrator.on_event)
+            cluster.open_client(registers=True, on_event=narrator.on_event)
         )
         await admin.create(topic)
         stack.push_async_callback(_delete, admin, topic)
@@ -80,7 +86,7 @@ async def _stage(url: str | None, admin_url: str | None, as_json: bool) -> Count
             await stack.enter_async_context(client.open_producer(topic)),
             await stack.enter_async_context(client.open_stream_consumer(topic, _SUBSCRIPTION)),
         )
-        where = f"a simulator at {url}" if sim else url
+        where = f"a simulator at {sim.url}" if sim else cluster.url(BROKERS)
         narrator.scene(f"A producer sends {len(_KEYS)} keys to a consumer, on {where}")
         return await story.tell()
 

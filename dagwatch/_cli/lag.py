@@ -7,16 +7,18 @@ import click
 from .._admin import Admin
 from .._model.stalls import explain_stalls
 from .._model.topic_stats import SegmentStats, SubscriptionStats, TopicStats
-from .common import admin_options, ask_admin, one_line
+from .cluster import ADMIN, Cluster, connects_to
+from .common import examples, json_option, one_line
 from .finding import find_subscription, find_topic
 from .table import describe_members, format_backlog, format_count, format_table
 
 
-@click.command()
+@click.command(epilog=examples("dagwatch lag orders", "dagwatch lag orders billing --json"))
 @click.argument("topic")
 @click.argument("subscription", required=False)
-@admin_options
-def lag(topic: str, subscription: str | None, admin_url: str, as_json: bool) -> None:
+@connects_to(ADMIN)
+@json_option
+def lag(topic: str, subscription: str | None, cluster: Cluster, as_json: bool) -> None:
     """Show each segment's backlog, who holds it and what it waits for.
 
     It covers every subscription of TOPIC, or just SUBSCRIPTION. A backlog is in entries, and a
@@ -30,7 +32,7 @@ def lag(topic: str, subscription: str | None, admin_url: str, as_json: bool) -> 
             stats = TopicStats(stats.topic, stats.segments, chosen)
         return await admin._add_segment_stats(stats)
 
-    stats = ask_admin(admin_url, inspect)
+    stats = cluster.ask_admin(inspect)
     if not stats.subscriptions:
         click.echo(f"{stats.topic} has no subscriptions", err=True)
     elif as_json:

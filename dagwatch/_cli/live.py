@@ -9,7 +9,7 @@ from rich.text import Text
 
 from .._model.events import Disconnected, Event, Reconnected, Reconnecting
 from .._model.layout import Layout
-from .common import printable
+from .common import explain
 from .drawing import draw_layout
 
 _REDRAW_SECONDS = 0.1
@@ -58,7 +58,7 @@ class _View:
             left = self.next_attempt_at - trio.current_time()
             when = f"in {left:.1f} s" if left > 0 else "under way"
             state = f"○ reconnecting: attempt {self.outage.attempt} {when}"
-        return Text.assemble((state, "yellow"), "\n", (printable(self.outage.cause), "dim"))
+        return Text.assemble((state, "yellow"), "\n", (explain(self.outage.cause), "dim"))
 
 
 async def draw_live(first: Layout, news: trio.MemoryReceiveChannel[Layout | Event]) -> None:

@@ -12,27 +12,32 @@ from typing import BinaryIO, get_args
 import click
 import trio
 
-from .._client import open_client
 from .._model.errors import DagwatchError
 from .._model.names import TopicName
 from .._produce.options import CompressionName
 from .._produce.producer import Producer, Receipt
-from .common import json_option, run, url_option
+from .cluster import BROKERS, Cluster, connects_to
+from .common import examples, json_option, run
 from .lines import Line, LineSplitter, key_of
 from .summary import Summary
 
 _READ_BYTES = 256 * 1024
 
 
-@click.command()
+@click.command(
+    epilog=examples(
+        "echo paid | dagwatch produce orders --create",
+        "dagwatch produce orders orders.jsonl --key-field customer",
+    )
+)
 @click.argument("topic")
 @click.argument("file", type=click.File("rb"), default="-")
 @click.option(
     "--key-field", metavar="F", help="Read JSON Lines, and take each key from this field."
 )
 @click.option("--create", is_flag=True, help="Create the topic if there is none.")
-@click.option("--compression", type=click.Choice(get_args(CompressionName)))
-@url_option("pulsar://localhost:6650")
+@click.option("--compression", type=click.Choice(get_args(CompressionName)), help="Default: none.")
+@connects_to(BROKERS)
 @json_option
 def produce(
     topic: str,
@@ -40,7 +45,7 @@ def produce(
     key_field: str | None,
     create: bool,
     compression: CompressionName | None,
-    url: str,
+    cluster: Cluster,
     as_json: bool,
 ) -> None:
     """Send each line of FILE, or of standard input, to TOPIC.
@@ -54,7 +59,7 @@ def produce(
         sender = _Sender(file, key_field, summary)
         try:
             async with (
-                open_client(url) as client,
+                cluster.open_client() as client,
                 client.open_producer(topic, create=create, compression=compression) as producer,
             ):
                 summary.has_begun = True

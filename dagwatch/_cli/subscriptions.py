@@ -8,22 +8,28 @@ import click
 from .._admin import Admin
 from .._model.names import parse_subscription
 from .._model.topic_stats import SubscriptionStats, TopicStats
-from .common import admin_options, ask_admin, one_line, print_line
+from .cluster import ADMIN, Cluster, connects_to
+from .common import examples, json_option, one_line, print_line
 from .finding import find_subscription, find_topic
 from .table import describe_members, format_backlog, format_table
 
 
-@click.group()
+@click.group(
+    epilog=examples(
+        "dagwatch subscriptions list orders", "dagwatch subscriptions create orders billing"
+    )
+)
 def subscriptions() -> None:
     """List, create and delete the subscriptions of a scalable topic."""
 
 
-@subscriptions.command("list")
+@subscriptions.command("list", epilog=examples("dagwatch subscriptions list orders"))
 @click.argument("topic")
-@admin_options
-def list_(topic: str, admin_url: str, as_json: bool) -> None:
+@connects_to(ADMIN)
+@json_option
+def list_(topic: str, cluster: Cluster, as_json: bool) -> None:
     """List the subscriptions of TOPIC, registered or not."""
-    stats = ask_admin(admin_url, lambda admin: find_topic(admin, topic))
+    stats = cluster.ask_admin(lambda admin: find_topic(admin, topic))
     found = stats.subscriptions.values()
     if not found:
         click.echo(f"{stats.topic} has no subscriptions", err=True)
@@ -37,7 +43,9 @@ def list_(topic: str, admin_url: str, as_json: bool) -> None:
         click.echo(format_table([["SUBSCRIPTION", "MODE", "BACKLOG", "MEMBERS"], *rows], right=[2]))
 
 
-@subscriptions.command()
+@subscriptions.command(
+    epilog=examples("dagwatch subscriptions create orders billing --mode stream")
+)
 @click.argument("topic")
 @click.argument("subscription")
 @click.option(
@@ -47,9 +55,10 @@ def list_(topic: str, admin_url: str, as_json: bool) -> None:
     show_default=True,
     help="The kind of consumer that will use it.",
 )
-@admin_options
+@connects_to(ADMIN)
+@json_option
 def create(
-    topic: str, subscription: str, mode: Literal["queue", "stream"], admin_url: str, as_json: bool
+    topic: str, subscription: str, mode: Literal["queue", "stream"], cluster: Cluster, as_json: bool
 ) -> None:
     """Register SUBSCRIPTION, so that the broker keeps what it has not read.
 
@@ -76,16 +85,17 @@ def create(
         require_mode(find_subscription(after, subscription))
         return after
 
-    stats = ask_admin(admin_url, register)
+    stats = cluster.ask_admin(register)
     facts = _facts(stats, stats.subscriptions[subscription])
     print_line(f"registered {subscription} as a {mode} subscription", facts, as_json=as_json)
 
 
-@subscriptions.command()
+@subscriptions.command(epilog=examples("dagwatch subscriptions delete orders billing"))
 @click.argument("topic")
 @click.argument("subscription")
-@admin_options
-def delete(topic: str, subscription: str, admin_url: str, as_json: bool) -> None:
+@connects_to(ADMIN)
+@json_option
+def delete(topic: str, subscription: str, cluster: Cluster, as_json: bool) -> None:
     """Delete SUBSCRIPTION with its positions. Its consumers must be stopped first."""
 
     async def remove(admin: Admin) -> None:
@@ -103,7 +113,7 @@ def delete(topic: str, subscription: str, admin_url: str, as_json: bool) -> None
                 f"the broker kept a part of {subscription!r}; stop its consumers and try again"
             )
 
-    ask_admin(admin_url, remove)
+    cluster.ask_admin(remove)
     print_line(f"deleted {subscription}", {"deleted": subscription}, as_json=as_json)
 
 

@@ -2,57 +2,72 @@
 
 import click
 
-from .common import admin_options, ask_admin, print_layout, print_line
+from .cluster import ADMIN, Cluster, connects_to
+from .common import examples, json_option, print_layout, print_line
 
 _SEGMENT_ID = click.IntRange(min=0)
 
 
-@click.group()
+@click.group(epilog=examples("dagwatch topics create orders", "dagwatch topics split orders 0"))
 def topics() -> None:
     """List, create, split, merge and delete scalable topics."""
 
 
-@topics.command("list")
+@topics.command(
+    "list",
+    epilog=examples(
+        "dagwatch topics list", "dagwatch topics list shop/eu --config client.conf --json"
+    ),
+)
 @click.argument("namespace", default="public/default")
-@admin_options
-def list_(namespace: str, admin_url: str, as_json: bool) -> None:
+@connects_to(ADMIN)
+@json_option
+def list_(namespace: str, cluster: Cluster, as_json: bool) -> None:
     """List the topics of NAMESPACE, by default public/default."""
-    for name in ask_admin(admin_url, lambda admin: admin.topics(namespace)):
+    for name in cluster.ask_admin(lambda admin: admin.topics(namespace)):
         print_line(name, {"topic": name}, as_json=as_json)
 
 
-@topics.command()
+@topics.command(
+    epilog=examples(
+        "dagwatch topics create orders", "dagwatch topics create shop/eu/orders --segments 4"
+    )
+)
 @click.argument("topic")
 @click.option("--segments", default=1, show_default=True, help="How many to start with.")
-@admin_options
-def create(topic: str, segments: int, admin_url: str, as_json: bool) -> None:
+@connects_to(ADMIN)
+@json_option
+def create(topic: str, segments: int, cluster: Cluster, as_json: bool) -> None:
     """Create TOPIC."""
-    print_layout(ask_admin(admin_url, lambda admin: admin.create(topic, segments)), as_json=as_json)
+    print_layout(cluster.ask_admin(lambda admin: admin.create(topic, segments)), as_json=as_json)
 
 
-@topics.command()
+@topics.command(epilog=examples("dagwatch topics split orders 0"))
 @click.argument("topic")
 @click.argument("segment", type=_SEGMENT_ID)
-@admin_options
-def split(topic: str, segment: int, admin_url: str, as_json: bool) -> None:
+@connects_to(ADMIN)
+@json_option
+def split(topic: str, segment: int, cluster: Cluster, as_json: bool) -> None:
     """Split the SEGMENT of that id in two."""
-    print_layout(ask_admin(admin_url, lambda admin: admin.split(topic, segment)), as_json=as_json)
+    print_layout(cluster.ask_admin(lambda admin: admin.split(topic, segment)), as_json=as_json)
 
 
-@topics.command()
+@topics.command(epilog=examples("dagwatch topics merge orders 1 2"))
 @click.argument("topic")
 @click.argument("a", type=_SEGMENT_ID)
 @click.argument("b", type=_SEGMENT_ID)
-@admin_options
-def merge(topic: str, a: int, b: int, admin_url: str, as_json: bool) -> None:
+@connects_to(ADMIN)
+@json_option
+def merge(topic: str, a: int, b: int, cluster: Cluster, as_json: bool) -> None:
     """Merge the neighbouring segments A and B."""
-    print_layout(ask_admin(admin_url, lambda admin: admin.merge(topic, a, b)), as_json=as_json)
+    print_layout(cluster.ask_admin(lambda admin: admin.merge(topic, a, b)), as_json=as_json)
 
 
-@topics.command()
+@topics.command(epilog=examples("dagwatch topics delete orders --admin-url http://broker:8080"))
 @click.argument("topic")
-@admin_options
-def delete(topic: str, admin_url: str, as_json: bool) -> None:
+@connects_to(ADMIN)
+@json_option
+def delete(topic: str, cluster: Cluster, as_json: bool) -> None:
     """Delete TOPIC with all its messages, and disconnect its clients."""
-    ask_admin(admin_url, lambda admin: admin.delete(topic))
+    cluster.ask_admin(lambda admin: admin.delete(topic))
     print_line(f"deleted {topic}", {"deleted": topic}, as_json=as_json)

@@ -9,28 +9,34 @@ from typing import Any
 import click
 import trio
 
-from .._client import open_client
 from .._model.events import Disconnected, Event, Reconnected, Reconnecting
 from .._model.layout import Layout
 from .._model.names import TopicName
 from .._watch.watches import Watch
-from .common import json_option, print_layout, print_line, run, url_option
+from .cluster import BROKERS, Cluster, connects_to
+from .common import examples, explain, json_option, print_layout, print_line, run
 
 News = trio.MemoryReceiveChannel[Layout | Event]
 
 
-@click.command()
+@click.command(
+    epilog=examples(
+        "dagwatch watch orders --create",
+        "dagwatch watch orders --once --json",
+        "dagwatch watch orders --url pulsar+ssl://broker --token-file token.txt",
+    )
+)
 @click.argument("topic")
 @click.option("--once", is_flag=True, help="Show the current layout and exit.")
 @click.option("--create", is_flag=True, help="Create the topic if there is none.")
-@url_option("pulsar://localhost:6650")
+@connects_to(BROKERS)
 @json_option
-def watch(topic: str, once: bool, create: bool, url: str, as_json: bool) -> None:
+def watch(topic: str, once: bool, create: bool, cluster: Cluster, as_json: bool) -> None:
     """Follow the layout of TOPIC: drawn live in a terminal, or else as lines."""
-    run(partial(_watch, url, topic, once=once, create=create, as_json=as_json))
+    run(partial(_watch, cluster, topic, once=once, create=create, as_json=as_json))
 
 
-async def _watch(url: str, topic: str, *, once: bool, create: bool, as_json: bool) -> None:
+async def _watch(cluster: Cluster, topic: str, *, once: bool, create: bool, as_json: bool) -> None:
     TopicName.parse(topic, create=create)  # before anything is dialled
     show: Callable[[Layout, News], Awaitable[None]] = partial(_print_lines, as_json=as_json)
     if sys.stdout.isatty() and not as_json:
@@ -45,7 +51,7 @@ async def _watch(url: str, topic: str, *, once: bool, create: bool, as_json: boo
                 tell.send_nowait(layout)
 
     async with (
-        open_client(url, on_event=tell.send_nowait) as client,
+        cluster.open_client(on_event=tell.send_nowait) as client,
         client.open_watch(topic, create=create) as watch,
         trio.open_nursery() as nursery,
     ):
@@ -66,7 +72,7 @@ async def _print_lines(first: Layout, news: News, *, as_json: bool) -> None:
             case Layout():
                 print_layout(item, as_json=as_json)
             case Disconnected(cause=cause):
-                line(f"disconnected: {cause}", event="disconnected", cause=str(cause))
+                line(f"disconnected: {explain(cause)}", event="disconnected", cause=str(cause))
             case Reconnecting(attempt=attempt, delay=delay, cause=cause):
                 text = f"reconnecting: attempt {attempt} in {delay:.1f} s"
                 line(text, event="reconnecting", attempt=attempt, delay=delay, cause=str(cause))

@@ -1,0 +1,183 @@
+"""Which cluster a command talks to, and as whom: flags, then variables, then `client.conf`."""
+
+import ssl
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from functools import cached_property, wraps
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from .._admin import Admin, open_admin
+from .._client import Client, open_client
+from .._link.tokens import TokenOption
+from .._model.addresses import Address, parse_admin_url, parse_service_url
+from .._model.events import Event
+from .client_conf import ADMIN_URL_KEY, BROKER_URL_KEY, ClientConf
+from .common import run
+from .credentials import make_ssl_context, token_from_file
+
+T = TypeVar("T")
+Command = Callable[..., None]
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    flag: str
+    key: str
+    default: str
+    meaning: str
+    parse: Callable[[str], tuple[Address, ...]]
+
+
+BROKERS = Service(
+    "--url", BROKER_URL_KEY, "pulsar://localhost:6650", "The brokers.", parse_service_url
+)
+ADMIN = Service(
+    "--admin-url", ADMIN_URL_KEY, "http://localhost:8080", "The admin service.", parse_admin_url
+)
+
+_FILE_OPTIONS = {
+    "--token-file": "Log in with the token in FILE, which is read again at each renewal.",
+    "--ca-file": "Trust the authorities in this PEM file, and not the system's.",
+    "--config": "Take what is not given from Pulsar's client.conf.",
+}
+
+
+def connects_to(
+    *required: Service, optional: tuple[Service, ...] = ()
+) -> Callable[[Command], Command]:
+    """Adds the connection options to a command, which gets them as one argument, `cluster`."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def with_cluster(
+            token_file: Path | None,
+            ca_file: Path | None,
+            config: Path | None,
+            url: str | None = None,
+            admin_url: str | None = None,
+            **others: Any,
+        ) -> None:
+            urls = {BROKERS: url, ADMIN: admin_url}
+            command(cluster=Cluster(urls, token_file, ca_file, ClientConf(config)), **others)
+
+        # Unchecked here, since click would quote a token that was given in place of its file.
+        file = click.Path(path_type=Path, readable=False)
+        options = [
+            *(_option(s.flag, "URL", f"{s.meaning} Default: {s.default}") for s in required),
+            *(_option(s.flag, "URL", s.meaning) for s in optional),
+            *(_option(flag, "FILE", meaning, file) for flag, meaning in _FILE_OPTIONS.items()),
+        ]
+        decorated: Command = with_cluster
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+def _option(
+    flag: str, metavar: str, meaning: str, kind: click.Path | None = None
+) -> Callable[[Command], Command]:
+    return click.option(
+        flag, metavar=metavar, type=kind, envvar=_variable(flag), show_envvar=True, help=meaning
+    )
+
+
+def _variable(flag: str) -> str:
+    return "DAGWATCH_" + flag.removeprefix("--").replace("-", "_").upper()
+
+
+def _as_given(flag: str) -> str:
+    """The flag or its variable, so that a message points to where the value came from."""
+    context = click.get_current_context()
+    source = context.get_parameter_source(flag.removeprefix("--").replace("-", "_"))
+    return _variable(flag) if source is click.core.ParameterSource.ENVIRONMENT else flag
+
+
+class Cluster:
+    def __init__(
+        self,
+        urls: dict[Service, str | None],
+        token_file: Path | None,
+        ca_file: Path | None,
+        conf: ClientConf,
+    ) -> None:
+        self._urls, self._token_file, self._ca_file, self._conf = urls, token_file, ca_file, conf
+
+    def names(self, service: Service) -> bool:
+        return self._urls[service] is not None or self._conf.url(service.key) is not None
+
+    def url(self, service: Service) -> str:
+        if (url := self._urls[service]) is not None:
+            source = _as_given(service.flag)
+        elif (url := self._conf.url(service.key)) is not None:
+            source = f"{self._conf.path}: {service.key}"
+            if service is BROKERS:
+                self._conf.require_no_proxy()
+        elif self._conf.url(BROKERS.key) or self._conf.url(ADMIN.key):
+            # The default would be another cluster than the file's, and would be sent its token.
+            raise click.UsageError(
+                f"{self._conf.path} has no {service.key}; add it, or give {service.flag}"
+            )
+        else:
+            return service.default
+        try:
+            service.parse(url)
+        except ValueError as error:  # its first word is the library's name for the option
+            raise click.UsageError(f"{source} {str(error).partition(' ')[2]}") from None
+        return url
+
+    def open_client(
+        self, *, registers: bool = False, on_event: Callable[[Event], None] | None = None
+    ) -> AbstractAsyncContextManager[Client]:
+        """With `registers`, subscriptions are registered if an admin service is named."""
+        services = [BROKERS, ADMIN] if registers and self.names(ADMIN) else [BROKERS]
+        return open_client(
+            self.url(BROKERS),
+            admin_url=self.url(ADMIN) if ADMIN in services else None,
+            ssl_context=self._ssl_context_for(*services),
+            token=self._token,
+            on_event=on_event,
+        )
+
+    def open_admin(self) -> AbstractAsyncContextManager[Admin]:
+        url = self.url(ADMIN)
+        return open_admin(url, ssl_context=self._ssl_context_for(ADMIN), token=self._token)
+
+    def ask_admin(self, call: Callable[[Admin], Awaitable[T]]) -> T:
+        async def work() -> T:
+            async with self.open_admin() as admin:
+                return await call(admin)
+
+        return run(work)
+
+    @cached_property
+    def _token(self) -> TokenOption | None:
+        if self._token_file is None:
+            return self._conf.token()
+        # Not by its path, which by a common slip is the token itself.
+        return token_from_file(self._token_file, f"the file named by {_as_given('--token-file')}")
+
+    def _ssl_context_for(self, *services: Service) -> ssl.SSLContext | None:
+        addresses = [service.parse(self.url(service))[0] for service in services]
+        if any(address.is_tls for address in addresses):
+            return self._ssl_context
+        if self._ca_file is not None:
+            unused = _as_given("--ca-file")
+        elif self._conf.logs_in_by_certificate and self._token_file is None:
+            unused = f"the client certificate in {self._conf.path}"
+        else:
+            return None  # as in Pulsar's own tools, the file's TLS settings then lie idle
+        raise click.UsageError(
+            f"{addresses[0]} is not encrypted, so {unused} would have no effect; "
+            f"use {addresses[0].tls_scheme}:// with the broker's TLS port"
+        )
+
+    @cached_property
+    def _ssl_context(self) -> ssl.SSLContext | None:
+        ca_file, identity = self._ca_file or self._conf.ca_file(), self._conf.client_certificate()
+        return make_ssl_context(ca_file, identity) if ca_file or identity else None
