@@ -1,0 +1,97 @@
+"""What the programs say about themselves: help, versions and completion."""
+
+import re
+import shlex
+import shutil
+import subprocess
+
+import click
+import pytest
+from click.testing import CliRunner
+
+import dagwatch
+from broker_sim._command import main as broker_sim_main
+from dagwatch._cli import main
+from tests.support.processes import BIN, ROOT, environment
+
+PROGRAMS = {"dagwatch": main, "broker-sim": broker_sim_main}
+MANUAL = (ROOT / "docs/command-line.md").read_text(encoding="utf-8")
+
+
+def walk(name, command):
+    yield name, command
+    for word, child in getattr(command, "commands", {}).items():
+        yield from walk(f"{name} {word}", child)
+
+
+COMMANDS = dict(pair for program in PROGRAMS.items() for pair in walk(*program))
+
+
+def parse(words):
+    """Raises as the program would, and runs nothing. Returns the name of the command."""
+    name, *rest = words
+    while isinstance(COMMANDS[name], click.Group):
+        name = f"{name} {rest.pop(0)}"
+    COMMANDS[name].make_context(name, rest).close()
+    return name
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_help_of_a_command_has_examples_of_it_that_parse(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "orders.jsonl").touch()
+    program, *words = name.split()
+    shown = CliRunner().invoke(PROGRAMS[program], [*words, "--help"]).stdout
+    examples = [line for line in shown.split("Examples:\n")[1].splitlines() if "eval" not in line]
+    assert examples
+    for example in examples:
+        assert parse(shlex.split(example.rpartition("|")[2])).startswith(name)
+
+
+@pytest.mark.parametrize("name", [n for n, c in COMMANDS.items() if not isinstance(c, click.Group)])
+def test_every_option_is_explained_in_the_help_and_in_the_manual(name):
+    for option in COMMANDS[name].params:
+        if isinstance(option, click.Option):
+            assert option.help, option.opts
+            assert option.opts[0] in MANUAL
+            assert (option.envvar or "") in MANUAL
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_a_program_tells_its_version(program):
+    shown = CliRunner().invoke(PROGRAMS[program], "--version").stdout
+    assert shown == f"{program}, version {dagwatch.__version__}\n"
+
+
+# Each loads the completion as the manual says, and then asks it as the Tab key would.
+ASK = {
+    "bash": """
+        COMP_WORDS=($LINE); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+        _dagwatch_completion dagwatch; printf '%s\\n' "${COMPREPLY[@]}" """,
+    "zsh": """
+        _describe() { print -l -- ${completions_with_descriptions%%:*} }
+        compadd() { print -l -- $completions }
+        words=(${=LINE}); CURRENT=$#words; $_comps[dagwatch]; true""",
+    "fish": """
+        complete --do-complete $LINE | cut -f 1""",
+}
+SET_UP = {"zsh": "autoload compinit; compinit -D -u\n"}
+
+
+@pytest.mark.parametrize("shell", ASK)
+def test_a_shell_completes_commands_options_and_choices(shell, tmp_path):
+    if shutil.which(shell) is None:
+        pytest.skip(f"{shell} is not installed")
+    (loading,) = re.findall(rf"^(.*_DAGWATCH_COMPLETE={shell}_source.*)$", MANUAL, re.MULTILINE)
+    variables = environment(HOME=str(tmp_path))
+    variables["PATH"] = f"{BIN}:{variables['PATH']}"
+    for line, offered in [
+        ("dagwatch topics sp", "split"),
+        ("dagwatch lag t --config missing --to", "--token-file"),
+        ("dagwatch consume t --mode s", "stream"),
+    ]:
+        script = SET_UP.get(shell, "") + loading + ASK[shell]
+        done = subprocess.run(
+            [shell, "-c", script], env=variables | {"LINE": line}, capture_output=True, text=True
+        )
+        assert (done.stdout.split(), done.stderr) == ([offered], "")
