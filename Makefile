@@ -1,14 +1,27 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+UV := $(BIN)/uv --quiet
 
-.PHONY: demo test lint schema clean
+# The newest CPython that the classifiers promise.
+NEWEST := $(shell sed -n 's/.*Python :: \(3\.[0-9]*\)".*/\1/p' pyproject.toml | tail -n 1)
+NO_BROKER := -m "not pulsar and not packaging"
+# Every dependency at work: the codecs, both wires, TLS, the faces, the extras and the commands.
+QUICK := tests/units
+
+.PHONY: demo test test-lowest test-newest quick-lowest quick-newest lint schema clean
 
 demo: $(VENV)/installed
 	@$(BIN)/dagwatch demo
 
 test: $(VENV)/installed-all
 	$(BIN)/pytest $(ARGS)
+
+test-lowest test-newest: test-%: $(VENV)/%/installed
+	$(VENV)/$*/bin/pytest $(NO_BROKER) $(ARGS)
+
+quick-lowest quick-newest: quick-%: $(VENV)/%/installed
+	$(VENV)/$*/bin/pytest $(NO_BROKER) $(QUICK) $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -34,3 +47,25 @@ $(VENV)/installed: pyproject.toml | $(BIN)/pip
 $(VENV)/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@ $(VENV)/installed
+
+# What users install is held at its floors. The test tools are as new as those allow.
+$(VENV)/lowest/installed: pyproject.toml | $(VENV)/installed-all
+	$(UV) venv --clear --python $(BIN)/python $(@D)
+	$(UV) pip compile --python $(@D) --resolution lowest-direct --no-deps \
+		--extra otel --extra prometheus --output-file $(@D)/floors.txt pyproject.toml
+	$(UV) pip install --python $(@D) --constraints $(@D)/floors.txt --editable '.[all]'
+	@touch $@
+
+$(VENV)/newest/installed: pyproject.toml | $(VENV)/installed-all $(VENV)/python$(NEWEST)/bin/python
+	$(UV) venv --clear --python $(VENV)/python$(NEWEST)/bin/python $(@D)
+	$(UV) pip install --python $(@D) --editable '.[all]'
+	@touch $@
+
+$(VENV)/python$(NEWEST)/bin/python: | $(BIN)/pip
+	@if found=$$(python$(NEWEST) -c 'import sys; print(sys.executable)' 2>/dev/null); then \
+		mkdir -p $(@D) && ln -sf "$$found" $@; \
+	elif command -v micromamba >/dev/null; then \
+		micromamba create -y -q -p $(abspath $(@D)/..) -c conda-forge python=$(NEWEST); \
+	else \
+		echo "put python$(NEWEST) on the PATH, or install micromamba to fetch it" >&2; exit 1; \
+	fi
