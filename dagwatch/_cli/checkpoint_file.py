@@ -12,7 +12,7 @@ from .._model.errors import CheckpointError
 class CheckpointFile:
     def __init__(self, path: Path) -> None:
         # A link keeps pointing to the file, which replacing the link itself would undo.
-        self._shown, self._path = path, path.resolve()
+        self._shown, self._path = path, Path(os.path.realpath(path))
         self._saved: Checkpoint | None = None
 
     def read(self) -> Checkpoint | None:

@@ -31,7 +31,10 @@ class ClientConf:
     def url(self, key: str) -> str | None:
         older = self._get("serviceUrl")  # one key for either kind
         fits = older.lower().startswith("http") == (key == ADMIN_URL_KEY)
-        return self._get(key) or (older if older and fits else None)
+        url = self._get(key) or (older if fits else "")
+        if " #" in url.expandtabs():
+            raise self._refuse(f"a comment follows {key}; give it a line of its own")
+        return url or None
 
     def require_no_proxy(self) -> None:
         if self._get("proxyServiceUrl"):

@@ -230,6 +230,7 @@ async def test_a_setting_that_cannot_be_honoured_is_refused_by_name(sim, authori
         (mine | {"tlsKeyFilePath": "ca.pem"}, "belong together"),
         (mine | {"tlsKeyFilePath": "locked.key"}, "locked.key is encrypted"),
         ({"brokerServiceUrl": sim.admin_url}, "client.conf: brokerServiceUrl 'https://"),
+        ({"brokerServiceUrl": f"{sim.pulsar_url} # ours"}, "a comment follows brokerServiceUrl"),
         ({"brokerServiceUrl": ""}, "has no brokerServiceUrl; add it, or give --url"),
     ]:
         save("client.conf", conf_for(sim, **settings))

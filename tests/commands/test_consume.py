@@ -164,3 +164,9 @@ def test_times_are_read_as_people_type_them():
     assert parse_time("2026-01-31") == datetime(2026, 1, 31).astimezone()
     with pytest.raises(ValueError, match="is not earliest"):
         parse_time("99999999999999d")
+
+
+async def test_a_checkpoint_file_that_links_to_itself_is_named(sim, tmp_path):
+    (loop := tmp_path / "loop").symlink_to(loop)
+    _, said = await consume(sim, "--checkpoint", loop, status=1)
+    assert f"cannot read {loop}" in said
