@@ -11,7 +11,8 @@ import dagwatch
 from dagwatch._link.http import HttpClient
 from dagwatch._link.security import Security
 from dagwatch._model.addresses import parse_admin_url
-from tests.support.credentials import Authority, SecuredStandalone
+from tests.support.credentials import TOKEN_PLUGIN, Authority, SecuredStandalone
+from tests.support.processes import dagwatch as run_dagwatch
 from tests.support.waiting import take, until, values
 
 pytestmark = pytest.mark.pulsar
@@ -160,3 +161,32 @@ async def test_a_missing_permission_is_told_from_a_bad_token(broker, topic):
         for call in (lambda: admin.layout(topic), lambda: admin.split(topic, 0)):
             with pytest.raises(dagwatch.AuthError, match=words):
                 await call()
+
+
+async def test_the_command_line_logs_in_with_a_client_conf_or_with_options(broker, topic, tmp_path):
+    def output(*arguments):
+        done = run_dagwatch(*arguments, DAGWATCH_CONFIG=str(tmp_path / "client.conf"))
+        assert "eyJ" not in done.stdout + done.stderr
+        return done.returncode, done.stdout + done.stderr
+
+    def as_holder_of(token):
+        (tmp_path / "other.jwt").write_text(f"{token}\r\n", "utf-16")
+        return "--token-file", tmp_path / "other.jwt", "--ca-file", broker.ca_file
+
+    (tmp_path / "lines").write_text("paid\n")
+    (tmp_path / "app.jwt").write_text(broker.token("app") + "\n")
+    (tmp_path / "client.conf").write_text(
+        f"brokerServiceUrl={broker.tls_url}/\n"
+        f"webServiceUrl={broker.tls_admin_url}/\n"
+        f"authPlugin={TOKEN_PLUGIN}\n"
+        f"authParams={(tmp_path / 'app.jwt').as_uri()}\n"
+        f"tlsTrustCertsFilePath={broker.ca_file}\n"
+    )
+    assert output("produce", topic, tmp_path / "lines") == (0, "1 sent, 0 failed\n")
+    joining = ["--mode", "queue", "--subscription", "s", "--count", "1"]
+    assert output("consume", topic, *joining) == (0, "paid\n")
+    status, said = output("topics", "split", topic, "0")
+    assert (status, "grant your role" in said) == (1, True), said
+    assert output("topics", "split", topic, "0", *as_holder_of(broker.token("admin")))[0] == 0
+    status, said = output("watch", topic, *as_holder_of(broker.token("admin", -60)))
+    assert (status, "the token expired at" in said) == (1, True), said
