@@ -1,4 +1,7 @@
-"""A trio client for Apache Pulsar 5 scalable topics. Start with `open_client`."""
+"""A trio client for Apache Pulsar 5 scalable topics. Start with `open_client`.
+
+`dagwatch.aio` and `dagwatch.blocking` offer the same for asyncio and for plain code.
+"""
 
 import importlib
 import logging
@@ -113,11 +116,13 @@ logging.getLogger("dagwatch").addHandler(logging.NullHandler())
 if TYPE_CHECKING:
     from . import aio as aio
     from . import blocking as blocking
+    from . import otel as otel
+    from . import prometheus as prometheus
     from . import testing
 else:
 
     def __getattr__(name):
-        # On first use, so that a trio program imports no asyncio.
-        if name in ("aio", "blocking", "testing"):
+        # On first use, so that a program pays only for what it needs.
+        if name in ("aio", "blocking", "otel", "prometheus", "testing"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
