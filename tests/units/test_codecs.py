@@ -5,6 +5,7 @@ from itertools import pairwise
 import msgpack
 import pytest
 from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.descriptor_pb2 import DescriptorProto
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -29,10 +30,14 @@ SCALARS = {
 
 def messages(descriptor):
     required, optional = {}, {}
+    # A field's own attributes for its label differ between protobuf 5 and 7.
+    descriptor.CopyToProto(declared := DescriptorProto())
+    labels = {field.name: field.label for field in declared.field}
     for field in descriptor.fields:
+        label = labels[field.name]
         values = messages(field.message_type) if field.message_type else SCALARS[field.type]
-        values = st.lists(values, max_size=2) if field.is_repeated else values
-        (required if field.is_required else optional)[field.name] = values
+        values = st.lists(values, max_size=2) if label == field.LABEL_REPEATED else values
+        (required if label == field.LABEL_REQUIRED else optional)[field.name] = values
     build = getattr(schema, descriptor.name)
     return st.fixed_dictionaries(required, optional=optional).map(lambda fields: build(**fields))
 
