@@ -128,7 +128,7 @@ def test_every_option_of_a_client_or_an_admin_reaches_the_core(face, sim, name):
     admin_url = sim.admin_url.replace("http", "https")
     url = sim.pulsar_url.replace("pulsar", "pulsar+ssl") if name == "open_client" else admin_url
     arguments = unusual_arguments(CORE[name], url=url, admin_url=admin_url)
-    with recording(CORE[name]) as seen:
+    with sim.outage(), recording(CORE[name]) as seen:  # it would take TLS for a bad frame
         on_its_side(face, sys.setprofile, threading.getprofile())
         with getattr(face, name)(**arguments):
             assert {key: seen[key] for key in arguments} == arguments
