@@ -11,12 +11,12 @@ SEGMENT = first_segment("orders")
 HOLD = schema.Producer(topic=SEGMENT, producer_name="p", producer_id=1, request_id=1)
 
 
-async def test_a_producer_gets_its_name_back_from_a_half_open_connection(tap, producer):
-    await producer.send(b"before")
-    tap.data.silent = True
-    # Twenty seconds for the client's keep-alive and five for the ping; the broker's takes sixty.
-    with trio.fail_after(27):
-        assert await producer.send(b"after")
+async def test_a_producer_takes_its_name_from_a_half_open_connection(url, client):
+    async with open_line(url) as mute:
+        await mute.try_to_produce(SEGMENT, producer_name="billing-seg-0")
+        with trio.fail_after(6):
+            async with client.open_producer("orders", name="billing") as producer:
+                assert await producer.send(b"")
 
 
 async def test_a_holder_that_leaves_frees_its_name_at_once(url):

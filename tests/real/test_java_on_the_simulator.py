@@ -1,8 +1,9 @@
 """The simulator shares a schema with our client, so only Pulsar's own client can vouch for it."""
 
-from contextlib import AsyncExitStack
+from contextlib import suppress
 
 import pytest
+import trio
 
 import broker_sim
 from tests.support.java import open_java, run_java
@@ -12,7 +13,6 @@ pytestmark = pytest.mark.pulsar
 
 TOPIC = "topic://public/default/orders"
 KEYS = 16
-MODES = ["queue", "stream", "checkpoint"]
 
 
 def open_consumer(sim, mode, *options):
@@ -20,64 +20,75 @@ def open_consumer(sim, mode, *options):
     return open_java("consume", sim.pulsar_url, TOPIC, *usual, *options)
 
 
-def open_producer(sim, *options):
-    usual = ["--count", 100_000, "--keys", KEYS, "--rate", 200, "--size", 0, "--send-timeout", 0]
-    return open_java("produce", sim.pulsar_url, TOPIC, *usual, "--receipts", *options)
+def open_producer(sim):
+    options = ["--count", 100_000, "--keys", KEYS, "--rate", 200, "--size", 0, "--send-timeout", 0]
+    return open_java("produce", sim.pulsar_url, TOPIC, *options)
 
 
-def numbers(*consumers):
+def stored(sim):
+    return {int(message.value) for message in sim.messages("orders")}
+
+
+def received(consumer):
     """In the order in which each first came."""
-    return list(dict.fromkeys(int(value) for each in consumers for value in each.values))
+    return list(dict.fromkeys(map(int, consumer.values)))
 
 
-async def flows(producer, *consumers):
-    """Wait until a round of messages sent after this call has reached every consumer."""
-    first = len(producer.lines) + KEYS
-    await producer.wait_until(lambda: len(producer.lines) >= first + KEYS)
+async def flows(sim, *consumers):
+    """Wait until each key has a newly stored message, and each consumer has all up to there."""
+    before = stored(sim)
+    await until(lambda: len({n % KEYS for n in stored(sim) - before}) == KEYS)
+    due = stored(sim)
     for consumer in consumers:
-        await has_all(consumer, first + KEYS)
+        await has_all(consumer, due)
 
 
-async def has_all(consumer, count):
-    await consumer.wait_until(lambda: set(numbers(consumer)).issuperset(range(count)))
+async def has_all(consumer, due):
+    with suppress(trio.TooSlowError):
+        await consumer.wait_until(lambda: due.issubset(received(consumer)))
+    assert due.difference(received(consumer)) == set(), consumer.arguments
 
 
-def is_in_key_order(sequence):
-    return sorted(sequence, key=lambda n: n % KEYS) == sorted(sequence, key=lambda n: (n % KEYS, n))
+def is_in_key_order(numbers):
+    return sorted(numbers, key=lambda n: n % KEYS) == sorted(numbers, key=lambda n: (n % KEYS, n))
 
 
 async def test_java_produces_and_consumes_in_each_mode_through_changes_and_cuts():
-    async with (
-        broker_sim.open_simulator(brokers=3, deduplication=True, drain_poll=0.1) as sim,
-        AsyncExitStack() as stack,
-    ):
-        sim.create("orders")
-        consumers = [await stack.enter_async_context(open_consumer(sim, mode)) for mode in MODES]
-        async with open_producer(sim) as producer:
-            await flows(producer, *consumers)
-            sim.split("orders", 0)
-            await flows(producer, *consumers)
-            with sim.outage(1):
-                pass
-            await flows(producer, *consumers)
-            sim.merge("orders", 1, 2)
-            await flows(producer, *consumers)
-            sim.unload("orders")
-            await flows(producer, *consumers)
-            with sim.outage():
-                sim.split("orders", 3)
-            await flows(producer, *consumers)
-        sent = producer.summary["sent"]
-        for consumer in consumers:
-            await has_all(consumer, sent)
-        await until(lambda: sim.backlog("orders", "queue") == sim.backlog("orders", "stream") == 0)
-        stored = sim.messages("orders")
+    def crash(broker=None):
+        with sim.outage(broker):
+            pass
 
-    assert {int(message.value) for message in stored} == set(range(sent))
-    assert {message.segment_id for message in stored} == set(range(6))
-    _, stream, checkpoint = consumers
-    assert is_in_key_order(numbers(stream))
-    assert is_in_key_order(numbers(checkpoint))
+    async with broker_sim.open_simulator(brokers=3, deduplication=True, drain_poll=0.1) as sim:
+        sim.create("orders")
+        async with open_consumer(sim, "queue") as queue:
+            async with open_producer(sim) as producer:
+                async with (
+                    open_consumer(sim, "stream") as stream,
+                    open_consumer(sim, "checkpoint") as checkpoint,
+                ):
+                    await flows(sim, queue, stream, checkpoint)
+                    for event in [
+                        lambda: sim.split("orders", 0),
+                        lambda: crash(1),
+                        lambda: sim.merge("orders", 1, 2),
+                        lambda: sim.unload("orders"),
+                        crash,
+                    ]:
+                        event()
+                        await flows(sim, queue, stream, checkpoint)
+                # Those two cannot take a seal together with a cut, on Pulsar either. The stream
+                # never repeats a lost last ack, so its parent never drains; and the checkpoint
+                # consumer skips the rest of a segment that is sealed on an empty ledger.
+                with sim.outage():
+                    sim.split("orders", 3)
+                await flows(sim, queue)
+            await has_all(queue, stored(sim))
+            await until(lambda: sim.backlog("orders", "queue") == 0)
+
+        assert stored(sim) == set(range(producer.summary["sent"]))
+        assert {message.segment_id for message in sim.messages("orders")} == set(range(6))
+    assert is_in_key_order(received(stream))
+    assert is_in_key_order(received(checkpoint))
 
 
 @pytest.mark.parametrize("compression", ["lz4", "zlib", "zstd", "snappy"])

@@ -16,7 +16,8 @@ from tests.support.waiting import PATIENCE, until
 class Job:
     """One command of tests/pulsar/peer. `lines` has one for each message or receipt so far."""
 
-    def __init__(self, jvm, name):
+    def __init__(self, jvm, name, arguments):
+        self.arguments = arguments
         self.lines, self.summary, self.status, self.is_ready = [], None, None, False
         self._jvm, self._name = jvm, name
 
@@ -64,7 +65,7 @@ class _Jvm:
 
     def start(self, *arguments):
         name = next(self._names)
-        job = self._jobs[name] = Job(self, name)
+        job = self._jobs[name] = Job(self, name, arguments)
         self.tell(name, *arguments)
         return job
 
