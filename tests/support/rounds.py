@@ -28,10 +28,11 @@ class Rounds:
 
 @asynccontextmanager
 async def sending_rounds(producer):
-    """The next round never waits for the last one's receipts. Any failed send is raised."""
+    """Up to fifty rounds are under way at once. Any failed send is raised."""
 
     async def send():
         while rounds.is_sending:
+            await window.acquire()
             value, rounds.begun = b"%d" % rounds.begun, rounds.begun + 1
             nursery.start_soon(confirm, [await producer.enqueue(value, key=key) for key in ROUND])
             await trio.sleep(0.02)
@@ -40,8 +41,9 @@ async def sending_rounds(producer):
         for receipt in receipts:
             await receipt.wait()
         rounds.confirmed += 1
+        window.release()
 
-    rounds = Rounds()
+    rounds, window = Rounds(), trio.Semaphore(50)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(send)
         await rounds.wait_for_more()

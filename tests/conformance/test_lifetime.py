@@ -1,3 +1,5 @@
+"""How a client begins and ends."""
+
 import pytest
 
 import broker_sim
@@ -19,3 +21,16 @@ async def test_a_broker_without_scalable_topics_is_sent_nothing_but_the_handshak
             async with dagwatch.open_client(tap.url) as client, client.open_watch("orders"):
                 pass
     assert [type(command) for line in tap.lines for command in line.requests] == [schema.Connect]
+
+
+async def test_a_close_flushes_and_a_second_one_does_nothing():
+    async with (
+        broker_sim.open_simulator(in_memory=True) as sim,
+        dagwatch.open_client(sim.url) as client,
+        client.open_producer("orders", create=True, linger=5) as producer,
+        client.open_stream_consumer("orders", "work") as consumer,
+    ):
+        await producer.enqueue(b"lingering")
+        for each in (producer, consumer, client) * 2:
+            await each.aclose()
+        assert [message.value for message in sim.messages("orders")] == [b"lingering"]
