@@ -9,6 +9,7 @@ import dagwatch
 from dagwatch._link.http import HttpClient
 from dagwatch._model.addresses import parse_admin_url
 from tests.support.pulsar import Cluster, Standalone
+from tests.support.rounds import all_clients_at_work
 from tests.support.traffic import traffic_between
 from tests.support.waiting import epoch, first
 
@@ -43,16 +44,18 @@ async def test_watches_and_traffic_survive_a_kill_and_restart(own_standalone, ev
         before, session_id = await epoch(watch, 1), watch.session_id
         await traffic.flows()
 
-        await trio.to_thread.run_sync(broker.kill)
-        await events.wait_for(dagwatch.Reconnecting, 12)
-        assert (watch.layout, watch.statistics().connected) == (before, False)
-        await trio.to_thread.run_sync(broker.start)
+        await admin.create("rounds", 2)
+        async with all_clients_at_work(client, "rounds"):
+            await trio.to_thread.run_sync(broker.kill)
+            await events.wait_for(dagwatch.Reconnecting, 12)
+            assert (watch.layout, watch.statistics().connected) == (before, False)
+            await trio.to_thread.run_sync(broker.start)
 
         await traffic.flows()
         await admin.merge("orders", 1, 2)
         assert not (await epoch(watch, 2)).changes_since(before).replaced
         await admin.create("newcomer")
-        await first(topics, lambda names: len(names) == 2)
+        await first(topics, lambda names: len(names) == 3)
         assert (watch.session_id, watch.statistics().reconnects) == (session_id, 1)
 
 
