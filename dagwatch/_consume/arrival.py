@@ -7,7 +7,7 @@ from .._protocol.entries import (
     UnreadableEntryError,
     broker_index,
     decode_batch,
-    unpack_entry,
+    open_entry,
 )
 
 # What an entry costs in memory beyond its bytes.
@@ -18,7 +18,8 @@ _USUAL_LARGEST_BATCH = 1000
 class Arrival:
     __slots__ = (
         "_damage",
-        "_payload",
+        "_entry",
+        "_payload_start",
         "broker_index",
         "command",
         "metadata",
@@ -28,17 +29,17 @@ class Arrival:
     )
 
     def __init__(self, command: schema.Message, entry: bytes) -> None:
-        self.command = command
+        self.command, self._entry = command, entry
         self.place = command.message_id.ledgerId, command.message_id.entryId
         self.size = len(entry) + _OVERHEAD_BYTES
         self.broker_index = broker_index(entry)
         self._damage: str | None = None
         try:
-            self.metadata, self._payload = unpack_entry(entry)
+            self.metadata, self._payload_start = open_entry(entry)
         except UnreadableEntryError as error:
             # It waits for its turn like any other, so that all before it are delivered.
             self._damage = str(error)
-            self.metadata, self._payload = _salvage_metadata(entry), b""
+            self.metadata, self._payload_start = _salvage_metadata(entry), 0
         # What the broker took from the balance: the claimed count, even if that is false.
         if command.ack_set:
             self.permits = from_words(command.ack_set).bit_count()
@@ -53,12 +54,12 @@ class Arrival:
         """All its messages, or UnreadableEntryError."""
         if self._damage is not None:
             raise UnreadableEntryError(self._damage)
-        return decode_batch(self.metadata, self._payload)
+        return decode_batch(self.metadata, self._entry, self._payload_start)
 
 
 def _salvage_metadata(entry: bytes) -> schema.MessageMetadata:
     try:
-        return unpack_entry(entry, verify=False)[0]
+        return open_entry(entry, verify=False)[0]
     except UnreadableEntryError:
         # Too low a guess would stall the segment, since the broker would wait for more permits.
         return schema.MessageMetadata(num_messages_in_batch=_USUAL_LARGEST_BATCH)

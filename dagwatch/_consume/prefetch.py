@@ -65,6 +65,8 @@ class Prefetch:
         return arrival
 
     def permits_to_grant(self, max_messages: int) -> int:
+        if self.messages > max_messages // 2:  # each grant costs a write, and its answer a read
+            return 0
         budget = self._budget
         part = budget.limit // max(len(budget.readers), 1)
         room = min(part - self._bytes, budget.limit - budget.used)

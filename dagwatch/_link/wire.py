@@ -11,7 +11,7 @@ from .._protocol.frames import Codec, Frame
 from .._protocol.pulsar_codec import PulsarCodec
 from .streams import EndOfInputError
 
-_READ_BYTES = 1024 * 1024
+_READ_BYTES = 512 * 1024
 
 
 class Wire(Protocol):

@@ -134,15 +134,17 @@ class Backlog:
     def _fill(self, batch: Batch, drafts: list[Draft]) -> int:
         """Add as many as its size allows, and return their number."""
         room = self._shared.max_batch_bytes - batch.size
-        values, keys, hashes, _, sizes = zip(*drafts[: max(room // drafts[0][4], 1)], strict=True)
-        totals = list(accumulate(sizes, initial=0))
-        count = max(bisect_right(totals, room) - 1, 0)
-        batch.values += values[:count]
-        batch.keys += keys[:count]
-        batch.hashes += hashes[:count]
-        batch.size += totals[count]
-        self._shared.room.used += totals[count] + count * MESSAGE_OVERHEAD_BYTES
-        return count
+        del drafts[max(room // drafts[0][4], 0) + 1 :]  # a guess, which keeps large ones cheap
+        sizes = [draft[4] for draft in drafts]
+        if (size := sum(sizes)) > room:
+            del drafts[bisect_right(list(accumulate(sizes)), room) :]
+            size = sum(sizes[: len(drafts)])
+        batch.values += [draft[0] for draft in drafts]
+        batch.keys += [draft[1] for draft in drafts]
+        batch.hashes += [draft[2] for draft in drafts]
+        batch.size += size
+        self._shared.room.used += size + len(drafts) * MESSAGE_OVERHEAD_BYTES
+        return len(drafts)
 
     def _begin_batch(self, bucket: int, deadline: float) -> Batch:
         self._close(bucket)

@@ -146,7 +146,7 @@ class Intake:
             if any(key is not None for key in keys):
                 encoded_keys = list(map(str.encode, keys))
                 hashes, sizes = map(hash_key, encoded_keys), map(add, sizes, map(len, encoded_keys))
-            members = [size + MEMBER_HEADER_BYTES for size in sizes]
+            members = list(map(add, sizes, repeat(MEMBER_HEADER_BYTES)))
             if max(members) - MEMBER_HEADER_BYTES <= self._size_limit:
                 return list(zip(values, keys, hashes, repeat(b""), members))
         return []

@@ -4,7 +4,7 @@ Its calls take Ctrl-C only where they wait, since elsewhere it could tear a batc
 """
 
 import time
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import NoReturn
 
@@ -108,9 +108,9 @@ class Producer(Resource):
         may still be stored. Only queue consumers honour `deliver_at`.
         """
         await checkpoint_if_cancelled()
-        queued = self._queue(value, key, properties, event_time, deliver_at)
-        receipt = queued if isinstance(queued, Receipt) else await queued
-        return await receipt.wait()
+        self._check_open()
+        draft = self._intake.draft(value, key, properties, event_time)
+        return await (await self._queue(draft, deliver_at)).wait()
 
     @trio.lowlevel.enable_ki_protection
     async def enqueue(
@@ -127,8 +127,13 @@ class Producer(Resource):
         While there is room it lets other tasks run once a millisecond, not on every call.
         """
         await checkpoint_if_cancelled()
-        queued = self._queue(value, key, properties, event_time, deliver_at)
-        receipt = queued if isinstance(queued, Receipt) else await queued
+        if self._closing or self._stopped:
+            self._check_open()
+        draft = self._intake.draft(value, key, properties, event_time)
+        if deliver_at is None and (batch := self._intake.add_if_room(draft, None)):
+            receipt = Receipt(self, batch, len(batch.values) - 1)
+        else:
+            receipt = await self._queue(draft, deliver_at)
         if time.perf_counter() >= self._next_yield:
             await self._yield()
         return receipt
@@ -183,24 +188,10 @@ class Producer(Resource):
             possible_duplicates=outcomes.possible_duplicates,
         )
 
-    def _queue(
-        self,
-        value: object,
-        key: str | None,
-        properties: object,
-        event_time: object,
-        deliver_at: object,
-    ) -> Receipt | Awaitable[Receipt]:
-        """Not a coroutine, which every message would pay for, although few have to wait."""
-        if self._closing or self._stopped:
-            self._check_open()
-        draft = self._intake.draft(value, key, properties, event_time)
+    async def _queue(self, draft: Draft, deliver_at: object) -> Receipt:
         deliver_at_ms = None if deliver_at is None else time_to_ms("deliver_at", deliver_at)
         if batch := self._intake.add_if_room(draft, deliver_at_ms):
             return Receipt(self, batch, len(batch.values) - 1)
-        return self._wait_for_room(draft, deliver_at_ms)
-
-    async def _wait_for_room(self, draft: Draft, deliver_at_ms: int | None) -> Receipt:
         try:
             return Receipt(self, *await self._intake.add(draft, deliver_at_ms))
         except SendError as error:

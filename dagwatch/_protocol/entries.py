@@ -59,7 +59,12 @@ def pack_entry(metadata: MessageMetadata, payload: bytes) -> bytes:
 
 
 def unpack_entry(entry: bytes, *, verify: bool = True) -> tuple[MessageMetadata, bytes]:
-    """Verify the checksum, if there is one, and split the metadata from the payload."""
+    metadata, start = open_entry(entry, verify=verify)
+    return metadata, entry[start:]
+
+
+def open_entry(entry: bytes, *, verify: bool = True) -> tuple[MessageMetadata, int]:
+    """Verify the checksum, if there is one. Returns the metadata, and where the payload starts."""
     try:
         at = 0
         if entry.startswith(_BROKER_METADATA_MAGIC):
@@ -75,7 +80,7 @@ def unpack_entry(entry: bytes, *, verify: bool = True) -> tuple[MessageMetadata,
         raise UnreadableEntryError("its metadata cannot be decoded") from None
     if end > len(entry) or not metadata.IsInitialized():
         raise UnreadableEntryError("its metadata is incomplete")
-    return metadata, entry[end:]
+    return metadata, end
 
 
 def broker_index(entry: bytes) -> int | None:
@@ -89,19 +94,21 @@ def broker_index(entry: bytes) -> int | None:
     return about.index if about.HasField("index") else None
 
 
-def decode_batch(metadata: MessageMetadata, payload: bytes) -> Contents:
-    """All the messages of an entry, or UnreadableEntryError: never a part of them."""
+def decode_batch(metadata: MessageMetadata, data: bytes, start: int = 0) -> Contents:
+    """All the messages of the payload at `start`, or UnreadableEntryError: never a part of them."""
     if metadata.encryption_keys:
         raise UnsupportedEntryError("it is encrypted, which dagwatch does not support")
     if metadata.num_chunks_from_msg > 1:
         raise UnsupportedEntryError("it is a chunk, which dagwatch does not support")
-    buffer = payload if metadata.compression == Compression.NONE else _expand(metadata, payload)
+    header_limit = max(MAX_EXPANDED_HEADER_BYTES, len(data))
+    buffer: bytes | memoryview = data
+    if metadata.compression != Compression.NONE:
+        buffer, start = _expand(metadata, data[start:]), 0
     contents = Contents([], [], {})
     if metadata.HasField("num_messages_in_batch"):
-        header_limit = max(MAX_EXPANDED_HEADER_BYTES, len(payload))
-        _add_members(contents, metadata.num_messages_in_batch, buffer, header_limit)
+        _add_members(contents, metadata.num_messages_in_batch, buffer, start, header_limit)
     else:
-        _add(contents, metadata, bytes(buffer))
+        _add(contents, metadata, bytes(buffer[start:]))
     return contents
 
 
@@ -118,14 +125,16 @@ def _expand(metadata: MessageMetadata, payload: bytes) -> bytes | memoryview:
 
 
 def _add_members(
-    contents: Contents, count: int, payload: bytes | memoryview, header_limit: int
+    contents: Contents, count: int, payload: bytes | memoryview, end: int, header_limit: int
 ) -> None:
-    mismatch = f"its batch does not hold exactly the {count:,} messages that it claims"
-    header = SingleMessageMetadata()
-    end = header_bytes = 0
     if len(payload) <= header_limit:
         payload = bytes(payload)
-        end = read_usual_members(payload, count, contents.keys, contents.values)
+        end = read_usual_members(payload, end, count, contents.keys, contents.values)
+        if len(contents.keys) == count > 0 and end == len(payload):
+            return
+    mismatch = f"its batch does not hold exactly the {count:,} messages that it claims"
+    header = SingleMessageMetadata()
+    header_bytes = 0
     for _ in range(count - len(contents.keys)):
         try:
             start = end + 4 + _U32.unpack_from(payload, end)[0]

@@ -47,12 +47,11 @@ def encode_batch(
 
 
 def read_usual_members(
-    payload: bytes, count: int, keys: list[str | None], values: list[bytes | None]
+    payload: bytes, end: int, count: int, keys: list[str | None], values: list[bytes | None]
 ) -> int:
-    """Add up to `count`, until one is unusual. Returns where they end, even beyond the payload."""
-    end = 0
+    """Add up to `count` from `end` on, until one is unusual. Returns where they claim to end."""
     with suppress(struct.error, ValueError, DecodeError):
-        expected, unpack, length, has_key = _shapes[payload[: _OPENING.size]]
+        expected, unpack, length, has_key = _shapes[payload[end : end + _OPENING.size]]
         for _ in range(count):
             # Most keys are as long as the one before, and then one step takes the header apart.
             try:

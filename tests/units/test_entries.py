@@ -86,7 +86,7 @@ def test_the_quick_reader_agrees_with_protobuf_on_any_header(headers):
             return str(error)
 
     payload = b"".join(framed(b"".join(fields), b"v") for fields in headers)
-    with mock.patch("dagwatch._protocol.entries.read_usual_members", return_value=0):
+    with mock.patch("dagwatch._protocol.entries.read_usual_members", lambda _, end, *__: end):
         expected = outcome()
     assert outcome() == expected
 
