@@ -34,9 +34,15 @@ class DeadLetters:
         try:
             async with self._open_consumer(topic, subscription, max_buffer_bytes=1) as consumer:
                 health = consumer._health
-                await health.wait_until(lambda: health.is_open or consumer._stopped)
+                await health.wait_until(
+                    lambda: (
+                        health.is_open
+                        or consumer._stopped
+                        or any(map(_is_in_use, health.obstacles))
+                    )
+                )
         except DagwatchError as error:
-            if not has_code(error, ServerError.ConsumerBusy):  # a stream consumer is reading it
+            if not _is_in_use(error):
                 raise
         self._is_prepared = True
 
@@ -55,3 +61,8 @@ class DeadLetters:
             properties={**message.properties, **origin},
             event_time=message.event_time,
         )
+
+
+def _is_in_use(refusal: DagwatchError) -> bool:
+    """By a stream consumer, and so it exists."""
+    return has_code(refusal, ServerError.ConsumerBusy)

@@ -73,18 +73,18 @@ class Meter:
     """Objects with the same labels are summed, and counters outlive the objects that they count."""
 
     def __init__(self) -> None:
-        self._probes: dict[Client, _Probe] = {}
+        self._probes: list[_Probe] = []
 
     def add(self, client: AnyClient) -> None:
         if not isinstance(client, AnyClient):
             raise TypeError(f"client must be an open client, not {type(client).__name__}")
         core = client if isinstance(client, Client) else client._core
-        if core not in self._probes:
-            self._probes[core] = _Probe(core)
+        if not any(probe.client is core for probe in self._probes):
+            self._probes.append(_Probe(core))
 
     def read(self) -> Readings:
         total = _no_readings()
-        for probe in list(self._probes.values()):
+        for probe in list(self._probes):
             for metric, values in probe.read().items():
                 for labels, value in values.items():
                     _merge(total, metric, labels, value)
@@ -95,14 +95,17 @@ class _Probe:
     """Reads one client, on that client's thread."""
 
     def __init__(self, client: Client) -> None:
-        self._client, self._process_id = client, os.getpid()
-        self._of_closed = _no_readings()
+        self.client: Client | None = client  # until it is closed
+        self._token, self._process_id = client._token, os.getpid()
+        self._of_closed, self._last = _no_readings(), _no_readings()
         client._on_object_closed.append(self._keep_counters)
 
     def read(self) -> Readings:
         if os.getpid() != self._process_id:  # the client stayed with the parent
             return _no_readings()
-        token = self._client._token
+        if self.client is None:
+            return self._last
+        token = self._token
         if trio.lowlevel.in_trio_run() and trio.lowlevel.current_trio_token() is token:
             return self._read_here()
         answer: Call[Readings] = Call()
@@ -115,11 +118,20 @@ class _Probe:
         return answer.result()
 
     def _read_here(self) -> Readings:
+        if (client := self.client) is None:
+            return self._last
         readings = {metric: dict(values) for metric, values in self._of_closed.items()}
-        for resource in [self._client, *self._client._objects]:
+        for resource in [client, *client._objects]:
             # What is closed on purpose must not look disconnected.
             is_closed = resource._closing and resource._health.error is None
             _add(readings, resource, _COUNTERS if is_closed else METRICS)
+        # Messages that are put back count as not received, and a fall would pass for a restart.
+        for metric in _COUNTERS:
+            for labels, value in self._last[metric].items():
+                readings[metric][labels] = max(readings[metric].get(labels, 0), value)
+        self._last = readings
+        if client._closing and client._stopped and not client._objects:
+            self.client = None
         return readings
 
     def _keep_counters(self, resource: Resource) -> None:

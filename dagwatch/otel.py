@@ -19,17 +19,21 @@ __all__ = ["consumer_span", "inject", "observe"]
 
 _UNITS = {"": "", "bytes": "By", "seconds": "s"}
 # A provider ignores the callbacks of a second instrument of the same name, so its clients share.
-_sources: WeakKeyDictionary[metrics.MeterProvider, Meter] = WeakKeyDictionary()
+_sources: WeakKeyDictionary[object, Meter] = WeakKeyDictionary()
 
 
 def observe(client: AnyClient, *, meter_provider: metrics.MeterProvider | None = None) -> None:
     """Report a client's statistics at each export, which costs nothing per message."""
     provider = meter_provider or metrics.get_meter_provider()
-    source = _sources.get(provider) or Meter()
+    # What a stand-in for the global provider was given goes to the real one, once that is set.
+    is_global = provider is metrics.get_meter_provider()
+    keys: list[object] = [provider, metrics] if is_global else [provider]
+    known = [_sources[key] for key in keys if key in _sources]
+    source = known[0] if known else Meter()
     source.add(client)
-    if provider in _sources:
+    _sources.update(dict.fromkeys(keys, source))
+    if known:
         return
-    _sources[provider] = source
     meter = provider.get_meter("dagwatch", __version__)
 
     def read(metric: Metric, _: metrics.CallbackOptions) -> Iterator[metrics.Observation]:

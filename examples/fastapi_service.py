@@ -6,7 +6,8 @@
     curl -X POST 'localhost:8000/orders/ada?amount=5'
     curl localhost:8000/totals localhost:8000/health localhost:8000/metrics
 
-It starts while the broker is down, and answers 503 until that is back.
+It starts while the broker is down, and answers 503 until that is back. For `broker-sim`, the admin
+URL is http://localhost:6652.
 """
 
 import asyncio

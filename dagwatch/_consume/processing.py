@@ -121,9 +121,9 @@ class Processing:
                 if job := agenda.admit(message, message.key if self._is_ordered else None):
                     return job
         except (EndOfStream, ClosedError):
-            self._end(None)
+            self.end(None)
         except DagwatchError as error:
-            self._end(error)
+            self.end(error)
         return None
 
     async def _run(self, job: Job) -> None:
@@ -148,7 +148,7 @@ class Processing:
             self._nack(message)
             self._finish(job)
         else:
-            self._end(job.error)
+            self.end(job.error)
 
     @trio.lowlevel.disable_ki_protection
     async def _call_handler(self, message: Message) -> Exception | None:
@@ -164,14 +164,14 @@ class Processing:
         try:
             await bury(job.message, error)
         except ClosedError:
-            self._end(None)
+            self.end(None)
         except (DagwatchError, ValueError) as failure:
             failure.add_note(f"while sending {job.message} to the dead letters, after {error!r}")
             if isinstance(failure, SendError) and failure.retryable:
                 log.warning("%r stays unacknowledged for now: %s", job.message, failure)
                 self._retry(job)
             else:
-                self._end(failure)
+                self.end(failure)
         else:
             log.warning(
                 "the handler of %r failed, so it is a dead letter", job.message, exc_info=error
@@ -205,7 +205,7 @@ class Processing:
         if self._has_idle_worker and self._inbox:  # it may have been waiting for room
             self._health.wake()
 
-    def _end(self, failure: Exception | None) -> None:
+    def end(self, failure: Exception | None) -> None:
         self._is_ending = True
         self._failure = self._failure or failure
         self._health.wake()

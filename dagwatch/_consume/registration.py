@@ -26,6 +26,7 @@ class Registration:
     ) -> None:
         self._mode: Literal["queue", "stream"] = mode
         self._supervisor, self._admin, self._subscription = supervisor, admin, subscription
+        self.obstacle: DagwatchError | None = None
         self._awaits_migration = False
         self._scope = trio.CancelScope()
 
@@ -62,6 +63,7 @@ class Registration:
         def may_pass(error: BaseException) -> bool:
             if not isinstance(error, DagwatchError):
                 return False
+            self.obstacle = error
             self._warn(topic, error)
             return error.retryable or (isinstance(error, AdminError) and error.status == 500)
 
@@ -72,6 +74,7 @@ class Registration:
             sleep=trio.sleep,
         )
         await retrying(self._register, topic)
+        self.obstacle = None
 
     def _warn(self, topic: str, why: object) -> None:
         log.warning(

@@ -167,6 +167,11 @@ class Subscriber(Consumer):
             self._liveness = Liveness(self._supervisor.timers, interval, self._stalls, self._evict)
             self._liveness.start()
 
+    def _explain_opening(self) -> str:
+        if obstacle := self._registration.obstacle:
+            return f"the subscription waits for the admin service: {obstacle}"
+        return super()._explain_opening()
+
     def _follow(self, layout: Layout) -> None:
         super()._follow(layout)
         self._registration.follow(layout)

@@ -21,14 +21,14 @@ from .holding import Face, Holding
 ConsumerT = TypeVar("ConsumerT", bound=Consumer, covariant=True)
 SubscriberT = TypeVar("SubscriberT", bound=Subscriber, covariant=True)
 
-# Cut at each crossing to the portal's thread, which then costs next to nothing for each; but no
-# more than a small part of the budget, outside which they then are.
-_MESSAGES_PER_CROSSING = 2000
+# Messages that are cut lie outside the budget, so one crossing may cut only a small part of it.
 _CROSSINGS_PER_BUDGET = 32
 
 
 class Receiving(Face[ConsumerT]):
     """It takes messages straight from the core's inbox, and crosses only to have that filled."""
+
+    _messages_per_crossing = 2000
 
     def __init__(self, holding: Holding[ConsumerT]) -> None:
         super().__init__(holding)
@@ -81,7 +81,7 @@ class Receiving(Face[ConsumerT]):
         self._core._stock(1)
         if self._core._unhindered:
             inbox = self._core._engine.inbox
-            inbox.stock(_MESSAGES_PER_CROSSING, inbox.max_bytes // _CROSSINGS_PER_BUDGET)
+            inbox.stock(self._messages_per_crossing, inbox.max_bytes // _CROSSINGS_PER_BUDGET)
 
 
 class Acking(Receiving[SubscriberT]):
@@ -125,6 +125,8 @@ class Acking(Receiving[SubscriberT]):
 
 
 class Nacking(Acking[QueueConsumer]):
+    _messages_per_crossing = 100  # more would keep work from other consumers
+
     def nack(self, message: Message, *, delay: float = NACK_DELAY_SECONDS) -> None:
         """Have the message delivered again after `delay` seconds, with a higher count."""
         self._core._loan_of(message)

@@ -6,7 +6,6 @@ import trio
 
 from .._consume.subscriber import Subscriber, require_processing
 from .._model.message import Message
-from .call import Call
 from .portal import Portal
 
 
@@ -51,9 +50,3 @@ def bridged_process(
     require_processing(handler, concurrency, attempts)
     consumer._check_open()
     return lambda: consumer.process(bridge, concurrency=concurrency, attempts=attempts)
-
-
-def raise_unless_closed(call: Call[None]) -> None:
-    """A close ends `process` quietly, even one that takes the portal with it."""
-    if not call.was_cut_short:
-        call.result()

@@ -33,6 +33,7 @@ class Outbox(Generic[PostedT]):
         # Each has one writer. What lies between them is in the mailbox.
         self._posted_bytes = self._admitted_bytes = 0
         self._last_post: Post | None = None
+        producer._has_more_coming = self._has_more_coming
 
     def post(
         self,
@@ -45,7 +46,7 @@ class Outbox(Generic[PostedT]):
         """Queue it if there is room, or else return its place in the line."""
         producer = self._producer
         if producer._closing or producer._stopped or self._portal.is_inherited:
-            self._check_open()
+            self.check_open()
         draft = producer._intake.draft(value, key, properties, event_time)
         deliver_at_ms = None if deliver_at is None else time_to_ms("deliver_at", deliver_at)
         most_bytes = draft[4] + MOST_OVERHEAD_BYTES
@@ -55,16 +56,21 @@ class Outbox(Generic[PostedT]):
             ):
                 post = self._last_post
                 if post is None or not post.takes_more or deliver_at_ms is not None:
-                    return self._send(Post(producer, [draft], deliver_at_ms), most_bytes)
-                post.drafts.append(draft)
+                    self._send(post := Post(producer, [draft], deliver_at_ms))
+                else:
+                    post.drafts.append(draft)
+                    if not post.takes_more:  # it was admitted just then, perhaps without this one
+                        self._portal.soon(self._admit, post)
                 self._posted_bytes += most_bytes
-                if not post.takes_more:  # it was admitted just then, perhaps without this one
-                    self._portal.soon(self._admit, post)
-                return self._receipt_type(self._portal, post, len(post.drafts) - 1)
+                index = len(post.drafts) - 1
+                # A close that has begun meanwhile may have missed it.
+                if producer._closing and not self._portal.ask(post.receipt, index):
+                    raise post.refusal(index)
+                return self._receipt_type(self._portal, post, index)
         return Posting(self, [Part([draft], most_bytes)], deliver_at_ms, is_bulk=False)
 
     def post_many(self, values: Any, keys: Any) -> "Posting[PostedT]":
-        self._check_open()
+        self.check_open()
         intake = self._producer._intake
         drafts = intake.draft_all(values, keys)
         return Posting(self, list(intake.in_parts(drafts)) if drafts else [], None, is_bulk=True)
@@ -77,28 +83,40 @@ class Outbox(Generic[PostedT]):
             return None
         bulk_bytes = part.most_bytes if is_bulk else 0
         post = Post(self._producer, part.drafts, deliver_at_ms, waited, bulk_bytes)
-        return self._send(post, part.most_bytes)
+        self._send(post)
+        self._posted_bytes += part.most_bytes
+        return self._receipt_type(self._portal, post, 0)
+
+    def note_departure(self) -> None:
+        if self._producer._closing:
+            self._portal.soon(self._wake_a_close)
 
     def await_room(self, parts: deque[Part], waited: float, timeout: float) -> Call[None]:
         return self._portal.start(partial(self._wait_for_room, list(parts), waited), timeout)
 
-    def _check_open(self) -> None:
+    def check_open(self) -> None:
         self._portal.refuse_if_inherited()
         self._producer._check_open()
 
     def _is_too_late(self, waited: float) -> bool:
         return self._producer._stopped or waited >= self._producer._outcomes.timeout
 
-    def _send(self, post: Post, most_bytes: int) -> PostedT:
+    def _send(self, post: Post) -> None:
         # In this order, so that no message can join a post that Ctrl-C has kept from the mailbox.
         self._last_post = None
         self._portal.soon(self._admit, post)
-        self._posted_bytes += most_bytes
         self._last_post = post
-        return self._receipt_type(self._portal, post, 0)
 
     def _admit(self, post: Post) -> None:
         self._admitted_bytes += post.admit()
+        self._wake_a_close()
+
+    def _has_more_coming(self) -> bool:
+        return bool(self.line) or self._posted_bytes > self._admitted_bytes
+
+    def _wake_a_close(self) -> None:
+        if self._producer._closing and not self._producer._stopped:
+            self._producer._health.wake()
 
     async def _wait_for_room(self, parts: list[Part], waited: float) -> None:
         producer = self._producer
@@ -129,18 +147,26 @@ class Posting(Generic[PostedT]):
         self.turn: Call[None] | None = None
         self._outbox, self._parts = outbox, deque(parts)
         self._deliver_at_ms, self._is_bulk = deliver_at_ms, is_bulk
-        self._called_at = time.monotonic()
+        self._called_at, self._queued = time.monotonic(), 0
 
     def __enter__(self) -> None:
         with self._outbox.lock:
             self._outbox.line.append(self)
+        try:
+            self._outbox.check_open()  # again, now that a close would wait for it
+        except BaseException:
+            self.__exit__(None, None, None)
+            raise
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and self._queued:
+            error.add_note(f"its first {self._queued:,} messages stay queued")
         line = self._outbox.line
         with self._outbox.lock:
             line.remove(self)
             if line and (turn := line[0].turn) and not turn.is_done:
                 turn.finish()
+        self._outbox.note_departure()
 
     def next_wait(self, timeout: float = math.inf) -> Call[None] | None:
         outbox, parts = self._outbox, self._parts
@@ -153,5 +179,5 @@ class Posting(Generic[PostedT]):
                 posted := outbox.try_post(parts[0], self._deliver_at_ms, waited, self._is_bulk)
             ):
                 self.posted = posted
-                parts.popleft()
+                self._queued += len(parts.popleft().drafts)
         return outbox.await_room(parts, waited, timeout) if parts else None

@@ -83,6 +83,10 @@ class Health:
         return None
 
     @property
+    def obstacles(self) -> list[DagwatchError]:
+        return list(filter(None, self._unattached.values()))
+
+    @property
     def is_ready(self) -> bool:
         """Whether an object that is opening need wait no longer."""
         return all(part in self._excused for part in self._unattached)
@@ -100,6 +104,8 @@ class Health:
         self._unattached[part] = cause
         if self.opening:
             return
+        if not self.is_open:
+            self.wake()
         begins = not self._cut_off
         self._cut_off.add(part)
         if begins:

@@ -90,6 +90,9 @@ class Resource:
     def _release(self, cause: DagwatchError) -> None:
         """Let go of every other session, and of everything that is unconfirmed."""
 
+    def _explain_opening(self) -> str:
+        return "it is still opening"
+
     # The common part.
 
     async def _settle(self) -> None:
@@ -115,7 +118,7 @@ class Resource:
             "connected": health.is_open and not (self._stopped or health.in_outage),
             "reconnects": health.reconnects,
             "error": health.error,
-            "waiting_for": health.waiting_for or ("it is still opening" if is_opening else None),
+            "waiting_for": health.waiting_for or (self._explain_opening() if is_opening else None),
         }
 
     def _check_open(self) -> None:

@@ -4,7 +4,7 @@ Its calls take Ctrl-C only where they wait, since elsewhere it could tear a batc
 """
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import NoReturn
 
@@ -90,6 +90,7 @@ class Producer(Resource):
         self._outcomes.on_expiry = self._router.drop_expired
         self._intake = Intake(self._shared, self._router)
         self._next_yield = 0.0
+        self._has_more_coming: Callable[[], bool] = lambda: False  # from another thread
         self._raised_by_close: SendError | None = None  # for a flush in another task
 
     @trio.lowlevel.enable_ki_protection
@@ -233,6 +234,7 @@ class Producer(Resource):
         return earlier
 
     async def _flush(self) -> None:
+        await self._health.wait_until(lambda: self._stopped or not self._has_more_coming())
         await self._hurry_earlier_sends()
         await self._health.wait_until(lambda: not self._outcomes.pending)
 

@@ -12,7 +12,7 @@ from .._consume import subscribers
 from .._consume.consumer import require_batch
 from .._consume.processing import Handler
 from .._faces.consuming import Acking, Checkpointing, ConsumerT, Nacking, Receiving, SubscriberT
-from .._faces.handlers import Turn, bridged_process, raise_unless_closed
+from .._faces.handlers import Turn, bridged_process
 from .._link.resource import YIELD_INTERVAL_SECONDS
 from .._model.errors import ClosedError, EndOfStream
 from .._model.message import Message
@@ -95,7 +95,8 @@ class _Subscriber(_Consumer[SubscriberT], Acking[SubscriberT]):
                 self._portal.cancel(call)
             await done(call)
             raise
-        raise_unless_closed(call)
+        if not call.was_cut_short:  # a close ends it quietly, even one that takes the portal along
+            call.result()
 
 
 async def _handle(handler: Handler, turn: Turn, interrupt: Callable[[BaseException], None]) -> None:

@@ -37,7 +37,7 @@ class Producer(Closing[producer.Producer]):
         super().__init__(holding)
         self._outbox = Outbox(self._portal, self._core, Receipt)
         self._next_yield = 0.0
-        self._last_caller: object = None
+        self._giving_way = 0
 
     async def send(
         self,
@@ -49,6 +49,8 @@ class Producer(Closing[producer.Producer]):
         deliver_at: datetime | None = None,
     ) -> MessageId | None:
         """Return once the message is stored. A send that is cancelled may still be stored."""
+        if self._giving_way:
+            await self._give_way()
         posted = self._outbox.post(value, key, properties, event_time, deliver_at)
         if isinstance(posted, Posting):
             await self._wait_in_line(posted)
@@ -65,8 +67,8 @@ class Producer(Closing[producer.Producer]):
         deliver_at: datetime | None = None,
     ) -> Receipt:
         """Like `send`, but wait only for room in the buffer. If cancelled, it queued nothing."""
-        if time.perf_counter() >= self._next_yield:
-            await self._yield_if_looping()
+        if self._giving_way or time.perf_counter() >= self._next_yield:
+            await self._give_way()
         posted = self._outbox.post(value, key, properties, event_time, deliver_at)
         if isinstance(posted, Posting):
             await self._wait_in_line(posted)
@@ -77,12 +79,14 @@ class Producer(Closing[producer.Producer]):
         self, values: Iterable[bytes | None], *, keys: Iterable[str | None] | None = None
     ) -> None:
         """Queue many messages, which is the cheapest way. `flush` reports their failures."""
-        if time.perf_counter() >= self._next_yield:
-            await self._yield_if_looping()
+        if self._giving_way or time.perf_counter() >= self._next_yield:
+            await self._give_way()
         await self._wait_in_line(self._outbox.post_many(values, keys))
 
     async def flush(self) -> None:
         """Wait for every earlier send, and raise the first failure that nothing else has."""
+        if self._giving_way:
+            await self._give_way()
         if self._outbox.line:
             await self._wait_in_line(self._outbox.post_many([], None))
         await self._run(self._core.flush)
@@ -95,9 +99,14 @@ class Producer(Closing[producer.Producer]):
             while call := posting.next_wait():
                 await wait_for(self._portal, call)
 
-    async def _yield_if_looping(self) -> None:
-        # Not in a task's first call, or those started together would overtake one another.
-        caller, self._last_caller = self._last_caller, asyncio.current_task()
-        if caller is self._last_caller:
+    async def _give_way(self) -> None:
+        """Let other tasks run. Calls that they make meanwhile do so too, and keep their order.
+
+        It comes before queueing, since asyncio cannot shield it from a cancellation.
+        """
+        self._giving_way += 1
+        try:
             await asyncio.sleep(0)
+        finally:
+            self._giving_way -= 1
         self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS

@@ -76,10 +76,12 @@ async def opened(
 async def _leave(holding: Holding[Any], body_error: BaseException | None) -> None:
     if holding.portal.is_inherited:
         return
-    holding.leave(body_error)
     if isinstance(body_error, GeneratorExit):  # it is being collected, and cannot wait
+        holding.leave(body_error)
         return
     try:
+        await asyncio.sleep(0)  # for the sends that were called earlier, and have given way
+        holding.leave(body_error)
         await done(holding.closed)
     except asyncio.CancelledError:
         holding.hurry()

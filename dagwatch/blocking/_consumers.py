@@ -1,11 +1,10 @@
 """The three consumers, for plain code."""
 
 import inspect
+import math
 import queue
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from contextvars import copy_context
 from functools import partial
 from typing import Self
 
@@ -13,12 +12,14 @@ from .._checkpoint import consumer as checkpoints
 from .._consume import subscribers
 from .._consume.consumer import require_batch
 from .._consume.processing import Handler
+from .._consume.subscriber import Subscriber
 from .._faces.call import Call
 from .._faces.consuming import Acking, Checkpointing, ConsumerT, Nacking, Receiving, SubscriberT
-from .._faces.handlers import Turn, bridged_process, raise_unless_closed
+from .._faces.handlers import Turn, bridged_process
 from .._model.errors import ClosedError, EndOfStream
 from .._model.message import Message
 from ._waiting import Closing, Limit, unless_idle, wait_for
+from ._workers import workers
 
 
 class _Consumer(Receiving[ConsumerT], Closing[ConsumerT]):
@@ -88,31 +89,41 @@ class _Subscriber(_Consumer[SubscriberT], Acking[SubscriberT]):
         limit = Limit(timeout, "process() was not stopped")
         turns = queue.SimpleQueue[Turn | BaseException | None]()
         work = bridged_process(self._portal, self._core, handler, concurrency, attempts, turns.put)
-        call: Call[None] = Call()
+        call: Call[bool] = Call()
         call.when_done(lambda: turns.put(None))
         try:
-            self._portal.launch(call, work)
-            with ThreadPoolExecutor(concurrency, "dagwatch-handler") as pool:
-                while (turn := _next_turn(turns, limit)) is not None:
-                    if concurrency == 1:
-                        _handle(handler, turn, _reraise)
-                    else:
-                        pool.submit(copy_context().run, _handle, handler, turn, turns.put)
+            with workers(concurrency) as run:
+                self._portal.launch(call, partial(_process_for, self._core, work, limit.left))
+                for turn in iter(turns.get, None):
+                    if isinstance(turn, BaseException):
+                        raise turn
+                    run(partial(_handle, handler, turn, turns.put))
         except BaseException:
             # Only now, since their messages may go to another consumer afterwards.
             self._portal.abandon(call)
             raise
-        raise_unless_closed(call)
+        if not call.was_cut_short and call.result():
+            raise limit.error()
 
 
-def _next_turn(turns: queue.SimpleQueue[Turn | BaseException | None], limit: Limit) -> Turn | None:
-    with suppress(queue.Empty):
-        if limit.left:
-            turn = turns.get(timeout=limit.left_or_none)
-            if isinstance(turn, BaseException):
-                raise turn
-            return turn
-    raise limit.error()
+async def _process_for(
+    consumer: Subscriber, work: Callable[[], Awaitable[None]], seconds: float
+) -> bool:
+    """Returns whether time ran out. That ends it as `stop` does, so no handler's error is lost."""
+
+    def wind_down() -> None:
+        assert consumer._processing is not None
+        consumer._processing.end(None)
+
+    if seconds == math.inf:
+        await work()
+        return False
+    timer = consumer._supervisor.timers.call_later(seconds, wind_down)
+    try:
+        await work()
+        return not timer.pending
+    finally:
+        timer.cancel()
 
 
 def _handle(handler: Handler, turn: Turn, interrupt: Callable[[BaseException], None]) -> None:
@@ -127,10 +138,6 @@ def _handle(handler: Handler, turn: Turn, interrupt: Callable[[BaseException], N
             interrupt(TypeError("the handler returned an awaitable; dagwatch.aio awaits those"))
         else:
             turn.report(None)
-
-
-def _reraise(error: BaseException) -> None:
-    raise error
 
 
 class QueueConsumer(_Subscriber[subscribers.QueueConsumer], Nacking):

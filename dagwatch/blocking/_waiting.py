@@ -27,10 +27,6 @@ class Limit:
     def left(self) -> float:
         return max(self._deadline - time.monotonic(), 0)
 
-    @property
-    def left_or_none(self) -> float | None:
-        return None if self._timeout == math.inf else self.left
-
     def error(self) -> TimeoutError:
         return TimeoutError(f"{self._what} within {self._timeout:g} s")
 

@@ -13,26 +13,32 @@ from ._waiting import Closing
 T = TypeVar("T")
 
 
-def _values(watch: Closing[watches.Newest[T]]) -> Iterator[T]:
-    seen: T | None = None
-    while True:
+class _Reader(Iterator[T]):
+    """Not a generator, which Ctrl-C would end for good."""
+
+    def __init__(self, watch: Closing[watches.Newest[T]]) -> None:
+        self._watch = watch
+        self._seen: T | None = None
+
+    def __next__(self) -> T:
+        watch = self._watch
         watch._portal.refuse_if_inherited()
         try:
-            seen = value = watch._run(partial(watch._core._next_after, seen), None, "")
+            self._seen = value = watch._run(partial(watch._core._next_after, self._seen), None, "")
         except ClosedError:
-            return
-        yield value
+            raise StopIteration from None
+        return value
 
 
 class Watch(FollowingLayout, Closing[watches.Watch]):
     """As `dagwatch.Watch`. Closing it from another thread ends an iteration."""
 
     def __iter__(self) -> Iterator[Layout]:
-        return _values(self)
+        return _Reader(self)
 
 
 class NamespaceWatch(FollowingNames, Closing[watches.NamespaceWatch]):
     """As `dagwatch.NamespaceWatch`."""
 
     def __iter__(self) -> Iterator[frozenset[str]]:
-        return _values(self)
+        return _Reader(self)

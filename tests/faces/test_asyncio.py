@@ -184,3 +184,43 @@ async def test_an_async_token_function_runs_on_the_callers_loop():
             async with aio.open_admin(sim.admin_url, token=token) as admin:
                 await admin.topics("public/default")
     assert loops == [asyncio.get_running_loop()] * 2
+
+
+@on_asyncio
+async def test_busy_tasks_never_overtake_one_another(sim):
+    async def work(call):
+        for number in numbers:
+            await call(b"%d" % number, key="k")
+
+    numbers = iter(range(5000))
+    async with opened(sim, "producer") as producer:
+        await asyncio.gather(*map(work, [producer.enqueue, producer.enqueue, producer.send]))
+    assert [int(value) for value in values(sim.messages("orders"))] == list(range(5000))
+
+
+@pytest.mark.parametrize("call", ["send", "enqueue"])
+@on_asyncio
+async def test_a_close_finishes_the_sends_that_wait_for_room(sim, call):
+    async with opened(sim, "producer", max_buffer_bytes=8000) as producer:
+        sends = asyncio.gather(*(getattr(producer, call)(bytes(3000)) for _ in range(20)))
+        await asyncio.sleep(0)
+    await sends
+    assert len(sim.messages("orders")) == 20
+
+
+@pytest.mark.parametrize("in_a_lambda", [False, True])
+@on_asyncio
+async def test_a_token_function_that_hangs_is_cancelled_and_asked_again(sim, in_a_lambda):
+    cancellations = []
+
+    async def fetch():
+        try:
+            return "good" if cancellations else await asyncio.Future()
+        except asyncio.CancelledError:
+            cancellations.append(asyncio.get_running_loop())
+            raise
+
+    token = (lambda: fetch()) if in_a_lambda else fetch
+    async with aio.open_client(sim.url, token=token, connect_timeout=0.2, fail_fast=False) as it:
+        await until(lambda: it.statistics().connected)
+    assert cancellations[0] is asyncio.get_running_loop()

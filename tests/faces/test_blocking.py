@@ -9,7 +9,7 @@ import pytest
 
 import dagwatch
 from dagwatch import blocking
-from tests.support.faces import on_asyncio
+from tests.support.faces import eventually, on_asyncio
 from tests.support.waiting import values
 
 
@@ -151,3 +151,36 @@ async def test_it_and_the_threaded_simulator_work_under_trio(sim):
     with blocking.open_admin(sim.admin_url) as admin:
         sim.split("orders", 0)
         assert admin.layout("orders").epoch == 1
+
+
+def test_a_handlers_error_outranks_the_timeout_of_process(client, sim):
+    def handle(message):
+        eventually(lambda: consumer._core._processing._is_ending)
+        raise KeyError
+
+    sim.append("orders", 0, [b"bad"])
+    with client.open_stream_consumer("orders", "work") as consumer:
+        eventually(lambda: consumer.statistics().buffered_bytes)
+        with pytest.raises(KeyError):
+            consumer.process(handle, timeout=0.5)
+
+
+def test_a_list_that_times_out_part_way_says_how_much_stays_queued(client, sim):
+    with client.open_producer("orders", max_buffer_bytes=16384) as producer, sim.outage():
+        with pytest.raises(TimeoutError) as raised:
+            producer.enqueue_many([bytes(1000)] * 200, timeout=0.01)
+    (note,) = raised.value.__notes__
+    assert note == f"its first {len(sim.messages('orders'))} messages stay queued"
+
+
+def test_an_enqueue_that_a_close_overtakes_raises(client, sim, monkeypatch):
+    def draft_and_close(*message):
+        producer.close()
+        return draft(*message)
+
+    producer = client.open_producer("orders")
+    draft = producer._core._intake.draft
+    monkeypatch.setattr(producer._core._intake, "draft", draft_and_close)
+    with pytest.raises(dagwatch.SendError) as raised:
+        producer.enqueue(b"late")
+    assert (raised.value.value, raised.value.maybe_stored) == (b"late", False)

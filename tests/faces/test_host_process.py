@@ -188,3 +188,22 @@ def test_stop_from_a_signal_handler_ends_process_cleanly(sim):
         process.terminate()
         assert outcome(process) == ("", "", 0)
     assert sim.backlog("orders", "work") == 0
+
+
+def test_handlers_go_on_once_the_main_thread_has_returned(sim):
+    code = """
+        def handle(message):
+            print(message.value)
+            consumer.stop() if message.value == b"2" else started.set()
+
+        consumer = blocking.open_client(url).open_queue_consumer("orders", "work")
+        started = threading.Event()
+        threading.Thread(target=lambda: consumer.process(handle, concurrency=2)).start()
+        threading.Thread(target=lambda: (threading.main_thread().join(), print("gone"))).start()
+        started.wait()
+    """
+    sim.append("orders", 0, [b"1"])
+    with program(sim, code) as process:
+        assert [process.stdout.readline(), process.stdout.readline()] == ["b'1'\n", "gone\n"]
+        sim.append("orders", 0, [b"2"])
+        assert outcome(process) == ("b'2'\n", "", 0)

@@ -1,7 +1,9 @@
 """Prometheus and OpenTelemetry, through their own libraries."""
 
+import gc
 import subprocess
 import sys
+import weakref
 
 import pytest
 import trio
@@ -143,3 +145,46 @@ def test_a_missing_library_names_its_extra(module, library):
     code = f"import sys; sys.modules['{library}'] = None; import dagwatch; dagwatch.{module}"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert f"dagwatch[{module}]" in done.stderr
+
+
+def test_a_counter_does_not_fall_when_messages_are_put_back(client, sim):
+    def handle(message):
+        eventually(lambda: sample("dagwatch_received_messages_total", CONSUMER) == 50)
+        consumer.stop()
+
+    sample = registry_of(client).get_sample_value
+    sim.append("orders", 0, [b""] * 50, keys=["k"] * 50)
+    with client.open_stream_consumer("orders", "work") as consumer:
+        consumer.process(handle, concurrency=2)
+        assert consumer.statistics().received == 1
+        assert sample("dagwatch_received_messages_total", CONSUMER) == 50
+
+
+def test_a_closed_client_is_let_go(sim):
+    with dagwatch.blocking.open_client(sim.url) as client:
+        registry, core = registry_of(client), weakref.ref(client._core)
+        client.open_producer("orders").send(b"")
+    del client
+    generate_latest(registry)
+    gc.collect()
+    assert (core(), registry.get_sample_value("dagwatch_sent_messages_total", PRODUCER)) == (
+        None,
+        1,
+    )
+
+
+def test_clients_observed_before_and_after_the_global_provider_is_set_are_both_reported(sim):
+    code = f"""if True:
+        import dagwatch
+        from opentelemetry import metrics
+        from opentelemetry.sdk.metrics import MeterProvider, export
+
+        early, late = (dagwatch.blocking.open_client("{sim.url}") for _ in range(2))
+        dagwatch.otel.observe(early)
+        metrics.set_meter_provider(MeterProvider([reader := export.InMemoryMetricReader()]))
+        dagwatch.otel.observe(late)
+        early.open_watch("early", create=True), late.open_watch("late", create=True)
+        print(reader.get_metrics_data().to_json())
+    """
+    report = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert ("default/early" in report, "default/late" in report) == (True, True)

@@ -179,6 +179,18 @@ async def test_dead_letters_are_kept_after_a_late_open(sim, open_client):
     assert sim.backlog("dead", "review") == 1
 
 
+async def test_dead_letters_reach_a_stream_consumer_that_has_their_subscription(sim, open_client):
+    sim.append("orders", 0, [b"bad"])
+    dead = dagwatch.DeadLetter("dead", subscription="work")
+    async with open_client() as client, open_consumer(client, "stream", "dead", create=True) as ops:
+        await until(lambda: ops.statistics().connected)
+        async with open_consumer(client, "queue", dead_letter=dead) as consumer:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(consumer.process, lambda _: 1 / 0)
+                assert values(await take(ops, 1)) == [b"bad"]
+                consumer.stop()
+
+
 async def test_a_consumer_waits_for_an_admin_service_that_is_down(sim, url, caplog):
     async with broker_sim.open_simulator(in_memory=True) as admin_side:
         admin_side.create("orders")
@@ -191,6 +203,7 @@ async def test_a_consumer_waits_for_an_admin_service_that_is_down(sim, url, capl
             await trio.sleep(600)
             assert (consumer.statistics().connected, consumer.statistics().error) == (False, None)
             assert "is not registered" in caplog.text
+            assert admin_side.admin_url in consumer.statistics().waiting_for
             end_outage()
             await until(lambda: consumer.statistics().connected)
         assert admin_side.backlog("orders", "work") == 0
