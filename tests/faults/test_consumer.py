@@ -132,3 +132,32 @@ async def test_a_queue_drains_a_sealed_segment_whose_last_acks_a_crash_has_undon
             async for message in consumer:
                 consumer.ack(message)
         assert sim.backlog("orders", "work") == 0
+
+
+@pytest.mark.parametrize(
+    "order", [[0, 1, 2], [2, 1], [0, 0, 1], [0, 3, 1, 4], [1, 2, 3], [4, 3], [3, 3], []]
+)
+async def test_ack_all_acks_exactly_its_messages(sim, consumer, order):
+    sim.append("orders", 0, [b"0", b"1", b"2"])
+    sim.append("orders", 0, [b"3", b"4"])
+    messages = await take(consumer, 5, ack=False)
+    consumer.ack(messages[1])
+    consumer.ack_all([messages[index] for index in order])
+    await consumer.commit()
+    left = 5 - len({1, *order})
+    assert (consumer.statistics().unacked, sim.backlog("orders", "work")) == (left, left)
+
+
+async def test_ack_all_names_a_bad_item_and_has_acked_those_before_it(sim, client, consumer):
+    sim.append("orders", 0, [b"0", b"1"])
+    async with client.open_queue_consumer("orders", "other") as other:
+        (foreign,), mine = await take(other, 1, ack=False), await take(consumer, 2, ack=False)
+    for first, bad, error in ((mine[0], b"text", TypeError), (mine[1], foreign, ValueError)):
+        with pytest.raises(error):
+            consumer.ack_all([first, bad])
+    await consumer.commit()
+    assert sim.backlog("orders", "work") == 0
+    await consumer.aclose()
+    for call in (lambda: consumer.ack(mine[1]), lambda: consumer.ack_all(mine)):
+        with pytest.raises(dagwatch.ClosedError):
+            call()

@@ -66,6 +66,25 @@ async def test_enqueue_many_makes_the_very_batches_that_enqueue_does(
     assert len(sim.messages("a")) == 2500
 
 
+@pytest.mark.parametrize("change", ["split", "rebucket"])
+async def test_a_long_list_waits_behind_a_hand_over(sim, tap, producer, change):
+    keys = KEYS * 10
+    with tap.on_request(schema.Send):
+        await producer.enqueue_many([b"1"] * len(keys), keys=keys)
+        await trio.sleep(1)
+    with tap.on_request(schema.CloseProducer):  # until that is answered, receipts could come
+        sim.split("orders", 0) if change == "split" else sim.rebucket("orders", 0, 2)
+        await trio.sleep(1)
+        await producer.enqueue_many([b"2"] * len(keys), keys=keys)
+        await trio.sleep(1)
+    tap.cut()
+    await producer.flush()
+    for key in KEYS:
+        assert [m.value for m in sim.messages("orders") if m.key == key] == [b"1"] * 10 + [
+            b"2"
+        ] * 10
+
+
 async def test_whoever_waits_for_a_message_ends_its_lingering(client):
     async with client.open_producer("orders", linger=5) as producer:
         with trio.fail_after(0.1):
