@@ -22,7 +22,7 @@ class Trial:
     role: Literal["produce", "consume", "watches", "layout", "idle", "import"]
     workload: str  # module.function, in benchmarks.workloads
     calls: str = field(compare=False)
-    count: int = 150_000  # messages, or watches, segments or idle milliseconds
+    count: int = 300_000  # messages, or watches, segments or idle milliseconds
     size: int = 100
     mode: Literal["queue", "stream"] = "stream"
     segments: int = 1

@@ -24,9 +24,6 @@ from .prefetch import Budget, Prefetch
 from .reads import Reads
 
 _MAX_PERMITS_PER_FLOW = 2**31 - 1
-# Where others share a segment, fetching further ahead would keep work from them.
-SHARED_PREFETCH_MESSAGES = 1000
-SOLE_PREFETCH_MESSAGES = 20_000
 
 
 class Commons(NamedTuple):
@@ -44,7 +41,6 @@ class Feed(SegmentSession):
         super().__init__(commons.watch, segment)
         self.commons = commons
         self.prefetch = Prefetch(commons.budget)
-        self.max_prefetch_messages = SOLE_PREFETCH_MESSAGES
         self.held_at: CorruptError | None = None
         self._ordered = ordered
         self._consumer_id = 0
@@ -161,7 +157,7 @@ class Feed(SegmentSession):
     def _grant_permits(self) -> None:
         if self.connection is None or not self._is_fetching:
             return
-        permits = self.prefetch.permits_to_grant(self.max_prefetch_messages)
+        permits = self.prefetch.permits_to_grant()
         if permits > 0:
             if not self._grants:
                 self.connection.send_from(_flows(self._consumer_id, self._grants))

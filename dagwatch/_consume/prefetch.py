@@ -2,10 +2,17 @@
 
 from collections import deque
 
+import trio
+
 from .arrival import Arrival
 
 # Until an entry has come, its size is taken to be this.
 _FIRST_GUESS_BYTES = 1024 * 1024
+_MOST_MESSAGES = 20_000
+# Where others share a segment, fetching further ahead would keep work from them; unless the
+# application has just taken more than this within a moment.
+_MOST_SHARED_MESSAGES = 1000
+_MOMENT_SECONDS = 0.02
 
 
 class Budget:
@@ -22,6 +29,8 @@ class Prefetch:
 
     def __init__(self, budget: Budget) -> None:
         self.messages = 0
+        self.is_shared = False
+        self._moment_ends, self._taken_in_moment, self._appetite = 0.0, 0, 0
         self._budget = budget
         self._arrivals: deque[Arrival] = deque()
         self._bytes = self._balance = self._largest_recent = 0
@@ -62,9 +71,14 @@ class Prefetch:
         self.messages -= arrival.permits
         self._bytes -= arrival.size
         self._budget.used -= arrival.size
+        if self.is_shared:
+            self._note_appetite(arrival.permits)
         return arrival
 
-    def permits_to_grant(self, max_messages: int) -> int:
+    def permits_to_grant(self) -> int:
+        max_messages = _MOST_MESSAGES
+        if self.is_shared:
+            max_messages = min(max(self._appetite, _MOST_SHARED_MESSAGES), max_messages)
         if self.messages > max_messages // 2:  # each grant costs a write, and its answer a read
             return 0
         budget = self._budget
@@ -80,3 +94,10 @@ class Prefetch:
         granted = wanted - self._balance
         self._balance = wanted
         return granted
+
+    def _note_appetite(self, messages: int) -> None:
+        if (now := trio.current_time()) > self._moment_ends:
+            is_continuous = now <= self._moment_ends + _MOMENT_SECONDS
+            self._appetite = self._taken_in_moment if is_continuous else 0
+            self._moment_ends, self._taken_in_moment = now + _MOMENT_SECONDS, 0
+        self._taken_in_moment += messages

@@ -23,7 +23,7 @@ from .acking_feed import AckingFeed
 from .acks import Record
 from .arrival import Arrival
 from .claim import BY_MESSAGE, Claim
-from .feed import SHARED_PREFETCH_MESSAGES, SOLE_PREFETCH_MESSAGES, Commons
+from .feed import Commons
 from .options import SubscriptionOptions
 
 
@@ -134,9 +134,7 @@ class SubscriptionFeed(AckingFeed):
         self.holder.feed_changed(self)
         if self.is_idle and self._wanted is not None:
             self.claim = self._wanted
-            self.max_prefetch_messages = (
-                SHARED_PREFETCH_MESSAGES if self.claim.is_shared else SOLE_PREFETCH_MESSAGES
-            )
+            self.prefetch.is_shared = self.claim.is_shared
             self.start()
 
     def _step_soon(self) -> None:

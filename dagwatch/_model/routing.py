@@ -4,7 +4,10 @@ The high 16 bits of the hash choose the segment and the low 16 the bucket inside
 specification says otherwise, and the broker stores a misrouted message without complaint.
 """
 
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import pairwise
 
 import mmh3
 
@@ -23,8 +26,13 @@ def first_hash_at(point: int) -> int:
     return point << 16
 
 
-def bucket_point(key_hash: int) -> int:
-    return key_hash & BUCKET_POINT_MASK
+@lru_cache(16)  # segments with as many buckets have the same splits
+def buckets_by_point(splits: tuple[int, ...]) -> Sequence[int]:
+    """A table, which is cheaper for each message than a search."""
+    table = array("H")
+    for bucket, (start, end) in enumerate(pairwise((0, *splits, BUCKET_POINT_MASK + 1))):
+        table += array("H", [bucket]) * (end - start)
+    return table
 
 
 def classic_partition(key_hash: int, partitions: int) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from .._link.timers import Timer, Timers
-from .._model.routing import BUCKET_POINT_MASK
+from .._model.routing import BUCKET_POINT_MASK, buckets_by_point
 from .batch import (
     EXTRAS_OVERHEAD_BYTES,
     MAX_BATCH_BYTES,
@@ -57,13 +57,14 @@ class Backlog:
         self.written: dict[int, Batch] = {}  # by sequence id, oldest first
         self.due: deque[Batch] = deque()
         self._open: dict[int, Batch] = {}  # by bucket
-        self._shared, self._bucket_splits, self._on_due = shared, bucket_splits, on_due
+        self._shared, self._on_due = shared, on_due
+        self._buckets, self._bucket_at = len(bucket_splits) + 1, buckets_by_point(bucket_splits)
 
     def add(self, draft: Draft, deadline: float, deliver_at_ms: int | None) -> Batch:
         """Returns the batch that the message is now the last of."""
         value, key, key_hash, extras, size = draft
         shared = self._shared
-        bucket = bisect_right(self._bucket_splits, (key_hash or 0) & BUCKET_POINT_MASK)
+        bucket = self._bucket_at[(key_hash or 0) & BUCKET_POINT_MASK]
         batch = self._open.get(bucket)
         if (
             batch is None
@@ -88,10 +89,10 @@ class Backlog:
 
     def add_all(self, drafts: list[Draft], deadline: float) -> None:
         """As `add` for each, but cheaper. They must have no extras."""
-        splits = self._bucket_splits
-        buckets: list[list[Draft]] = [[] for _ in range(len(splits) + 1)]
+        bucket_at = self._bucket_at
+        buckets: list[list[Draft]] = [[] for _ in range(self._buckets)]
         for draft in drafts:
-            buckets[bisect_right(splits, (draft[2] or 0) & BUCKET_POINT_MASK)].append(draft)
+            buckets[bucket_at[(draft[2] or 0) & BUCKET_POINT_MASK]].append(draft)
         for group in buckets:
             added = 0
             while added < len(group):

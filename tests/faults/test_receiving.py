@@ -207,6 +207,21 @@ async def test_a_stopped_application_holds_its_budget_and_then_starves_no_segmen
     assert not events.of(dagwatch.Disconnected)
 
 
+@pytest.mark.parametrize("wire", ["pulsar"])
+async def test_a_queue_consumer_fetches_far_ahead_only_while_it_is_fast(sim, consumer):
+    async def fetched_ahead_after(batches, pause):
+        for _ in range(batches):
+            consumer.ack_all(await consumer.receive_batch(200, max_wait=1))
+            await trio.sleep(pause)
+        await trio.sleep(0.001)
+        return consumer._engine.feeds[0].prefetch.messages
+
+    for _ in range(150):
+        sim.append("orders", 0, [b""] * 200)
+    assert await fetched_ahead_after(50, 0.001) > 1500
+    assert await fetched_ahead_after(50, 0.1) <= 1200
+
+
 async def test_a_stuck_consumer_is_evicted_and_rejoins_at_its_next_receive(
     sim, producer, subscribe, events
 ):

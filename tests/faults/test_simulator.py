@@ -22,7 +22,7 @@ from tests.support.waiting import epoch
     [
         (layout, "ring_point", lambda key_hash: key_hash & 0xFFFF, "high 16 bits"),
         (backlog, "bisect_right", lambda *_: 0, "one bucket only"),
-        (batch, "bucket_point", lambda _: 0, "stamped"),
+        (batch, "BUCKET_POINT_MASK", 0, "stamped"),
     ],
     ids=["segment", "bucket", "stamp"],
 )

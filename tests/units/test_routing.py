@@ -1,4 +1,5 @@
 import json
+from bisect import bisect_right
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,9 @@ ORDERS = TopicName.parse("orders")
 def test_keys_hash_as_in_the_java_client():
     hashes = [routing.hash_key(vector["key"].encode()) for vector in KEYS]
     assert hashes == [vector["hash"] for vector in KEYS]
-    assert list(map(routing.bucket_point, hashes)) == [vector["bucket_hash"] for vector in KEYS]
+    assert [each & routing.BUCKET_POINT_MASK for each in hashes] == [
+        vector["bucket_hash"] for vector in KEYS
+    ]
 
 
 def test_a_key_goes_to_the_segment_that_holds_the_high_bits_of_its_hash():
@@ -35,3 +38,9 @@ def test_a_key_goes_to_the_partition_that_the_java_client_chooses(column, count)
     assert layout.classic
     chosen = [layout.segment_for(vector["key"]).id for vector in KEYS]
     assert chosen == [vector["legacy_partition"][column] for vector in KEYS]
+
+
+@pytest.mark.parametrize("splits", [(), (1,), (0xFFFF,), (100, 101, 0x8000)])
+def test_a_split_point_is_the_first_of_its_bucket(splits):
+    expected = [bisect_right(splits, point) for point in range(0x10000)]
+    assert list(routing.buckets_by_point(splits)) == expected
