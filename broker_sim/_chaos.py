@@ -56,7 +56,7 @@ class Chaos:
         mean = self._interval / (1 - _CHANCE_OF_A_BURST)
         if self._rng.random() < _CHANCE_OF_A_BURST:
             mean = min(_BURST_SECONDS, self._interval) * self._rng.random() ** 2
-        self._timer.start(mean * self._rng.expovariate(1), self._strike)
+        self._timer.start(mean * self._rng.expovariate(1), self._go_on)
 
     def stop(self) -> None:
         self._timer.cancel()
@@ -65,9 +65,12 @@ class Chaos:
         if "refuse_next" in self._faults:
             self._sim._site.interference.forget_refusals()
 
-    def _strike(self) -> None:
+    def strike(self) -> None:
         with suppress(ValueError):  # it cannot be done just now, as a move to a broker that is down
             self._inject(self._rng.choice(self._faults))
+
+    def _go_on(self) -> None:
+        self.strike()
         self.start()
 
     def _inject(self, fault: Fault) -> None:

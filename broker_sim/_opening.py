@@ -2,7 +2,7 @@
 
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from random import Random
 
@@ -11,6 +11,7 @@ import trio
 from ._history import History
 from ._model.cluster import Cluster
 from ._model.world import World
+from ._serving.alarms import Alarms
 from ._serving.broker import Broker
 from ._serving.networks import Loopback, Memory
 from ._serving.site import Site
@@ -73,14 +74,11 @@ async def open_simulator(
             "ssl_context must be a server's, from ssl.create_default_context(Purpose.CLIENT_AUTH)"
         )
 
-    async def call_after(delay: float, callback: Callable[[], None]) -> None:
-        await trio.sleep(delay)
-        callback()
-
+    alarms = Alarms()
     world = World(
         rng=Random(seed),
         clock_ms=lambda: time.time_ns() // 1_000_000,
-        call_later=lambda delay, callback: nursery.start_soon(call_after, delay, callback),
+        call_later=alarms.call_later,
         storage_delay=storage_delay,
         push_delay=push_delay,
         grace_period=grace_period,
@@ -94,6 +92,7 @@ async def open_simulator(
     raised: BaseException | None = None
     with ExitStack() as cleanup:
         async with trio.open_nursery() as nursery:
+            nursery.start_soon(alarms.run)
             network = Memory(nursery, cleanup) if in_memory else Loopback(nursery, cleanup, port)
             try:
                 for node in nodes:

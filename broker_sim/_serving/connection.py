@@ -55,7 +55,8 @@ class Connection:
     async def _serve_until_gone(self, stream: trio.abc.Stream, scheme: str) -> None:
         try:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._dispatcher.login.watch_expiry)
+                if self._peer.site.tokens.are_required:
+                    nursery.start_soon(self._dispatcher.login.watch_expiry)
                 if scheme == "ws":
                     await self._serve_websocket(stream, nursery)
                 else:

@@ -4,16 +4,19 @@ import trio
 
 
 class Pipe(trio.abc.Stream):
-    """One end. Like a socket with an endless buffer, it never makes a sender wait."""
+    """The broker's end, whose `other` is the client's. Their buffers have no limit."""
 
     def __init__(self, other: "Pipe | None" = None) -> None:
         self.other: Pipe = other or Pipe(self)
+        # The broker's end need not: its writer waits for output between any two rounds.
+        self._yields_to_send = other is not None
         self._unread = bytearray()
         self._is_closed = False
         self._reader = trio.lowlevel.ParkingLot()
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        await trio.lowlevel.checkpoint()
+        if self._yields_to_send:
+            await trio.lowlevel.checkpoint()
         if self._is_closed:
             raise trio.ClosedResourceError
         if self.other._is_closed:

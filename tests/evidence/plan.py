@@ -15,10 +15,11 @@ CHAOS = get_args(Fault)
 CHANGES = ("split", "merge", "rebucket")
 DESTRUCTIVE = ("trim", "prune", "prune_drained", "corrupt")
 OF_CLIENTS = ("join", "leave", "pause", "crash", "stall", "fail", "force_close")
+_LEAVING_DOUBT = ("cut", "restart", "unload", "outage")
 # Under these alone, nothing may come twice, and no key may be with two members at once.
 _GENTLE = (*CHANGES, "rollover", "latency", "join", "leave", "pause")
 
-_CHANCE_OF_A_LARGE_RUN = 0.02
+_CHANCE_OF_A_LARGE_RUN = 0.01
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Plan:
     producers: int
     steps: int
     interval: float
+    ambush: float  # the chance that faults follow right upon a send
     latency: float
     keys: int
     segments: int
@@ -53,22 +55,26 @@ def draw_plan(seed):
     else:
         faults = [
             *rng.sample(CHANGES, rng.choice([0, 1, 2, 2])),
-            *rng.sample(CHAOS, rng.randint(1, 4)),
+            *rng.sample(CHAOS, rng.randint(1, 3)),
+            *rng.sample(_LEAVING_DOUBT, rng.randint(0, 1)),
             *rng.sample(OF_CLIENTS, rng.randint(0, 3)),
             *rng.sample(DESTRUCTIVE, rng.choice([0, 0, 0, 1, 2])),
         ]
-    kinds = rng.sample(KINDS, 3 if is_large else rng.choice([1, 1, 1, 1, 1, 1, 2, 3]))
+    if "trim" in faults:  # which takes only whole ledgers
+        faults.append("rollover")
+    kinds = rng.sample(KINDS, 3 if is_large else rng.choice([1] * 12 + [2, 3]))
     return Plan(
         faults=tuple(faults),
         kinds=tuple(kinds),
-        producers=2 if is_large else rng.choice([1, 1, 1, 2]),
-        steps=30 if is_large else rng.choice([4, 6, 8, 12]),
+        producers=2 if is_large else rng.choice([1] * 6 + [2]),
+        steps=30 if is_large else rng.choice([3, 4, 4, 6, 10]),
         interval=rng.choice([0.02, 0.1, 0.1, 0.5, 2]),
-        latency=rng.choice([0, 0, 0.003, 0.03]),
+        ambush=rng.choice([0, 0.2, 0.5]),
+        latency=rng.choice([0, 0, 0, 0.003, 0.03]),
         keys=rng.choice([2, 4, 8]),
-        segments=rng.choice([1, 1, 1, 2, 3]),
+        segments=rng.choice([1, 1, 1, 1, 2, 2, 3]),
         is_classic=rng.random() < 0.05,
-        wire="ws" if rng.random() < 0.04 else "pulsar",
+        wire="ws" if rng.random() < 0.03 else "pulsar",
         simulator={
             "brokers": 3,
             "deduplication": rng.random() < 0.5,

@@ -12,6 +12,7 @@ import trio
 
 import broker_sim
 import dagwatch.testing
+from broker_sim._chaos import Chaos
 from broker_sim._replay import run_exactly
 
 from .books import Books
@@ -35,7 +36,7 @@ class Run:
         self.seed, self.plan = seed, draw_plan(seed)
         self.has_begun = self.is_calm = False
         self.over = trio.Event()
-        self.sim = self.books = self.checkpoint = None
+        self.sim = self.books = self.checkpoint = self._chaos = None
         self.problems, self.traced, self.busy_keys = [], [], {}
         self._rng, self._names = Random(f"run {seed}"), itertools.count()
         self._actors, self._leaving = [], []
@@ -70,6 +71,17 @@ class Run:
 
     def trace(self, *what):
         self.traced.append((trio.current_time(), what))
+
+    def ambush(self):
+        """Faults matter most while a send is under way, where chance alone seldom puts them."""
+
+        def strike():
+            for _ in range(0 if self.is_calm else self._rng.randint(1, 2)):
+                self._chaos.strike()
+
+        if self._chaos and self._rng.random() < self.plan.ambush:
+            under_way = 1.5 * self.plan.simulator["storage_delay"] + self.plan.latency
+            self.sim._cluster.world.call_later(self._rng.random() * under_way, strike)
 
     def story(self):
         faults = [(seconds, ("**", what)) for seconds, what in self.sim.history]
@@ -112,9 +124,9 @@ class Run:
         with ExitStack() as weather:
             if plan.latency:
                 weather.enter_context(self.sim.latency(plan.latency))
-            weather.enter_context(
-                self.sim.chaos(TOPIC, interval=plan.interval, faults=plan.among(CHAOS))
-            )
+            self._chaos = Chaos(self.sim, TOPIC, plan.among(CHAOS), plan.interval * 1.5)
+            self._chaos.start()
+            weather.callback(self._chaos.stop)
             for _ in range(plan.steps):
                 await trio.sleep(self._rng.expovariate(1) * plan.interval)
                 self._check_receivers()

@@ -18,7 +18,7 @@ class Sender(Actor):
     def __init__(self, run, name):
         super().__init__(run, name)
         self.is_flushed = False
-        self._budget = self.rng.choice([6000, 20_000, 2**25])
+        self._budget = self.rng.choice([4096, 12_000, 2**25, 2**25])
         self._timeout = self.rng.choice([None, None, 30, 3, 0.5])
         self._keys = [f"{name}-{n}" for n in range(run.plan.keys)]
         self._keys += [None] * (self.rng.random() < 0.2)
@@ -30,7 +30,7 @@ class Sender(Actor):
             TOPIC,
             max_buffer_bytes=self._budget,
             send_timeout=self._timeout,
-            linger=self.rng.choice([0, 0.01, 0.1]),
+            linger=self.rng.choice([0, 0, 0.01, 0.1]),
             compression=self.rng.choice([None, None, None, "lz4"]),
         )
 
@@ -48,6 +48,7 @@ class Sender(Actor):
     async def work(self):
         rng, producer = self.rng, self.object
         while not self.run.is_calm:
+            self.run.ambush()
             with suppress(dagwatch.SendError):  # on_event has been told
                 await rng.choice([self._enqueue, self._enqueue, self._enqueue_many, self._send])()
             self._check_budget()
@@ -93,7 +94,8 @@ class Sender(Actor):
         pending = len(self._sent_at) - now.sent - now.failed
         assert pending * _LEAST_BYTES_A_MESSAGE <= now.pending_bytes, "budget: bytes go uncounted"
         # A hand-over may scatter the messages over more batches than there was room for.
-        allowed = self._budget + pending * _BYTES_A_BATCH * self.run.has_changed_layout
+        batches = len(self.object._outcomes.pending) * self.run.has_changed_layout
+        allowed = self._budget + batches * _BYTES_A_BATCH
         assert pending * _LEAST_BYTES_A_MESSAGE <= self._budget, f"budget: {pending} sends wait"
         assert now.pending_bytes <= allowed, (
             f"budget: {self.name} holds {now.pending_bytes} bytes of {self._budget}"
