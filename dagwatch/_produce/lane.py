@@ -180,7 +180,9 @@ class Lane(SegmentSession):
 
     def _on_receipt(self, receipt: schema.SendReceipt) -> None:
         if receipt.producer_id == self._producer_id:
-            self._last_progress = trio.current_time()
+            # Or the receipts of later batches would hide for ever that one has been lost.
+            if receipt.sequence_id <= next(iter(self.backlog.written), receipt.sequence_id):
+                self._last_progress = trio.current_time()
             self.served()
         if batch := self.backlog.written.pop(receipt.sequence_id, None):
             position = None
