@@ -7,7 +7,6 @@ takes no producer. So the only way to avoid storing those batches twice is to re
 import logging
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 import trio
@@ -22,7 +21,7 @@ from .._protocol.entries import UnreadableEntryError, unpack_entry
 from .._protocol.frames import Frame
 from .._protocol.refusals import has_code
 from .._watch.layout_session import LayoutSession
-from .._watch.readers import EARLIEST, open_reader
+from .._watch.readers import EARLIEST, Place, open_reader
 from .._watch.segment_session import SegmentSession
 from .lane import Lane
 from .outcomes import Outcomes
@@ -58,6 +57,7 @@ class Inquest(SegmentSession):
         # Trimming takes entries from the front. So a batch that is not found was never stored
         # only if something written before it is still there.
         self._complete_after = math.inf  # a sequence id
+        self._has_blind_spot = False
 
     def start(self) -> None:
         self._check_patience(_CHECKS_OF_PATIENCE)
@@ -111,7 +111,7 @@ class Inquest(SegmentSession):
 
         def on_frame(frame: Frame) -> None:
             if isinstance(frame.command, schema.Message):
-                self._examine(connection, frame.command, frame.entry)
+                self._examine(connection, frame.command, frame.entry, start)
             else:
                 tell.send_nowait(isinstance(frame.command, schema.ReachedEndOfTopic))
 
@@ -122,17 +122,26 @@ class Inquest(SegmentSession):
         if not reached_the_end:
             raise ConnectError(f"{connection.address} closed the reader of {self.about}")
         for batch in self._lane.backlog.written.values():
-            if batch.sequence_id > self._complete_after:
+            if batch.sequence_id > self._complete_after and not self._has_blind_spot:
                 batch.writes = 0
         self._end()
 
-    def _examine(self, connection: Connection, command: schema.Message, entry: bytes) -> None:
+    def _examine(
+        self, connection: Connection, command: schema.Message, entry: bytes, start: Place
+    ) -> None:
+        """`start` was stored before any of the batches in doubt was written."""
         found_at, permits = command.message_id, 1
-        with suppress(UnreadableEntryError):
+        is_earlier = (found_at.ledgerId, found_at.entryId) <= start
+        try:
             metadata, _ = unpack_entry(entry)
+        except UnreadableEntryError:
+            self._has_blind_spot |= not is_earlier  # it may be any of those in doubt
+        else:
             permits = max(metadata.num_messages_in_batch, 1)
             if metadata.producer_name == self._lane.producer_name:
-                self._complete_after = min(self._complete_after, metadata.sequence_id)
+                # A resent copy may lie behind the first writes of later batches.
+                if is_earlier or metadata.sequence_id > self._lane.highest_resent:
+                    self._complete_after = min(self._complete_after, metadata.sequence_id)
                 if batch := self._lane.backlog.written.pop(metadata.sequence_id, None):
                     position = self.segment.id, found_at.ledgerId, found_at.entryId
                     self._outcomes.stored(batch, position)

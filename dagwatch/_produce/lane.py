@@ -37,6 +37,7 @@ class Lane(SegmentSession):
         self.backlog = Backlog(shared, segment._bucket_splits, self._offer_frames)
         # The same at every attach: a broker deduplicates by it.
         self.producer_name = f"{shared.options.name}-seg-{segment.id}"
+        self.highest_resent = -1  # a sequence id
         self._shared, self._on_quiet = shared, on_quiet
         # From the clock, so that no entry of an earlier run under this name can pass for ours.
         self._next_sequence_id = time.time_ns() // 1000
@@ -124,6 +125,8 @@ class Lane(SegmentSession):
             if batch is not None and (frame := self._encode(batch)):
                 if batch.writes and not deduplicates:
                     self._shared.outcomes.possible_duplicates += len(batch.values)
+                if batch.writes:
+                    self.highest_resent = max(self.highest_resent, batch.sequence_id)
                 batch.writes += 1
                 self._expect_receipt()
                 yield frame

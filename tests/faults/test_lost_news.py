@@ -70,3 +70,47 @@ async def test_an_ack_that_is_refused_a_few_times_is_sent_again(sim, consumer):
         sim.refuse_next("ack")
     await consumer.commit()
     assert (sim.backlog("orders", "work"), consumer.receive_nowait()) == (0, None)
+
+
+async def test_a_lost_receipt_is_noticed_although_later_ones_keep_coming(sim, client):
+    async with client.open_producer("orders", send_timeout=None) as producer:
+        with sim.drop("send_receipts"):
+            await producer.enqueue(b"unconfirmed")
+            await trio.sleep(1)
+        for _ in range(40):
+            await producer.send(b"later")
+            await trio.sleep(1)
+        assert producer.statistics().sent == 41
+
+
+async def test_a_send_stays_in_doubt_if_its_sealed_segment_has_an_unreadable_entry(sim, client):
+    async with client.open_producer("orders", send_timeout=5) as producer:
+        await producer.send(b"confirmed")
+        with sim.drop("send_receipts"):
+            receipt = await producer.enqueue(b"stored")
+            await trio.sleep(1)
+        sim.corrupt("orders", 0)
+        sim.rebucket("orders", 0, 1)
+        with sim.storage_failure("orders", 1), pytest.raises(dagwatch.SendError) as failure:
+            await receipt.wait()
+    assert failure.value.maybe_stored
+
+
+async def test_a_resent_copy_does_not_prove_that_a_trimmed_send_was_never_stored(sim, client):
+    async with client.open_producer("orders", send_timeout=10) as producer:
+        with sim.drop("send_receipts"):
+            for value in (b"first", b"second"):
+                receipt = await producer.enqueue(value)
+                await trio.sleep(1)
+            sim.trim("orders", 0)
+            sim.cut()
+            while not sim._log("orders", 0).storage._under_way:  # noqa: ASYNC110
+                await trio.sleep(0.0005)
+            # Of the two resends, the broker stores only the first.
+            del sim._log("orders", 0).storage._under_way[1:]
+            await trio.sleep(1)
+        assert values(sim.messages("orders")) == [b"first"]
+        sim.rebucket("orders", 0, 1)
+        with sim.storage_failure("orders", 1), pytest.raises(dagwatch.SendError) as failure:
+            await receipt.wait()
+    assert failure.value.maybe_stored
