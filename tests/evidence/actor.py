@@ -13,6 +13,8 @@ _REOPEN_SECONDS = 1
 
 
 class Actor:
+    must_fail_fast = False
+
     def __init__(self, run, name):
         self.run, self.name = run, name
         self.rng = Random(f"{name} {run.seed}")
@@ -73,6 +75,6 @@ class Actor:
             request_timeout=rng.choice([5, 5, 30]),
             keepalive=rng.choice([4, 10, 10]),
             backoff=dagwatch.Backoff(maximum=rng.choice([1, 4, 30])),
-            fail_fast=not self.run.has_begun or rng.random() < 0.5,
+            fail_fast=self.must_fail_fast or not self.run.has_begun or rng.random() < 0.5,
             on_event=self.on_event,
         )

@@ -24,7 +24,7 @@ class Destruction(NamedTuple):
 
 class Books:
     def __init__(self, sim, plan):
-        self.sent = self.possible_duplicates = 0
+        self.sent, self.possible_duplicates = [], 0
         self.has_warned_of_duplicates = False
         self.audits = {kind: broker_sim.Audit(sim) for kind in plan.kinds}
         self.gaps = defaultdict(set)  # of the checkpoint consumer: by segment, how certain
@@ -36,8 +36,12 @@ class Books:
         self._destructions = []
         self._read, self._last_read, self._by_id = set(), {}, {}
 
+    @property
+    def destroyed_values(self):
+        return {value for _, value in self._destroyed["storage"]}
+
     def note_send(self, key, value):
-        self.sent += 1
+        self.sent.append(value)
         for audit in self._all_audits().values():
             audit.sent(value, key=key)
 

@@ -27,6 +27,7 @@ class Plan:
     faults: tuple[str, ...]
     kinds: tuple[str, ...]
     producers: int
+    visitor: str | None
     steps: int
     interval: float
     ambush: float  # the chance that faults follow right upon a send
@@ -75,6 +76,7 @@ def draw_plan(seed):
         segments=rng.choice([1, 1, 1, 1, 2, 2, 3]),
         is_classic=rng.random() < 0.05,
         wire="ws" if rng.random() < 0.03 else "pulsar",
+        visitor=rng.choice([*KINDS, "bounded"]) if is_large or rng.random() < 0.15 else None,
         simulator={
             "brokers": 3,
             "deduplication": rng.random() < 0.5,

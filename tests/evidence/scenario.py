@@ -21,6 +21,7 @@ from .listening import listening
 from .plan import CHAOS, DESTRUCTIVE, OF_CLIENTS, TOPIC, draw_plan
 from .receivers import Member, Reader, Receiver, Watcher
 from .senders import Sender
+from .visitors import Visitor
 
 _PATH = f"public/default/{TOPIC}"
 _MOST_MEMBERS = 4
@@ -127,7 +128,9 @@ class Run:
             self._chaos = Chaos(self.sim, TOPIC, plan.among(CHAOS), plan.interval * 1.5)
             self._chaos.start()
             weather.callback(self._chaos.stop)
-            for _ in range(plan.steps):
+            for step in range(plan.steps):
+                if plan.visitor and step == plan.steps // 2:
+                    self._start(Visitor(self, plan.visitor))
                 await trio.sleep(self._rng.expovariate(1) * plan.interval)
                 self._check_receivers()
                 if own and self._rng.random() < 0.7:
@@ -143,6 +146,7 @@ class Run:
         except AssertionError as verdict:
             verdict.add_note(self._describe_actors())
             raise
+        await self._until(self._complaints)
         await self._until(self._unacknowledged)
         if "drop" in self.plan.faults:  # an idle client cannot know of a push that it never got
             self.sim._cluster._notify(_PATH)
@@ -246,6 +250,10 @@ class Run:
 
     def _undelivered(self):
         return any(audit.missing for audit in self.books.audits.values())
+
+    def _complaints(self):
+        visitors = [actor for actor in self._actors if isinstance(actor, Visitor)]
+        return list(filter(None, (visitor.complaint for visitor in visitors)))
 
     def _unacknowledged(self):
         backlogs = {kind: self.sim.backlog(TOPIC, kind) for kind in sorted(self._subscriptions())}

@@ -65,7 +65,7 @@ def run_many(seeds):
             failed += 1
             print(f"seed {seed}: {type(error).__name__}: {headline(error)}", flush=True)
         faults.update(run.faults_injected)
-        messages += run.books.sent
+        messages += len(run.books.sent)
         if count % 1000 == 0 or count == len(seeds):
             print(
                 f"{count:,} seeds, {failed:,} failed, {faults.total():,} faults, "

@@ -1,0 +1,51 @@
+"""Consumers that open in mid-storm, and are owed only what lies on one side of that moment."""
+
+from .actor import Actor
+from .plan import TOPIC
+
+
+class Visitor(Actor):
+    must_fail_fast = True  # or it would not know the moment
+
+    def __init__(self, run, kind):
+        super().__init__(run, f"visitor-{kind}")
+        self._kind, self._seen = kind, set()
+        self._has_ended = False
+        self._stored_before, self._sent_before = self._stored(), None
+
+    @property
+    def complaint(self):
+        """Why it is not yet content, or None."""
+        if self._sent_before is None:
+            return f"{self.name} has not opened"
+        if self._kind == "bounded":
+            if not self._has_ended:
+                return f"{self.name} has not reached its end"
+            owed = self._stored() & self._stored_before
+        else:
+            owed = self._stored() - self._sent_before
+        lacking = owed - self._seen - self.run.books.destroyed_values
+        return f"{self.name} lacks {sorted(lacking)}" if lacking else None
+
+    def open(self, client):
+        if self._kind == "bounded":
+            return client.open_checkpoint_consumer(TOPIC, stop_at_end=True, on_corrupt="skip")
+        subscription = [] if self._kind == "checkpoint" else ["late"]
+        opener = getattr(client, f"open_{self._kind}_consumer")
+        return opener(TOPIC, *subscription, start="latest", on_corrupt="skip")
+
+    def finish(self):
+        self.object.stop()
+
+    async def work(self):
+        self._sent_before = set(self.run.books.sent)
+        async for message in self.object:
+            self.run.trace(self.name, "handled", message.value, message.id)
+            self._seen.add(message.value)
+            if self._kind in ("queue", "stream"):
+                self.object.ack(message)
+        self._has_ended = True
+        await self.run.over.wait()
+
+    def _stored(self):
+        return {message.value for message in self.run.sim.messages(TOPIC)}
