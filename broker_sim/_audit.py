@@ -1,5 +1,6 @@
 """Compares what was sent with what was received. It needs no simulator."""
 
+import itertools
 import reprlib
 import time
 from collections.abc import Iterator
@@ -38,6 +39,8 @@ class _Send:
     seconds: float
     must_arrive: bool = True
     may_arrive: bool = True
+    # An earlier send of the same message may be stored too, so it can come at either place.
+    has_twin: bool = False
 
 
 @dataclass
@@ -62,34 +65,43 @@ class Audit:
         self._sends: dict[_Identity, _Send] = {}
         self._arrivals: list[tuple[_Identity, float]] = []
         self._arrived: set[_Identity] = set()
+        self._awaited: set[_Identity] = set()
+        self._numbers = itertools.count()
 
     @property
     def missing(self) -> int:
         """How many messages must still be received."""
-        unseen = self._sends.keys() - self._arrived
-        return sum(self._sends[identity].must_arrive for identity in unseen)
+        return len(self._awaited)
 
     def sent(self, value: bytes | None, *, key: str | None = None) -> None:
-        """Call it just before the send, since that is the order which a key must keep."""
+        """Call it just before the send, since that is the order which a key must keep.
+
+        The same message may be sent again once it has `failed`.
+        """
         if not (value is None or isinstance(value, bytes)):
             raise TypeError(f"value must be bytes or None, not {type(value).__name__}")
         earlier = self._sends.get((key, value))
         if earlier and earlier.must_arrive:
             raise ValueError(f"{_name((key, value))} was sent before; make each value unique")
-        number = earlier.number if earlier else len(self._sends)
-        self._sends[key, value] = _Send(number, self._history.now())
+        has_twin = earlier is not None and earlier.may_arrive
+        self._sends[key, value] = _Send(next(self._numbers), self._history.now(), has_twin=has_twin)
+        self._awaited.add((key, value))
+        if (key, value) in self._arrived:
+            self._awaited.discard((key, value))
 
     def failed(self, error: FailedSend) -> None:
         """Take a `SendError`: its message need not arrive, and must not unless `maybe_stored`."""
         send = self._sends.get((error.key, error.value))
         if send is None:
             raise ValueError(f"{_name((error.key, error.value))} was never given to sent()")
-        send.must_arrive, send.may_arrive = False, error.maybe_stored
+        send.must_arrive, send.may_arrive = False, error.maybe_stored or send.has_twin
+        self._awaited.discard((error.key, error.value))
 
     def received(self, message: Keyed) -> None:
         identity = message.key, message.value
         self._arrivals.append((identity, self._history.now()))
         self._arrived.add(identity)
+        self._awaited.discard(identity)
 
     def note(self, fault: str) -> None:
         """Record a fault of your own making, for a failure to show."""
@@ -129,7 +141,7 @@ class Audit:
                 findings.add(
                     'stored though "not stored"', identity, (send.seconds, "sent"), arrival
                 )
-            elif ordered and key is not None:
+            elif ordered and key is not None and not send.has_twin:
                 later = newest.setdefault(key, identity)
                 if sends[later].number > send.number:
                     early = first_at[later], f"received the later {reprlib.repr(later[1])}"

@@ -12,9 +12,11 @@ from unittest.mock import patch
 
 import trio
 
+from dagwatch import ConnectError
 from dagwatch._checkpoint.engine import CheckpointEngine
 from dagwatch._checkpoint.reader_feed import ReaderFeed
-from dagwatch._consume.acking_feed import AckingFeed, loan_of
+from dagwatch._consume.acking_feed import AckingFeed
+from dagwatch._consume.acks import Record
 from dagwatch._consume.prefetch import Budget
 from dagwatch._consume.stream_engine import StreamEngine
 from dagwatch._consume.subscription_feed import SubscriptionFeed
@@ -31,7 +33,7 @@ from .plan import draw_plan
 from .scenario import Run
 from .seeds import failure_of, headline
 
-_MOST_SEEDS = 300
+_MOST_SEEDS = 500
 
 
 class Plant(NamedTuple):
@@ -67,20 +69,22 @@ def watch_is_not_looked_up_again(attach, self, connection):
     attach(self, connection) if self.layout is None else self.served()
 
 
+@plant(LayoutSession, "expect", "drop", "split")
+def lost_layout_goes_unnoticed(*_):
+    pass
+
+
 @plant(Session, "route_to_owner", "move_segment")
 def segment_keeps_its_first_broker(route_to_owner, self, reply):
     return vars(self).setdefault("first_route", route_to_owner(self, reply))
 
 
 @plant(KeptAliveStream, "receive_some", "silence")
-def silence_goes_unnoticed(_, self, max_bytes=None):
-    async def receive():
-        try:
-            return await self._receive(max_bytes)
-        except Exception:
-            await trio.sleep_forever()  # as when the peer's close is lost too
-
-    return receive()
+async def dead_connection_goes_unnoticed(_, self, max_bytes=None):
+    try:
+        return await self._receive(max_bytes)
+    except ConnectError:
+        await trio.sleep_forever()
 
 
 @plant(CheckpointEngine, "_readable", "checkpoint", "split")
@@ -95,10 +99,8 @@ def member_takes_children_before_parents(claims, self):
 
 @plant(AckingFeed, "_cut", "crash", "queue")
 def ack_on_prefetch(cut, self, arrival, contents):
-    messages = cut(self, arrival, contents)
-    for message in messages:
-        self.acknowledge(loan_of(message).record, message._index)
-    return messages
+    self._queue_ack(Record(arrival.place, 0))  # the application still gets its messages
+    return cut(self, arrival, contents)
 
 
 @plant(SubscriptionFeed, "_step", "stream", "join")
@@ -134,7 +136,7 @@ def new_sends_overtake_a_hand_over(add, self, *arguments):
         return add(self, *arguments)
 
 
-@plant(Inquest, "_examine", "split", "drop")
+@plant(Inquest, "_examine", "split", "cut")
 def sealed_segment_is_not_searched(examine, self, *arguments):
     with patch.object(self._lane, "producer_name", "another"):
         examine(self, *arguments)

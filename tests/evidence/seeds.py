@@ -58,7 +58,9 @@ def tell_story(seed):
 def run_many(seeds):
     gc.freeze()
     gc.set_threshold(50_000)  # nearly all that a run makes lives as long as it does
-    faults, messages, failed = Counter(), 0, 0
+    faults, messages, failed, interruptions = Counter(), 0, 0, []
+    for number in (signal.SIGINT, signal.SIGTERM):  # finish the seed, and give the sums so far
+        signal.signal(number, lambda number, _: interruptions.append(number))
     for count, seed in enumerate(seeds, 1):
         run = Run(seed)
         if error := failure_of(run):
@@ -66,16 +68,18 @@ def run_many(seeds):
             print(f"seed {seed}: {type(error).__name__}: {headline(error)}", flush=True)
         faults.update(run.faults_injected)
         messages += len(run.books.sent)
-        if count % 1000 == 0 or count == len(seeds):
+        if count % 500 == 0 or count == len(seeds) or interruptions:
             print(
                 f"{count:,} seeds, {failed:,} failed, {faults.total():,} faults, "
                 f"{messages:,} messages, {time.process_time():,.0f} CPU-seconds",
                 flush=True,
             )
+        if interruptions:
+            break
     print(", ".join(f"{verb} {count:,}" for verb, count in faults.most_common()))
     if failed:
         print("Replay one with: python -m tests.evidence.seeds SEED --story")
-    return not failed
+    return not (failed or interruptions)
 
 
 def seed_range(text):

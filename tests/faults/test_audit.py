@@ -68,6 +68,17 @@ def test_a_message_may_be_sent_again_only_after_it_has_failed():
     assert audit.missing == 1
 
 
+@pytest.mark.parametrize("received", [[b"a", b"b"], [b"b", b"a"]])
+def test_a_message_in_doubt_that_is_sent_again_may_come_at_either_place(received):
+    audit = audit_of("a b", "")
+    audit.failed(message(b"a", maybe_stored=True))
+    audit.sent(b"a", key="k")
+    audit.failed(message(b"a", maybe_stored=False))
+    for value in received:
+        audit.received(message(value))
+    audit.assert_delivered()
+
+
 async def test_a_loss_is_shown_among_the_faults_near_it(sim):
     audit = broker_sim.Audit(sim)
     for second in range(40):
