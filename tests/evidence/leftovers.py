@@ -15,9 +15,14 @@ async def assert_nothing_is_left(client, name):
     links = [supervisor.service, *supervisor._broker_links.values()]
     sessions = [each.about for link in links for each in link._passengers]
     sessions.remove(client._session.about)
-    listeners = [each for link in links if link.connection for each in link.connection._listeners]
     assert not strays + sessions, f"leftovers: {name} still has {strays + sessions}"
-    assert not listeners or not client.statistics().connected, f"leftovers: {name} still listens"
+
+    def listens():
+        return any(link.connection and link.connection._listeners for link in links)
+
+    if listens():  # for the answer to a close, which a silent connection never brings
+        await trio.sleep(supervisor.settings.request_timeout)
+    assert not listens(), f"leftovers: {name} still listens"
 
 
 def assert_brokers_are_unused(sim):

@@ -10,12 +10,14 @@ from tests.evidence.scenario import Run
 from tests.evidence.seeds import failure_of
 from tests.support.processes import ROOT, environment
 
-QUICK_SEEDS = range(120)
-# Each has found a fault. A change of the client changes their runs, so each fault has a test too.
-SEEDS_THAT_FOUND_FAULTS = []
+QUICK_SEEDS = range(200)
+# A change of the client changes their runs, so each such fault has a direct test too.
+SEEDS_THAT_CATCH_OLD_FAULTS = [232]  # a lost layout stranded a consumer
+SEEDS_THAT_CLOSE_ON_A_SILENT_CONNECTION = [1854, 4491]
+SEEDS = [*QUICK_SEEDS, *SEEDS_THAT_CATCH_OLD_FAULTS, *SEEDS_THAT_CLOSE_ON_A_SILENT_CONNECTION]
 
 
-@pytest.mark.parametrize("seed", sorted({*QUICK_SEEDS, *SEEDS_THAT_FOUND_FAULTS}))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_seed_passes_every_check(seed):
     if error := failure_of(Run(seed)):
         raise error
