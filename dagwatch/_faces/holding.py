@@ -52,7 +52,7 @@ class Holding(Generic[CoreT]):
         if self._owns_portal:
             self.portal.join()
         is_reported, self._is_reported = self._is_reported, True
-        if not (is_reported or self._block.scope.cancel_called or self._was_cut_short):
+        if not (is_reported or self._block.was_cancelled or self._was_cut_short):
             self._block.result()
 
     async def _hold(self, opening: AbstractAsyncContextManager[CoreT]) -> None:

@@ -38,7 +38,13 @@ class Call(Generic[T]):
         self.error: BaseException | None = None
         # By its timeout; or by a cancellation or the portal's end.
         self.timed_out = self.was_cut_short = False
+        self.was_cancelled = False  # the scope can be asked only on the portal's thread
         self._value: T | None = None
+
+    def cancel(self) -> None:
+        if not self.done.done():
+            self.was_cancelled = True
+            self.scope.cancel()
 
     def finish(self, value: T | None = None, error: BaseException | None = None) -> None:
         self._value, self.error = value, error
@@ -115,7 +121,7 @@ class Portal:
 
     def cancel(self, call: Call[Any]) -> None:
         if not (call.done.done() or self.is_inherited):
-            self._send(lambda: call.done.done() or call.scope.cancel())
+            self._send(call.cancel)
 
     def end(self) -> None:
         self._send(lambda: self._nursery and self._nursery.cancel_scope.cancel())
