@@ -12,6 +12,7 @@ import trio
 
 import broker_sim
 import dagwatch.testing
+from broker_sim._chaos import Chaos
 from broker_sim._replay import run_exactly
 
 from .books import Books
@@ -20,6 +21,7 @@ from .listening import listening
 from .plan import CHAOS, DESTRUCTIVE, OF_CLIENTS, TOPIC, draw_plan
 from .receivers import Member, Reader, Receiver, Watcher
 from .senders import Sender
+from .visitors import Visitor
 
 _PATH = f"public/default/{TOPIC}"
 _MOST_MEMBERS = 4
@@ -35,7 +37,7 @@ class Run:
         self.seed, self.plan = seed, draw_plan(seed)
         self.has_begun = self.is_calm = False
         self.over = trio.Event()
-        self.sim = self.books = self.checkpoint = None
+        self.sim = self.books = self.checkpoint = self._chaos = None
         self.problems, self.traced, self.busy_keys = [], [], {}
         self._rng, self._names = Random(f"run {seed}"), itertools.count()
         self._actors, self._leaving = [], []
@@ -70,6 +72,17 @@ class Run:
 
     def trace(self, *what):
         self.traced.append((trio.current_time(), what))
+
+    def ambush(self):
+        """Faults matter most while a send is under way, where chance alone seldom puts them."""
+
+        def strike():
+            for _ in range(0 if self.is_calm else self._rng.randint(1, 2)):
+                self._chaos.strike()
+
+        if self._chaos and self._rng.random() < self.plan.ambush:
+            under_way = 1.5 * self.plan.simulator["storage_delay"] + self.plan.latency
+            self.sim._cluster.world.call_later(self._rng.random() * under_way, strike)
 
     def story(self):
         faults = [(seconds, ("**", what)) for seconds, what in self.sim.history]
@@ -112,10 +125,12 @@ class Run:
         with ExitStack() as weather:
             if plan.latency:
                 weather.enter_context(self.sim.latency(plan.latency))
-            weather.enter_context(
-                self.sim.chaos(TOPIC, interval=plan.interval, faults=plan.among(CHAOS))
-            )
-            for _ in range(plan.steps):
+            self._chaos = Chaos(self.sim, TOPIC, plan.among(CHAOS), plan.interval * 1.5)
+            self._chaos.start()
+            weather.callback(self._chaos.stop)
+            for step in range(plan.steps):
+                if plan.visitor and step == plan.steps // 2:
+                    self._start(Visitor(self, plan.visitor))
                 await trio.sleep(self._rng.expovariate(1) * plan.interval)
                 self._check_receivers()
                 if own and self._rng.random() < 0.7:
@@ -131,6 +146,7 @@ class Run:
         except AssertionError as verdict:
             verdict.add_note(self._describe_actors())
             raise
+        await self._until(self._complaints)
         await self._until(self._unacknowledged)
         if "drop" in self.plan.faults:  # an idle client cannot know of a push that it never got
             self.sim._cluster._notify(_PATH)
@@ -234,6 +250,10 @@ class Run:
 
     def _undelivered(self):
         return any(audit.missing for audit in self.books.audits.values())
+
+    def _complaints(self):
+        visitors = [actor for actor in self._actors if isinstance(actor, Visitor)]
+        return list(filter(None, (visitor.complaint for visitor in visitors)))
 
     def _unacknowledged(self):
         backlogs = {kind: self.sim.backlog(TOPIC, kind) for kind in sorted(self._subscriptions())}
