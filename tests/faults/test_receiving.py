@@ -208,7 +208,7 @@ async def test_a_stopped_application_holds_its_budget_and_then_starves_no_segmen
 
 
 @pytest.mark.parametrize("wire", ["pulsar"])
-async def test_a_queue_consumer_fetches_far_ahead_only_while_it_is_fast(sim, consumer):
+async def test_a_queue_consumer_fetches_far_ahead_only_while_it_is_fast(sim, client):
     async def fetched_ahead_after(batches, pause):
         for _ in range(batches):
             consumer.ack_all(await consumer.receive_batch(200, max_wait=1))
@@ -218,8 +218,9 @@ async def test_a_queue_consumer_fetches_far_ahead_only_while_it_is_fast(sim, con
 
     for _ in range(150):
         sim.append("orders", 0, [b""] * 200)
-    assert await fetched_ahead_after(50, 0.001) > 1500
-    assert await fetched_ahead_after(50, 0.1) <= 1200
+    async with client.open_queue_consumer("orders", "work") as consumer:
+        assert await fetched_ahead_after(50, 0.001) > 1500
+        assert await fetched_ahead_after(50, 0.1) <= 1200
 
 
 async def test_a_stuck_consumer_is_evicted_and_rejoins_at_its_next_receive(

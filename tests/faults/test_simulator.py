@@ -7,9 +7,8 @@ from trio.testing import wait_all_tasks_blocked
 import broker_sim
 import dagwatch
 from dagwatch._link.streams import dial
-from dagwatch._model import layout
 from dagwatch._model.addresses import parse_service_url
-from dagwatch._produce import backlog, batch
+from dagwatch._produce import backlog, batch, router
 from dagwatch._protocol import schema
 from tests.support.raw import open_raw
 from tests.support.tap import open_tap
@@ -20,8 +19,8 @@ from tests.support.waiting import epoch
 @pytest.mark.parametrize(
     ("module", "name", "mistake", "rule"),
     [
-        (layout, "ring_point", lambda key_hash: key_hash & 0xFFFF, "high 16 bits"),
-        (backlog, "bisect_right", lambda *_: 0, "one bucket only"),
+        (router, "bisect_right", lambda _, key_hash: key_hash >> 15 & 1, "high 16 bits"),
+        (backlog, "buckets_by_point", lambda _: bytes(0x10000), "one bucket only"),
         (batch, "BUCKET_POINT_MASK", 0, "stamped"),
     ],
     ids=["segment", "bucket", "stamp"],
