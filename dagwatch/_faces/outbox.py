@@ -4,28 +4,34 @@ The caller's own thread decides when a message is queued, and so a call that is 
 out has certainly queued nothing.
 """
 
+import logging
 import math
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 import trio
 
 from .._model.message import time_to_ms
+from .._produce.batch import Draft
 from .._produce.intake import MOST_OVERHEAD_BYTES, Part
 from .._produce.producer import Producer
 from .call import Call
 from .portal import Portal
 from .post import Post, Posted
 
+log = logging.getLogger("dagwatch")
+
 PostedT = TypeVar("PostedT", bound=Posted)
+T = TypeVar("T")
 
 
 class Outbox(Generic[PostedT]):
     def __init__(self, portal: Portal, producer: Producer, receipt_type: type[PostedT]) -> None:
-        self.line: deque[Posting[PostedT]] = deque()
+        self.line: deque[Posting[Any]] = deque()
         # Among callers only. The portal's thread must run while a signal handler interrupts one.
         self.lock = threading.RLock()
         self._portal, self._producer, self._room = portal, producer, producer._room
@@ -56,7 +62,7 @@ class Outbox(Generic[PostedT]):
             ):
                 post = self._last_post
                 if post is None or not post.takes_more or deliver_at_ms is not None:
-                    self._send(post := Post(producer, [draft], deliver_at_ms))
+                    self._send(post := Post(producer, draft, deliver_at_ms))
                 else:
                     post.drafts.append(draft)
                     if not post.takes_more:  # it was admitted just then, perhaps without this one
@@ -67,25 +73,16 @@ class Outbox(Generic[PostedT]):
                 if producer._closing and not self._portal.ask(post.receipt, index):
                     raise post.refusal(index)
                 return self._receipt_type(self._portal, post, index)
-        return Posting(self, [Part([draft], most_bytes)], deliver_at_ms, is_bulk=False)
+        return Posting(self, [Part.of(draft)], partial(self._post_late, draft, deliver_at_ms))
 
-    def post_many(self, values: Any, keys: Any) -> "Posting[PostedT]":
+    def post_many(self, values: Any, keys: Any) -> "Posting[None]":
         self.check_open()
         intake = self._producer._intake
-        drafts = intake.draft_all(values, keys)
-        return Posting(self, list(intake.in_parts(drafts)) if drafts else [], None, is_bulk=True)
+        return Posting(self, intake.in_parts(intake.draft_all(values, keys)), self._post_part)
 
-    def try_post(
-        self, part: Part, deliver_at_ms: int | None, waited: float, is_bulk: bool
-    ) -> PostedT | None:
+    def can_post(self, part: Part, waited: float) -> bool:
         has_room = self._room.has(self._posted_bytes - self._admitted_bytes + part.most_bytes)
-        if not has_room or self._is_too_late(waited):
-            return None
-        bulk_bytes = part.most_bytes if is_bulk else 0
-        post = Post(self._producer, part.drafts, deliver_at_ms, waited, bulk_bytes)
-        self._send(post)
-        self._posted_bytes += part.most_bytes
-        return self._receipt_type(self._portal, post, 0)
+        return has_room and not self._is_too_late(waited)
 
     def note_departure(self) -> None:
         if self._producer._closing:
@@ -100,6 +97,29 @@ class Outbox(Generic[PostedT]):
 
     def _is_too_late(self, waited: float) -> bool:
         return self._producer._stopped or waited >= self._producer._outcomes.timeout
+
+    def _post_late(
+        self, draft: Draft, deliver_at_ms: int | None, part: Part, waited: float
+    ) -> PostedT:
+        self._send(post := Post(self._producer, draft, deliver_at_ms, waited))
+        self._posted_bytes += part.most_bytes
+        return self._receipt_type(self._portal, post, 0)
+
+    def _post_part(self, part: Part, waited: float) -> None:
+        self._last_post = None
+        self._portal.soon(self._admit_part, part, waited)
+        self._posted_bytes += part.most_bytes
+
+    def _admit_part(self, part: Part, waited: float) -> None:
+        producer = self._producer
+        if producer._stopped:  # by a fatal error or a hurried close, just after the call
+            producer._outcomes.failed += (count := len(part.messages.sizes))
+            log.warning("%d messages were not stored: %s has stopped", count, producer._health.name)
+        else:
+            deadline = trio.current_time() + producer._outcomes.timeout - waited
+            producer._router.add_all(part.messages, deadline)
+        self._admitted_bytes += part.most_bytes
+        self._wake_a_close()
 
     def _send(self, post: Post) -> None:
         # In this order, so that no message can join a post that Ctrl-C has kept from the mailbox.
@@ -131,22 +151,17 @@ class Outbox(Generic[PostedT]):
             await self._room.wait_in_line(has_room)
 
 
-class Posting(Generic[PostedT]):
+class Posting(Generic[T]):
     """A caller in line. In its `with` block, wait for each `next_wait()` until that is None."""
 
-    posted: PostedT
+    posted: T
 
     def __init__(
-        self,
-        outbox: Outbox[PostedT],
-        parts: list[Part],
-        deliver_at_ms: int | None,
-        *,
-        is_bulk: bool,
+        self, outbox: Outbox[Any], parts: list[Part], post: Callable[[Part, float], T]
     ) -> None:
         self.turn: Call[None] | None = None
         self._outbox, self._parts = outbox, deque(parts)
-        self._deliver_at_ms, self._is_bulk = deliver_at_ms, is_bulk
+        self._post = post
         self._called_at, self._queued = time.monotonic(), 0
 
     def __enter__(self) -> None:
@@ -175,9 +190,7 @@ class Posting(Generic[PostedT]):
                 self.turn = Call()
                 return self.turn
             waited = time.monotonic() - self._called_at
-            while parts and (
-                posted := outbox.try_post(parts[0], self._deliver_at_ms, waited, self._is_bulk)
-            ):
-                self.posted = posted
-                self._queued += len(parts.popleft().drafts)
+            while parts and outbox.can_post(parts[0], waited):
+                self.posted = self._post(parts[0], waited)
+                self._queued += len(parts.popleft().messages.sizes)
         return outbox.await_room(parts, waited, timeout) if parts else None

@@ -18,20 +18,14 @@ _ADMITTED: Draft = (None, None, None, b"", 0)
 
 
 class Post:
-    """One from `enqueue_many` has no receipts, and `bulk_bytes`: the most that it can need."""
+    """Single messages. More can join it until the portal's thread admits it."""
 
     def __init__(
-        self,
-        producer: Producer,
-        drafts: list[Draft],
-        deliver_at_ms: int | None,
-        waited: float = 0,
-        bulk_bytes: int = 0,
+        self, producer: Producer, draft: Draft, deliver_at_ms: int | None, waited: float = 0
     ) -> None:
-        self.drafts = drafts
-        self.takes_more = deliver_at_ms is None and not (waited or bulk_bytes)
-        self._producer, self._deliver_at_ms = producer, deliver_at_ms
-        self._waited, self._bulk_bytes = waited, bulk_bytes
+        self.drafts = [draft]
+        self.takes_more = deliver_at_ms is None and not waited
+        self._producer, self._deliver_at_ms, self._waited = producer, deliver_at_ms, waited
         self._seen = 0
         self._batches: list[Batch] = []
         self._indexes: list[int] = []
@@ -47,7 +41,7 @@ class Post:
         elif drafts:  # it has stopped just after their calls found it open
             producer._outcomes.failed += len(drafts)
             log.warning("%s (%d in all)", self.refusal(first), len(drafts))
-        return self._bulk_bytes or sum([draft[4] + MOST_OVERHEAD_BYTES for draft in drafts])
+        return sum([draft[4] + MOST_OVERHEAD_BYTES for draft in drafts])
 
     def receipt(self, index: int) -> Receipt | None:
         if index >= len(self._indexes):
@@ -62,9 +56,6 @@ class Post:
     def _queue(self, drafts: list[Draft]) -> None:
         router, batches, indexes = self._producer._router, self._batches, self._indexes
         deadline = trio.current_time() + self._producer._outcomes.timeout - self._waited
-        if self._bulk_bytes:
-            router.add_all(drafts, deadline)
-            return
         for draft in drafts:
             batches.append(batch := router.add(draft, deadline, self._deliver_at_ms))
             indexes.append(len(batch.values) - 1)

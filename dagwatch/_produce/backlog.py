@@ -16,6 +16,7 @@ from .batch import (
     Batch,
     Draft,
 )
+from .columns import Columns
 from .options import ProducerOptions
 from .outcomes import Outcomes
 from .room import Room
@@ -87,19 +88,14 @@ class Backlog:
             self._close(bucket)
         return batch
 
-    def add_all(self, drafts: list[Draft], deadline: float) -> None:
-        """As `add` for each, but cheaper. They must have no extras."""
+    def add_all(self, messages: Columns, deadline: float) -> None:
+        """As `add` for each, but cheaper."""
         bucket_at = self._bucket_at
-        buckets: list[list[Draft]] = [[] for _ in range(self._buckets)]
-        for draft in drafts:
-            buckets[bucket_at[(draft[2] or 0) & BUCKET_POINT_MASK]].append(draft)
-        for group in buckets:
-            added = 0
-            while added < len(group):
-                batch = self.add(group[added], deadline, None)
-                added += 1
-                if more := group[added : added + MAX_BATCH_MESSAGES - len(batch.values)]:
-                    added += self._fill(batch, more)
+        buckets: list[list[int]] = [[] for _ in range(self._buckets)]
+        for index, key_hash in enumerate(messages.hashes):
+            buckets[bucket_at[(key_hash or 0) & BUCKET_POINT_MASK]].append(index)
+        for indexes in filter(None, buckets):
+            self._add_to_one_bucket(messages.pick(indexes), deadline)
 
     def pop_due(self) -> Batch:
         batch = self.due.popleft()
@@ -132,20 +128,20 @@ class Backlog:
         self._open = {n: batch for n, batch in self._open.items() if not batch.done}
         return len(self.written) < written
 
-    def _fill(self, batch: Batch, drafts: list[Draft]) -> int:
-        """Add as many as its size allows, and return their number."""
-        room = self._shared.max_batch_bytes - batch.size
-        del drafts[max(room // drafts[0][4], 0) + 1 :]  # a guess, which keeps large ones cheap
-        sizes = [draft[4] for draft in drafts]
-        if (size := sum(sizes)) > room:
-            del drafts[bisect_right(list(accumulate(sizes)), room) :]
-            size = sum(sizes[: len(drafts)])
-        batch.values += [draft[0] for draft in drafts]
-        batch.keys += [draft[1] for draft in drafts]
-        batch.hashes += [draft[2] for draft in drafts]
-        batch.size += size
-        self._shared.room.used += size + len(drafts) * MESSAGE_OVERHEAD_BYTES
-        return len(drafts)
+    def _add_to_one_bucket(self, messages: Columns, deadline: float) -> None:
+        """One message finds or begins a batch, and all that fit follow it there."""
+        shared, stop = self._shared, 0
+        offsets = list(accumulate(messages.sizes, initial=0))
+        while stop < len(messages.sizes):
+            batch, start = self.add(messages.draft(stop), deadline, None), stop + 1
+            last_offset = offsets[start] + shared.max_batch_bytes - batch.size
+            stop = bisect_right(offsets, last_offset, lo=start + 1) - 1
+            stop = min(stop, start + MAX_BATCH_MESSAGES - len(batch.values))
+            batch.values += messages.values[start:stop]
+            batch.keys += messages.keys[start:stop]
+            batch.hashes += messages.hashes[start:stop]
+            batch.size += (size := offsets[stop] - offsets[start])
+            shared.room.used += size + (stop - start) * MESSAGE_OVERHEAD_BYTES
 
     def _begin_batch(self, bucket: int, deadline: float) -> Batch:
         self._close(bucket)

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from itertools import repeat
 from operator import add
 from typing import Any, NamedTuple
@@ -26,6 +25,7 @@ from .batch import (
     Draft,
     Failure,
 )
+from .columns import Columns
 from .router import Router
 
 # The most that one message can add to the memory in use, beyond its size.
@@ -33,8 +33,12 @@ MOST_OVERHEAD_BYTES = MESSAGE_OVERHEAD_BYTES + EXTRAS_OVERHEAD_BYTES + BATCH_OVE
 
 
 class Part(NamedTuple):
-    drafts: list[Draft]
+    messages: Columns
     most_bytes: int
+
+    @classmethod
+    def of(cls, draft: Draft) -> "Part":
+        return cls(Columns.of([draft]), draft[4] + MOST_OVERHEAD_BYTES)
 
 
 class Intake:
@@ -82,7 +86,7 @@ class Intake:
             )
         return value, key, key_hash, extras, size + MEMBER_HEADER_BYTES
 
-    def draft_all(self, values: Iterable[object], keys: Iterable[str | None] | None) -> list[Draft]:
+    def draft_all(self, values: Iterable[object], keys: Iterable[str | None] | None) -> Columns:
         for name, items in (("values", values), ("keys", keys)):
             if isinstance(items, str | bytes | bytearray | memoryview):
                 raise TypeError(f"{name} must be a list of them, not one {type(items).__name__}")
@@ -90,13 +94,14 @@ class Intake:
         keys = [None] * len(values) if keys is None else list(keys)
         if len(keys) != len(values):
             raise ValueError(f"there are {len(values):,} values but {len(keys):,} keys")
-        if drafts := self._draft_usual(values, keys):
-            return drafts
+        if usual := self._draft_usual(values, keys):
+            return usual
+        drafts: list[Draft] = []
         try:
             drafts.extend(map(self.draft, values, keys))
         except (TypeError, ValueError) as error:
             raise type(error)(f"at index {len(drafts)}: {error}") from None
-        return drafts
+        return Columns.of(drafts)
 
     def add_if_room(self, draft: Draft, deliver_at_ms: int | None) -> Batch | None:
         """Returns the batch that the message is now the last of."""
@@ -109,24 +114,24 @@ class Intake:
         """Wait in line for room. Returns the message's place."""
         places = []
 
-        def enter(_: list[Draft], deadline: float) -> None:
+        def enter(_: Columns, deadline: float) -> None:
             batch = self._router.add(draft, deadline, deliver_at_ms)
             places.append((batch, len(batch.values) - 1))
 
-        await self._enter_in_turn([draft], enter)
+        await self._enter_in_turn(deque([Part.of(draft)]), enter)
         return places[0]
 
-    async def add_all(self, drafts: list[Draft]) -> None:
-        await self._enter_in_turn(drafts, self._router.add_all)
+    async def add_all(self, messages: Columns) -> None:
+        await self._enter_in_turn(deque(self.in_parts(messages)), self._router.add_all)
 
     async def _enter_in_turn(
-        self, drafts: list[Draft], enter: Callable[[list[Draft], float], None]
+        self, parts: deque[Part], enter: Callable[[Columns, float], None]
     ) -> None:
-        deadline, parts = self._now() + self._outcomes.timeout, deque(self.in_parts(drafts))
+        deadline = self._now() + self._outcomes.timeout
 
         def try_to_enter() -> bool:
             while parts and self._room.has(parts[0].most_bytes):
-                enter(parts.popleft().drafts, deadline)
+                enter(parts.popleft().messages, deadline)
             if parts:
                 self._shared.hurry_all()
             return not parts
@@ -137,22 +142,22 @@ class Intake:
         if parts:
             raise self.turn_away(parts)
 
-    def _draft_usual(self, values: list[Any], keys: list[Any]) -> list[Draft]:
-        """`draft` for all at once, if they are bytes with good keys or with none. Otherwise []."""
-        with suppress(TypeError, UnicodeEncodeError):
-            sizes, hashes = map(len, values), iter(keys)
-            if set(map(type, values)) != {bytes}:
-                return []
-            if any(key is not None for key in keys):
-                encoded_keys = list(map(str.encode, keys))
-                hashes, sizes = map(hash_key, encoded_keys), map(add, sizes, map(len, encoded_keys))
-            members = list(map(add, sizes, repeat(MEMBER_HEADER_BYTES)))
-            if max(members) - MEMBER_HEADER_BYTES <= self._size_limit:
-                return list(zip(values, keys, hashes, repeat(b""), members))
-        return []
+    def _draft_usual(self, values: list[Any], keys: list[Any]) -> Columns | None:
+        """`draft` for all at once, if they are bytes that fit, with good keys or with none."""
+        if set(map(type, values)) != {bytes}:
+            return None
+        sizes, hashes = map(add, map(len, values), repeat(MEMBER_HEADER_BYTES)), keys
+        if any(key is not None for key in keys):
+            try:
+                encoded = list(map(str.encode, keys))
+            except (TypeError, UnicodeEncodeError):
+                return None
+            sizes, hashes = map(add, sizes, map(len, encoded)), list(map(hash_key, encoded))
+        messages = Columns(values, keys, hashes, list(sizes))
+        return messages if max(messages.sizes) - MEMBER_HEADER_BYTES <= self._size_limit else None
 
     def turn_away(self, parts: Iterable[Part]) -> SendError:
-        left_out = [draft for part in parts for draft in part.drafts]
+        left_out = [draft for part in parts for draft in part.messages.drafts()]
         failure = self._closed or self._outcomes.timed_out("there was no room for it")
         return self._outcomes.turn_away(left_out, failure)
 
@@ -160,15 +165,15 @@ class Intake:
         self._closed = failure
         self._room.dismiss()
 
-    def in_parts(self, drafts: list[Draft]) -> Iterable[Part]:
-        """Halve the list until each part is sure to fit an empty buffer."""
-        if len(drafts) == 1:
-            return [Part(drafts, drafts[0][4] + MOST_OVERHEAD_BYTES)]
-        size = sum([draft[4] for draft in drafts]) + len(drafts) * MESSAGE_OVERHEAD_BYTES
+    def in_parts(self, messages: Columns) -> list[Part]:
+        """Halve them until each part is sure to fit an empty buffer."""
+        if (count := len(messages.sizes)) <= 1:
+            return list(map(Part.of, messages.drafts()))
+        size = sum(messages.sizes) + count * MESSAGE_OVERHEAD_BYTES
         # Each bucket may need a new batch, and a full one is followed by another.
         batches = self._router.buckets + 2 * size // self._shared.max_batch_bytes + 1
-        most_bytes = size + min(batches, len(drafts)) * BATCH_OVERHEAD_BYTES
+        most_bytes = size + min(batches, count) * BATCH_OVERHEAD_BYTES
         if most_bytes <= self._room.budget:
-            return [Part(drafts, most_bytes)]
-        half = len(drafts) // 2
-        return [*self.in_parts(drafts[:half]), *self.in_parts(drafts[half:])]
+            return [Part(messages, most_bytes)]
+        first, second = messages.cut(0, count // 2), messages.cut(count // 2, count)
+        return self.in_parts(first) + self.in_parts(second)

@@ -150,9 +150,9 @@ class Producer(Resource):
         """
         await checkpoint_if_cancelled()
         self._check_open()
-        if drafts := self._intake.draft_all(values, keys):
+        if (messages := self._intake.draft_all(values, keys)).sizes:
             try:
-                await self._intake.add_all(drafts)
+                await self._intake.add_all(messages)
             except SendError as error:
                 self._raise(error)
         if time.perf_counter() >= self._next_yield:

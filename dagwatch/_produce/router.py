@@ -10,10 +10,11 @@ from .._model.routing import RING_END, first_hash_at
 from .._watch.layout_session import LayoutSession
 from .backlog import Backlog, Shared
 from .batch import Batch, Draft
+from .columns import Columns
 from .inquest import Inquest
 from .lane import Lane
 
-_MESSAGES_WORTH_GROUPING = 8  # for each bucket
+_MESSAGES_WORTH_GROUPING = 12  # for each bucket
 _WHOLE_RING = Segment(
     id=0,
     start=0,
@@ -68,23 +69,23 @@ class Router:
             backlog = self._ring[bisect_right(self._borders, key_hash)]
         return backlog.add(draft, deadline, deliver_at_ms)
 
-    def add_all(self, drafts: list[Draft], deadline: float) -> None:
-        """As `add` for each, but cheaper. They must have no extras."""
-        if len(drafts) < _MESSAGES_WORTH_GROUPING * self.buckets:
-            for draft in drafts:
+    def add_all(self, messages: Columns, deadline: float) -> None:
+        """As `add` for each, but cheaper."""
+        if len(messages.sizes) < _MESSAGES_WORTH_GROUPING * self.buckets:
+            for draft in messages.drafts():
                 self.add(draft, deadline)
         elif len(self._ring) == 1 and not self._hand_overs:
-            self._ring[0].add_all(drafts, deadline)
+            self._ring[0].add_all(messages, deadline)
         else:
-            groups: defaultdict[Backlog, list[Draft]] = defaultdict(list)
+            groups: defaultdict[Backlog, list[int]] = defaultdict(list)
             ring, borders = self._ring, None if self._hand_overs else self._borders
-            for draft in drafts:
-                if borders is None or (key_hash := draft[2]) is None:
-                    groups[self._backlog_for(draft[2])].append(draft)
+            for index, key_hash in enumerate(messages.hashes):
+                if borders is None or key_hash is None:
+                    groups[self._backlog_for(key_hash)].append(index)
                 else:
-                    groups[ring[bisect_right(borders, key_hash)]].append(draft)
-            for backlog, group in groups.items():
-                backlog.add_all(group, deadline)
+                    groups[ring[bisect_right(borders, key_hash)]].append(index)
+            for backlog, indexes in groups.items():
+                backlog.add_all(messages.pick(indexes), deadline)
 
     def follow(self, layout: Layout) -> None:
         earlier, retired = self._layout, self._lanes

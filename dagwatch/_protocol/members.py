@@ -30,19 +30,21 @@ def encode_batch(
     keys: Sequence[str | None], values: Sequence[bytes | None], extras: Mapping[int, bytes]
 ) -> bytes:
     """Serialised protobuf fields can simply be joined, so each of `extras` ends its header."""
-    rests = [_NULL_VALUE if value is None else _size_fields[len(value)] for value in values]
-    for index, rare_fields in extras.items():
-        rests[index] += rare_fields
-    key_sizes: Iterable[int | None]
-    try:
+    try:  # usually each has a key and a value
+        bodies = cast("Sequence[bytes]", values)
+        rests = list(map(_size_field_of, map(len, bodies)))
         encoded = list(map(str.encode, cast("Sequence[str]", keys)))
-        key_sizes = map(len, encoded)
-    except TypeError:  # some have no key
+        key_sizes: Iterable[int | None] = map(len, encoded)
+    except TypeError:
+        bodies = [value or b"" for value in values]
+        rests = [_NULL_VALUE if value is None else _size_field_of(len(value)) for value in values]
         encoded = [(key or "").encode() for key in keys]
         key_sizes = [None if key is None else len(encoded[at]) for at, key in enumerate(keys)]
+    for index, rare_fields in extras.items():
+        rests[index] += rare_fields
     parts = [b""] * (4 * len(values))
-    parts[0::4] = map(_openings.__getitem__, zip(key_sizes, map(len, rests), strict=True))
-    parts[1::4], parts[2::4], parts[3::4] = encoded, rests, [value or b"" for value in values]
+    parts[0::4] = map(_opening_of, zip(key_sizes, map(len, rests), strict=True))
+    parts[1::4], parts[2::4], parts[3::4] = encoded, rests, bodies
     return b"".join(parts)
 
 
@@ -51,7 +53,7 @@ def read_usual_members(
 ) -> int:
     """Add up to `count` from `end` on, until one is unusual. Returns where they claim to end."""
     with suppress(struct.error, ValueError, DecodeError):
-        expected, unpack, length, has_key = _shapes[payload[end : end + _OPENING.size]]
+        expected, unpack, length, has_key = _shape_of(payload[end : end + _OPENING.size])
         for _ in range(count):
             # Most keys are as long as the one before, and then one step takes the header apart.
             try:
@@ -59,15 +61,32 @@ def read_usual_members(
             except struct.error:
                 opening = b""
             if opening != expected:
-                expected, unpack, length, has_key = _shapes[payload[end : end + _OPENING.size]]
+                expected, unpack, length, has_key = _shape_of(payload[end : end + _OPENING.size])
                 opening, key, rest = unpack(payload, end)
-            start, size = end + length, _sizes[rest]
+            start, size = end + length, _size_in(rest)
             keys.append(key.decode() if has_key else None)
             end = start + size
             values.append(payload[start:end])
     return end
 
 
+class _Memo(dict[K, V]):
+    def __init__(self, function: Callable[[K], V]) -> None:
+        self._function = function
+
+    def __missing__(self, key: K) -> V:
+        if len(self) >= _MOST_REMEMBERED:
+            self.clear()
+        value = self[key] = self._function(key)
+        return value
+
+
+def _remembered(function: Callable[[K], V]) -> Callable[[K], V]:
+    """Like `functools.lru_cache`, whose every call costs twice as much."""
+    return _Memo(function).__getitem__
+
+
+@_remembered
 def _shape_of(opening: bytes) -> tuple[bytes, _Unpack, int, bool]:
     """What all such headers open with, how to unpack one, its length, and whether it has a key."""
     header_size, tag, key_size = _OPENING.unpack(opening)
@@ -81,6 +100,7 @@ def _shape_of(opening: bytes) -> tuple[bytes, _Unpack, int, bool]:
     return opening, header.unpack_from, header.size, has_key
 
 
+@_remembered
 def _opening_of(sizes: tuple[int | None, int]) -> bytes:
     """All that comes before the key's own bytes."""
     key_size, rest_size = sizes
@@ -90,30 +110,15 @@ def _opening_of(sizes: tuple[int | None, int]) -> bytes:
     return _LENGTH.pack(len(field) + rest_size) + field[: len(field) - key_size]
 
 
-def _size_field(size: int) -> bytes:
+@_remembered
+def _size_field_of(size: int) -> bytes:
     return SingleMessageMetadata(payload_size=size).SerializeToString()
 
 
+@_remembered
 def _size_in(fields: bytes) -> int:
     """Raises ValueError unless that is all that they say."""
     size = SingleMessageMetadata.FromString(fields).payload_size
-    if size < 0 or _size_field(size) != fields:
+    if size < 0 or _size_field_of(size) != fields:
         raise ValueError
     return size
-
-
-class _Memo(dict[K, V]):
-    """Like `functools.lru_cache`, whose every call costs twice as much."""
-
-    def __init__(self, function: Callable[[K], V]) -> None:
-        self._function = function
-
-    def __missing__(self, key: K) -> V:
-        if len(self) >= _MOST_REMEMBERED:
-            self.clear()
-        value = self[key] = self._function(key)
-        return value
-
-
-_shapes, _openings = _Memo(_shape_of), _Memo(_opening_of)
-_size_fields, _sizes = _Memo(_size_field), _Memo(_size_in)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
+from typing import Any
 
 from .._faces.holding import Holding
 from .._faces.outbox import Outbox, Posting
@@ -94,7 +95,7 @@ class Producer(Closing[producer.Producer]):
     def statistics(self) -> ProducerStatistics:
         return self._portal.ask(self._core.statistics)
 
-    async def _wait_in_line(self, posting: Posting[Receipt]) -> None:
+    async def _wait_in_line(self, posting: Posting[Any]) -> None:
         with posting:
             while call := posting.next_wait():
                 await wait_for(self._portal, call)

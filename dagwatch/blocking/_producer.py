@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 from .._faces.holding import Holding
 from .._faces.outbox import Outbox, Posting
@@ -106,7 +107,7 @@ class Producer(Closing[producer.Producer]):
     def statistics(self) -> ProducerStatistics:
         return self._portal.ask(self._core.statistics)
 
-    def _wait_in_line(self, posting: Posting[Receipt], limit: Limit) -> None:
+    def _wait_in_line(self, posting: Posting[Any], limit: Limit) -> None:
         with posting:
             while call := posting.next_wait(limit.left):
                 if call is posting.turn:

@@ -12,9 +12,13 @@ for package in java.base/{java.io,java.util.zip,java.nio,jdk.internal.misc,sun.n
   JAVA_OPTIONS+=(--add-opens "$package=ALL-UNNAMED")
 done
 
+mkdir -p "$(dirname "$JARS")"
+if [ ! -d "$JARS" ]; then  # parallel tests must not all run Maven
+  exec 9>"$JARS.lock"
+  flock 9
+fi
 if [ ! -d "$JARS" ]; then
   echo "Resolving the Pulsar jars (240 MB, about a minute, once)" >&2
-  mkdir -p "$(dirname "$JARS")"
   scratch=$(mktemp -d "$JARS.XXXXXX")
   cp "$HERE/pom.xml" "$scratch"
   mvn -B -q -f "$scratch/pom.xml" dependency:copy-dependencies \
@@ -22,3 +26,4 @@ if [ ! -d "$JARS" ]; then
   mv -T "$scratch/lib" "$JARS" 2>/dev/null || [ -d "$JARS" ]
   rm -rf "$scratch"
 fi
+exec 9>&-

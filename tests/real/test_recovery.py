@@ -14,7 +14,7 @@ from tests.support.reading import next_items, read_to_end, stored
 from tests.support.traffic import KEYS
 from tests.support.waiting import PATIENCE, buffered, take, values
 
-pytestmark = pytest.mark.pulsar
+pytestmark = [pytest.mark.pulsar, pytest.mark.xdist_group("recovery")]
 
 LEDGER_ENTRIES = 5
 

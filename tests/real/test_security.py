@@ -15,7 +15,7 @@ from tests.support.credentials import TOKEN_PLUGIN, Authority, SecuredStandalone
 from tests.support.processes import dagwatch as run_dagwatch
 from tests.support.waiting import take, until, values
 
-pytestmark = pytest.mark.pulsar
+pytestmark = [pytest.mark.pulsar, pytest.mark.xdist_group("secured")]
 
 
 @pytest.fixture(scope="module")

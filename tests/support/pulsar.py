@@ -14,6 +14,8 @@ import pytest
 import trio
 
 SCRIPTS = Path(__file__).parent.parent / "pulsar"
+# Parallel workers draw different ports, since a broker binds its own some time after the draw.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 8
 
 
 @functools.cache
@@ -35,7 +37,7 @@ def skip_without_java():
 
 def free_ports(count):
     """The first of a run, below the range from which the system takes ports for connections."""
-    for first in random.SystemRandom().sample(range(20000, 32000, 16), 100):
+    for first in random.SystemRandom().sample(range(20000 + 16 * _WORKER, 32000, 16 * 8), 90):
         try:
             for port in range(first, first + count):
                 socket.create_server(("127.0.0.1", port)).close()
