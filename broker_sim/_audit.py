@@ -1,7 +1,6 @@
 """Compares what was sent with what was received. It needs no simulator."""
 
 import itertools
-import reprlib
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from ._history import History, Moment
 _Identity: TypeAlias = tuple[str | None, bytes | None]
 
 _EXAMPLES_OF_EACH_KIND = 3
+_MOST_BYTES_SHOWN = 200
 _FAULTS_BEFORE, _FAULTS_AFTER = 3, 6
 
 
@@ -37,10 +37,10 @@ class Witness(Protocol):
 class _Send:
     number: int
     seconds: float
+    # Of the first send of this message that may be stored, since it can come at either place.
+    first_number: int
     must_arrive: bool = True
     may_arrive: bool = True
-    # An earlier send of the same message may be stored too, so it can come at either place.
-    has_twin: bool = False
 
 
 @dataclass
@@ -61,7 +61,10 @@ class Audit:
     """
 
     def __init__(self, simulator: Witness | None = None) -> None:
+        if not (simulator is None or hasattr(simulator, "_history")):
+            raise TypeError(f"simulator must be a Simulator, not {type(simulator).__name__}")
         self._history = simulator._history if simulator else History(time.monotonic)
+        self._wrongly_failed: dict[_Identity, float] = {}  # and then sent again
         self._sends: dict[_Identity, _Send] = {}
         self._arrivals: list[tuple[_Identity, float]] = []
         self._arrived: set[_Identity] = set()
@@ -80,21 +83,31 @@ class Audit:
         """
         if not (value is None or isinstance(value, bytes)):
             raise TypeError(f"value must be bytes or None, not {type(value).__name__}")
+        if not (key is None or isinstance(key, str)):
+            raise TypeError(f"key must be a str or None, not {type(key).__name__}")
         earlier = self._sends.get((key, value))
         if earlier and earlier.must_arrive:
             raise ValueError(f"{_name((key, value))} was sent before; make each value unique")
-        has_twin = earlier is not None and earlier.may_arrive
-        self._sends[key, value] = _Send(next(self._numbers), self._history.now(), has_twin=has_twin)
+        first_number = number = next(self._numbers)
+        if earlier and earlier.may_arrive:
+            first_number = earlier.first_number
+        elif earlier and (key, value) in self._arrived:
+            self._wrongly_failed[key, value] = earlier.seconds
+        self._sends[key, value] = _Send(number, self._history.now(), first_number)
         self._awaited.add((key, value))
         if (key, value) in self._arrived:
             self._awaited.discard((key, value))
 
     def failed(self, error: FailedSend) -> None:
-        """Take a `SendError`: its message need not arrive, and must not unless `maybe_stored`."""
+        """Take a `SendError`: its message need not arrive, and must not unless `maybe_stored`.
+
+        Call it once for each failure, and before the message is sent again.
+        """
         send = self._sends.get((error.key, error.value))
         if send is None:
             raise ValueError(f"{_name((error.key, error.value))} was never given to sent()")
-        send.must_arrive, send.may_arrive = False, error.maybe_stored or send.has_twin
+        send.must_arrive = False
+        send.may_arrive = error.maybe_stored or send.first_number < send.number
         self._awaited.discard((error.key, error.value))
 
     def received(self, message: Keyed) -> None:
@@ -115,6 +128,8 @@ class Audit:
             exactly_once: No message may have arrived twice.
         """
         __tracebackhide__ = True
+        if not (self._sends or self._arrivals):
+            raise AssertionError("The audit was told of no message; call sent() before each send")
         if findings := self._examine(ordered, exactly_once).kinds:
             counts = ", ".join(f"{len(each):,} {kind}" for kind, each in findings.items())
             lines = [f"Of {len(self._sends):,} messages sent: {counts}"]
@@ -137,18 +152,17 @@ class Audit:
             first_at[identity] = seconds
             if send is None:
                 findings.add("never sent", identity, arrival)
-            elif not send.may_arrive:
-                findings.add(
-                    'stored though "not stored"', identity, (send.seconds, "sent"), arrival
-                )
-            elif ordered and key is not None and not send.has_twin:
+            elif not send.may_arrive or identity in self._wrongly_failed:
+                sent = self._wrongly_failed.get(identity, send.seconds), "sent"
+                findings.add('stored though "not stored"', identity, sent, arrival)
+            elif ordered and key is not None:
                 later = newest.setdefault(key, identity)
-                if sends[later].number > send.number:
-                    early = first_at[later], f"received the later {reprlib.repr(later[1])}"
+                if sends[later].first_number > send.number:
+                    early = first_at[later], f"received the later {_shorten(later[1])}"
                     findings.add(
                         "out of key order", identity, (send.seconds, "sent"), early, arrival
                     )
-                else:
+                elif send.first_number > sends[later].first_number:
                     newest[key] = identity
         for identity, send in sends.items():
             if send.must_arrive and identity not in first_at:
@@ -167,4 +181,10 @@ class Audit:
 
 
 def _name(identity: _Identity) -> str:
-    return f"{reprlib.repr(identity[1])} of key {identity[0]!r}"
+    return f"{_shorten(identity[1])} of key {identity[0]!r}"
+
+
+def _shorten(value: bytes | None) -> str:
+    if value is None or len(value) <= _MOST_BYTES_SHOWN:
+        return repr(value)
+    return f"{value[: _MOST_BYTES_SHOWN // 2]!r}...{value[-_MOST_BYTES_SHOWN // 2 :]!r}"

@@ -34,6 +34,7 @@ Fault: TypeAlias = Literal[
 ]
 
 _MOST_ACTIVE_SEGMENTS = 6
+_MOST_DRAWS = 200
 # The worst moment for a fault is just after another, so this share of them follow at once.
 _CHANCE_OF_A_BURST = 0.3
 _BURST_SECONDS = 0.02
@@ -69,6 +70,15 @@ class Chaos:
         with suppress(ValueError):  # it cannot be done just now, as a move to a broker that is down
             self._inject(self._rng.choice(self._faults))
 
+    def strike_for_certain(self) -> None:
+        moments = self._sim._history.moments
+        before = len(moments)
+        for _ in range(_MOST_DRAWS):
+            self.strike()
+            if len(moments) > before:
+                return
+        raise ValueError(f"None of {', '.join(self._faults)} can be done to {self._topic} now")
+
     def _go_on(self) -> None:
         self.strike()
         self.start()
@@ -100,7 +110,7 @@ class Chaos:
                 self._for_a_while(sim.storage_failure(topic, recent))
             case "outage":
                 self._for_a_while(sim.outage(rng.choice([broker, broker, None])))
-            case "restart":
+            case "restart" if sim._brokers[broker].is_up:  # one that the test has killed stays so
                 sim.restart(broker)
             case "cut":
                 self._hit_connections(sim.cut, Connection.cut, broker)

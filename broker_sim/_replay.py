@@ -10,6 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
 from random import Random, SystemRandom
 from typing import Any, TypeVar
 
@@ -33,17 +34,24 @@ def simulate(
     scenario: Callable[[Simulator], Awaitable[object]],
     *,
     seeds: Iterable[int] = (0,),
+    time_limit: float = 6 * 3600,
     **options: Any,
 ) -> None:
     """Run `await scenario(sim)` for each seed, in memory and on a mock clock.
 
     Each has a `trio.run` of its own, and a simulator with the `options` of `open_simulator`. A seed
     repeats its run exactly. An exception comes out with a note of the command that replays it.
+    After `time_limit` seconds of the mock clock, that is a TimeoutError.
     """
 
     async def main(seed: int) -> None:
         async with open_simulator(seed=seed, in_memory=True, **options) as sim:
-            await scenario(sim)
+            with trio.move_on_after(time_limit) as limit:
+                await scenario(sim)
+            if limit.cancelled_caught:
+                raise TimeoutError(
+                    f"the scenario has not ended within its time_limit of {time_limit:g} s"
+                )
 
     if taken := sorted(options.keys() & {"seed", "in_memory"}):
         raise TypeError(f"simulate sets {taken[0]} itself; choose the runs as in seeds=[7]")
@@ -140,5 +148,9 @@ def _seeds_to_run(seeds: Iterable[int]) -> list[int]:
 
 def _this_command() -> str:
     if test := os.environ.get("PYTEST_CURRENT_TEST"):
-        return shlex.join(["pytest", test.rpartition(" ")[0]])  # without " (call)"
+        file, _, name = test.rpartition(" ")[0].partition("::")  # without " (call)"
+        # That is relative to pytest's root, which may lie above.
+        places = (folder / file for folder in (Path.cwd(), *Path.cwd().parents))
+        path = os.path.relpath(next(filter(Path.is_file, places), file))
+        return shlex.join(["pytest", f"{path}::{name}"])
     return shlex.join(sys.orig_argv)

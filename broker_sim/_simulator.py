@@ -81,6 +81,8 @@ class Simulator(Disruptions):
 
     @verb
     def rebucket(self, topic: str, segment_id: int, buckets: int) -> None:
+        if not isinstance(buckets, int):
+            raise ValueError(f"buckets must be a whole number, not {buckets!r}")
         self._cluster.change(path_of(topic), lambda lineage: lineage.rebucket(segment_id, buckets))
 
     @verb
@@ -112,7 +114,7 @@ class Simulator(Disruptions):
     def chaos(
         self, topic: str, *, interval: float = 1, faults: Iterable[Fault] | None = None
     ) -> Iterator[None]:
-        """Draw faults from the seed until the block ends, about one every `interval` seconds.
+        """Draw faults from the seed: one at once, and then about one every `interval` seconds.
 
         `faults` names the verbs to draw from. None of them destroys a message.
         """
@@ -126,6 +128,7 @@ class Simulator(Disruptions):
         for fault in chosen:
             require_one_of("a fault", fault, get_args(Fault))
         chaos = Chaos(self, topic, chosen, interval)
+        chaos.strike_for_certain()  # or a short block would pass with no fault at all
         chaos.start()
         try:
             yield
@@ -155,6 +158,8 @@ class Simulator(Disruptions):
         keys = [None] * len(values) if keys is None else keys
         if isinstance(keys, str) or len(keys) != len(values):
             raise ValueError(f"keys must be a list as long as values, not {keys!r}")
+        if not all(key is None or isinstance(key, str) for key in keys):
+            raise ValueError("keys must each be a str or None")
         if (segment := log.routed_segment) and (key := find_stray_key(segment, keys)) is not None:
             raise ValueError(f"The key {key!r} does not belong to segment {segment_id}")
         if transaction not in (None, *get_args(Transaction)):

@@ -1,5 +1,7 @@
 """Makes each verb act on the simulator's own thread, wherever it is called, and be remembered."""
 
+import warnings
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import wraps
@@ -16,6 +18,9 @@ class Actor:
 
     def _act(self, action: Callable[[], T]) -> T:
         return action()
+
+    def _require_running(self) -> None:
+        """A simulator that is closed can still be read."""
 
 
 ActorT = TypeVar("ActorT", bound=Actor)
@@ -35,6 +40,7 @@ def quiet_verb(
 
 def verb(method: Callable[Concatenate[ActorT, P], T]) -> Callable[Concatenate[ActorT, P], T]:
     def call(self: ActorT, /, *arguments: P.args, **options: P.kwargs) -> T:
+        self._require_running()
         outcome = method(self, *arguments, **options)
         self._history.note(_as_written(method.__name__, arguments, options))
         return outcome
@@ -49,11 +55,13 @@ def lasting_verb(
     """For a generator that begins a fault, yields, and ends it."""
     fault = contextmanager(method)
 
-    @contextmanager
-    def call(self: ActorT, /, *arguments: P.args, **options: P.kwargs) -> Iterator[None]:
+    def call(
+        self: ActorT, /, *arguments: P.args, **options: P.kwargs
+    ) -> AbstractContextManager[None]:
         what, ending = _as_written(method.__name__, arguments, options), ExitStack()
 
         def begin() -> None:
+            self._require_running()
             ending.enter_context(fault(self, *arguments, **options))
             self._history.note(f"{what} begins")
 
@@ -61,11 +69,18 @@ def lasting_verb(
             ending.close()
             self._history.note(f"{what} ends")
 
-        self._act(begin)
-        try:
-            yield
-        finally:
-            self._act(end)
+        @contextmanager
+        def block() -> Iterator[None]:
+            warning.detach()
+            self._act(begin)
+            try:
+                yield
+            finally:
+                self._act(end)
+
+        unused = f"{what} has done nothing, since it acts only in a `with` statement"
+        warning = weakref.finalize(it := block(), warnings.warn, unused, RuntimeWarning)
+        return it
 
     wraps(method)(call)
     return call

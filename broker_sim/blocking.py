@@ -69,6 +69,10 @@ class Simulator(_simulator.Simulator):
             return action()
         return outcome.result()
 
+    def _require_running(self) -> None:
+        if not self._thread.is_alive():
+            raise ValueError("The simulator is closed")
+
     def _run(self, opening: _Opening, started: Future[None]) -> None:
         try:
             trio.run(self._serve, opening, started)

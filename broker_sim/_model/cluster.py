@@ -167,7 +167,7 @@ class Cluster:
     def log_of(self, path: str, segment_id: int) -> Log:
         logs = self.logs_of(path)
         if segment_id not in logs:
-            raise ChangeError(f"Segment not found: {segment_id}")
+            raise ChangeError(f"Segment not found: {segment_id!r}")
         return logs[segment_id]
 
     def deduplicates(self, log: Log) -> bool:

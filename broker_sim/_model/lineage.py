@@ -96,7 +96,7 @@ class Lineage:
 
     def _find(self, segment_id: int) -> Segment:
         if segment_id not in self.segments:
-            raise ChangeError(f"Segment not found: {segment_id}")
+            raise ChangeError(f"Segment not found: {segment_id!r}")
         return self.segments[segment_id]
 
     def _active(self, segment_id: int, verb: str) -> Segment:

@@ -78,6 +78,8 @@ def test_a_run_that_does_not_use_the_fixture_loads_next_to_nothing():
 
 
 def test_a_failure_prints_a_command_that_fails_in_the_same_way(tmp_path):
+    (tmp_path / "pytest.ini").touch()  # so that pytest's root is not where it is run
+    (tmp_path := tmp_path / "below").mkdir()
     (tmp_path / "test_mine.py").write_text(FAILS_FOR_SOME_SEEDS)
     first = run_pytest(tmp_path).stdout
     variable, program, test = shlex.split(re.search("E +Replay it with: (.*)", first)[1])

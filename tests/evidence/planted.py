@@ -31,7 +31,7 @@ from dagwatch._watch.layout_session import LayoutSession
 
 from .plan import draw_plan
 from .scenario import Run
-from .seeds import failure_of, headline
+from .seeds import SpinError, failure_of, headline
 
 _MOST_SEEDS = 500
 
@@ -172,6 +172,9 @@ def hunt(name):
             error = failure_of(Run(seed))
         if error or tried == _MOST_SEEDS:
             break
+    # Anything else may be the plant's own mistake, as after a renaming.
+    if not isinstance(error, AssertionError | TimeoutError | SpinError | None):
+        raise error
     assert failure_of(Run(seed)) is None, f"seed {seed} fails with nothing planted"
     return tried, seed, error
 

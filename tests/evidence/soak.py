@@ -134,7 +134,7 @@ class Soak:
             repeats = counts[kind] - (counts["sent"] - audit.missing)
             print(f"{kind}: {audit.missing:,} lost, {repeats:,} repeated")
             try:
-                audit.assert_delivered(ordered=kind != "queue")
+                audit.assert_delivered(ordered=kind != "queue", exactly_once=kind == "checkpoint")
             except AssertionError as verdict:
                 self.problems.append(f"{kind}: {verdict}")
         names = ("resident bytes", "Python objects", "tasks")
@@ -147,6 +147,8 @@ class Soak:
                 self.problems.append(f"the {name} have grown: {series}")
         if not self.flushed.is_set():
             self.problems.append("the producer never finished its flush")
+        if not counts["kills"]:
+            self.problems.append("no broker was killed")
         if not counts["epoch"]:
             self.problems.append("the topic never scaled")
         print(*self.problems or ["passed"], sep="\n")

@@ -1,5 +1,7 @@
 """Consumers that open in mid-storm, and are owed only what lies on one side of that moment."""
 
+from collections import Counter
+
 from .actor import Actor
 from .plan import TOPIC
 
@@ -24,6 +26,8 @@ class Visitor(Actor):
             owed = self._stored() & self._stored_before
         else:
             owed = self._stored() - self._sent_before
+        if surplus := self._from_the_wrong_side():
+            return f"{self.name} should not have got {sorted(surplus)}"
         lacking = owed - self._seen - self.run.books.destroyed_values
         return f"{self.name} lacks {sorted(lacking)}" if lacking else None
 
@@ -46,6 +50,15 @@ class Visitor(Actor):
                 self.object.ack(message)
         self._has_ended = True
         await self.run.over.wait()
+
+    def _from_the_wrong_side(self):
+        if self._kind == "bounded":
+            return self._seen - self._sent_before
+        if self._kind != "checkpoint":  # a subscription whose first open fails may replay
+            return set()
+        copies = Counter(message.value for message in self.run.sim.messages(TOPIC))
+        stored_once = {value for value in copies if copies[value] == 1}
+        return self._seen & self._stored_before & stored_once - self.run.books.destroyed_values
 
     def _stored(self):
         return {message.value for message in self.run.sim.messages(TOPIC)}

@@ -23,6 +23,8 @@ def test_a_verbs_error_reaches_its_caller_and_the_data_outlives_the_close():
             sim.split("t", 7)
         sim.append("t", 0, [b"kept"])
     sim.close()
+    with pytest.raises(ValueError, match="closed"):
+        sim.cut()
     assert sim.messages("t") == [broker_sim.StoredMessage(None, b"kept", {}, 0)]
     with pytest.raises(dagwatch.ConnectError):
         dagwatch.blocking.open_client(sim.url)

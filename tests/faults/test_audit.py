@@ -79,6 +79,41 @@ def test_a_message_in_doubt_that_is_sent_again_may_come_at_either_place(received
     audit.assert_delivered()
 
 
+@pytest.mark.parametrize("received", ["before after a", "a before after"])
+def test_a_message_that_is_sent_again_must_come_between_its_neighbours(received):
+    audit = audit_of("before a", "")
+    audit.failed(message(b"a", maybe_stored=True))
+    audit.sent(b"a", key="k")
+    audit.sent(b"after", key="k")
+    for value in received.split():
+        audit.received(message(value.encode()))
+    with pytest.raises(AssertionError, match="1 out of key order"):
+        audit.assert_delivered()
+
+
+def test_sending_again_does_not_hide_a_wrong_not_stored():
+    audit = audit_of("a", "a")
+    audit.failed(message(b"a", maybe_stored=False))
+    audit.sent(b"a", key="k")
+    with pytest.raises(AssertionError, match="not stored"):
+        audit.assert_delivered()
+
+
+def test_an_audit_of_nothing_fails_and_a_long_value_is_shown_by_both_ends():
+    with pytest.raises(AssertionError, match="no message"):
+        broker_sim.Audit().assert_delivered()
+    with pytest.raises(AssertionError, match=r"lost: b'<x{99}'\.\.\.b'x{99}>' of key"):
+        audit_of(f"<{'x' * 999}>", "").assert_delivered()
+
+
+def test_a_scenario_that_waits_for_ever_ends_with_its_seed():
+    async def wait(_):
+        await trio.sleep_forever()
+
+    with pytest.raises(TimeoutError, match=r"(?s)time_limit.*BROKER_SIM_SEED=4"):
+        broker_sim.simulate(wait, seeds=[4])
+
+
 async def test_a_loss_is_shown_among_the_faults_near_it(sim):
     audit = broker_sim.Audit(sim)
     for second in range(40):

@@ -175,6 +175,12 @@ async def test_chaos_keeps_to_its_faults_and_leaves_none_behind(cluster):
         (lambda sim: sim.refuse_next("ack", "Oops"), "one of UnknownError"),
         (lambda sim: sim.drop("receipts").__enter__(), "send_receipts, ack_receipts"),
         (lambda sim: sim.latency(-1).__enter__(), "from 0 up"),
+        (lambda sim: sim.rebucket("orders", 0, 2.5), "whole number"),
+        (lambda sim: sim.append("orders", 0, [b""], keys=[b"k"]), "a str or None"),
+        (
+            lambda sim: (sim.create("one"), sim.chaos("one", faults=["merge"]).__enter__()),
+            "None of",
+        ),
         (lambda sim: sim.chaos("nothing").__enter__(), "not found"),
         (lambda sim: sim.chaos("orders", interval=0).__enter__(), "above 0"),
         (lambda sim: sim.chaos("orders", faults="cut").__enter__(), "must be a list"),
@@ -184,3 +190,16 @@ async def test_chaos_keeps_to_its_faults_and_leaves_none_behind(cluster):
 async def test_a_mistake_is_named(cluster, mistake, words):
     with pytest.raises(ValueError, match=words):
         mistake(cluster)
+
+
+async def test_chaos_strikes_at_once_and_leaves_a_killed_broker_down(cluster):
+    cluster.kill(1)
+    with cluster.chaos("orders", faults=["restart"]):
+        assert cluster.history[-2][1].startswith("restart")
+        await trio.sleep(50)
+    assert "restart(1)" not in [what for _, what in cluster.history]
+
+
+async def test_a_lasting_verb_without_its_with_warns(cluster):
+    with pytest.warns(RuntimeWarning, match=r"drop\('layouts'\) has done nothing"):
+        cluster.drop("layouts")

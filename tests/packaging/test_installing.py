@@ -14,6 +14,7 @@ from tests.support.processes import BIN, ROOT, environment
 
 pytestmark = [
     pytest.mark.packaging,
+    pytest.mark.xdist_group("packaging"),
     pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout"),
 ]
 
