@@ -6,7 +6,7 @@ import trio
 
 from .._model.errors import SendError
 from .._model.message import MessageId
-from .._produce.batch import Batch, Draft
+from .._produce.batch import Batch, Draft, key_as_given
 from .._produce.intake import MOST_OVERHEAD_BYTES
 from .._produce.producer import Producer, Receipt
 from .portal import Portal
@@ -51,7 +51,9 @@ class Post:
     def refusal(self, index: int) -> SendError:
         value, key = self.drafts[index][:2]
         text = f"a message was not stored: {self._producer._health.name} has stopped"
-        return SendError(text, key=key, value=value, maybe_stored=False, retryable=False)
+        return SendError(
+            text, key=key_as_given(key), value=value, maybe_stored=False, retryable=False
+        )
 
     def _queue(self, drafts: list[Draft]) -> None:
         router, batches, indexes = self._producer._router, self._batches, self._indexes

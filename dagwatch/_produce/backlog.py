@@ -1,10 +1,10 @@
 """A lane's batches, from their first message to their receipt."""
 
-from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, takewhile
+from typing import cast
 
 from .._link.timers import Timer, Timers
 from .._model.routing import BUCKET_POINT_MASK, buckets_by_point
@@ -16,7 +16,7 @@ from .batch import (
     Batch,
     Draft,
 )
-from .columns import Columns
+from .columns import Columns, picker
 from .options import ProducerOptions
 from .outcomes import Outcomes
 from .room import Room
@@ -65,7 +65,8 @@ class Backlog:
         """Returns the batch that the message is now the last of."""
         value, key, key_hash, extras, size = draft
         shared = self._shared
-        bucket = self._bucket_at[(key_hash or 0) & BUCKET_POINT_MASK]
+        point = (key_hash or 0) & BUCKET_POINT_MASK
+        bucket = self._bucket_at[point]
         batch = self._open.get(bucket)
         if (
             batch is None
@@ -80,7 +81,10 @@ class Backlog:
             shared.room.used += EXTRAS_OVERHEAD_BYTES
         batch.values.append(value)
         batch.keys.append(key)
-        batch.hashes.append(key_hash)
+        if point < batch.least_point:
+            batch.least_point = point
+        if point > batch.greatest_point:
+            batch.greatest_point = point
         batch.size += size
         shared.room.used += size + MESSAGE_OVERHEAD_BYTES
         if deliver_at_ms is not None:  # a delay applies to a whole entry, so it goes alone
@@ -90,10 +94,12 @@ class Backlog:
 
     def add_all(self, messages: Columns, deadline: float) -> None:
         """As `add` for each, but cheaper."""
-        bucket_at = self._bucket_at
+        # Within a segment, a hash says no more than its point.
+        points = [(key_hash or 0) & BUCKET_POINT_MASK for key_hash in messages.hashes]
+        messages = messages._replace(hashes=points)
         buckets: list[list[int]] = [[] for _ in range(self._buckets)]
-        for index, key_hash in enumerate(messages.hashes):
-            buckets[bucket_at[(key_hash or 0) & BUCKET_POINT_MASK]].append(index)
+        for index, bucket in enumerate(picker(points)(self._bucket_at)):
+            buckets[bucket].append(index)
         for indexes in filter(None, buckets):
             self._add_to_one_bucket(messages.pick(indexes), deadline)
 
@@ -130,18 +136,19 @@ class Backlog:
 
     def _add_to_one_bucket(self, messages: Columns, deadline: float) -> None:
         """One message finds or begins a batch, and all that fit follow it there."""
-        shared, stop = self._shared, 0
-        offsets = list(accumulate(messages.sizes, initial=0))
-        while stop < len(messages.sizes):
+        shared, count, stop = self._shared, len(messages.sizes), 0
+        while stop < count:
             batch, start = self.add(messages.draft(stop), deadline, None), stop + 1
-            last_offset = offsets[start] + shared.max_batch_bytes - batch.size
-            stop = bisect_right(offsets, last_offset, lo=start + 1) - 1
-            stop = min(stop, start + MAX_BATCH_MESSAGES - len(batch.values))
-            batch.values += messages.values[start:stop]
-            batch.keys += messages.keys[start:stop]
-            batch.hashes += messages.hashes[start:stop]
-            batch.size += (size := offsets[stop] - offsets[start])
-            shared.room.used += size + (stop - start) * MESSAGE_OVERHEAD_BYTES
+            sizes = messages.sizes[start : start + MAX_BATCH_MESSAGES - len(batch.values)]
+            fitting, size = _fit(sizes, shared.max_batch_bytes - batch.size)
+            stop = start + fitting
+            if points := cast("Sequence[int]", messages.hashes[start:stop]):
+                batch.values += messages.values[start:stop]
+                batch.keys += messages.keys[start:stop]
+                batch.least_point = min(batch.least_point, min(points))
+                batch.greatest_point = max(batch.greatest_point, max(points))
+                batch.size += size
+                shared.room.used += size + fitting * MESSAGE_OVERHEAD_BYTES
 
     def _begin_batch(self, bucket: int, deadline: float) -> Batch:
         self._close(bucket)
@@ -158,3 +165,11 @@ class Backlog:
         self._shared.lingering.pop(batch, None)
         self.due.append(batch)
         self._on_due()
+
+
+def _fit(sizes: Sequence[int], room: int) -> tuple[int, int]:
+    """How many of the first fit, and their sum."""
+    if (total := sum(sizes)) <= room:
+        return len(sizes), total
+    totals = list(takewhile(room.__ge__, accumulate(sizes)))
+    return len(totals), totals[-1] if totals else 0

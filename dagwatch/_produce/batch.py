@@ -8,11 +8,12 @@ from typing import TypeAlias
 import trio
 
 from .._model.errors import DagwatchError
-from .._model.routing import BUCKET_POINT_MASK
+from .._model.routing import BUCKET_POINT_MASK, hash_key
 from .._protocol import schema
 from .._protocol.codes import Compression
 from .._protocol.compression import compress
-from .._protocol.entries import encode_batch, pack_entry
+from .._protocol.entries import pack_entry
+from .._protocol.members import join_members
 
 MAX_BATCH_BYTES = 128 * 1024
 MAX_BATCH_MESSAGES = 1000
@@ -27,9 +28,13 @@ MESSAGE_OVERHEAD_BYTES = 200
 EXTRAS_OVERHEAD_BYTES = 120
 BATCH_OVERHEAD_BYTES = 1024
 
-# A checked message: value, key, the key's hash, encoded extras, and its size in a batch.
+# A checked message: value, encoded key, its hash, encoded extras, and its size in a batch.
 # A plain tuple, because one is made for every call and any class costs several times as much.
-Draft: TypeAlias = tuple[bytes | None, str | None, int | None, bytes, int]
+Draft: TypeAlias = tuple[bytes | None, bytes | None, int | None, bytes, int]
+
+
+def key_as_given(key: bytes | None) -> str | None:
+    return None if key is None else key.decode()
 
 
 @dataclass(slots=True)
@@ -50,9 +55,10 @@ class Batch:
         "done",
         "extras",
         "failure",
-        "hashes",
+        "greatest_point",
         "inherits_doubt",
         "keys",
+        "least_point",
         "make_due",
         "moved_to",
         "position",
@@ -67,8 +73,8 @@ class Batch:
 
     def __init__(self, bucket: int, deadline: float, make_due: Callable[["Batch"], None]) -> None:
         self.values: list[bytes | None] = []
-        self.keys: list[str | None] = []
-        self.hashes: list[int | None] = []
+        self.keys: list[bytes | None] = []
+        self.least_point, self.greatest_point = BUCKET_POINT_MASK, 0
         self.extras: dict[int, bytes] = {}
         self.size = 0
         self.bucket = bucket
@@ -117,17 +123,16 @@ class Batch:
     def drafts(self) -> Iterator[Draft]:
         for index, (value, key) in enumerate(zip(self.values, self.keys, strict=True)):
             extras = self.extras.get(index, b"")
-            size = len(value or b"") + len((key or "").encode()) + len(extras) + MEMBER_HEADER_BYTES
-            yield value, key, self.hashes[index], extras, size
+            size = len(value or b"") + len(key or b"") + len(extras) + MEMBER_HEADER_BYTES
+            yield value, key, None if key is None else hash_key(key), extras, size
 
     def encode(self, producer_name: str, compression: Compression, schema_version: bytes) -> bytes:
         """Done anew for each write, so that no message is held in memory twice."""
         self.publish_ms = self.publish_ms or time.time_ns() // 1_000_000
-        plain = encode_batch(self.keys, self.values, self.extras)
+        plain = join_members(self.keys, self.values, self.extras)
         payload = compress(compression, plain)
         if len(payload) >= len(plain):
             compression, payload = Compression.NONE, plain
-        points = [(key_hash or 0) & BUCKET_POINT_MASK for key_hash in self.hashes]
         metadata = schema.MessageMetadata(
             producer_name=producer_name,
             sequence_id=self.sequence_id,
@@ -138,7 +143,7 @@ class Batch:
             schema_version=schema_version or None,
             deliver_at_time=self.deliver_at_ms,
             # A broker gives the whole entry to the consumer that owns this bucket.
-            entry_hash_min=min(points),
-            entry_hash_max=max(points),
+            entry_hash_min=self.least_point,
+            entry_hash_max=self.greatest_point,
         )
         return pack_entry(metadata, payload)

@@ -3,17 +3,17 @@
 Whole lists are checked, cut and joined by the interpreter's own loops, at half the cost of drafts.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import repeat
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .batch import Draft
 
 
 class Columns(NamedTuple):
     values: Sequence[bytes | None]
-    keys: Sequence[str | None]
+    keys: Sequence[bytes | None]
     hashes: Sequence[int | None]
     sizes: Sequence[int]
 
@@ -31,6 +31,11 @@ class Columns(NamedTuple):
         return Columns._make(column[start:stop] for column in self)
 
     def pick(self, indexes: list[int]) -> "Columns":
-        if len(indexes) == 1:  # itemgetter would give the bare item
-            return self.cut(indexes[0], indexes[0] + 1)
-        return Columns._make(map(itemgetter(*indexes), self))
+        return Columns._make(map(picker(indexes), self))
+
+
+def picker(indexes: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """`itemgetter`, which for a single index would give the bare item."""
+    if len(indexes) > 1:
+        return itemgetter(*indexes)
+    return lambda items: [items[index] for index in indexes]

@@ -66,7 +66,8 @@ class Intake:
                     f"value must be bytes or None, not {type(value).__name__}; encode it"
                 )
             value = bytes(value)  # the caller may change its buffer afterwards
-        size, key_hash, extras = len(value or b""), None, b""
+        size, extras = len(value or b""), b""
+        encoded_key = key_hash = None
         if key is not None:
             try:
                 encoded_key = str.encode(key)
@@ -84,7 +85,7 @@ class Intake:
                 f"the message has {size:,} bytes with its key and properties, "
                 f"over the limit of {self._size_limit:,} that {whose} allows"
             )
-        return value, key, key_hash, extras, size + MEMBER_HEADER_BYTES
+        return value, encoded_key, key_hash, extras, size + MEMBER_HEADER_BYTES
 
     def draft_all(self, values: Iterable[object], keys: Iterable[str | None] | None) -> Columns:
         for name, items in (("values", values), ("keys", keys)):
@@ -149,10 +150,10 @@ class Intake:
         sizes, hashes = map(add, map(len, values), repeat(MEMBER_HEADER_BYTES)), keys
         if any(key is not None for key in keys):
             try:
-                encoded = list(map(str.encode, keys))
+                keys = list(map(str.encode, keys))
             except (TypeError, UnicodeEncodeError):
                 return None
-            sizes, hashes = map(add, sizes, map(len, encoded)), list(map(hash_key, encoded))
+            sizes, hashes = map(add, sizes, map(len, keys)), list(map(hash_key, keys))
         messages = Columns(values, keys, hashes, list(sizes))
         return messages if max(messages.sizes) - MEMBER_HEADER_BYTES <= self._size_limit else None
 

@@ -10,7 +10,7 @@ from .._link.health import Health
 from .._link.timers import Timer, Timers
 from .._model.errors import SendError
 from .._model.events import SendFailed
-from .batch import BATCH_OVERHEAD_BYTES, Batch, Draft, Failure
+from .batch import BATCH_OVERHEAD_BYTES, Batch, Draft, Failure, key_as_given
 from .room import Room
 
 log = logging.getLogger("dagwatch")
@@ -107,7 +107,7 @@ class Outcomes:
         fate = "may have been stored" if batch.maybe_stored else "was not stored"
         error = SendError(
             f"a message for {self._health.topic} {fate}: {batch.failure.why}",
-            key=batch.keys[index],
+            key=key_as_given(batch.keys[index]),
             value=batch.values[index],
             maybe_stored=batch.maybe_stored,
             retryable=batch.failure.retryable,
@@ -122,7 +122,7 @@ class Outcomes:
         batch.done, batch.make_due = True, None
         if batch.failure is None:
             # A receipt that the caller keeps must not keep the messages alive.
-            batch.values, batch.keys, batch.hashes, batch.extras = [], [], [], {}
+            batch.values, batch.keys, batch.extras = [], [], {}
         if batch.waiters is not None:
             batch.waiters.set()
         if not self.pending:

@@ -4,7 +4,7 @@ The broker stores and delivers entries without looking inside, so nothing in one
 """
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import google_crc32c
@@ -13,8 +13,7 @@ from google.protobuf.message import DecodeError
 from .._model.message import Extras
 from .codes import Compression
 from .compression import DecompressionError, decompress
-from .members import encode_batch as encode_batch
-from .members import read_usual_members
+from .members import join_members, read_usual_members
 from .schema import BrokerEntryMetadata, KeyValue, MessageMetadata, SingleMessageMetadata
 
 MAX_EXPANDED_BYTES = 64 * 1024 * 1024
@@ -49,6 +48,13 @@ def encode_extras(properties: Mapping[str, str], event_ms: int | None) -> bytes:
     """The rare part of a member's header."""
     rare = SingleMessageMetadata(properties=key_values(properties), event_time=event_ms)
     return rare.SerializePartialToString()
+
+
+def encode_batch(
+    keys: Sequence[str | None], values: Sequence[bytes | None], extras: Mapping[int, bytes]
+) -> bytes:
+    """`join_members`, for keys that are still text."""
+    return join_members([None if key is None else key.encode() for key in keys], values, extras)
 
 
 def pack_entry(metadata: MessageMetadata, payload: bytes) -> bytes:

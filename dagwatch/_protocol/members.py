@@ -5,7 +5,7 @@ long over each, so it is asked once for each size here, and its answers are reme
 """
 
 import struct
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar, cast
 
@@ -26,20 +26,18 @@ _NULL_VALUE = SingleMessageMetadata(payload_size=0, null_value=True).SerializeTo
 _MOST_REMEMBERED = 4096
 
 
-def encode_batch(
-    keys: Sequence[str | None], values: Sequence[bytes | None], extras: Mapping[int, bytes]
+def join_members(
+    keys: Sequence[bytes | None], values: Sequence[bytes | None], extras: Mapping[int, bytes]
 ) -> bytes:
     """Serialised protobuf fields can simply be joined, so each of `extras` ends its header."""
     try:  # usually each has a key and a value
-        bodies = cast("Sequence[bytes]", values)
+        encoded, bodies = cast("Sequence[bytes]", keys), cast("Sequence[bytes]", values)
         rests = list(map(_size_field_of, map(len, bodies)))
-        encoded = list(map(str.encode, cast("Sequence[str]", keys)))
-        key_sizes: Iterable[int | None] = map(len, encoded)
+        key_sizes: list[int | None] = list(map(len, encoded))
     except TypeError:
-        bodies = [value or b"" for value in values]
+        encoded, bodies = [key or b"" for key in keys], [value or b"" for value in values]
         rests = [_NULL_VALUE if value is None else _size_field_of(len(value)) for value in values]
-        encoded = [(key or "").encode() for key in keys]
-        key_sizes = [None if key is None else len(encoded[at]) for at, key in enumerate(keys)]
+        key_sizes = [None if key is None else len(key) for key in keys]
     for index, rare_fields in extras.items():
         rests[index] += rare_fields
     parts = [b""] * (4 * len(values))

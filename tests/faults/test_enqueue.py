@@ -54,7 +54,14 @@ async def test_enqueue_many_makes_the_very_batches_that_enqueue_does(
             await send(producer)
             made = producer._outcomes.pending
             return producer.statistics().pending_bytes, sorted(
-                (batch.values[:], batch.keys[:], batch.hashes[:], batch.size) for batch in made
+                (
+                    batch.values[:],
+                    batch.keys[:],
+                    batch.least_point,
+                    batch.greatest_point,
+                    batch.size,
+                )
+                for batch in made
             )
 
     async def one_by_one(producer):

@@ -21,7 +21,7 @@ from tests.support.waiting import epoch
     [
         (router, "bisect_right", lambda _, key_hash: key_hash >> 15 & 1, "high 16 bits"),
         (backlog, "buckets_by_point", lambda _: bytes(0x10000), "one bucket only"),
-        (batch, "BUCKET_POINT_MASK", 0, "stamped"),
+        (batch.Batch, "least_point", property(lambda _: 0xFFFF, lambda *_: None), "stamped"),
     ],
     ids=["segment", "bucket", "stamp"],
 )
