@@ -132,7 +132,7 @@ def _wires(name: str, trial: Trial) -> Row:
 
 def _watches(count: int) -> Trial:
     workload, calls = "dagwatch_growth.watches", "{count:,} watches"
-    return Trial("trio", "watches", workload, calls, count, server="simulator", max_rounds=3)
+    return Trial("trio", "watches", workload, calls, count, server="simulator")
 
 
 def _layout(segments: int) -> Trial:
