@@ -1,6 +1,6 @@
 """Many checked messages without extras, as a list for each field.
 
-Whole lists are checked, cut and joined by the interpreter's own loops, at half the cost of drafts.
+Whole lists are checked, cut and joined by the interpreter's own loops, which is cheaper.
 """
 
 from collections.abc import Callable, Iterator, Sequence
