@@ -61,10 +61,14 @@ def require_properties(properties: object) -> dict[str, str]:
         return {}
     if not isinstance(properties, Mapping):
         raise TypeError(f"properties must be a mapping, not {type(properties).__name__}")
-    for key, value in properties.items():
-        require_utf8("a property's name", key)
-        require_utf8(f"the property {key!r}", value)
-    return dict(properties)
+    pairs = dict(properties)
+    try:
+        "".join([*pairs, *pairs.values()]).encode()
+    except (TypeError, UnicodeEncodeError):  # only now is it worth finding out which
+        for key, value in pairs.items():
+            require_utf8("a property's name", key)
+            require_utf8(f"the property {key!r}", value)
+    return pairs
 
 
 def require_filters(properties: object) -> dict[str, str]:

@@ -17,7 +17,7 @@ from .._link.timers import Timer
 from .._model.errors import ConnectError, DagwatchError
 from .._protocol import schema
 from .._protocol.codes import AckType, ServerError
-from .._protocol.entries import UnreadableEntryError, unpack_entry
+from .._protocol.entries import UnreadableEntryError, open_entry
 from .._protocol.frames import Frame
 from .._protocol.refusals import has_code
 from .._watch.layout_session import LayoutSession
@@ -133,7 +133,7 @@ class Inquest(SegmentSession):
         found_at, permits = command.message_id, 1
         is_earlier = (found_at.ledgerId, found_at.entryId) <= start
         try:
-            metadata, _ = unpack_entry(entry)
+            metadata, _ = open_entry(entry)
         except UnreadableEntryError:
             self._has_blind_spot |= not is_earlier  # it may be any of those in doubt
         else:

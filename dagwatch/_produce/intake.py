@@ -12,7 +12,7 @@ from .._model.arguments import require_properties, require_utf8
 from .._model.errors import SendError
 from .._model.message import time_to_ms
 from .._model.routing import hash_key
-from .._protocol.entries import encode_extras
+from .._protocol.members import encode_extras
 from .backlog import Shared
 from .batch import (
     BATCH_OVERHEAD_BYTES,

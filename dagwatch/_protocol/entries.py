@@ -44,12 +44,6 @@ def key_values(pairs: Mapping[str, str]) -> list[KeyValue]:
     return [KeyValue(key=key, value=value) for key, value in pairs.items()]
 
 
-def encode_extras(properties: Mapping[str, str], event_ms: int | None) -> bytes:
-    """The rare part of a member's header."""
-    rare = SingleMessageMetadata(properties=key_values(properties), event_time=event_ms)
-    return rare.SerializePartialToString()
-
-
 def encode_batch(
     keys: Sequence[str | None], values: Sequence[bytes | None], extras: Mapping[int, bytes]
 ) -> bytes:

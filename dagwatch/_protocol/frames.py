@@ -54,6 +54,7 @@ def join_frames(codec: Codec, frames: Iterable[Frame], max_bytes: int) -> Iterat
 
 
 _BODIES: dict[int, Any] = {f.number: f for f in Envelope.DESCRIPTOR.fields if f.message_type}
+_BODY_NAMES: dict[int, Any] = {number: field.name for number, field in _BODIES.items()}
 _FIELD_OF = {field.message_type: field for field in _BODIES.values()}
 
 
@@ -67,13 +68,13 @@ def unwrap(envelope: Envelope) -> Command:
     """The checked command inside; or the envelope itself, if its type is unknown to us."""
     if not envelope.IsInitialized():
         raise ProtocolError(f"a command lacks the required field {_first_missing(envelope)}")
-    field = _BODIES.get(envelope.type)
-    if field is None:
+    name = _BODY_NAMES.get(envelope.type)
+    if name is None:
         return envelope
-    if not envelope.HasField(field.name):
-        raise ProtocolError(f"a {field.name} command has no body")
-    command: Command = getattr(envelope, field.name)
-    if _text_fields(field.message_type):
+    if not envelope.HasField(name):
+        raise ProtocolError(f"a {name} command has no body")
+    command: Command = getattr(envelope, name)
+    if _text_fields(command.DESCRIPTOR):
         _check_text(command)
     return command
 

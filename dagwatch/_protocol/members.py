@@ -1,17 +1,19 @@
 """The members of a batch, each a header's length, that header and a value.
 
-The usual header has a key, if any, and then the value's size. Protobuf would take several times as
-long over each, so it is asked once for each size here, and its answers are remembered.
+The usual header has a key, if any, the value's size and, from Pulsar's own clients, a sequence id.
+Protobuf would take several times as long over each, so it is asked once for each size here, and its
+answers are remembered.
 """
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import repeat
 from typing import TypeVar, cast
 
 from google.protobuf.message import DecodeError
 
-from .schema import SingleMessageMetadata
+from .schema import KeyValue, SingleMessageMetadata
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -19,11 +21,24 @@ _Unpack = Callable[[bytes, int], tuple[bytes, ...]]  # to the opening, the key a
 
 _LENGTH = struct.Struct(">I")
 _OPENING = struct.Struct(">IBB")  # the header's length, its first tag, and the byte after that
-_KEY_TAG = 0x12
-_LONGEST_ONE_BYTE_SIZE = 0x7F
-_LONGEST_SIZE_FIELD = 6
+_KEY_TAG, _SIZE_TAG = 0x12, b"\x18"
+_LARGEST_ONE_BYTE_NUMBER = 0x7F
+_CONTINUING_BYTES = bytes(range(0x80, 0x100))  # all of a number's but its last
+_LONGEST_ID_BYTES, _LONGEST_REST_BYTES = 9, 18
 _NULL_VALUE = SingleMessageMetadata(payload_size=0, null_value=True).SerializeToString()
 _MOST_REMEMBERED = 4096
+
+
+def encode_extras(properties: Mapping[str, str], event_ms: int | None) -> bytes:
+    """The rare part of a header."""
+    parts: list[bytes] = []
+    for name_text, value_text in properties.items():
+        name, value = str.encode(name_text), str.encode(value_text)
+        before_name, before_value = _around_property((len(name), len(value)))
+        parts += before_name, name, before_value, value
+    if event_ms is not None:
+        parts.append(SingleMessageMetadata(event_time=event_ms).SerializePartialToString())
+    return b"".join(parts)
 
 
 def join_members(
@@ -52,7 +67,10 @@ def read_usual_members(
     """Add up to `count` from `end` on, until one is unusual. Returns where they claim to end."""
     with suppress(struct.error, ValueError, DecodeError):
         expected, unpack, length, has_key = _shape_of(payload[end : end + _OPENING.size])
-        for _ in range(count):
+        rest = unpack(payload, end)[2]
+        has_ids = rest[:-1].rstrip(_CONTINUING_BYTES) != _SIZE_TAG
+        size_in = _size_beside_id if has_ids else _size_in
+        for _ in repeat(None, count):
             # Most keys are as long as the one before, and then one step takes the header apart.
             try:
                 opening, key, rest = unpack(payload, end)
@@ -61,11 +79,19 @@ def read_usual_members(
             if opening != expected:
                 expected, unpack, length, has_key = _shape_of(payload[end : end + _OPENING.size])
                 opening, key, rest = unpack(payload, end)
-            start, size = end + length, _size_in(rest)
+            start, size = end + length, size_in(rest)
             keys.append(key.decode() if has_key else None)
             end = start + size
             values.append(payload[start:end])
     return end
+
+
+def _size_beside_id(fields: bytes) -> int:
+    """The id differs in every header, so it is left out of what is remembered."""
+    before_id = fields[:-1].rstrip(_CONTINUING_BYTES)
+    if fields[-1] > _LARGEST_ONE_BYTE_NUMBER or len(fields) - len(before_id) > _LONGEST_ID_BYTES:
+        raise ValueError
+    return _size_before_id(before_id)
 
 
 class _Memo(dict[K, V]):
@@ -88,11 +114,11 @@ def _remembered(function: Callable[[K], V]) -> Callable[[K], V]:
 def _shape_of(opening: bytes) -> tuple[bytes, _Unpack, int, bool]:
     """What all such headers open with, how to unpack one, its length, and whether it has a key."""
     header_size, tag, key_size = _OPENING.unpack(opening)
-    has_key = tag == _KEY_TAG and key_size <= _LONGEST_ONE_BYTE_SIZE
+    has_key = tag == _KEY_TAG and key_size <= _LARGEST_ONE_BYTE_NUMBER
     if not has_key:
         opening, key_size = opening[: _LENGTH.size], 0
     rest_size = _LENGTH.size + header_size - len(opening) - key_size
-    if not 0 < rest_size <= _LONGEST_SIZE_FIELD:
+    if not 0 < rest_size <= _LONGEST_REST_BYTES:
         raise ValueError
     header = struct.Struct(f"{len(opening)}s{key_size}s{rest_size}s")
     return opening, header.unpack_from, header.size, has_key
@@ -109,6 +135,16 @@ def _opening_of(sizes: tuple[int | None, int]) -> bytes:
 
 
 @_remembered
+def _around_property(sizes: tuple[int, int]) -> tuple[bytes, bytes]:
+    """All that comes before the bytes of its name, and between those and its value's."""
+    name_size, value_size = sizes
+    pair = KeyValue(key="n" * name_size, value="v" * value_size)
+    field = SingleMessageMetadata(properties=[pair]).SerializePartialToString()
+    value_at = len(field) - len(KeyValue(value=pair.value).SerializePartialToString())
+    return field[: value_at - name_size], field[value_at : len(field) - value_size]
+
+
+@_remembered
 def _size_field_of(size: int) -> bytes:
     return SingleMessageMetadata(payload_size=size).SerializeToString()
 
@@ -120,3 +156,15 @@ def _size_in(fields: bytes) -> int:
     if size < 0 or _size_field_of(size) != fields:
         raise ValueError
     return size
+
+
+@_remembered
+def _size_before_id(fields: bytes) -> int:
+    """Raises ValueError if they say more, except for Java's note on how the key is written."""
+    found = SingleMessageMetadata.FromString(fields + b"\0")
+    usual = SingleMessageMetadata(payload_size=found.payload_size, sequence_id=0)
+    if found.HasField("partition_key_b64_encoded"):
+        usual.partition_key_b64_encoded = False
+    if found.payload_size < 0 or usual.SerializeToString() != fields + b"\0":
+        raise ValueError
+    return found.payload_size

@@ -67,7 +67,7 @@ def _decode(frame: memoryview) -> Frame:
     if command_end > len(frame):
         raise ProtocolError("a command claims to be longer than its frame")
     try:
-        envelope = Envelope.FromString(bytes(frame[_BOTH_LENGTHS.size : command_end]))
+        envelope = Envelope.FromString(frame[_BOTH_LENGTHS.size : command_end].tobytes())
     except DecodeError as error:
         raise ProtocolError(f"a command cannot be decoded: {error}") from None
-    return Frame(unwrap(envelope), bytes(frame[command_end:]))
+    return Frame(unwrap(envelope), frame[command_end:].tobytes())

@@ -22,12 +22,12 @@ from dagwatch._protocol.entries import (
     MAX_EXPANDED_BYTES,
     UnreadableEntryError,
     encode_batch,
-    encode_extras,
     pack_entry,
     unpack_entry,
 )
 from dagwatch._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES, Frame, wrap
 from dagwatch._protocol.layouts import decode_layout
+from dagwatch._protocol.members import encode_extras
 from dagwatch._protocol.msgpack_codec import MsgpackCodec
 from dagwatch._protocol.pulsar_codec import PulsarCodec
 from tests.fuzz import mutations

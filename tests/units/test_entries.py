@@ -1,6 +1,7 @@
 import tracemalloc
 import zlib
 from contextlib import suppress
+from itertools import product
 from unittest import mock
 
 import cramjam
@@ -16,10 +17,11 @@ from dagwatch._protocol.entries import (
     UnsupportedEntryError,
     decode_batch,
     encode_batch,
-    encode_extras,
+    key_values,
     pack_entry,
     unpack_entry,
 )
+from dagwatch._protocol.members import encode_extras, read_usual_members
 
 COMPRESSORS = {
     Compression.LZ4: lambda data: bytes(cramjam.lz4.compress_block(data, store_size=False)),
@@ -72,13 +74,25 @@ def test_a_header_is_byte_for_byte_what_protobuf_writes(key, value):
     assert read(entry(payload, num_messages_in_batch=1))[:2] == ([key], [value])
 
 
+TEXTS = st.text(max_size=3) | st.sampled_from(["n" * 110, "v" * 127, "v" * 128, "é" * 9000])
+
+
+@given(st.dictionaries(TEXTS, TEXTS, max_size=3), st.none() | st.integers(1, 2**63))
+def test_extras_are_byte_for_byte_what_protobuf_writes(properties, event_ms):
+    header = schema.SingleMessageMetadata(properties=key_values(properties), event_time=event_ms)
+    assert encode_extras(properties, event_ms) == header.SerializePartialToString()
+
+
 FIELDS = [b"\x12\x01k", b"\x12\x01\xff", b"\x12\x81\0k", b"\x12\x03", b"\x18\x01", b"\x18\x81\0"]
 FIELDS += [b"\x18\0", b"\x18", b"\x28\x01", b"\x48\x01", b"\x18" + b"\xff" * 9 + b"\x01"]
 
+FIELDS += [b"\x30\0", b"\x30\x01", b"\x40\x01", b"\x40\x81", b"\x40\xc0\x40", b"\x40"]
+FIELDS += [b"\x40" + b"\xff" * count + b"\x01" for count in (8, 9, 10)]
+# What Pulsar's own clients begin with, and chance would seldom put together.
+FIELDS += [b"\x18\x01\x40\x01", b"\x12\x01k\x18\x01\x30\0"]
 
-@settings(max_examples=500)
-@given(st.lists(st.lists(st.sampled_from(FIELDS), max_size=3), min_size=1, max_size=2))
-def test_the_quick_reader_agrees_with_protobuf_on_any_header(headers):
+
+def assert_agrees_with_protobuf(headers):
     def outcome():
         try:
             return read(entry(payload, num_messages_in_batch=len(headers)))
@@ -89,6 +103,36 @@ def test_the_quick_reader_agrees_with_protobuf_on_any_header(headers):
     with mock.patch("dagwatch._protocol.entries.read_usual_members", lambda _, end, *__: end):
         expected = outcome()
     assert outcome() == expected
+
+
+@settings(max_examples=500)
+@given(st.lists(st.lists(st.sampled_from(FIELDS), max_size=3), min_size=1, max_size=2))
+def test_the_quick_reader_agrees_with_protobuf_on_any_header(headers):
+    assert_agrees_with_protobuf(headers)
+
+
+@pytest.mark.parametrize("usual", [b"\x18\x01", b"\x18\x01\x40\x01"], ids=["plain", "numbered"])
+def test_the_quick_reader_agrees_on_whatever_comes_after_a_usual_header(usual):
+    for fields in product(FIELDS, repeat=2):
+        assert_agrees_with_protobuf([[usual], fields])
+
+
+@pytest.mark.parametrize("key_note", [None, False], ids=["C++", "Java"])
+@pytest.mark.parametrize("first_id", [0, 126, 2**14 - 2, 2**62])
+def test_the_headers_of_pulsars_own_clients_are_read_quickly(key_note, first_id):
+    sent = [("k", b"v"), ("longer", bytes(200)), (None, b""), ("k", bytes(20_000))]
+    payload = b""
+    for number, (key, value) in enumerate(sent, first_id):
+        header = schema.SingleMessageMetadata(
+            partition_key=key,
+            payload_size=len(value),
+            partition_key_b64_encoded=key_note if key else None,
+            sequence_id=number,
+        )
+        payload += framed(header.SerializeToString(), value)
+    keys, values = [], []
+    assert read_usual_members(payload, 0, len(sent), keys, values) == len(payload)
+    assert list(zip(keys, values, strict=True)) == sent
 
 
 @pytest.mark.parametrize(
