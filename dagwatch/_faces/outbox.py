@@ -4,7 +4,6 @@ The caller's own thread decides when a message is queued, and so a call that is 
 out has certainly queued nothing.
 """
 
-import logging
 import math
 import threading
 import time
@@ -21,9 +20,7 @@ from .._produce.intake import MOST_OVERHEAD_BYTES, Part
 from .._produce.producer import Producer
 from .call import Call
 from .portal import Portal
-from .post import Post, Posted
-
-log = logging.getLogger("dagwatch")
+from .post import Post, Posted, fail_latecomers
 
 PostedT = TypeVar("PostedT", bound=Posted)
 T = TypeVar("T")
@@ -112,9 +109,8 @@ class Outbox(Generic[PostedT]):
 
     def _admit_part(self, part: Part, waited: float) -> None:
         producer = self._producer
-        if producer._stopped:  # by a fatal error or a hurried close, just after the call
-            producer._outcomes.failed += (count := len(part.messages.sizes))
-            log.warning("%d messages were not stored: %s has stopped", count, producer._health.name)
+        if producer._stopped:
+            fail_latecomers(producer, len(part.messages.sizes))
         else:
             deadline = trio.current_time() + producer._outcomes.timeout - waited
             producer._router.add_all(part.messages, deadline)
@@ -147,8 +143,8 @@ class Outbox(Generic[PostedT]):
 
         if self._is_too_late(waited):
             producer._raise(producer._intake.turn_away(parts))
-        with trio.move_on_after(producer._outcomes.timeout - waited):
-            await self._room.wait_in_line(has_room)
+        deadline = trio.current_time() + producer._outcomes.timeout - waited
+        await self._room.wait_in_line(has_room, deadline)
 
 
 class Posting(Generic[T]):

@@ -6,8 +6,9 @@ import trio
 
 from .._model.errors import SendError
 from .._model.message import MessageId
-from .._produce.batch import Batch, Draft, key_as_given
+from .._produce.batch import Draft, key_as_given
 from .._produce.intake import MOST_OVERHEAD_BYTES
+from .._produce.places import Places
 from .._produce.producer import Producer, Receipt
 from .portal import Portal
 
@@ -15,6 +16,12 @@ log = logging.getLogger("dagwatch")
 
 # Stands in for an admitted draft, which a receipt that is kept must not keep alive.
 _ADMITTED: Draft = (None, None, None, b"", 0)
+
+
+def fail_latecomers(producer: Producer, count: int) -> None:
+    """A fatal error or a hurried close has stopped it, just after their calls found it open."""
+    producer._outcomes.failed += count
+    log.warning("%d messages were not stored: %s has stopped", count, producer._health.name)
 
 
 class Post:
@@ -27,8 +34,7 @@ class Post:
         self.takes_more = deliver_at_ms is None and not waited
         self._producer, self._deliver_at_ms, self._waited = producer, deliver_at_ms, waited
         self._seen = 0
-        self._batches: list[Batch] = []
-        self._indexes: list[int] = []
+        self._places = Places()
 
     def admit(self) -> int:
         """Queue the drafts that are new. Returns the bytes that were set aside for them."""
@@ -36,17 +42,15 @@ class Post:
         drafts = self.drafts[first:]
         self._seen += len(drafts)
         if not producer._stopped:
-            self._queue(drafts)
+            self._queue(drafts, first)
             self.drafts[first : self._seen] = [_ADMITTED] * len(drafts)
-        elif drafts:  # it has stopped just after their calls found it open
-            producer._outcomes.failed += len(drafts)
-            log.warning("%s (%d in all)", self.refusal(first), len(drafts))
+        elif drafts:
+            fail_latecomers(producer, len(drafts))
         return sum([draft[4] + MOST_OVERHEAD_BYTES for draft in drafts])
 
     def receipt(self, index: int) -> Receipt | None:
-        if index >= len(self._indexes):
-            return None
-        return Receipt(self._producer, self._batches[index], self._indexes[index])
+        place = self._places.of(index)
+        return place and Receipt(self._producer, *place)
 
     def refusal(self, index: int) -> SendError:
         value, key = self.drafts[index][:2]
@@ -55,12 +59,10 @@ class Post:
             text, key=key_as_given(key), value=value, maybe_stored=False, retryable=False
         )
 
-    def _queue(self, drafts: list[Draft]) -> None:
-        router, batches, indexes = self._producer._router, self._batches, self._indexes
+    def _queue(self, drafts: list[Draft], first: int) -> None:
+        router = self._producer._router
         deadline = trio.current_time() + self._producer._outcomes.timeout - self._waited
-        for draft in drafts:
-            batches.append(batch := router.add(draft, deadline, self._deliver_at_ms))
-            indexes.append(len(batch.values) - 1)
+        self._places.runs += router.add_drafts(drafts, deadline, self._deliver_at_ms, first)
 
 
 class Posted:

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, takewhile
-from typing import cast
 
 from .._link.timers import Timer, Timers
 from .._model.routing import BUCKET_POINT_MASK, buckets_by_point
@@ -19,6 +18,7 @@ from .batch import (
 from .columns import Columns, picker
 from .options import ProducerOptions
 from .outcomes import Outcomes
+from .places import Run
 from .room import Room
 
 
@@ -92,16 +92,16 @@ class Backlog:
             self._close(bucket)
         return batch
 
-    def add_all(self, messages: Columns, deadline: float) -> None:
+    def add_all(self, messages: Columns, deadline: float) -> list[Run]:
         """As `add` for each, but cheaper."""
-        # Within a segment, a hash says no more than its point.
         points = [(key_hash or 0) & BUCKET_POINT_MASK for key_hash in messages.hashes]
-        messages = messages._replace(hashes=points)
         buckets: list[list[int]] = [[] for _ in range(self._buckets)]
         for index, bucket in enumerate(picker(points)(self._bucket_at)):
             buckets[bucket].append(index)
+        runs: list[Run] = []
         for indexes in filter(None, buckets):
-            self._add_to_one_bucket(messages.pick(indexes), deadline)
+            runs += self._fill_bucket(messages.pick(indexes), picker(indexes)(points), deadline)
+        return runs
 
     def pop_due(self) -> Batch:
         batch = self.due.popleft()
@@ -134,21 +134,24 @@ class Backlog:
         self._open = {n: batch for n, batch in self._open.items() if not batch.done}
         return len(self.written) < written
 
-    def _add_to_one_bucket(self, messages: Columns, deadline: float) -> None:
+    def _fill_bucket(self, messages: Columns, points: Sequence[int], deadline: float) -> list[Run]:
         """One message finds or begins a batch, and all that fit follow it there."""
         shared, count, stop = self._shared, len(messages.sizes), 0
+        runs: list[Run] = []
         while stop < count:
             batch, start = self.add(messages.draft(stop), deadline, None), stop + 1
             sizes = messages.sizes[start : start + MAX_BATCH_MESSAGES - len(batch.values)]
             fitting, size = _fit(sizes, shared.max_batch_bytes - batch.size)
             stop = start + fitting
-            if points := cast("Sequence[int]", messages.hashes[start:stop]):
+            runs.append((batch, len(batch.values) - 1, messages.numbers[start - 1 : stop]))
+            if fitting:
                 batch.values += messages.values[start:stop]
                 batch.keys += messages.keys[start:stop]
-                batch.least_point = min(batch.least_point, min(points))
-                batch.greatest_point = max(batch.greatest_point, max(points))
+                batch.least_point = min(batch.least_point, min(points[start:stop]))
+                batch.greatest_point = max(batch.greatest_point, max(points[start:stop]))
                 batch.size += size
                 shared.room.used += size + fitting * MESSAGE_OVERHEAD_BYTES
+        return runs
 
     def _begin_batch(self, bucket: int, deadline: float) -> Batch:
         self._close(bucket)

@@ -16,10 +16,12 @@ class Columns(NamedTuple):
     keys: Sequence[bytes | None]
     hashes: Sequence[int | None]
     sizes: Sequence[int]
+    numbers: Sequence[int]  # by which to find them again once they are routed
 
     @classmethod
-    def of(cls, drafts: Sequence[Draft]) -> "Columns":
-        return cls._make([draft[field] for draft in drafts] for field in (0, 1, 2, 4))
+    def of(cls, drafts: Sequence[Draft], first_number: int = 0) -> "Columns":
+        fields = ([draft[field] for draft in drafts] for field in (0, 1, 2, 4))
+        return cls._make([*fields, list(range(first_number, first_number + len(drafts)))])
 
     def draft(self, index: int) -> Draft:
         return self.values[index], self.keys[index], self.hashes[index], b"", self.sizes[index]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import trio
 
+from .._link.timers import Timer
 from .._model.arguments import require_properties, require_utf8
 from .._model.errors import SendError
 from .._model.message import time_to_ms
@@ -25,6 +26,7 @@ from .batch import (
     Draft,
     Failure,
 )
+from .burst import Burst
 from .columns import Columns
 from .router import Router
 
@@ -48,6 +50,8 @@ class Intake:
         self._broker_limit = self._size_limit = 0
         self._closed: Failure | None = None
         self._now = trio.lowlevel.current_clock().current_time  # cheaper than trio.current_time
+        self.burst: Burst | None = None
+        self._burst_timer = Timer()
 
     def learn_limit(self, max_message_bytes: int) -> None:
         # A broker closes the whole connection on an oversized frame.
@@ -106,10 +110,33 @@ class Intake:
 
     def add_if_room(self, draft: Draft, deliver_at_ms: int | None) -> Batch | None:
         """Returns the batch that the message is now the last of."""
-        room = self._room
-        if room.line or room.used + room.reserved + draft[4] + MOST_OVERHEAD_BYTES > room.budget:
+        if self.burst is not None:
+            self.end_burst()
+        if self._room.line or not self._room.has(draft[4] + MOST_OVERHEAD_BYTES):
             return None
         return self._router.add(draft, self._now() + self._outcomes.timeout, deliver_at_ms)
+
+    def begin_burst(self) -> None:
+        if self.burst or self._room.line or self._closed:
+            return
+        free = self._room.free
+        room = free - self._most_batches(free) * BATCH_OVERHEAD_BYTES
+        self.burst = Burst(room, self._now() + self._outcomes.timeout)
+        if not self._burst_timer.pending:
+            self._burst_timer = self._shared.timers.call_later(0, self.end_burst)
+
+    def end_burst(self) -> None:
+        if burst := self.burst:
+            self.burst = None
+            drafts, burst.drafts = burst.drafts, []  # a receipt must not keep them alive
+            burst.places.runs += self._router.add_drafts(drafts, burst.deadline)
+
+    def place_in(self, burst: Burst, number: int) -> tuple[Batch, int]:
+        if burst is self.burst:
+            self.end_burst()
+        place = burst.places.of(number)
+        assert place is not None
+        return place
 
     async def add(self, draft: Draft, deliver_at_ms: int | None) -> tuple[Batch, int]:
         """Wait in line for room. Returns the message's place."""
@@ -126,8 +153,9 @@ class Intake:
         await self._enter_in_turn(deque(self.in_parts(messages)), self._router.add_all)
 
     async def _enter_in_turn(
-        self, parts: deque[Part], enter: Callable[[Columns, float], None]
+        self, parts: deque[Part], enter: Callable[[Columns, float], object]
     ) -> None:
+        self.end_burst()
         deadline = self._now() + self._outcomes.timeout
 
         def try_to_enter() -> bool:
@@ -137,11 +165,13 @@ class Intake:
                 self._shared.hurry_all()
             return not parts
 
-        if self._room.line or not try_to_enter():
-            with trio.move_on_at(deadline):
-                await self._room.wait_in_line(try_to_enter)
+        await self._room.wait_in_line(try_to_enter, deadline)
         if parts:
             raise self.turn_away(parts)
+
+    def _most_batches(self, size: int) -> int:
+        """Each bucket may need a new one, and a full one is followed by another."""
+        return self._router.buckets + 2 * size // self._shared.max_batch_bytes + 1
 
     def _draft_usual(self, values: list[Any], keys: list[Any]) -> Columns | None:
         """`draft` for all at once, if they are bytes that fit, with good keys or with none."""
@@ -154,7 +184,7 @@ class Intake:
             except (TypeError, UnicodeEncodeError):
                 return None
             sizes, hashes = map(add, sizes, map(len, keys)), list(map(hash_key, keys))
-        messages = Columns(values, keys, hashes, list(sizes))
+        messages = Columns(values, keys, hashes, list(sizes), list(range(len(values))))
         return messages if max(messages.sizes) - MEMBER_HEADER_BYTES <= self._size_limit else None
 
     def turn_away(self, parts: Iterable[Part]) -> SendError:
@@ -163,6 +193,7 @@ class Intake:
         return self._outcomes.turn_away(left_out, failure)
 
     def close(self, failure: Failure) -> None:
+        self.end_burst()
         self._closed = failure
         self._room.dismiss()
 
@@ -171,9 +202,7 @@ class Intake:
         if (count := len(messages.sizes)) <= 1:
             return list(map(Part.of, messages.drafts()))
         size = sum(messages.sizes) + count * MESSAGE_OVERHEAD_BYTES
-        # Each bucket may need a new batch, and a full one is followed by another.
-        batches = self._router.buckets + 2 * size // self._shared.max_batch_bytes + 1
-        most_bytes = size + min(batches, count) * BATCH_OVERHEAD_BYTES
+        most_bytes = size + min(self._most_batches(size), count) * BATCH_OVERHEAD_BYTES
         if most_bytes <= self._room.budget:
             return [Part(messages, most_bytes)]
         first, second = messages.cut(0, count // 2), messages.cut(count // 2, count)

@@ -22,20 +22,24 @@ from .._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES
 from .._watch.layout_session import LayoutSession
 from .backlog import Shared
 from .batch import Batch, Draft, Failure
+from .burst import Burst
 from .intake import Intake
 from .options import ProducerOptions
 from .outcomes import Outcomes
 from .room import Room
 from .router import Router
 
+# A caller who enqueues this many between two yields is busy enough for a burst to pay.
+_BUSY_CALLS = 50
+
 
 class Receipt:
     """The outcome of an `enqueue`. Waiting for it is optional."""
 
-    __slots__ = ("_batch", "_index", "_producer")
+    __slots__ = ("_holder", "_index", "_producer")
 
-    def __init__(self, producer: "Producer", batch: Batch, index: int) -> None:
-        self._producer, self._batch, self._index = producer, batch, index
+    def __init__(self, producer: "Producer", holder: Batch | Burst, index: int) -> None:
+        self._producer, self._holder, self._index = producer, holder, index
 
     @trio.lowlevel.enable_ki_protection
     async def wait(self) -> MessageId | None:
@@ -51,7 +55,9 @@ class Receipt:
         return batch.done and batch.failure is None and batch.moved_to is None
 
     def _place(self) -> tuple[Batch, int]:
-        batch, index = self._batch, self._index
+        if isinstance(self._holder, Burst):
+            self._holder, self._index = self._producer._intake.place_in(self._holder, self._index)
+        batch, index = self._holder, self._index
         while batch.moved_to is not None:
             batch, index = batch.moved_to[index]
         return batch, index
@@ -89,7 +95,7 @@ class Producer(Resource):
         self._router = Router(self._session, self._shared)
         self._outcomes.on_expiry = self._router.drop_expired
         self._intake = Intake(self._shared, self._router)
-        self._next_yield = 0.0
+        self._next_yield, self._calls_since_yield = 0.0, 0
         self._has_more_coming: Callable[[], bool] = lambda: False  # from another thread
         self._raised_by_close: SendError | None = None  # for a flush in another task
 
@@ -131,6 +137,11 @@ class Producer(Resource):
         if self._closing or self._stopped:
             self._check_open()
         draft = self._intake.draft(value, key, properties, event_time)
+        if (burst := self._intake.burst) is not None:
+            if deliver_at is None and time.perf_counter() < self._next_yield and burst.takes(draft):
+                return Receipt(self, burst, len(burst.drafts) - 1)
+            self._calls_since_yield += len(burst.drafts)
+        self._calls_since_yield += 1
         if deliver_at is None and (batch := self._intake.add_if_room(draft, None)):
             receipt = Receipt(self, batch, len(batch.values) - 1)
         else:
@@ -177,7 +188,7 @@ class Producer(Resource):
             raise error
 
     def statistics(self) -> ProducerStatistics:
-        outcomes = self._outcomes
+        outcomes, burst = self._outcomes, self._intake.burst
         basics = self._basic_statistics()
         if self._room.line and not basics["waiting_for"]:
             basics["waiting_for"] = "the buffer is full, and waits for the broker's receipts"
@@ -185,7 +196,7 @@ class Producer(Resource):
             **basics,
             sent=outcomes.sent,
             failed=outcomes.failed,
-            pending_bytes=self._room.used,
+            pending_bytes=self._room.used + (burst.memory if burst else 0),
             possible_duplicates=outcomes.possible_duplicates,
         )
 
@@ -199,9 +210,12 @@ class Producer(Resource):
             self._raise(error)
 
     async def _yield(self) -> None:
+        calls, self._calls_since_yield = self._calls_since_yield, 0
         # After queueing and not before, where a later call could overtake this one.
         await trio.lowlevel.cancel_shielded_checkpoint()
         self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
+        if calls >= _BUSY_CALLS:
+            self._intake.begin_burst()
 
     def _raise(self, error: SendError) -> NoReturn:
         """Raise the producer's fatal error instead, unless that would hide a doubt that matters."""
@@ -230,6 +244,7 @@ class Producer(Resource):
             earlier.extend(self._outcomes.pending)
             return True
 
+        self._intake.end_burst()
         await self._room.wait_in_line(take_note)
         return earlier
 

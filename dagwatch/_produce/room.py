@@ -1,5 +1,6 @@
 """A producer's memory budget, and the line of callers who wait for some of it."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable
 
@@ -12,11 +13,17 @@ class Room:
         self.used = self.reserved = 0
         self.line: OrderedDict[trio.lowlevel.Task, Callable[[], bool]] = OrderedDict()
 
-    def has(self, size: int) -> bool:
-        return self.used + self.reserved + size <= self.budget
+    @property
+    def free(self) -> int:
+        return self.budget - self.used - self.reserved
 
-    async def wait_in_line(self, try_to_enter: Callable[[], bool]) -> None:
-        """Return once `try_to_enter` has succeeded in its turn, or the line was dismissed.
+    def has(self, size: int) -> bool:
+        return size <= self.budget - self.used - self.reserved
+
+    async def wait_in_line(
+        self, try_to_enter: Callable[[], bool], deadline: float = math.inf
+    ) -> None:
+        """Return once `try_to_enter` has succeeded in its turn, or at a dismissal or the deadline.
 
         Whoever frees room calls it, and not this task later. So callers enter in order, many in one
         pass of the scheduler, and one that was cancelled has certainly not entered.
@@ -30,11 +37,12 @@ class Room:
             del self.line[task]
             return trio.lowlevel.Abort.SUCCEEDED
 
-        try:
-            await trio.lowlevel.wait_task_rescheduled(leave)
-        except BaseException:
-            self.admit()  # the next in line may need less
-            raise
+        with trio.move_on_at(deadline):
+            try:
+                await trio.lowlevel.wait_task_rescheduled(leave)
+            except BaseException:
+                self.admit()  # the next in line may need less
+                raise
 
     def admit(self) -> None:
         while self.line and next(iter(self.line.values()))():

@@ -3,7 +3,9 @@
 import itertools
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
 from .._model.layout import Layout, Segment, build_layout
 from .._model.routing import RING_END, first_hash_at
@@ -13,6 +15,7 @@ from .batch import Batch, Draft
 from .columns import Columns
 from .inquest import Inquest
 from .lane import Lane
+from .places import Run
 
 _MESSAGES_WORTH_GROUPING = 12  # for each bucket
 _WHOLE_RING = Segment(
@@ -69,23 +72,36 @@ class Router:
             backlog = self._ring[bisect_right(self._borders, key_hash)]
         return backlog.add(draft, deadline, deliver_at_ms)
 
-    def add_all(self, messages: Columns, deadline: float) -> None:
+    def add_drafts(
+        self,
+        drafts: Sequence[Draft],
+        deadline: float,
+        deliver_at_ms: int | None = None,
+        first_number: int = 0,
+    ) -> list[Run]:
+        """As `add` for each, but cheaper if they are many and plain."""
+        is_plain = deliver_at_ms is None and not any(map(itemgetter(3), drafts))
+        if is_plain and self._is_worth_grouping(len(drafts)):
+            return self.add_all(Columns.of(drafts, first_number), deadline)
+        return self._add_each(enumerate(drafts, first_number), deadline, deliver_at_ms)
+
+    def add_all(self, messages: Columns, deadline: float) -> list[Run]:
         """As `add` for each, but cheaper."""
-        if len(messages.sizes) < _MESSAGES_WORTH_GROUPING * self.buckets:
-            for draft in messages.drafts():
-                self.add(draft, deadline)
-        elif len(self._ring) == 1 and not self._hand_overs:
-            self._ring[0].add_all(messages, deadline)
-        else:
-            groups: defaultdict[Backlog, list[int]] = defaultdict(list)
-            ring, borders = self._ring, None if self._hand_overs else self._borders
-            for index, key_hash in enumerate(messages.hashes):
-                if borders is None or key_hash is None:
-                    groups[self._backlog_for(key_hash)].append(index)
-                else:
-                    groups[ring[bisect_right(borders, key_hash)]].append(index)
-            for backlog, indexes in groups.items():
-                backlog.add_all(messages.pick(indexes), deadline)
+        if not self._is_worth_grouping(len(messages.sizes)):
+            return self._add_each(zip(messages.numbers, messages.drafts(), strict=True), deadline)
+        if len(self._ring) == 1 and not self._hand_overs:
+            return self._ring[0].add_all(messages, deadline)
+        groups: defaultdict[Backlog, list[int]] = defaultdict(list)
+        ring, borders = self._ring, None if self._hand_overs else self._borders
+        for index, key_hash in enumerate(messages.hashes):
+            if borders is None or key_hash is None:
+                groups[self._backlog_for(key_hash)].append(index)
+            else:
+                groups[ring[bisect_right(borders, key_hash)]].append(index)
+        runs: list[Run] = []
+        for backlog, indexes in groups.items():
+            runs += backlog.add_all(messages.pick(indexes), deadline)
+        return runs
 
     def follow(self, layout: Layout) -> None:
         earlier, retired = self._layout, self._lanes
@@ -124,6 +140,17 @@ class Router:
             lane.backlog.take_all()
         for inquest in [each.inquest for each in hand_overs if each.inquest]:
             inquest.stop()
+
+    def _is_worth_grouping(self, count: int) -> bool:
+        return count >= _MESSAGES_WORTH_GROUPING * self.buckets
+
+    def _add_each(
+        self, drafts: Iterable[tuple[int, Draft]], deadline: float, deliver_at_ms: int | None = None
+    ) -> list[Run]:
+        return [
+            (batch := self.add(draft, deadline, deliver_at_ms), len(batch.values) - 1, (number,))
+            for number, draft in drafts
+        ]
 
     def _backlog_for(self, key_hash: int | None) -> Backlog:
         layout = self._layout

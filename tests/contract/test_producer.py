@@ -7,6 +7,7 @@ import pytest
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError
 from dagwatch._protocol.entries import pack_entry
+from tests.support.busy import begin_burst
 from tests.support.raw import open_raw
 from tests.support.traffic import KEYS
 from tests.support.waiting import take, until
@@ -37,6 +38,20 @@ async def test_each_compression_shrinks_batches_in_children_too(
     assert max(sizes) < 1000
     async with client.open_queue_consumer(topic, "work") as consumer:
         assert [message.value for message in await take(consumer, 2)] == [value] * 2
+
+
+async def test_the_receipts_of_a_burst_have_the_ids_that_a_consumer_sees(client, admin, topic):
+    await admin.create(topic, 2)
+    values = [b"%d" % number for number in range(3000)]
+    async with client.open_producer(topic) as producer:
+        begin_burst(producer)
+        receipts = [
+            await producer.enqueue(value, key=KEYS[number % len(KEYS)])
+            for number, value in enumerate(values)
+        ]
+    async with client.open_queue_consumer(topic, "work") as consumer:
+        seen = {message.id: message.value for message in await take(consumer, len(values))}
+    assert [seen[await receipt.wait()] for receipt in receipts] == values
 
 
 async def test_a_delayed_message_is_withheld_while_later_ones_are_delivered(client, topic):

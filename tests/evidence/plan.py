@@ -37,6 +37,7 @@ class Plan:
     is_classic: bool
     wire: str
     simulator: dict
+    is_busy: bool  # producers treat a few messages as they would treat many
 
     @property
     def is_gentle(self):
@@ -86,4 +87,5 @@ def draw_plan(seed):
             "grace_period": rng.choice([0.5, 5]),
             "drain_poll": rng.choice([0.2, 2]),
         },
+        is_busy=rng.random() < 0.5,
     )

@@ -14,6 +14,7 @@ import broker_sim
 import dagwatch.testing
 from broker_sim._chaos import Chaos
 from broker_sim._replay import run_exactly
+from tests.support.busy import always_busy
 
 from .books import Books
 from .leftovers import assert_brokers_are_unused, count_tasks
@@ -63,7 +64,7 @@ class Run:
 
     def execute(self):
         try:
-            with listening(self, self._log_level):
+            with listening(self, self._log_level), always_busy(self.plan.is_busy):
                 run_exactly(self._main, self.seed)
         except BaseExceptionGroup as group:
             while isinstance(group, BaseExceptionGroup):

@@ -7,6 +7,7 @@ from itertools import islice
 import pytest
 
 import dagwatch
+from tests.support.busy import always_busy
 from tests.support.faces import eventually, force_close
 from tests.support.waiting import values
 
@@ -26,6 +27,14 @@ def test_every_field_of_a_message_arrives(client):
     assert [message.id for message in messages] == ids
     for message in messages:
         assert {name: getattr(message, name) for name in fields} == fields
+
+
+def test_each_of_many_receipts_has_the_id_of_its_own_message(client):
+    with always_busy(), client.open_producer("orders") as producer:
+        receipts = [producer.enqueue(value, key=value.decode()) for value in NUMBERS]
+    with client.open_queue_consumer("orders", "work") as consumer:
+        seen = {message.id: message.value for message in islice(consumer, len(NUMBERS))}
+    assert [seen[receipt.wait()] for receipt in receipts] == NUMBERS
 
 
 def test_leaving_the_client_flushes_sends_and_acks_and_closes_its_objects(face, sim):

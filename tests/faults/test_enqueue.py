@@ -18,6 +18,7 @@ import dagwatch
 from dagwatch._produce.backlog import Shared
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError
+from tests.support.busy import begin_burst
 from tests.support.replay import run_replayably
 from tests.support.traffic import KEYS, stored_values
 from tests.support.waiting import take, until
@@ -41,7 +42,7 @@ async def test_enqueued_messages_linger_and_share_a_batch_for_each_bucket(sim, t
 @pytest.mark.parametrize("keys", [KEYS, ["k"], [None], [None, "é"]], ids=lambda keys: str(keys[:2]))
 @pytest.mark.parametrize("sizes", [[0], [300], [0, 0, 9000, 0, 140_000, *[1] * 400]], ids=len)
 @pytest.mark.parametrize("wire", ["pulsar"])
-async def test_enqueue_many_makes_the_very_batches_that_enqueue_does(
+async def test_a_list_and_a_burst_make_the_very_batches_that_single_calls_do(
     sim, client, segments, keys, sizes
 ):
     keys = list(islice(cycle(keys), 2500))
@@ -52,6 +53,7 @@ async def test_enqueue_many_makes_the_very_batches_that_enqueue_does(
         async with client.open_producer(topic) as producer:
             producer._next_yield = math.inf  # so that none is written meanwhile
             await send(producer)
+            producer._intake.end_burst()
             made = producer._outcomes.pending
             return producer.statistics().pending_bytes, sorted(
                 (
@@ -68,8 +70,12 @@ async def test_enqueue_many_makes_the_very_batches_that_enqueue_does(
         for value, key in zip(values, keys, strict=True):
             await producer.enqueue(value, key=key)
 
+    async def in_a_burst(producer):
+        begin_burst(producer)
+        await one_by_one(producer)
+
     in_bulk = await batches("a", lambda producer: producer.enqueue_many(values, keys=keys))
-    assert in_bulk == await batches("b", one_by_one)
+    assert in_bulk == await batches("b", one_by_one) == await batches("c", in_a_burst)
     assert len(sim.messages("a")) == 2500
 
 

@@ -1,0 +1,206 @@
+"""A busy caller's messages are routed together, which nothing but the cost may show."""
+
+import gc
+import itertools
+import time
+import tracemalloc
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import pytest
+import trio
+
+import dagwatch
+from dagwatch._faces.post import Post
+from dagwatch._produce.router import Router
+from dagwatch._protocol import schema
+from tests.support.busy import begin_burst
+from tests.support.traffic import KEYS, stored_values
+
+LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
+
+
+@pytest.fixture
+def wire():
+    return "pulsar"
+
+
+@pytest.fixture
+def cpu_clock(monkeypatch):
+    """The clock by which a producer yields. It moves only when a test moves it."""
+    now = [1.0]
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    return now
+
+
+@pytest.mark.parametrize(("calls_a_millisecond", "routed_singly"), [(10, 1.0), (400, 0.11)])
+async def test_only_a_busy_callers_messages_are_routed_together(
+    sim, producer, monkeypatch, cpu_clock, calls_a_millisecond, routed_singly
+):
+    def add(*arguments, add=Router.add):
+        singles.append(None)
+        return add(*arguments)
+
+    singles, values = [], [b"%d" % number for number in range(4000)]
+    monkeypatch.setattr(Router, "add", add)
+    for value in values:
+        cpu_clock[0] += 0.001 / calls_a_millisecond
+        await producer.enqueue(value, key="k")
+    await producer.flush()
+    assert len(singles) / len(values) == pytest.approx(routed_singly, abs=0.02)
+    assert stored_values(sim) == values
+
+
+@pytest.mark.parametrize("segments", [1, 3])
+@pytest.mark.parametrize("count", [5, 3000])
+@pytest.mark.parametrize("split", [False, True])
+async def test_each_receipt_is_that_of_its_own_message(sim, client, segments, count, split):
+    sim.create("wide", segments)
+    keys = itertools.cycle([*KEYS, None])
+    async with client.open_producer("wide") as producer:
+        await producer.enqueue(b"already there", key=KEYS[0])
+        begin_burst(producer)
+        values = [b"%d" % number + bytes(300) for number in range(count)]
+        receipts = [await producer.enqueue(value, key=next(keys)) for value in values]
+        if split:
+            sim.split("wide", 0)
+        with trio.fail_after(1):
+            ids = [await receipt.wait() for receipt in receipts]
+    async with client.open_checkpoint_consumer("wide", stop_at_end=True) as reader:
+        stored = {message.id: message.value async for message in reader}
+    assert [stored[message_id] for message_id in ids] == values
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda producer: producer.send(b"2", key="k"),
+        lambda producer: producer.enqueue(b"2", key="k", deliver_at=LONG_AGO),
+        lambda producer: producer.enqueue(b"2", key="k", properties={"a": "b"}),
+        lambda producer: producer.enqueue_many([b"2"], keys=["k"]),
+    ],
+    ids=["send", "delayed", "properties", "list"],
+)
+async def test_no_other_call_overtakes_a_burst(sim, producer, call):
+    begin_burst(producer)
+    for _ in range(100):
+        await producer.enqueue(b"1", key="k")
+    await call(producer)
+    await producer.enqueue(b"3", key="k")
+    await producer.flush()
+    assert stored_values(sim) == [b"1"] * 100 + [b"2", b"3"]
+
+
+async def test_tasks_that_each_begin_a_burst_share_one(sim, producer):
+    for value in (b"1", b"2"):
+        begin_burst(producer)
+        await producer.enqueue(value)
+    await producer.flush()
+    assert stored_values(sim) == [b"1", b"2"]
+
+
+async def test_a_message_that_joins_a_post_as_it_is_admitted_has_its_own_receipt(sim, producer):
+    first, late = (producer._intake.draft(value, "k") for value in (b"first", b"late"))
+    post = Post(producer, first, None)
+    post.admit()
+    post.drafts.append(late)
+    assert post.receipt(1) is None
+    post.admit()
+    ids = [await post.receipt(index).wait() for index in (0, 1)]
+    assert [str(message_id).rpartition(":")[2] for message_id in ids] == ["0", "1"]
+
+
+async def test_a_burst_keeps_properties_and_delays(sim, producer, consumer):
+    begin_burst(producer)
+    for number in range(100):
+        await producer.enqueue(b"", key="k", properties={"n": "50"} if number == 50 else None)
+    await producer.enqueue(b"delayed", deliver_at=datetime(2100, 1, 1, tzinfo=UTC))
+    await producer.flush()
+    received = await consumer.receive_batch(200, max_wait=5)
+    assert [dict(m.properties) for m in received] == [{}] * 50 + [{"n": "50"}] + [{}] * 49
+
+
+async def test_a_burst_that_is_left_alone_is_sent_when_single_messages_would_be(sim, client):
+    async with client.open_producer("orders", linger=5) as producer:
+        begin_burst(producer)
+        for _ in range(1001):
+            await producer.enqueue(b"", key="k")
+        assert producer.statistics().pending_bytes > 1001 * 200
+        await trio.sleep(0.1)
+        assert len(sim.messages("orders")) == 1000  # a full batch
+        await trio.sleep(5)
+        assert len(sim.messages("orders")) == 1001
+
+
+@pytest.mark.parametrize("ending", ["flush", "aclose"])
+async def test_a_flush_and_a_close_wait_for_a_burst(sim, client, ending):
+    async with client.open_producer("orders", linger=5) as producer:
+        begin_burst(producer)
+        await producer.enqueue(b"last")
+        with trio.fail_after(1):
+            await getattr(producer, ending)()
+        assert stored_values(sim) == [b"last"]
+
+
+async def test_a_fatal_error_gives_a_burst_its_outcome(client, events):
+    with suppress(dagwatch.TopicNotFoundError):
+        async with client.open_producer("orders") as producer:
+            begin_burst(producer)
+            await producer.enqueue(b"lost")
+            producer._health.fail(dagwatch.TopicNotFoundError("it is gone"))
+    assert [event.error.value for event in events.of(dagwatch.SendFailed)] == [b"lost"]
+    assert producer.statistics().pending_bytes == 0
+
+
+async def test_a_message_after_a_blocked_loop_has_its_whole_timeout(tap, client, events, cpu_clock):
+    async with client.open_producer("orders", send_timeout=10) as producer:
+        with tap.outage():
+            await events.wait_for(dagwatch.Disconnected)
+            start = trio.current_time()
+            await producer.enqueue(b"")
+            producer._intake.begin_burst()
+            await producer.enqueue(b"")
+            cpu_clock[0] += 4
+            trio.lowlevel.current_clock().jump(4)
+            await producer.enqueue(b"")
+            with pytest.raises(dagwatch.SendError):
+                await producer.flush()
+    ends = [events.time_of(event) - start for event in events.of(dagwatch.SendFailed)]
+    assert ends == pytest.approx([10, 10, 14])
+
+
+@pytest.mark.parametrize("segments", [1, 64])
+async def test_a_burst_stays_within_the_budget(sim, tap, client, segments):
+    sim.create("wide", segments)
+    async with client.open_producer("wide", max_buffer_bytes=100_000) as producer:
+        with tap.holding(schema.SendReceipt):
+            begin_burst(producer)
+            with trio.move_on_after(1):
+                for number in range(1000):
+                    await producer.enqueue(bytes(1000), key=str(number))
+            assert 50_000 < producer.statistics().pending_bytes <= 100_000
+    assert len(sim.messages("wide")) == number
+
+
+async def test_no_burst_begins_while_a_caller_waits_for_room(sim, tap, client, nursery):
+    async with client.open_producer("orders", max_buffer_bytes=100_000) as producer:
+        with tap.holding(schema.SendReceipt):
+            for value in (b"1" * 60_000, b"2" * 60_000):
+                nursery.start_soon(producer.enqueue, value)
+                await trio.sleep(0.1)
+            begin_burst(producer)
+            with trio.move_on_after(0.1):
+                await producer.enqueue(b"would overtake")
+    assert [value[:1] for value in stored_values(sim)] == [b"1", b"2"]
+
+
+async def test_a_receipt_that_is_kept_keeps_no_message_alive(producer):
+    tracemalloc.start()
+    begin_burst(producer)
+    receipts = [await producer.enqueue(bytes(10_000)) for _ in range(100)]
+    await producer.flush()
+    gc.collect()
+    held = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, __file__)])
+    tracemalloc.stop()
+    assert sum(trace.size for trace in held.traces) < 10_000
+    assert await receipts[0].wait()

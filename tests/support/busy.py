@@ -1,0 +1,20 @@
+"""A producer takes other paths for a busy caller. These reach them at any speed."""
+
+import math
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+
+@contextmanager
+def always_busy(is_busy=True):
+    with ExitStack() as patches:
+        if is_busy:
+            patches.enter_context(patch("dagwatch._produce.producer._BUSY_CALLS", 1))
+            patches.enter_context(patch("dagwatch._produce.router._MESSAGES_WORTH_GROUPING", 0))
+        yield
+
+
+def begin_burst(producer):
+    """No passing of time ends it."""
+    producer._next_yield = math.inf
+    producer._intake.begin_burst()
