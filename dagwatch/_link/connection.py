@@ -159,9 +159,9 @@ class Connection:
         return with_port_advice(fault, self.address, self._stream.first_bytes)
 
     async def _serve(self, proxy_to: Address | None) -> None:
-        keepalive, security = self._settings.keepalive, self._settings.security
+        security = self._settings.security
         dialled = await dial(self.address, security.context_for(self.address))
-        stream = self._stream = KeptAliveStream(dialled, self.address, keepalive, self._ping)
+        stream = self._stream = KeptAliveStream(dialled, self.address)
         async with stream, open_wire(stream, self.address) as wire, trio.open_nursery() as nursery:
             nursery.start_soon(self._write, wire)
             nursery.start_soon(self._answer_challenges)
@@ -178,6 +178,8 @@ class Connection:
                         self._dispatch(frame)
                     else:
                         self._open(frame.command, wire)
+                        # Only now: a broker closes on anything that comes before its answer.
+                        nursery.start_soon(stream.keep_alive, self._settings.keepalive, self._ping)
 
     def _screen(self, command: Any) -> None:
         """Take tokens out of a broker's words, and raise if it has rejected the credentials."""
@@ -244,8 +246,5 @@ class Connection:
         elif isinstance(command, schema.AuthChallenge):
             self._challenged.set()
 
-    def _ping(self) -> bool:
-        # A broker closes on anything that comes before its answer to the handshake.
-        if self.was_opened:
-            self.send(schema.Ping())
-        return self.was_opened
+    def _ping(self) -> None:
+        self.send(schema.Ping())

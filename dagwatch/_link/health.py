@@ -151,7 +151,8 @@ class Health:
             log.exception("on_event raised on %s", kind.__name__)
 
     def wake(self) -> None:
-        self._waiters.unpark_all()
+        if self._waiters:  # it is called for every entry, and unparking nobody is not free
+            self._waiters.unpark_all()
 
     async def wait_for_change(self) -> None:
         await self._waiters.park()

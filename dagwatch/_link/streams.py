@@ -3,6 +3,7 @@
 import os
 import ssl
 from collections.abc import Callable
+from typing import NoReturn
 
 import trio
 
@@ -10,6 +11,8 @@ from .._model.addresses import Address
 from .._model.errors import ConnectError
 from .._protocol import in_memory
 from .tls import describe_tls_error, start_tls
+
+_LAST_LOOK = 0.01  # of a keepalive
 
 
 async def dial(address: Address, context: ssl.SSLContext | None = None) -> trio.abc.Stream:
@@ -55,37 +58,38 @@ class EndOfInputError(ConnectError):
 
 
 class KeptAliveStream(trio.abc.Stream):
-    """Calls `ping` after `keepalive` seconds of silence, and gives up after as much again.
+    """It lies under both wires, so any byte counts as life, even one amid a large frame.
 
-    It lies under both wires, so any byte counts as life, even one in the middle of a large frame.
     It also raises at the end of the input, where trio-websocket's handshake would wait for ever.
     """
 
-    def __init__(
-        self, stream: trio.abc.Stream, address: Address, keepalive: float, ping: Callable[[], bool]
-    ) -> None:
+    def __init__(self, stream: trio.abc.Stream, address: Address) -> None:
         self.first_bytes = b""
         self._stream, self._address = stream, address
-        self._keepalive, self._ping = keepalive, ping
+        self._heard_at = trio.current_time()
+
+    @trio.lowlevel.enable_ki_protection
+    async def keep_alive(self, seconds: float, ping: Callable[[], None]) -> NoReturn:
+        """Ping after that much silence, and raise after as much again.
+
+        It is a task of its own, because a timeout around every read would be dear.
+        """
+        while True:
+            if await self._stays_silent(self._heard_at, seconds):
+                ping()
+                if await self._stays_silent(trio.current_time(), seconds):
+                    raise ConnectError(
+                        f"{self._address} went silent and answered no ping in {seconds:g} s"
+                    )
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
-        pinged = False
-        while True:
-            with trio.move_on_after(self._keepalive):
-                return await self._receive(max_bytes)
-            if pinged:
-                raise ConnectError(
-                    f"{self._address} went silent and answered no ping in {self._keepalive:g} s"
-                )
-            pinged = self._ping()
-
-    async def _receive(self, max_bytes: int | None) -> bytes:
         try:
             data = await self._stream.receive_some(max_bytes)
         except (trio.BrokenResourceError, trio.ClosedResourceError) as error:
             raise self._lost(error) from error
         if not data:
             raise EndOfInputError(f"{self._address} closed the connection")
+        self._heard_at = trio.current_time()
         if not self.first_bytes:
             self.first_bytes = bytes(data[:8])
         return bytes(data)
@@ -101,6 +105,13 @@ class KeptAliveStream(trio.abc.Stream):
 
     async def aclose(self) -> None:
         await self._stream.aclose()
+
+    async def _stays_silent(self, start: float, seconds: float) -> bool:
+        heard_at = self._heard_at
+        # In two steps, so that what came while the application blocked the loop is read in time.
+        await trio.sleep_until(start + seconds * (1 - _LAST_LOOK))
+        await trio.sleep(seconds * _LAST_LOOK)
+        return self._heard_at == heard_at
 
     def _lost(self, error: Exception) -> ConnectError:
         return ConnectError(f"lost the connection to {self._address}: {describe(error)}")

@@ -12,13 +12,12 @@ from dagwatch._protocol.codes import LookupResult, ServerError
 from dagwatch._protocol.frames import DEFAULT_MAX_FRAME_BYTES
 from tests.support.raw import Raw, open_raw
 from tests.support.raw_consuming import first_segment
-from tests.support.waiting import PATIENCE
 
 
 async def answer_to_the_first(url, command):
     """None if the connection is closed instead."""
     (address,) = parse_service_url(url)
-    stream = KeptAliveStream(await dial(address), address, PATIENCE, lambda: False)
+    stream = KeptAliveStream(await dial(address), address)
     answer = None
     try:
         async with stream, open_wire(stream, address) as wire:

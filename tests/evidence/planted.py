@@ -5,6 +5,7 @@ python -m tests.evidence.planted [NAME ...]
 
 import argparse
 import itertools
+import math
 import sys
 from collections.abc import Callable
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from dagwatch._link.session import Session
 from dagwatch._link.streams import KeptAliveStream
 from dagwatch._produce.batch import Batch
 from dagwatch._produce.inquest import Inquest
+from dagwatch._produce.intake import Intake
 from dagwatch._produce.lane import Lane
 from dagwatch._produce.room import Room
 from dagwatch._produce.router import Router
@@ -80,9 +82,10 @@ def segment_keeps_its_first_broker(route_to_owner, self, reply):
 
 
 @plant(KeptAliveStream, "receive_some", "silence")
-async def dead_connection_goes_unnoticed(_, self, max_bytes=None):
+async def dead_connection_goes_unnoticed(receive_some, self, max_bytes=None):
+    self._heard_at = math.inf
     try:
-        return await self._receive(max_bytes)
+        return await receive_some(self, max_bytes)
     except ConnectError:
         await trio.sleep_forever()
 
@@ -134,6 +137,12 @@ def written_counts_as_stored(detach, self, connection):
 def new_sends_overtake_a_hand_over(add, self, *arguments):
     with patch.object(self, "_hand_overs", []):
         return add(self, *arguments)
+
+
+@plant(Intake, "add_if_room")
+def new_sends_overtake_a_burst(add_if_room, self, *arguments):
+    with patch.object(self, "burst", None):
+        return add_if_room(self, *arguments)
 
 
 @plant(Inquest, "_examine", "split", "cut")

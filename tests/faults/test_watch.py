@@ -27,6 +27,15 @@ async def test_a_silent_connection_is_dropped_after_twice_the_keepalive(sim, tap
     assert events.time_of(events.of(Disconnected)[0]) - start == pytest.approx(20)
 
 
+async def test_a_pong_that_comes_while_the_loop_is_blocked_counts(tap, watch, events):
+    for _ in range(10):  # the order of tasks is left to chance
+        with tap.holding(schema.Pong) as pongs:
+            await until(lambda: pongs)
+        trio.lowlevel.current_clock().jump(15)
+        await trio.sleep(1)
+    assert events == []
+
+
 @pytest.mark.parametrize("keepalive", [10, 10_000], ids=["we ping", "only the broker pings"])
 async def test_an_idle_connection_stays_open(tap, events, keepalive):
     async with dagwatch.open_client(tap.url, keepalive=keepalive, on_event=events) as client:

@@ -47,7 +47,7 @@ class Raw:
 @asynccontextmanager
 async def open_raw(url, *, answer_pings=False, entry_metadata=False):
     (address,) = parse_service_url(url)
-    stream = KeptAliveStream(await dial(address), address, PATIENCE, lambda: False)
+    stream = KeptAliveStream(await dial(address), address)
     try:
         async with stream, open_wire(stream, address) as wire:
             raw = Raw(wire, answer_pings)
