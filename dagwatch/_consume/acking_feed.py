@@ -75,11 +75,8 @@ class AckingFeed(Feed):
     def acknowledge(self, record: Record, index: int) -> None:
         if state := record.states[index]:
             record.states[index] = DONE
-            acks = self.acks
-            acks.made += 1
-            if state >= OUT:
-                acks.out -= 1
-            if record not in acks.unsent:
+            self.acks.out -= state >= OUT
+            if record not in self.acks.unsent:
                 self._queue_ack(record)
 
     @trio.lowlevel.enable_ki_protection
@@ -91,7 +88,6 @@ class AckingFeed(Feed):
                 self.acknowledge(record, index)
             return
         states[first : first + count] = bytes([DONE]) * count
-        self.acks.made += count
         self.acks.out -= count
         if record not in self.acks.unsent:
             self._queue_ack(record)
@@ -161,13 +157,13 @@ class AckingFeed(Feed):
 
     def _cut(self, arrival: Arrival, contents: Contents) -> list[Message]:
         keys, values, extras = contents
-        place, command = arrival.place, arrival.command
+        place = arrival.place
         earlier = self._repeats.pop(arrival, None)
         record = self.acks.known(place) or earlier
         is_repeat = record is not None
         if record is None or len(record.states) != len(keys):
             record = Record(place, len(keys))
-        self.acks.lend(record, list(command.ack_set))
+        self.acks.lend(record, arrival.open_bits)
         states = record.states
         # Or the broker, having forgotten those acks, would wait for them for ever.
         if DONE in states and (is_repeat or not record.is_out):
@@ -177,7 +173,7 @@ class AckingFeed(Feed):
             self.segment.id,
             *place,
             arrival.metadata.publish_time,
-            command.redelivery_count,
+            arrival.command.redelivery_count,
             extras,
             self,
             record,

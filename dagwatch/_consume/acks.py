@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._protocol import schema
-from .._protocol.ack_sets import from_words, to_words
+from .._protocol.ack_sets import to_words
 
 _MAX_IDS_PER_COMMAND = 1000
 _MAX_REFUSALS = 5
@@ -54,7 +54,7 @@ class Group(NamedTuple):
 class Acks:
     def __init__(self) -> None:
         self.out = 0  # messages in the inbox or with the application
-        self.made = 0
+        self._lent = 0
         self.unsent: dict[Record, None] = {}
         self._records: dict[tuple[int, int], Record] = {}
         self._in_flight: dict[int, Group] = {}
@@ -65,6 +65,11 @@ class Acks:
     def all_confirmed(self) -> bool:
         return not (self.unsent or self._in_flight)
 
+    @property
+    def returned(self) -> int:
+        """How many messages have been out, and are no longer."""
+        return self._lent - self.out
+
     def known(self, place: tuple[int, int]) -> Record | None:
         return self._records.get(place)
 
@@ -74,16 +79,17 @@ class Acks:
                 return record, next(i for i, state in enumerate(record.states) if state >= OUT)
         return None
 
-    def lend(self, record: Record, ack_set: list[int]) -> None:
+    def lend(self, record: Record, open_bits: int | None) -> None:
         """Every message of the record that neither side has seen acknowledged goes out."""
         states = record.states
-        if ack_set:
-            open_bits = from_words(ack_set)
+        if open_bits is not None:
             for index, state in enumerate(states):
                 if state and not open_bits >> index & 1:
                     self.out -= state >= OUT
                     states[index] = DONE
-        self.out += states.count(OPEN)
+        fresh = states.count(OPEN)
+        self.out += fresh
+        self._lent += fresh
         states[:] = states.translate(_ONE_MORE_COPY)
         self._records[record.place] = record
 

@@ -23,6 +23,7 @@ class Arrival:
         "broker_index",
         "command",
         "metadata",
+        "open_bits",
         "permits",
         "place",
         "size",
@@ -30,7 +31,9 @@ class Arrival:
 
     def __init__(self, command: schema.Message, entry: bytes) -> None:
         self.command, self._entry = command, entry
-        self.place = command.message_id.ledgerId, command.message_id.entryId
+        found_at, ack_set = command.message_id, command.ack_set
+        self.place = found_at.ledgerId, found_at.entryId
+        self.open_bits = from_words(ack_set) if ack_set else None  # if some are acknowledged
         self.size = len(entry) + _OVERHEAD_BYTES
         self.broker_index = broker_index(entry)
         self._damage: str | None = None
@@ -41,8 +44,8 @@ class Arrival:
             self._damage = str(error)
             self.metadata, self._payload_start = _salvage_metadata(entry), 0
         # What the broker took from the balance: the claimed count, even if that is false.
-        if command.ack_set:
-            self.permits = from_words(command.ack_set).bit_count()
+        if self.open_bits is not None:
+            self.permits = self.open_bits.bit_count()
         else:
             self.permits = max(self.metadata.num_messages_in_batch, 1)
 

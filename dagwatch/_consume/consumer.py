@@ -81,7 +81,8 @@ class Consumer(Resource):
         ready = self._engine.inbox.ready
         if not (ready and self._unhindered):
             self._stock(1)
-            return next(iter(self._take(1)), None)
+            if not (ready and self._unhindered):
+                return next(iter(self._take(1)), None)
         message = self._last = ready.popleft()
         return message
 

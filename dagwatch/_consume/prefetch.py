@@ -33,7 +33,7 @@ class Prefetch:
         self._moment_ends, self._taken_in_moment, self._appetite = 0.0, 0, 0
         self._budget = budget
         self._arrivals: deque[Arrival] = deque()
-        self._bytes = self._balance = self._largest_recent = 0
+        self._bytes = self._balance = self._largest_recent = self._last_permits = 0
 
     def __bool__(self) -> bool:
         return bool(self._arrivals)
@@ -61,6 +61,7 @@ class Prefetch:
     def add(self, arrival: Arrival) -> None:
         self._arrivals.append(arrival)
         self.charge(arrival.permits)
+        self._last_permits = arrival.permits
         self.messages += arrival.permits
         self._bytes += arrival.size
         self._budget.used += arrival.size
@@ -80,6 +81,9 @@ class Prefetch:
         if self.is_shared:
             max_messages = min(max(self._appetite, _MOST_SHARED_MESSAGES), max_messages)
         if self.messages > max_messages // 2:  # each grant costs a write, and its answer a read
+            return 0
+        # What is left still brings a whole batch, and one grant can then make up for that too.
+        if self.is_shared and self._arrivals and 0 < self._balance < self._last_permits:
             return 0
         budget = self._budget
         part = budget.limit // max(len(budget.readers), 1)

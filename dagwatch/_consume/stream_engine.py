@@ -46,7 +46,7 @@ class StreamEngine(SubscriptionEngine):
             # While more of a parent is in the inbox, it is receiving that is due.
             if feed.is_awaited and not self.inbox.has_some_of(feed):
                 what = f"the hand-over of segment {number} has had no ack"
-                yield feed, Stall(what, feed.acks.made)
+                yield feed, Stall(what, feed.acks.returned)
             # The broker moves a bucket only once all of it is acked, and says nothing meanwhile.
             elif feed.claim.is_shared:
                 oldest = feed.acks.oldest_out()

@@ -119,6 +119,7 @@ async def test_acks_inside_a_batch_count_and_a_close_acks_nothing_else(producer,
     async with subscribe() as consumer:
         messages = await take(consumer, 100, ack=False)
         consumer.ack_all(messages[1:70] * 2)
+        consumer.ack(messages[1])
         statistics = consumer.statistics()
         assert (statistics.received, statistics.unacked) == (100, 31)
         assert statistics.bytes_received == len(b"".join(values(messages)))
@@ -205,6 +206,22 @@ async def test_a_stopped_application_holds_its_budget_and_then_starves_no_segmen
         received = await take(consumer, 16 * backlog)
     assert len({segment_of(message.id) for message in received[:16]}) == 16
     assert not events.of(dagwatch.Disconnected)
+
+
+@pytest.mark.parametrize("wire", ["pulsar"])
+async def test_a_few_permits_are_left_to_bring_a_batch_until_the_buffer_is_empty(sim, tap, client):
+    async def flows_after_a_batch_of(count):
+        sim.append("orders", 0, [bytes(1000)] * count)
+        await trio.sleep(1)
+        return len(tap.requests(schema.Flow))
+
+    async with client.open_queue_consumer("orders", "work") as consumer:
+        before = await flows_after_a_batch_of(125)  # then about 260 permits are out
+        assert [await flows_after_a_batch_of(100) - before for _ in range(3)] == [0, 0, 1]
+        assert [await flows_after_a_batch_of(100) - before for _ in range(2)] == [1, 1]
+        await take(consumer, 625)
+        await trio.sleep(1)
+        assert len(tap.requests(schema.Flow)) - before == 2
 
 
 @pytest.mark.parametrize("wire", ["pulsar"])

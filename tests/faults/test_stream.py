@@ -159,6 +159,20 @@ async def test_a_hand_over_that_gets_no_ack_evicts(client, producer, peer, event
     assert "the hand-over of segment 0" in events.of(dagwatch.Evicted)[0].reason
 
 
+async def test_a_parent_whose_acks_are_slow_but_steady_does_not_evict(sim, client, events):
+    sim.append("orders", 0, [b"0"])
+    async with client.open_stream_consumer("orders", "work", max_poll_interval=30) as steady:
+        held = await take(steady, 1, ack=False)
+        for _ in range(3):
+            sim.append("orders", 0, [b"1", b"2"])
+        sim.split("orders", 0)
+        held += await take(steady, 6, ack=False)
+        for message in held:
+            await trio.sleep(20)
+            steady.ack(message)
+    assert not events.of(dagwatch.Evicted)
+
+
 async def test_a_parent_that_gets_no_ack_evicts_and_is_delivered_again(sim, client, producer):
     async with client.open_stream_consumer("orders", "work", max_poll_interval=30) as forgetful:
         await producer.send(b"parent", key="a")
