@@ -124,6 +124,15 @@ def _unbatched(trial: Trial) -> Trial:
     return replace(trial, batched=False, count=20_000, max_rounds=3)
 
 
+def _with_properties(trial: Trial) -> Trial:
+    workload = f"{trial.workload}_with_properties"
+    return replace(trial, workload=workload, backlog="properties", count=100_000, max_rounds=3)
+
+
+def _foreign(trial: Trial) -> Trial:
+    return replace(trial, backlog="foreign", max_rounds=3)
+
+
 def _wires(name: str, trial: Trial) -> Row:
     trial = replace(trial, count=100_000, max_rounds=3)
     over_ws = replace(trial, server="simulator ws", calls=f"{trial.calls}, ws://")
@@ -175,6 +184,9 @@ OTHERS = [
     Row("send-cpu", SEND, PULSAR_SEND),
     Row("cumulative-ack", RECEIVE_BATCH, PULSAR_CUMULATIVE),
     Row("feeds-64", _wide(STREAM), STREAM),
+    Row("foreign-consume", _foreign(STREAM), _foreign(PULSAR_STREAM)),
+    Row("properties-produce", _with_properties(ENQUEUE), _with_properties(PULSAR_SEND_ASYNC)),
+    Row("properties-consume", _with_properties(STREAM), _with_properties(PULSAR_STREAM)),
     Row("paced-produce", _paced(ENQUEUE), _paced(PULSAR_SEND_ASYNC)),
     Row("paced-consume", _paced(STREAM), _paced(PULSAR_STREAM)),
     Row(

@@ -56,6 +56,11 @@ async def _work(job: Job, once_subscribed: Callable[[], Awaitable[None]] | None 
     return figures
 
 
+async def _fill_by_peer(job: Job, topic: str) -> None:
+    trial = replace(job.trial, client="pulsar", workload="pulsar_client.fill")
+    await _work(Job(trial, job.url, topic=topic))
+
+
 class Runner:
     """The simulator serves from this process, which does nothing else while a worker runs."""
 
@@ -99,7 +104,7 @@ class Runner:
             figures = await _work(job)
             await topics.require_stored(job.topic, trial)
         elif trial.role == "consume":
-            backlog = await topics.backlog(trial)
+            backlog = await topics.backlog(trial, partial(_fill_by_peer, job))
             topic = await topics.create(trial) if trial.rate else backlog
             job = replace(job, topic=topic, warm_up_topic=backlog)
             figures = await _work(job, partial(topics.feed, topic, trial) if trial.rate else None)

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
 from http.client import HTTPConnection
 from itertools import count
@@ -35,7 +35,7 @@ class Topics:
         return f"{self._prefix}-{next(self._numbers)}"
 
     async def create(self, trial: Trial) -> str:
-        if trial.is_ours:
+        if trial.is_ours and trial.backlog != "foreign":
             topic = (await self._admin.create(self.new_name(), trial.segments)).topic
         else:
             topic = f"{_CLASSIC}public/default/{self.new_name()}"
@@ -49,12 +49,12 @@ class Topics:
             self._targets[trial] = await self.create(trial)
         return self._targets[trial]
 
-    async def backlog(self, trial: Trial) -> str:
+    async def backlog(self, trial: Trial, fill_by_peer: Callable[[str], Awaitable[object]]) -> str:
         """A topic with exactly the trial's messages. One client fills it for every side."""
-        shape = trial.is_ours, trial.count, trial.size, trial.segments, trial.batched
+        shape = trial.is_ours, trial.count, trial.size, trial.segments, trial.batched, trial.backlog
         if shape not in self._backlogs:
-            self._backlogs[shape] = await self.create(trial)
-            await self._fill(self._backlogs[shape], trial)
+            topic = self._backlogs[shape] = await self.create(trial)
+            await (fill_by_peer(topic) if trial.backlog == "foreign" else self._fill(topic, trial))
         return self._backlogs[shape]
 
     async def feed(self, topic: str, trial: Trial) -> None:
@@ -93,7 +93,10 @@ class Topics:
         value = traffic.value_of(trial.size)
         async with self._client.open_producer(topic, linger=_FILL_LINGER_SECONDS) as producer:
             for keys in traffic.in_groups(trial.count, _FILL_GROUP):
-                if trial.batched:
+                if trial.backlog == "properties":
+                    for key in keys:
+                        await producer.enqueue(value, key=key, properties=traffic.PROPERTIES)
+                elif trial.batched:
                     await producer.enqueue_many([value] * len(keys), keys=keys)
                 else:
                     for key in keys:

@@ -8,6 +8,7 @@ from random import Random
 from benchmarks.trial import TrialError
 
 KEYS = [f"key-{number:04}" for number in range(10_000)]
+PROPERTIES = {"type": "order-placed", "trace": "4bf92f3577b34da6"}
 MESSAGES_PER_CALL = 500
 _TICKS_PER_SECOND = 1000
 

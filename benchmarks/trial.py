@@ -28,6 +28,8 @@ class Trial:
     segments: int = 1
     rate: int | None = None  # messages a second; None is flat out
     batched: bool = True
+    # Who writes a consumer's backlog: dagwatch, plainly or with properties, or pulsar-client.
+    backlog: Literal["plain", "properties", "foreign"] = "plain"
     server: Server = "broker"
     max_rounds: int | None = None
 

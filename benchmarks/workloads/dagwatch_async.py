@@ -63,6 +63,14 @@ async def enqueue(job: Job, meter: Meter) -> None:
     await _produce(job, meter, send)
 
 
+async def enqueue_with_properties(job: Job, meter: Meter) -> None:
+    async def send(producer: dagwatch.Producer, value: bytes, count: int) -> None:
+        for key in traffic.keys_of(count):
+            await producer.enqueue(value, key=key, properties=traffic.PROPERTIES)
+
+    await _produce(job, meter, send)
+
+
 async def enqueue_alone(job: Job, meter: Meter) -> None:
     async def send(producer: dagwatch.Producer, value: bytes, count: int) -> None:
         for key in traffic.keys_of(count):
@@ -117,6 +125,18 @@ async def read_and_ack(consumer: Any, tally: Tally, left: int) -> None:
 
 async def iterate(job: Job, meter: Meter) -> None:
     await _consume(job, meter, read_and_ack)
+
+
+async def iterate_with_properties(job: Job, meter: Meter) -> None:
+    async def read(consumer: Any, tally: Tally, left: int) -> None:
+        async for message in consumer:
+            if message.properties == traffic.PROPERTIES:
+                tally[message.key] += len(message.value)
+            consumer.ack(message)
+            if not (left := left - 1):
+                break
+
+    await _consume(job, meter, read)
 
 
 async def receive_batch(job: Job, meter: Meter) -> None:

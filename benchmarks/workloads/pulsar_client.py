@@ -66,6 +66,23 @@ def send_async(job: Job, meter: Meter) -> None:
     _produce(job, meter, send)
 
 
+def send_async_with_properties(job: Job, meter: Meter) -> None:
+    def send(producer: Any, value: bytes, count: int) -> None:
+        for key in traffic.keys_of(count):
+            producer.send_async(value, None, properties=traffic.PROPERTIES, partition_key=key)
+
+    _produce(job, meter, send)
+
+
+def fill(job: Job, _: Meter) -> None:
+    value = traffic.value_of(job.trial.size)
+    with closing(pulsar.Client(job.url, logger=QUIET)) as client:
+        producer = client.create_producer(job.topic, **producer_options(job.trial))
+        for key in traffic.keys_of(job.trial.count):
+            producer.send_async(value, None, partition_key=key)
+        producer.flush()
+
+
 def send_async_paced(job: Job, meter: Meter) -> None:
     def send(producer: Any, value: bytes, count: int) -> None:
         assert job.trial.rate
@@ -96,6 +113,19 @@ def batch_receive(job: Job, meter: Meter) -> None:
             batch = consumer.batch_receive()
             for message in batch:
                 tally[message.partition_key()] += len(message.data())
+                consumer.acknowledge(message)
+            left -= len(batch)
+
+    _consume(job, meter, read)
+
+
+def batch_receive_with_properties(job: Job, meter: Meter) -> None:
+    def read(consumer: Any, tally: Tally, left: int) -> None:
+        while left > 0:
+            batch = consumer.batch_receive()
+            for message in batch:
+                if message.properties() == traffic.PROPERTIES:
+                    tally[message.partition_key()] += len(message.data())
                 consumer.acknowledge(message)
             left -= len(batch)
 

@@ -26,7 +26,7 @@ def code_path(trial):
 SMALLEST_OF_EACH = {
     code_path(trial): trial
     for trial in sorted(trials_of(ROWS), key=lambda trial: -trial.count)
-    if trial.is_ours
+    if trial.is_ours and trial.backlog != "foreign"
 }
 
 
