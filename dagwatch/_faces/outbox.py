@@ -15,15 +15,20 @@ from typing import Any, Generic, TypeVar
 import trio
 
 from .._model.message import time_to_ms
-from .._produce.batch import Draft
+from .._produce.batch import BATCH_OVERHEAD_BYTES, Draft
 from .._produce.intake import MOST_OVERHEAD_BYTES, Part
 from .._produce.producer import Producer
 from .call import Call
 from .portal import Portal
-from .post import Post, Posted, fail_latecomers
+from .post import SET_ASIDE_BYTES, Post, Posted, fail_latecomers
 
 PostedT = TypeVar("PostedT", bound=Posted)
 T = TypeVar("T")
+
+
+def _set_aside_for(part: Part) -> int:
+    """For a part of one message, the same as a post sets aside."""
+    return part.most_bytes + BATCH_OVERHEAD_BYTES
 
 
 class Outbox(Generic[PostedT]):
@@ -64,7 +69,7 @@ class Outbox(Generic[PostedT]):
                     post.drafts.append(draft)
                     if not post.takes_more:  # it was admitted just then, perhaps without this one
                         self._portal.soon(self._admit, post)
-                self._posted_bytes += most_bytes
+                self._posted_bytes += draft[4] + SET_ASIDE_BYTES
                 index = len(post.drafts) - 1
                 # A close that has begun meanwhile may have missed it.
                 if producer._closing and not self._portal.ask(post.receipt, index):
@@ -99,13 +104,13 @@ class Outbox(Generic[PostedT]):
         self, draft: Draft, deliver_at_ms: int | None, part: Part, waited: float
     ) -> PostedT:
         self._send(post := Post(self._producer, draft, deliver_at_ms, waited))
-        self._posted_bytes += part.most_bytes
+        self._posted_bytes += _set_aside_for(part)
         return self._receipt_type(self._portal, post, 0)
 
     def _post_part(self, part: Part, waited: float) -> None:
         self._last_post = None
         self._portal.soon(self._admit_part, part, waited)
-        self._posted_bytes += part.most_bytes
+        self._posted_bytes += _set_aside_for(part)
 
     def _admit_part(self, part: Part, waited: float) -> None:
         producer = self._producer
@@ -114,7 +119,7 @@ class Outbox(Generic[PostedT]):
         else:
             deadline = trio.current_time() + producer._outcomes.timeout - waited
             producer._router.add_all(part.messages, deadline)
-        self._admitted_bytes += part.most_bytes
+        self._admitted_bytes += _set_aside_for(part)
         self._wake_a_close()
 
     def _send(self, post: Post) -> None:

@@ -6,7 +6,7 @@ import trio
 
 from .._model.errors import SendError
 from .._model.message import MessageId
-from .._produce.batch import Draft, key_as_given
+from .._produce.batch import BATCH_OVERHEAD_BYTES, Draft, key_as_given
 from .._produce.intake import MOST_OVERHEAD_BYTES
 from .._produce.places import Places
 from .._produce.producer import Producer, Receipt
@@ -14,6 +14,8 @@ from .portal import Portal
 
 log = logging.getLogger("dagwatch")
 
+# For each message on its way, beyond its size: it may begin a batch, which holds room back too.
+SET_ASIDE_BYTES = MOST_OVERHEAD_BYTES + BATCH_OVERHEAD_BYTES
 # Stands in for an admitted draft, which a receipt that is kept must not keep alive.
 _ADMITTED: Draft = (None, None, None, b"", 0)
 
@@ -46,7 +48,7 @@ class Post:
             self.drafts[first : self._seen] = [_ADMITTED] * len(drafts)
         elif drafts:
             fail_latecomers(producer, len(drafts))
-        return sum([draft[4] + MOST_OVERHEAD_BYTES for draft in drafts])
+        return sum([draft[4] + SET_ASIDE_BYTES for draft in drafts])
 
     def receipt(self, index: int) -> Receipt | None:
         place = self._places.of(index)

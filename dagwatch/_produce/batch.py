@@ -27,6 +27,8 @@ MEMBER_HEADER_BYTES = 18
 MESSAGE_OVERHEAD_BYTES = 200
 EXTRAS_OVERHEAD_BYTES = 120
 BATCH_OVERHEAD_BYTES = 1024
+# A new batch takes this much room, since as much again is held back: a split can make two of it.
+BATCH_ROOM_BYTES = 2 * BATCH_OVERHEAD_BYTES
 
 # A checked message: value, encoded key, its hash, encoded extras, and its size in a batch.
 # A plain tuple, because one is made for every call and any class costs several times as much.

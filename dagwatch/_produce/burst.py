@@ -3,27 +3,28 @@
 from .batch import EXTRAS_OVERHEAD_BYTES, MESSAGE_OVERHEAD_BYTES, Draft
 from .places import Places
 
-_MOST_OVERHEAD_BYTES = MESSAGE_OVERHEAD_BYTES + EXTRAS_OVERHEAD_BYTES
+_OVERHEAD_WITH_EXTRAS_BYTES = MESSAGE_OVERHEAD_BYTES + EXTRAS_OVERHEAD_BYTES
 
 
 class Burst:
     """It ends before any other message is queued, and at the latest when its caller waits."""
 
-    __slots__ = ("_room", "deadline", "drafts", "places")
+    __slots__ = ("_free_bytes", "deadline", "drafts", "places")
 
-    def __init__(self, room: int, deadline: float) -> None:
+    def __init__(self, free_bytes: int, deadline: float) -> None:
         self.drafts: list[Draft] = []
         self.places = Places()
         self.deadline = deadline
-        self._room = room
+        self._free_bytes = free_bytes
 
     @property
-    def memory(self) -> int:
+    def least_memory(self) -> int:
         return sum(draft[4] + MESSAGE_OVERHEAD_BYTES for draft in self.drafts)
 
-    def takes(self, draft: Draft) -> bool:
-        self._room -= draft[4] + _MOST_OVERHEAD_BYTES
-        if self._room < 0:
+    def try_add(self, draft: Draft) -> bool:
+        left = self._free_bytes - draft[4] - _OVERHEAD_WITH_EXTRAS_BYTES
+        if left < 0:
             return False
+        self._free_bytes = left
         self.drafts.append(draft)
         return True

@@ -17,6 +17,7 @@ from .._protocol.members import encode_extras
 from .backlog import Shared
 from .batch import (
     BATCH_OVERHEAD_BYTES,
+    BATCH_ROOM_BYTES,
     ENTRY_HEADER_BYTES,
     EXTRAS_OVERHEAD_BYTES,
     MAX_BATCH_BYTES,
@@ -120,8 +121,8 @@ class Intake:
         if self.burst or self._room.line or self._closed:
             return
         free = self._room.free
-        room = free - self._most_batches(free) * BATCH_OVERHEAD_BYTES
-        self.burst = Burst(room, self._now() + self._outcomes.timeout)
+        free -= self._most_batches(free) * BATCH_ROOM_BYTES
+        self.burst = Burst(free, self._now() + self._outcomes.timeout)
         if not self._burst_timer.pending:
             self._burst_timer = self._shared.timers.call_later(0, self.end_burst)
 
@@ -202,8 +203,8 @@ class Intake:
         if (count := len(messages.sizes)) <= 1:
             return list(map(Part.of, messages.drafts()))
         size = sum(messages.sizes) + count * MESSAGE_OVERHEAD_BYTES
-        most_bytes = size + min(self._most_batches(size), count) * BATCH_OVERHEAD_BYTES
-        if most_bytes <= self._room.budget:
-            return [Part(messages, most_bytes)]
+        batches, budget = min(self._most_batches(size), count), self._room.budget
+        if size + batches * BATCH_OVERHEAD_BYTES <= budget:
+            return [Part(messages, min(size + batches * BATCH_ROOM_BYTES, budget))]
         first, second = messages.cut(0, count // 2), messages.cut(count // 2, count)
         return self.in_parts(first) + self.in_parts(second)

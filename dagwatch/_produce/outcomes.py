@@ -38,7 +38,7 @@ class Outcomes:
     def track(self, batch: Batch) -> None:
         self.pending[batch] = None
         self._room.used += BATCH_OVERHEAD_BYTES
-        self._room.reserved += BATCH_OVERHEAD_BYTES  # a split can make two of it
+        self._room.reserved += BATCH_OVERHEAD_BYTES
         self._watch_deadline(batch.deadline)
 
     def stored(self, batch: Batch, position: tuple[int, int, int] | None) -> None:

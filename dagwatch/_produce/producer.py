@@ -138,7 +138,11 @@ class Producer(Resource):
             self._check_open()
         draft = self._intake.draft(value, key, properties, event_time)
         if (burst := self._intake.burst) is not None:
-            if deliver_at is None and time.perf_counter() < self._next_yield and burst.takes(draft):
+            if (
+                deliver_at is None
+                and time.perf_counter() < self._next_yield
+                and burst.try_add(draft)
+            ):
                 return Receipt(self, burst, len(burst.drafts) - 1)
             self._calls_since_yield += len(burst.drafts)
         self._calls_since_yield += 1
@@ -196,7 +200,7 @@ class Producer(Resource):
             **basics,
             sent=outcomes.sent,
             failed=outcomes.failed,
-            pending_bytes=self._room.used + (burst.memory if burst else 0),
+            pending_bytes=self._room.used + (burst.least_memory if burst else 0),
             possible_duplicates=outcomes.possible_duplicates,
         )
 
@@ -213,6 +217,7 @@ class Producer(Resource):
         calls, self._calls_since_yield = self._calls_since_yield, 0
         # After queueing and not before, where a later call could overtake this one.
         await trio.lowlevel.cancel_shielded_checkpoint()
+        self._intake.end_burst()  # another task's, whose deadline would be too early from now on
         self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
         if calls >= _BUSY_CALLS:
             self._intake.begin_burst()

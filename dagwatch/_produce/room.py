@@ -18,7 +18,7 @@ class Room:
         return self.budget - self.used - self.reserved
 
     def has(self, size: int) -> bool:
-        return size <= self.budget - self.used - self.reserved
+        return self.used + self.reserved + size <= self.budget
 
     async def wait_in_line(
         self, try_to_enter: Callable[[], bool], deadline: float = math.inf

@@ -6,12 +6,14 @@ import time
 import tracemalloc
 from contextlib import suppress
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 import trio
 
 import dagwatch
-from dagwatch._faces.post import Post
+from dagwatch._faces.outbox import Outbox, Posting
+from dagwatch._faces.post import Post, Posted
 from dagwatch._produce.router import Router
 from dagwatch._protocol import schema
 from tests.support.busy import begin_burst
@@ -31,6 +33,18 @@ def cpu_clock(monkeypatch):
     now = [1.0]
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
     return now
+
+
+def post_until_full(producer, value, keys):
+    """As a face's callers do while the portal's thread is busy, here with a batch for each."""
+    mailbox = []
+    portal = SimpleNamespace(is_inherited=False, soon=lambda *note: mailbox.append(note))
+    outbox = Outbox(portal, producer, Posted)
+    for key in keys:
+        if isinstance(outbox.post(value, key, None, None, LONG_AGO), Posting):
+            break
+    for function, *arguments in mailbox:
+        function(*arguments)
 
 
 @pytest.mark.parametrize(("calls_a_millisecond", "routed_singly"), [(10, 1.0), (400, 0.11)])
@@ -169,17 +183,48 @@ async def test_a_message_after_a_blocked_loop_has_its_whole_timeout(tap, client,
     assert ends == pytest.approx([10, 10, 14])
 
 
+async def test_a_task_that_resumes_after_a_blocked_loop_joins_no_old_burst(
+    sim, tap, client, cpu_clock
+):
+    async def block_the_loop():
+        await trio.lowlevel.checkpoint()
+        producer._intake.begin_burst()
+        cpu_clock[0] += 20
+        trio.lowlevel.current_clock().jump(20)
+
+    async with client.open_producer("orders", send_timeout=10) as producer:
+        for _ in range(20):  # the order of tasks is left to chance
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(block_the_loop)
+                await trio.lowlevel.checkpoint()
+                await producer._yield()
+                start, receipt = trio.current_time(), await producer.enqueue(b"")
+                assert receipt._place()[0].deadline == start + 10
+            with suppress(dagwatch.SendError):  # if it was enqueued before the block
+                await receipt.wait()
+
+
 @pytest.mark.parametrize("segments", [1, 64])
-async def test_a_burst_stays_within_the_budget(sim, tap, client, segments):
+@pytest.mark.parametrize("way", ["burst", "list", "posts"])
+async def test_many_messages_at_once_leave_the_room_that_a_split_needs(
+    sim, tap, client, segments, way
+):
     sim.create("wide", segments)
-    async with client.open_producer("wide", max_buffer_bytes=100_000) as producer:
+    keys, value = [str(number) for number in range(1000)], bytes(1000)
+    async with client.open_producer("wide", max_buffer_bytes=200_000) as producer:
         with tap.holding(schema.SendReceipt):
-            begin_burst(producer)
             with trio.move_on_after(1):
-                for number in range(1000):
-                    await producer.enqueue(bytes(1000), key=str(number))
-            assert 50_000 < producer.statistics().pending_bytes <= 100_000
-    assert len(sim.messages("wide")) == number
+                if way == "list":
+                    await producer.enqueue(bytes(120_000))
+                    await producer.enqueue_many([b""] * 60, keys=keys[:60])
+                elif way == "posts":
+                    post_until_full(producer, value, keys)
+                else:
+                    begin_burst(producer)
+                    for key in keys:
+                        await producer.enqueue(value, key=key)
+            # One batch's share may be missing, or the largest message could never enter.
+            assert -1024 <= producer._room.free < 120_000
 
 
 async def test_no_burst_begins_while_a_caller_waits_for_room(sim, tap, client, nursery):
@@ -194,13 +239,13 @@ async def test_no_burst_begins_while_a_caller_waits_for_room(sim, tap, client, n
     assert [value[:1] for value in stored_values(sim)] == [b"1", b"2"]
 
 
-async def test_a_receipt_that_is_kept_keeps_no_message_alive(producer):
+async def test_a_receipt_that_is_kept_keeps_no_message_alive(producer, request):
     tracemalloc.start()
+    request.addfinalizer(tracemalloc.stop)
     begin_burst(producer)
     receipts = [await producer.enqueue(bytes(10_000)) for _ in range(100)]
     await producer.flush()
     gc.collect()
     held = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, __file__)])
-    tracemalloc.stop()
     assert sum(trace.size for trace in held.traces) < 10_000
     assert await receipts[0].wait()
