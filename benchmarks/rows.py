@@ -126,11 +126,13 @@ def _unbatched(trial: Trial) -> Trial:
 
 def _with_properties(trial: Trial) -> Trial:
     workload = f"{trial.workload}_with_properties"
-    return replace(trial, workload=workload, backlog="properties", count=100_000, max_rounds=3)
+    trial = replace(trial, workload=workload, calls=f"{trial.calls}, two properties")
+    return replace(trial, backlog="properties", count=100_000, max_rounds=3)
 
 
 def _foreign(trial: Trial) -> Trial:
-    return replace(trial, backlog="foreign", max_rounds=3)
+    calls = f"{trial.calls}, a classic topic that pulsar-client wrote"
+    return replace(trial, backlog="foreign", calls=calls, max_rounds=3)
 
 
 def _wires(name: str, trial: Trial) -> Row:

@@ -46,7 +46,8 @@ def _listed(settings: Mapping[str, object]) -> str:
 DESCRIPTIONS = {
     "dagwatch": (
         f"its defaults: a linger of {LINGER_MS} ms, batches of up to {BATCH_MESSAGES:,} messages "
-        f"or {BATCH_BYTES // 1024} KiB, buffers of {BUFFER_BYTES // 2**20} MiB. Scalable topics."
+        f"or {BATCH_BYTES // 1024} KiB, buffers of {BUFFER_BYTES // 2**20} MiB. Scalable topics, "
+        "unless a row says otherwise."
     ),
     "pulsar-client": (
         f"classic topics, logging errors only. Producer: {_listed(PULSAR_PRODUCER)}. "

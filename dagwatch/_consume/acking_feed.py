@@ -75,8 +75,10 @@ class AckingFeed(Feed):
     def acknowledge(self, record: Record, index: int) -> None:
         if state := record.states[index]:
             record.states[index] = DONE
-            self.acks.out -= state >= OUT
-            if record not in self.acks.unsent:
+            acks = self.acks
+            if state >= OUT:
+                acks.out -= 1
+            if record not in acks.unsent:
                 self._queue_ack(record)
 
     @trio.lowlevel.enable_ki_protection

@@ -82,7 +82,8 @@ class Prefetch:
             max_messages = min(max(self._appetite, _MOST_SHARED_MESSAGES), max_messages)
         if self.messages > max_messages // 2:  # each grant costs a write, and its answer a read
             return 0
-        # What is left still brings a whole batch, and one grant can then make up for that too.
+        # A shared segment gets only a few batches for each grant. Its last permits still bring a
+        # whole one, so waiting for that saves grants.
         if self.is_shared and self._arrivals and 0 < self._balance < self._last_permits:
             return 0
         budget = self._budget

@@ -18,7 +18,6 @@ from .._model.message import Message
 from .._model.names import TopicName
 from .._watch.errands import Errands
 from .acking_feed import Loan, by_loan
-from .acks import DONE, OUT
 from .consumer import Consumer
 from .latest import skip_history_if_new
 from .liveness import Liveness, Stall
@@ -69,12 +68,7 @@ class Subscriber(Consumer):
         loan = self._last_loan
         if type(message) is not Message or message._origin is not loan or self._closing:
             loan = self._loan_of(message)
-        record, acks = loan.record, loan.supplier.acks
-        if record in acks.unsent and record.states[message._index] == OUT:
-            record.states[message._index] = DONE  # all that `acknowledge` usually comes to
-            acks.out -= 1
-        else:
-            loan.supplier.acknowledge(record, message._index)
+        loan.supplier.acknowledge(loan.record, message._index)
 
     def ack_all(self, messages: Iterable[Message]) -> None:
         if (runs := self._runs_of(messages)) is None:

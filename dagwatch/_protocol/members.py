@@ -13,7 +13,7 @@ from typing import TypeVar, cast
 
 from google.protobuf.message import DecodeError
 
-from .schema import KeyValue, SingleMessageMetadata
+from .schema import SingleMessageMetadata
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -22,6 +22,7 @@ _Unpack = Callable[[bytes, int], tuple[bytes, ...]]  # to the opening, the key a
 _LENGTH = struct.Struct(">I")
 _OPENING = struct.Struct(">IBB")  # the header's length, its first tag, and the byte after that
 _KEY_TAG, _SIZE_TAG = 0x12, b"\x18"
+_PROPERTY_TAG, _NAME_TAG, _VALUE_TAG = b"\x0a", b"\x0a", b"\x12"
 _LARGEST_ONE_BYTE_NUMBER = 0x7F
 _CONTINUING_BYTES = bytes(range(0x80, 0x100))  # all of a number's but its last
 _LONGEST_ID_BYTES, _LONGEST_REST_BYTES = 9, 18
@@ -34,8 +35,9 @@ def encode_extras(properties: Mapping[str, str], event_ms: int | None) -> bytes:
     parts: list[bytes] = []
     for name_text, value_text in properties.items():
         name, value = str.encode(name_text), str.encode(value_text)
-        before_name, before_value = _around_property((len(name), len(value)))
-        parts += before_name, name, before_value, value
+        pair = (_NAME_TAG, _varint_of(len(name)), name, _VALUE_TAG, _varint_of(len(value)), value)
+        field = b"".join(pair)
+        parts += _PROPERTY_TAG, _varint_of(len(field)), field
     if event_ms is not None:
         parts.append(SingleMessageMetadata(event_time=event_ms).SerializePartialToString())
     return b"".join(parts)
@@ -69,7 +71,7 @@ def read_usual_members(
         expected, unpack, length, has_key = _shape_of(payload[end : end + _OPENING.size])
         rest = unpack(payload, end)[2]
         has_ids = rest[:-1].rstrip(_CONTINUING_BYTES) != _SIZE_TAG
-        size_in = _size_beside_id if has_ids else _size_in
+        size_in = _size_in_fields_with_id if has_ids else _size_in
         for _ in repeat(None, count):
             # Most keys are as long as the one before, and then one step takes the header apart.
             try:
@@ -86,12 +88,12 @@ def read_usual_members(
     return end
 
 
-def _size_beside_id(fields: bytes) -> int:
+def _size_in_fields_with_id(fields: bytes) -> int:
     """The id differs in every header, so it is left out of what is remembered."""
     before_id = fields[:-1].rstrip(_CONTINUING_BYTES)
     if fields[-1] > _LARGEST_ONE_BYTE_NUMBER or len(fields) - len(before_id) > _LONGEST_ID_BYTES:
         raise ValueError
-    return _size_before_id(before_id)
+    return _size_in_fields_cut_at_id(before_id)
 
 
 class _Memo(dict[K, V]):
@@ -135,13 +137,8 @@ def _opening_of(sizes: tuple[int | None, int]) -> bytes:
 
 
 @_remembered
-def _around_property(sizes: tuple[int, int]) -> tuple[bytes, bytes]:
-    """All that comes before the bytes of its name, and between those and its value's."""
-    name_size, value_size = sizes
-    pair = KeyValue(key="n" * name_size, value="v" * value_size)
-    field = SingleMessageMetadata(properties=[pair]).SerializePartialToString()
-    value_at = len(field) - len(KeyValue(value=pair.value).SerializePartialToString())
-    return field[: value_at - name_size], field[value_at : len(field) - value_size]
+def _varint_of(number: int) -> bytes:
+    return _size_field_of(number).removeprefix(_SIZE_TAG)
 
 
 @_remembered
@@ -159,7 +156,7 @@ def _size_in(fields: bytes) -> int:
 
 
 @_remembered
-def _size_before_id(fields: bytes) -> int:
+def _size_in_fields_cut_at_id(fields: bytes) -> int:
     """Raises ValueError if they say more, except for Java's note on how the key is written."""
     found = SingleMessageMetadata.FromString(fields + b"\0")
     usual = SingleMessageMetadata(payload_size=found.payload_size, sequence_id=0)
