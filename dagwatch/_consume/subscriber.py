@@ -18,6 +18,7 @@ from .._model.message import Message
 from .._model.names import TopicName
 from .._watch.errands import Errands
 from .acking_feed import Loan, by_loan
+from .acks import DONE, OUT
 from .consumer import Consumer
 from .latest import skip_history_if_new
 from .liveness import Liveness, Stall
@@ -68,7 +69,13 @@ class Subscriber(Consumer):
         loan = self._last_loan
         if type(message) is not Message or message._origin is not loan or self._closing:
             loan = self._loan_of(message)
-        loan.supplier.acknowledge(loan.record, message._index)
+        record, index, acks = loan.record, message._index, loan.supplier.acks
+        # What `acknowledge` does for all but the first message of an entry, in fewer calls.
+        if record in acks.unsent and record.states[index] == OUT:
+            record.states[index] = DONE
+            acks.out -= 1
+        else:
+            loan.supplier.acknowledge(record, index)
 
     def ack_all(self, messages: Iterable[Message]) -> None:
         if (runs := self._runs_of(messages)) is None:
