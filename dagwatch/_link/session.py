@@ -263,10 +263,13 @@ class Session(ABC):
     def _attach(self, connection: Connection) -> None:
         timeout = self.supervisor.settings.request_timeout
         self.connection = connection
-        self._timer = self.supervisor.timers.call_later(
-            timeout, lambda: self.refused(timeout_error(connection.address, self.about, timeout))
-        )
+        self._timer = self.supervisor.timers.call_later(timeout, self._give_up_attaching)
         self.attach(connection)
+
+    def _give_up_attaching(self) -> None:
+        assert self.connection is not None
+        timeout = self.supervisor.settings.request_timeout
+        self.refused(timeout_error(self.connection.address, self.about, timeout))
 
     def _judge(self, error: DagwatchError) -> Verdict:
         self._end_attempt()
