@@ -62,7 +62,7 @@ def _broker(given: Urls | None, *, needed: bool) -> Iterator[Urls | None]:
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.argument("names", nargs=-1)
 @click.option("--list", "only_list", is_flag=True, help="Name the tables and their rows.")
-@click.option("--rounds", default=9, type=click.IntRange(1, 99), help="Slow rows have fewer.")
+@click.option("--rounds", default=15, type=click.IntRange(1, 99), help="Slow rows have fewer.")
 @click.option(
     "--scale",
     default=1.0,
