@@ -1,6 +1,7 @@
 """The handshake, lookups, and what costs a client its connection, in single frames."""
 
 import pytest
+import trio
 
 from dagwatch import ConnectError, ProtocolError
 from dagwatch._link.handshake import greeting
@@ -36,6 +37,14 @@ async def test_the_handshake_gives_the_lower_version_the_size_limit_and_the_feat
     answer = await answer_to_the_first(backend.url, connect)
     assert (answer.protocol_version, answer.max_message_size) == (agreed, 5 * 2**20)
     assert answer.feature_flags.supports_scalable_topics
+
+
+async def test_pings_that_two_tasks_send_at_once_are_both_answered(backend):
+    async with open_raw(backend.url) as raw:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(raw.send, schema.Ping())
+            nursery.start_soon(raw.send, schema.Ping())
+        assert [await raw.receive(), await raw.receive()] == [schema.Pong(), schema.Pong()]
 
 
 async def test_a_request_before_the_handshake_closes_the_connection(backend, topic):

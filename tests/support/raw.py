@@ -17,9 +17,11 @@ from tests.support.waiting import PATIENCE
 class Raw:
     def __init__(self, wire, answer_pings):
         self._wire, self._answer_pings, self._unread = wire, answer_pings, []
+        self._sending = trio.Lock()  # a task that receives may be answering a ping just then
 
     async def send(self, command, entry=b""):
-        await self._wire.send(self._wire.codec.encode(Frame(command, entry)))
+        async with self._sending:
+            await self._wire.send(self._wire.codec.encode(Frame(command, entry)))
 
     async def receive(self):
         return (await self.receive_frame()).command
