@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 def _set_aside_for(part: Part) -> int:
-    """For a part of one message, the same as a post sets aside."""
+    """It may begin a batch, which holds room back too."""
     return part.most_bytes + BATCH_OVERHEAD_BYTES
 
 
@@ -101,10 +101,10 @@ class Outbox(Generic[PostedT]):
         return self._producer._stopped or waited >= self._producer._outcomes.timeout
 
     def _post_late(
-        self, draft: Draft, deliver_at_ms: int | None, part: Part, waited: float
+        self, draft: Draft, deliver_at_ms: int | None, _: Part, waited: float
     ) -> PostedT:
         self._send(post := Post(self._producer, draft, deliver_at_ms, waited))
-        self._posted_bytes += _set_aside_for(part)
+        self._posted_bytes += draft[4] + SET_ASIDE_BYTES
         return self._receipt_type(self._portal, post, 0)
 
     def _post_part(self, part: Part, waited: float) -> None:

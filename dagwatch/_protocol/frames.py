@@ -53,9 +53,10 @@ def join_frames(codec: Codec, frames: Iterable[Frame], max_bytes: int) -> Iterat
         yield joined
 
 
-_BODIES: dict[int, Any] = {f.number: f for f in Envelope.DESCRIPTOR.fields if f.message_type}
-_BODY_NAMES: dict[int, Any] = {number: field.name for number, field in _BODIES.items()}
-_FIELD_OF = {field.message_type: field for field in _BODIES.values()}
+_FIELD_OF: dict[Any, Any] = {
+    f.message_type: f for f in Envelope.DESCRIPTOR.fields if f.message_type
+}
+_BODY_NAMES = {field.number: field.name for field in _FIELD_OF.values()}
 
 
 def wrap(command: Command) -> Envelope:
