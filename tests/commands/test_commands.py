@@ -85,7 +85,8 @@ def test_watch_draws_live_in_a_terminal(sim):
             topics(sim, "split", "t", "0")
             read_until("2 8000-ffff 50%")
             sim.kill()
-            read_until("reconnecting: attempt 3 in 0.")
+            read_until("reconnecting: attempt 3 ")
+            read_until(" in 0.")  # this attempt's countdown, or a later one's
             watch.send_signal(signal.SIGINT)
             read_until("\x1b[?25h")  # the cursor is shown again
             assert watch.wait() == 130

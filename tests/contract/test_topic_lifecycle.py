@@ -5,13 +5,7 @@ import pytest
 import dagwatch
 from dagwatch.testing import force_close
 from tests.support.traffic import KEYS, segment_of, send_to_all_keys, traffic_between
-from tests.support.waiting import epoch, first, take
-
-
-@pytest.fixture
-async def impatient_client(tap, events):
-    async with dagwatch.open_client(tap.url, request_timeout=2, on_event=events) as client:
-        yield client
+from tests.support.waiting import epoch, first, lower_request_timeout, take
 
 
 @pytest.mark.parametrize("prefix", ["", "topic://public/default/", "persistent://public/default/"])
@@ -84,10 +78,9 @@ async def test_traffic_loses_nothing_through_a_migration(backend, client, admin,
     )
 
 
-async def test_a_deleted_topic_stays_deleted_and_fails_its_watch(
-    impatient_client, admin, topic, events
-):
-    async with impatient_client.open_watch(topic, create=True) as watch:
+async def test_a_deleted_topic_stays_deleted_and_fails_its_watch(client, admin, topic, events):
+    async with client.open_watch(topic, create=True) as watch:
+        lower_request_timeout(watch, 2)
         await admin.delete(topic)
         await force_close(watch)
         with pytest.raises(dagwatch.TopicNotFoundError):
@@ -98,13 +91,12 @@ async def test_a_deleted_topic_stays_deleted_and_fails_its_watch(
         await admin.layout(topic)
 
 
-async def test_a_producer_and_a_consumer_find_a_deletion_without_a_disconnect(
-    impatient_client, admin, topic
-):
+async def test_a_producer_and_a_consumer_find_a_deletion_without_a_disconnect(client, admin, topic):
     async with (
-        impatient_client.open_producer(topic, create=True) as producer,
-        impatient_client.open_queue_consumer(topic, "work") as consumer,
+        client.open_producer(topic, create=True) as producer,
+        client.open_queue_consumer(topic, "work") as consumer,
     ):
+        lower_request_timeout(producer, 2)
         await admin.delete(topic)
         with pytest.raises(dagwatch.TopicNotFoundError):
             await producer.send(b"too late")
@@ -113,10 +105,11 @@ async def test_a_producer_and_a_consumer_find_a_deletion_without_a_disconnect(
 
 
 async def test_a_producer_does_not_revive_a_deleted_classic_topic(
-    backend, impatient_client, tap, admin, topic
+    backend, client, tap, admin, topic
 ):
     await backend.create_classic(topic, 0)
-    async with impatient_client.open_producer(topic) as producer:
+    async with client.open_producer(topic) as producer:
+        lower_request_timeout(producer, 2)
         with tap.outage():
             await backend.rest("DELETE", f"persistent/public/default/{topic}?force=true")
         with pytest.raises(dagwatch.TopicNotFoundError):

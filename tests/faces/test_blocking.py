@@ -4,6 +4,7 @@ import logging
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -82,6 +83,7 @@ def test_a_timeout_of_zero_returns_what_is_there(client, sim):
         producer.flush(timeout=0)
     with client.open_checkpoint_consumer("orders") as consumer:
         consumer.receive()
+        eventually(lambda: consumer.statistics().buffered_bytes)
         assert values(consumer.receive_batch(max_wait=3600, timeout=0.01)) == [b"2"]
         with pytest.raises(TimeoutError, match="no message came within 0 s"):
             consumer.receive(timeout=0)
@@ -154,15 +156,23 @@ async def test_it_and_the_threaded_simulator_work_under_trio(sim):
 
 
 def test_a_handlers_error_outranks_the_timeout_of_process(client, sim):
+    began = threading.Event()
+
     def handle(message):
+        began.set()
         eventually(lambda: consumer._core._processing._is_ending)
         raise KeyError
+
+    def process():
+        while not began.is_set():
+            with suppress(TimeoutError):
+                consumer.process(handle, timeout=0.1)
 
     sim.append("orders", 0, [b"bad"])
     with client.open_stream_consumer("orders", "work") as consumer:
         eventually(lambda: consumer.statistics().buffered_bytes)
         with pytest.raises(KeyError):
-            consumer.process(handle, timeout=0.5)
+            process()
 
 
 def test_a_list_that_times_out_part_way_says_how_much_stays_queued(client, sim):

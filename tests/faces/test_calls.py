@@ -9,7 +9,7 @@ import pytest
 import dagwatch
 from tests.support.busy import always_busy
 from tests.support.faces import eventually, force_close
-from tests.support.waiting import values
+from tests.support.waiting import lower_request_timeout, values
 
 NUMBERS = [b"%d" % number for number in range(1000)]
 
@@ -114,16 +114,17 @@ def test_a_full_buffer_holds_callers_back_and_one_that_times_out_has_queued_noth
     with client.open_producer("orders", max_buffer_bytes=16384) as producer:
         queued = []
 
-        def fill():
-            for value in NUMBERS:
-                producer.enqueue(value, key="k", timeout=0.05)
+        def fill(until, timeout):
+            while producer.statistics().pending_bytes <= until:
+                producer.enqueue(value := NUMBERS[len(queued)], key="k", timeout=timeout)
                 queued.append(value)
 
         with sim.outage():
+            fill(until=8192, timeout=None)  # a pause of the client's thread could use up a timeout
             with pytest.raises(TimeoutError):
-                fill()
+                fill(until=16384, timeout=0.05)
             with pytest.raises(TimeoutError):
-                producer.enqueue_many([b"x" * 5000], timeout=0.05)
+                producer.enqueue_many([b"x" * 8000], timeout=0.05)
             assert 8192 < producer.statistics().pending_bytes <= 16384
         producer.enqueue_many(NUMBERS, keys=["k"] * 1000)  # more than the buffer holds
         producer.flush()
@@ -133,8 +134,9 @@ def test_a_full_buffer_holds_callers_back_and_one_that_times_out_has_queued_noth
 def test_a_send_that_finds_no_room_fails_after_send_timeout(client, sim):
     with client.open_producer("orders", max_buffer_bytes=4096, send_timeout=0.05) as producer:
         with sim.outage():
+            producer.enqueue(b"x" * 2000)  # this one is sure to get in, for `flush` to report
             with pytest.raises(dagwatch.SendError) as raised:
-                producer.enqueue_many([b"x" * 2000] * 50)
+                producer.enqueue_many([b"x" * 2000] * 49)
             assert not raised.value.maybe_stored
             with pytest.raises(dagwatch.SendError):
                 producer.flush()
@@ -283,9 +285,10 @@ def test_a_close_from_elsewhere_ends_a_waiting_call_quietly(client, sim, closed,
 
 
 def test_a_fatal_error_is_raised_by_calls_or_else_by_leaving(face, sim):
-    with face.open_client(sim.pulsar_url, request_timeout=0.3) as client:
+    with face.open_client(sim.pulsar_url) as client:
         with client.open_producer("orders") as producer:
             consumer = client.open_queue_consumer("orders", "work")
+            lower_request_timeout(producer._core, 0.3)
             sim.delete("orders")
             eventually(lambda: producer.statistics().error and consumer.statistics().error)
             with pytest.raises(dagwatch.TopicNotFoundError):

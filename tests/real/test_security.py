@@ -17,6 +17,8 @@ from tests.support.waiting import take, until, values
 
 pytestmark = [pytest.mark.pulsar, pytest.mark.xdist_group("secured")]
 
+BRIEF = 10  # seconds of a token, which must outlast a handshake on a busy machine
+
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):
@@ -94,7 +96,7 @@ async def test_live_connections_outlast_their_tokens(broker, topic, events, capl
     async with (
         dagwatch.open_client(
             broker.tls_url,
-            token=lambda: broker.token("app", lifetime=4),
+            token=lambda: broker.token("app", lifetime=BRIEF),
             ssl_context=broker.authority.client(),
             on_event=events,
         ) as client,
@@ -109,7 +111,7 @@ async def test_live_connections_outlast_their_tokens(broker, topic, events, capl
 
 
 async def test_a_fixed_token_that_expires_fails_the_client_and_says_so(broker, events):
-    options = as_role(broker, "app") | {"token": broker.token("app", lifetime=4)}
+    options = as_role(broker, "app") | {"token": broker.token("app", lifetime=BRIEF)}
     with pytest.raises(dagwatch.AuthError, match=r"the token expired at.*function"):
         async with dagwatch.open_client(broker.tls_url, on_event=events, **options):
             await events.wait_for(dagwatch.Failed)

@@ -61,7 +61,7 @@ class SecuredStandalone(Standalone):
             "authenticationEnabled=true",
             f"authenticationProviders={providers}Token,{providers}Tls",
             f"tokenSecretKey=data:;base64,{base64.b64encode(self._key).decode()}",
-            "authenticationRefreshCheckSeconds=2",
+            "authenticationRefreshCheckSeconds=5",  # also the time to answer a challenge
             "authorizationEnabled=true",
             "superUserRoles=admin",
             f"brokerClientAuthenticationPlugin={TOKEN_PLUGIN}",

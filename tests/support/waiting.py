@@ -53,6 +53,11 @@ async def take(consumer, count, *, ack=True):
     return messages
 
 
+def lower_request_timeout(opened, seconds):
+    """For all of its client. Given from the start, it would fail an open that is merely slow."""
+    object.__setattr__(opened._supervisor.settings, "request_timeout", seconds)
+
+
 def ranges(layout):
     return [(segment.start, segment.end) for segment in layout.active]
 
