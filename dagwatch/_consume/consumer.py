@@ -81,8 +81,8 @@ class Consumer(Resource):
         ready = self._engine.inbox.ready
         if not (ready and self._unhindered):
             self._stock(1)
-        if not (ready and self._unhindered):  # even so, an error may be next
-            return next(iter(self._take(1)), None)
+            if not (ready and self._unhindered):  # even so, an error may be next
+                return next(iter(self._take(1)), None)
         message = self._last = ready.popleft()
         return message
 
