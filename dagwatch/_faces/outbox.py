@@ -12,15 +12,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-import trio
-
 from .._model.message import time_to_ms
 from .._produce.batch import BATCH_OVERHEAD_BYTES, Draft
 from .._produce.intake import MOST_OVERHEAD_BYTES, Part
 from .._produce.producer import Producer
 from .call import Call
 from .portal import Portal
-from .post import SET_ASIDE_BYTES, Post, Posted, fail_latecomers
+from .post import SET_ASIDE_BYTES, Post, Posted, deadline_after, fail_latecomers
 
 PostedT = TypeVar("PostedT", bound=Posted)
 T = TypeVar("T")
@@ -117,8 +115,7 @@ class Outbox(Generic[PostedT]):
         if producer._stopped:
             fail_latecomers(producer, len(part.messages.sizes))
         else:
-            deadline = trio.current_time() + producer._outcomes.timeout - waited
-            producer._router.add_all(part.messages, deadline)
+            producer._router.add_all(part.messages, deadline_after(producer, waited))
         self._admitted_bytes += _set_aside_for(part)
         self._wake_a_close()
 
@@ -148,8 +145,7 @@ class Outbox(Generic[PostedT]):
 
         if self._is_too_late(waited):
             producer._raise(producer._intake.turn_away(parts))
-        deadline = trio.current_time() + producer._outcomes.timeout - waited
-        await self._room.wait_in_line(has_room, deadline)
+        await self._room.wait_in_line(has_room, deadline_after(producer, waited))
 
 
 class Posting(Generic[T]):

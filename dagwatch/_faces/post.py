@@ -20,6 +20,11 @@ SET_ASIDE_BYTES = MOST_OVERHEAD_BYTES + BATCH_OVERHEAD_BYTES
 _ADMITTED: Draft = (None, None, None, b"", 0)
 
 
+def deadline_after(producer: Producer, waited: float) -> float:
+    """What a caller has waited in line counts towards `send_timeout`."""
+    return trio.current_time() + producer._outcomes.timeout - waited
+
+
 def fail_latecomers(producer: Producer, count: int) -> None:
     """A fatal error or a hurried close has stopped it, just after their calls found it open."""
     producer._outcomes.failed += count
@@ -62,8 +67,7 @@ class Post:
         )
 
     def _queue(self, drafts: list[Draft], first: int) -> None:
-        router = self._producer._router
-        deadline = trio.current_time() + self._producer._outcomes.timeout - self._waited
+        router, deadline = self._producer._router, deadline_after(self._producer, self._waited)
         self._places.runs += router.add_drafts(drafts, deadline, self._deliver_at_ms, first)
 
 
