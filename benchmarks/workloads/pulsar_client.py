@@ -58,12 +58,13 @@ def _consume(job: Job, meter: Meter, read: Callable[[Any, Tally, int], None]) ->
     traffic.require_all(tally, trial.size, trial.count)
 
 
-def send_async(job: Job, meter: Meter) -> None:
-    def send(producer: Any, value: bytes, count: int) -> None:
-        for key in traffic.keys_of(count):
-            producer.send_async(value, None, partition_key=key)
+def _send_all(producer: Any, value: bytes, count: int) -> None:
+    for key in traffic.keys_of(count):
+        producer.send_async(value, None, partition_key=key)
 
-    _produce(job, meter, send)
+
+def send_async(job: Job, meter: Meter) -> None:
+    _produce(job, meter, _send_all)
 
 
 def send_async_with_properties(job: Job, meter: Meter) -> None:
@@ -78,8 +79,7 @@ def fill(job: Job, _: Meter) -> None:
     value = traffic.value_of(job.trial.size)
     with closing(pulsar.Client(job.url, logger=QUIET)) as client:
         producer = client.create_producer(job.topic, **producer_options(job.trial))
-        for key in traffic.keys_of(job.trial.count):
-            producer.send_async(value, None, partition_key=key)
+        _send_all(producer, value, job.trial.count)
         producer.flush()
 
 
