@@ -240,13 +240,17 @@ async def test_a_queue_consumer_cannot_join_a_stream_subscription(client, consum
 
 
 async def test_the_close_of_a_half_open_connection_does_not_cost_the_membership(
-    tap, producer, consumer, peer, events
+    sim, tap, producer, consumer, peer
 ):
+    # The tap's own silence would pass the client's close on, so that nothing stayed half open.
     stale = tap.service
-    stale.silent = True
-    await events.wait_for(dagwatch.Reconnected)
-    stale.cut()
+    sim.silence()
+    await trio.sleep(50)
+    # The member has joined over a new connection, and the broker keeps the old one for a minute.
+    assert tap.service is not stale
+    assert any(isinstance(r, schema.ScalableTopicSubscribeResponse) for r in tap.service.replies)
     await trio.sleep(60)
+    # An evicted member would not hear of the newcomer, and would keep the segment from it.
     async with peer() as other:
         await send_to_all_keys(producer, b"")
         await buffered(other)
