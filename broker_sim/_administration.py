@@ -5,18 +5,18 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal
 from urllib.parse import urlsplit
 
-from ._disruptions import Disruptions, path_of
+from ._faults import Faults, path_of
+from ._model.cluster import seek_classic, seek_scalable
 from ._model.errors import NoSuchTopicError
 from ._model.names import is_namespace
-from ._model.seeking import seek_classic, seek_scalable
-from ._verbs import verb
+from ._operations import operation
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _NAMED_TIMES = {"earliest": 0, "latest": 2**63 - 1}
 
 
-class Administration(Disruptions):
-    @verb
+class Administration(Faults):
+    @operation
     def set_policies(self, /, where: str, **policies: object) -> None:
         """Set policies of a namespace, written "tenant/namespace", or of a topic that exists.
 
@@ -28,7 +28,7 @@ class Administration(Disruptions):
         for scope in self._scopes(where):
             self._cluster.set_policies(scope, policies)
 
-    @verb
+    @operation
     def seek(
         self, topic: str, subscription: str, to: Literal["earliest", "latest"] | datetime
     ) -> None:
@@ -49,14 +49,14 @@ class Administration(Disruptions):
         else:
             seek_classic(logs, subscription, publish_ms)
 
-    @verb
+    @operation
     def add_partitions(self, topic: str, total: int) -> None:
         """Raise a classic topic's number of partitions to `total`. Its watches are told nothing."""
         if type(total) is not int:
             raise ValueError(f"total must be a whole number, not {total!r}")
         self._cluster.add_partitions(path_of(topic), total)
 
-    @verb
+    @operation
     def migrate_cluster(self, namespace: str, *, to: str) -> None:
         """Move a namespace to the cluster at the URL `to`, for good. Nothing is served there.
 

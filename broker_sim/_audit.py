@@ -11,7 +11,7 @@ from ._history import History, Moment
 _Identity: TypeAlias = tuple[str | None, bytes | None]
 
 _EXAMPLES_OF_EACH_KIND = 3
-_MOST_BYTES_SHOWN = 200
+_MAX_BYTES_SHOWN = 200
 _FAULTS_BEFORE, _FAULTS_AFTER = 3, 6
 
 
@@ -28,7 +28,7 @@ class FailedSend(Keyed, Protocol):
     def maybe_stored(self) -> bool: ...
 
 
-class Witness(Protocol):
+class HasHistory(Protocol):
     @property
     def _history(self) -> History: ...
 
@@ -60,7 +60,7 @@ class Audit:
     shows its faults. Any thread or loop may call it.
     """
 
-    def __init__(self, simulator: Witness | None = None) -> None:
+    def __init__(self, simulator: HasHistory | None = None) -> None:
         if not (simulator is None or hasattr(simulator, "_history")):
             raise TypeError(f"simulator must be a Simulator, not {type(simulator).__name__}")
         self._history = simulator._history if simulator else History(time.monotonic)
@@ -172,9 +172,9 @@ class Audit:
     def _among_faults(self, moments: list[Moment]) -> Iterator[str]:
         faults, near = list(self._history.moments), set[int]()
         for moment in moments:
-            place = sum(fault.seconds < moment.seconds for fault in faults)
+            index = sum(fault.seconds < moment.seconds for fault in faults)
             after = _FAULTS_AFTER if moment is moments[0] else 0
-            near.update(range(max(place - _FAULTS_BEFORE, 0), min(place + after, len(faults))))
+            near.update(range(max(index - _FAULTS_BEFORE, 0), min(index + after, len(faults))))
         marked = [(">", each) for each in moments] + [(" ", faults[n]) for n in sorted(near)]
         for mark, moment in sorted(marked, key=lambda pair: pair[1].seconds):
             yield f"  {mark}{moment}"
@@ -185,6 +185,6 @@ def _name(identity: _Identity) -> str:
 
 
 def _shorten(value: bytes | None) -> str:
-    if value is None or len(value) <= _MOST_BYTES_SHOWN:
+    if value is None or len(value) <= _MAX_BYTES_SHOWN:
         return repr(value)
-    return f"{value[: _MOST_BYTES_SHOWN // 2]!r}...{value[-_MOST_BYTES_SHOWN // 2 :]!r}"
+    return f"{value[: _MAX_BYTES_SHOWN // 2]!r}...{value[-_MAX_BYTES_SHOWN // 2 :]!r}"

@@ -1,8 +1,11 @@
 """Starts a simulated cluster, and judges its clients when it ends."""
 
+import heapq
+import itertools
+import math
 import ssl
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from random import Random
 
@@ -10,13 +13,12 @@ import trio
 
 from ._history import History
 from ._model.cluster import Cluster
-from ._model.world import World
-from ._serving.alarms import Alarms
+from ._model.environment import Environment
+from ._serving.auth import Tokens
 from ._serving.broker import Broker
-from ._serving.networks import Loopback, Memory, unreachable_host
+from ._serving.deployment import Deployment
+from ._serving.networks import LoopbackNetwork, MemoryNetwork, unreachable_host
 from ._serving.proxy import Proxy
-from ._serving.site import Site
-from ._serving.tokens import Tokens
 from ._simulator import Simulator
 
 _SCHEMES = ("pulsar", "ws", "http")
@@ -86,11 +88,11 @@ async def open_simulator(
             "ssl_context must be a server's, from ssl.create_default_context(Purpose.CLIENT_AUTH)"
         )
 
-    alarms = Alarms()
-    world = World(
+    scheduler = Scheduler()
+    env = Environment(
         rng=Random(seed),
         clock_ms=lambda: time.time_ns() // 1_000_000,
-        call_later=alarms.call_later,
+        call_later=scheduler.call_later,
         storage_delay=storage_delay,
         push_delay=push_delay,
         grace_period=grace_period,
@@ -98,47 +100,71 @@ async def open_simulator(
         deduplication=deduplication,
         entry_index=entry_index,
     )
-    site = Site(Cluster(brokers, world), Tokens(tokens), ssl_context)
-    nodes = [Broker(site, number) for number in range(brokers)]
-    front = Proxy(site, nodes) if proxy else None
+    deployment = Deployment(Cluster(brokers, env), Tokens(tokens), ssl_context)
+    nodes = [Broker(deployment, number) for number in range(brokers)]
+    front = Proxy(deployment, nodes) if proxy else None
     # Carried past the nursery by hand, which would otherwise wrap it in an ExceptionGroup.
     raised: BaseException | None = None
     with ExitStack() as cleanup:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(alarms.run)
+            nursery.start_soon(scheduler.run)
             network = (
-                Memory(nursery, cleanup, site) if in_memory else Loopback(nursery, cleanup, port)
+                MemoryNetwork(nursery, cleanup, deployment)
+                if in_memory
+                else LoopbackNetwork(nursery, cleanup, port)
             )
             try:
                 for node in [front] if front else nodes:
-                    site.urls.append(
-                        {s: site.url(s, await network.listen(node, s)) for s in _SCHEMES}
+                    deployment.urls.append(
+                        {s: deployment.url(s, await network.listen(node, s)) for s in _SCHEMES}
                     )
-                _advertise(site, brokers, proxy=proxy, listeners=listeners)
+                _advertise(deployment, brokers, proxy=proxy, listeners=listeners)
                 history = History(trio.lowlevel.current_clock().current_time)
-                yield Simulator(site, nodes, front, history)
+                yield Simulator(deployment, nodes, front, history)
             except BaseException as error:
                 raised = error
             nursery.cancel_scope.cancel()
-    broken = "a client broke a rule: " + "; ".join(dict.fromkeys(site.violations))
+    broken = "a client broke a rule: " + "; ".join(dict.fromkeys(deployment.violations))
     if raised is not None:
-        if site.violations:
+        if deployment.violations:
             raised.add_note(broken)
         raise raised
-    if strict and site.violations:
+    if strict and deployment.violations:
         raise AssertionError(broken)
 
 
-def _advertise(site: Site, brokers: int, *, proxy: bool, listeners: bool) -> None:
+def _advertise(deployment: Deployment, brokers: int, *, proxy: bool, listeners: bool) -> None:
     """Decide which addresses the brokers give for each other."""
     if not (proxy or listeners):
-        site.internal_urls = site.urls
+        deployment.internal_urls = deployment.urls
         return
     for host in map(unreachable_host, range(brokers)):
         authorities = {s: f"{host}:{port}" for port, s in enumerate(_SCHEMES, 6650)}
         # TLS ends at a proxy, which speaks plaintext to the brokers.
-        site.internal_urls.append(
-            {s: f"{s}://{a}" if proxy else site.url(s, a) for s, a in authorities.items()}
+        deployment.internal_urls.append(
+            {s: f"{s}://{a}" if proxy else deployment.url(s, a) for s, a in authorities.items()}
         )
     if listeners:
-        site.listeners = {"internal": site.internal_urls, "external": site.urls}
+        deployment.listeners = {"internal": deployment.internal_urls, "external": deployment.urls}
+
+
+class Scheduler:
+    def __init__(self) -> None:
+        self._due: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
+        self._sleep = trio.CancelScope()
+
+    def call_later(self, delay: float, callback: Callable[[], None]) -> None:
+        when = trio.current_time() + delay
+        heapq.heappush(self._due, (when, next(self._order), callback))
+        if when < self._sleep.deadline:
+            self._sleep.deadline = when
+
+    async def run(self) -> None:
+        due = self._due
+        while True:
+            with trio.move_on_at(due[0][0] if due else math.inf) as self._sleep:
+                await trio.sleep_forever()
+            now = trio.current_time()
+            while due and due[0][0] <= now:
+                heapq.heappop(due)[2]()

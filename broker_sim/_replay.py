@@ -77,13 +77,13 @@ def run_exactly(main: Callable[[], Awaitable[T]], seed: int) -> T:
         return clock.current_time() + next(readings) * _SECONDS_PER_READING
 
     with ExitStack() as undo:
-        for owner, name, stand_in in (
+        for owner, name, replacement in (
             (time, "time_ns", time_ns),
             (time, "time", lambda: time_ns() / 1e9),
             (time, "perf_counter", perf_counter),
             (secrets, "token_hex", lambda nbytes=None: names.randbytes(nbytes or 32).hex()),
         ):
-            undo.enter_context(_replaced_in_this_thread(owner, name, stand_in))
+            undo.enter_context(_replaced_in_this_thread(owner, name, replacement))
         hosts = (f"seeded{number}" for number in itertools.count(1))
         undo.enter_context(_replaced(networks, "host_names", hosts))
         return _run_seeded(main, seed, clock)
@@ -103,9 +103,9 @@ def _run_seeded(main: Callable[[], Awaitable[T]], seed: int, clock: trio.testing
 
 
 @contextmanager
-def _replaced(owner: object, name: str, stand_in: object) -> Iterator[None]:
+def _replaced(owner: object, name: str, replacement: object) -> Iterator[None]:
     original = getattr(owner, name)
-    setattr(owner, name, stand_in)
+    setattr(owner, name, replacement)
     try:
         yield
     finally:
@@ -114,12 +114,12 @@ def _replaced(owner: object, name: str, stand_in: object) -> Iterator[None]:
 
 @contextmanager
 def _replaced_in_this_thread(
-    owner: object, name: str, stand_in: Callable[..., object]
+    owner: object, name: str, replacement: Callable[..., object]
 ) -> Iterator[None]:
     original, thread = getattr(owner, name), threading.get_ident()
 
     def choose(*arguments: object, **options: object) -> object:
-        chosen = stand_in if threading.get_ident() == thread else original
+        chosen = replacement if threading.get_ident() == thread else original
         return chosen(*arguments, **options)
 
     try:
@@ -145,7 +145,7 @@ def _this_command() -> str:
     if test := os.environ.get("PYTEST_CURRENT_TEST"):
         file, _, name = test.rpartition(" ")[0].partition("::")  # without " (call)"
         # That is relative to pytest's root, which may lie above.
-        places = (folder / file for folder in (Path.cwd(), *Path.cwd().parents))
-        path = os.path.relpath(next(filter(Path.is_file, places), file))
+        candidates = (folder / file for folder in (Path.cwd(), *Path.cwd().parents))
+        path = os.path.relpath(next(filter(Path.is_file, candidates), file))
         return shlex.join(["pytest", f"{path}::{name}"])
     return shlex.join(sys.orig_argv)

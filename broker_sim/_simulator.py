@@ -8,12 +8,11 @@ from typing import get_args
 
 from ._administration import Administration, epoch_ms
 from ._chaos import Chaos, Fault, default_faults
-from ._disruptions import path_of, require_one_of
-from ._model.contents import Damage, damage, make_batch, read
-from ._model.entry import count_messages
+from ._faults import path_of, require_one_of
+from ._model.entries import Damage, count_messages, damage, make_batch, read
+from ._model.hashing import find_misrouted_key
 from ._model.log import Transaction
-from ._model.placement import find_stray_key
-from ._verbs import lasting_verb, quiet_verb, verb
+from ._operations import block_operation, operation, unrecorded_operation
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,53 +45,57 @@ class Simulator(Administration):
 
         With `listeners` it names all brokers.
         """
-        return self._url_of_all("http") if self._site.listeners else self._site.urls[0]["http"]
+        return (
+            self._url_of_all("http")
+            if self._deployment.listeners
+            else self._deployment.urls[0]["http"]
+        )
 
     @property
     def violations(self) -> list[str]:
         """The rules that clients have broken. Clear it to forgive them."""
-        return self._site.violations
+        return self._deployment.violations
 
     @property
     def history(self) -> list[tuple[float, str]]:
         """The verbs that have acted so far, each with its seconds since the start."""
         return [(moment.seconds, moment.what) for moment in self._history.moments]
 
-    @verb
+    @operation
     def create(
         self, topic: str, segments: int = 1, *, properties: Mapping[str, str] | None = None
     ) -> None:
         self._cluster.create(path_of(topic), segments, properties or {})
 
-    @verb
+    @operation
     def create_classic(self, topic: str, partitions: int = 0) -> None:
         """Create a classic topic; with 0 partitions, one that is not partitioned."""
         self._cluster.create_classic(path_of(topic), partitions)
 
-    @verb
+    @operation
     def migrate(self, topic: str) -> None:
         self._cluster.migrate(path_of(topic))
 
-    @verb
+    @operation
     def split(self, topic: str, segment_id: int) -> None:
         self._cluster.change(path_of(topic), lambda lineage: lineage.split(segment_id))
 
-    @verb
+    @operation
     def merge(self, topic: str, a: int, b: int) -> None:
         self._cluster.change(path_of(topic), lambda lineage: lineage.merge(a, b))
 
-    @verb
+    @operation
     def rebucket(self, topic: str, segment_id: int, buckets: int) -> None:
         if not isinstance(buckets, int):
             raise ValueError(f"buckets must be a whole number, not {buckets!r}")
         self._cluster.change(path_of(topic), lambda lineage: lineage.rebucket(segment_id, buckets))
 
-    @verb
+    @operation
     def prune(self, topic: str, segment_id: int) -> None:
         """Delete a sealed segment that has no parents left, whether or not it has been read."""
         self._cluster.prune(path_of(topic), segment_id)
 
-    @verb
+    @operation
     def prune_drained(self, topic: str) -> list[int]:
         """Prune as a broker with no retention does once a minute, and return the segments' ids.
 
@@ -101,18 +104,18 @@ class Simulator(Administration):
         """
         return self._cluster.prune_drained(path_of(topic))
 
-    @verb
+    @operation
     def delete(self, topic: str) -> None:
         """Delete a scalable topic and disconnect its clients. Its watches are told nothing."""
         self._cluster.delete(path_of(topic), force=True)
 
-    @quiet_verb
+    @unrecorded_operation
     def expire_token(self, token: str) -> None:
         """End the life of one of `tokens` now. Its connections are challenged within a second."""
-        self._site.tokens.expire(token)
+        self._deployment.tokens.expire(token)
         self._history.note("expire_token(...)")
 
-    @lasting_verb
+    @block_operation
     def chaos(
         self, topic: str, *, interval: float = 1, faults: Iterable[Fault] | None = None
     ) -> Iterator[None]:
@@ -130,14 +133,14 @@ class Simulator(Administration):
         for fault in chosen:
             require_one_of("a fault", fault, get_args(Fault))
         chaos = Chaos(self, topic, chosen, interval)
-        chaos.strike_for_certain()  # or a short block would pass with no fault at all
+        chaos.inject_first()  # or a short block would pass with no fault at all
         chaos.start()
         try:
             yield
         finally:
             chaos.stop()
 
-    @quiet_verb
+    @unrecorded_operation
     def append(
         self,
         topic: str,
@@ -162,30 +165,32 @@ class Simulator(Administration):
             raise ValueError(f"keys must be a list as long as values, not {keys!r}")
         if not all(key is None or isinstance(key, str) for key in keys):
             raise ValueError("keys must each be a str or None")
-        if (segment := log.routed_segment) and (key := find_stray_key(segment, keys)) is not None:
+        if (segment := log.routed_segment) and (
+            key := find_misrouted_key(segment, keys)
+        ) is not None:
             raise ValueError(f"The key {key!r} does not belong to segment {segment_id}")
         if transaction not in (None, *get_args(Transaction)):
             raise ValueError(f"transaction must be None, 'aborted' or 'open', not {transaction!r}")
-        now_ms = self._cluster.world.clock_ms()
+        now_ms = self._cluster.env.clock_ms()
         publish_ms = epoch_ms("publish_time", publish_time) if publish_time else now_ms
         sequence_id = count_messages(log.ledgers.entries)
-        batch = make_batch(keys, values, sequence_id, publish_ms, names_its_key=not segment)
+        batch = make_batch(keys, values, sequence_id, publish_ms, set_partition_key=not segment)
         log.append(batch, transaction)
 
-    @verb
+    @operation
     def end_transactions(self, topic: str, *, commit: bool) -> None:
         """Commit or abort every open batch of a topic, in sealed segments too."""
         for log in self._cluster.logs_of(path_of(topic)).values():
             log.end_transactions(commit=commit)
 
-    @verb
+    @operation
     def rollover(self, topic: str, segment_id: int) -> None:
         """Close an active segment's current ledger, unless that is empty."""
         log = self._log(topic, segment_id)
         log.require_active("roll over")
         log.ledgers.roll_over()
 
-    @verb
+    @operation
     def trim(self, topic: str, segment_id: int, *, keep: int = 0) -> None:
         """Remove all of a segment's ledgers but the newest `keep` that hold entries.
 
@@ -195,7 +200,7 @@ class Simulator(Administration):
             raise ValueError(f"keep must not be negative, not {keep!r}")
         self._log(topic, segment_id).trim(keep)
 
-    @verb
+    @operation
     def corrupt(
         self, topic: str, segment_id: int, entry: int = -1, *, kind: Damage = "checksum"
     ) -> None:
@@ -206,7 +211,7 @@ class Simulator(Administration):
         index = ledgers.stored[entry]
         ledgers.replace(index, damage(ledgers.entries[index].content, kind))
 
-    @quiet_verb
+    @unrecorded_operation
     def messages(self, topic: str) -> list[StoredMessage]:
         """All that a new consumer could read now, segment by segment, parents first."""
         stored = []
@@ -218,7 +223,7 @@ class Simulator(Administration):
                     stored.append(StoredMessage(key, value, properties, segment_id))
         return stored
 
-    @quiet_verb
+    @unrecorded_operation
     def backlog(self, topic: str, subscription: str) -> int:
         """How many messages a subscription has yet to acknowledge, whether delivered or not.
 
@@ -230,5 +235,5 @@ class Simulator(Administration):
         return sum(log.backlog(subscription) for log in logs)
 
     def _url_of_all(self, scheme: str) -> str:
-        authorities = (urls[scheme].partition("://")[2] for urls in self._site.urls)
-        return self._site.url(scheme, ",".join(authorities))
+        authorities = (urls[scheme].partition("://")[2] for urls in self._deployment.urls)
+        return self._deployment.url(scheme, ",".join(authorities))

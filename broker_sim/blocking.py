@@ -23,7 +23,7 @@ class Simulator(_simulator.Simulator):
     """Its verbs may be called from any thread or loop, and return once they have acted."""
 
     def __init__(self, opening: _Opening) -> None:
-        self._leaving = trio.Event()
+        self._closing = trio.Event()
         self._error: BaseException | None = None
         started: Future[None] = Future()
         self._thread = threading.Thread(
@@ -38,21 +38,21 @@ class Simulator(_simulator.Simulator):
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
             self.close()
-        except AssertionError as verdict:
+        except AssertionError as violation:
             if error is None:
                 raise
-            error.add_note(str(verdict))
+            error.add_note(str(violation))
 
     def close(self) -> None:
         """Stop serving, and raise AssertionError if a client broke a rule. It may be repeated."""
         if self._thread.is_alive():
-            self._act(self._leaving.set)
+            self._call(self._closing.set)
             self._thread.join()
         error, self._error = self._error, None
         if error is not None:
             raise error
 
-    def _act(self, action: Callable[[], T]) -> T:
+    def _call(self, action: Callable[[], T]) -> T:
         def answer() -> None:
             try:
                 outcome.set_result(action())
@@ -87,7 +87,7 @@ class Simulator(_simulator.Simulator):
         async with opening as simulator:
             vars(self).update(vars(simulator))
             started.set_result(None)
-            await self._leaving.wait()
+            await self._closing.wait()
 
 
 def _on_a_thread(function: Callable[P, _Opening]) -> Callable[P, Simulator]:

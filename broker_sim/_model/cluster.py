@@ -1,17 +1,17 @@
 """The state that all brokers share, and every change to it."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from .errors import ChangeError, ConflictError, NoSuchTopicError, UnprocessableError
-from .group import Group
+from .controller import Group
+from .environment import Environment
+from .errors import ChangeError, ConflictError, NoSuchTopicError, RefusalError, UnprocessableError
 from .lineage import Lineage, Segment
 from .log import Log
 from .names import namespace_of, partition_names, topic_of
-from .policies import Policies, PolicyBook
-from .world import World
+from .policies import Policies, PolicyStore
 
 
 @dataclass(eq=False)
@@ -25,7 +25,7 @@ class Topic:
     groups: dict[str, Group] = field(default_factory=dict)
 
     @property
-    def protected(self) -> list[str]:
+    def known_subscriptions(self) -> list[str]:
         """Only these subscriptions get a cursor on a new segment, and hold back pruning."""
         joined = [name for name, group in self.groups.items() if group.members]
         return list(dict.fromkeys([*self.registered, *joined]))
@@ -34,8 +34,8 @@ class Topic:
 class Cluster:
     """Topics are named by their path, `tenant/namespace/topic`."""
 
-    def __init__(self, brokers: int, world: World) -> None:
-        self.world = world
+    def __init__(self, brokers: int, env: Environment) -> None:
+        self.env = env
         self.deduplication_by_namespace: dict[str, bool] = {}
         self.up = set(range(brokers))
         self.topics: dict[str, Topic] = {}
@@ -43,7 +43,7 @@ class Cluster:
         self.logs: dict[str, Log] = {}
         # Called when the topic with that path changes, or any topic of that namespace.
         self.observers: dict[str, dict[Callable[[], None], None]] = {}
-        self._policies = PolicyBook()
+        self._policies = PolicyStore()
         # The URL of the cluster that each of these namespaces has moved to.
         self._migrations: dict[str, str] = {}
         self._brokers_in_turn = itertools.cycle(range(brokers))
@@ -119,7 +119,7 @@ class Cluster:
         if path in self.topics:
             raise ConflictError(f"Topic is already scalable: topic://{path}")
         names = self._classic_logs(path)
-        if count := sum(len(self.logs[name].unmarked) for name in names if name in self.logs):
+        if count := sum(len(self.logs[name].legacy_clients) for name in names if name in self.logs):
             raise ConflictError(
                 f"{count} legacy v4 client connection(s) still attached to persistent://{path}"
             )
@@ -129,15 +129,15 @@ class Cluster:
         topic = Topic(lineage, {})
         self._add(topic)
         # Only here does the push come before the seal.
-        self.world.call_later(self.world.push_delay, lambda: self._seal(topic))
+        self.env.call_later(self.env.push_delay, lambda: self._seal(topic))
 
     def change(self, path: str, edit: Callable[[Lineage], None]) -> None:
         topic = self.topic(path)
         edit(topic.lineage)
         self._elect(topic)
-        self._provision(topic)
+        self._create_logs(topic)
         self._seal(topic)
-        self.world.call_later(self.world.push_delay, lambda: self._announce_layout(topic))
+        self.env.call_later(self.env.push_delay, lambda: self._announce_layout(topic))
 
     def prune(self, path: str, segment_id: int) -> None:
         topic = self.topic(path)
@@ -148,7 +148,7 @@ class Cluster:
     def prune_drained(self, path: str) -> list[int]:
         topic, pruned = self.topic(path), []
         for segment in list(topic.lineage.segments.values()):  # parents come first
-            needed = any(not self._is_drained(name, segment) for name in topic.protected)
+            needed = any(not self._is_drained(name, segment) for name in topic.known_subscriptions)
             if segment.sealed and not segment.parents and not needed:
                 self.prune(path, segment.id)
                 pruned.append(segment.id)
@@ -191,7 +191,7 @@ class Cluster:
     def group(self, topic: Topic, subscription: str) -> Group:
         if subscription not in topic.groups:
             is_drained = partial(self._is_drained, subscription)
-            topic.groups[subscription] = Group(topic.lineage, is_drained, self.world)
+            topic.groups[subscription] = Group(topic.lineage, is_drained, self.env)
         return topic.groups[subscription]
 
     def leave(self, topic: Topic, subscription: str, name: str, consumer_id: int) -> None:
@@ -223,7 +223,7 @@ class Cluster:
         return logs[segment_id]
 
     def deduplicates(self, log: Log) -> bool:
-        return self.deduplication_by_namespace.get(log.namespace, self.world.deduplication)
+        return self.deduplication_by_namespace.get(log.namespace, self.env.deduplication)
 
     def names_in(self, namespace: str, properties: Mapping[str, str]) -> set[str]:
         return {
@@ -248,15 +248,15 @@ class Cluster:
                 log.unload()
         for path, topic in self.topics.items():
             if topic.controller == broker:
-                self._depose(topic)
+                self._remove_controller(topic)
                 self._notify(path)
 
     def move_controller(self, path: str, broker: int) -> None:
         topic = self.topic(path)
-        self._depose(topic)
+        self._remove_controller(topic)
         self.elect_controller(topic, broker)
 
-    def _depose(self, topic: Topic) -> None:
+    def _remove_controller(self, topic: Topic) -> None:
         topic.controller = None
         for group in topic.groups.values():
             group.lose_controller()
@@ -296,7 +296,7 @@ class Cluster:
                 raise refusal("Exceed maximum number of topics in namespace.")
 
     def _add_log(self, name: str) -> Log:
-        log = self.logs[name] = Log(name, self.world)
+        log = self.logs[name] = Log(name, self.env)
         log.set_policies(self.policies_of(name))
         if url := self._migrations.get(log.namespace):
             log.migrate(url)
@@ -309,17 +309,17 @@ class Cluster:
     def _add(self, topic: Topic) -> None:
         path = topic.lineage.path
         self.topics[path] = topic
-        self._provision(topic)
+        self._create_logs(topic)
         self._notify(path)
         self._notify(path.rpartition("/")[0])
 
-    def _provision(self, topic: Topic) -> None:
+    def _create_logs(self, topic: Topic) -> None:
         """Give each segment a log, and each new one the protected subscriptions."""
         for segment in topic.lineage.segments.values():
             log = self.logs.get(segment.name) or self._add_log(segment.name)
             if log.segment is not segment:
                 log.segment = segment
-                for subscription in topic.protected:
+                for subscription in topic.known_subscriptions:
                     log.add_cursor(subscription)
 
     def _seal(self, topic: Topic) -> None:
@@ -334,5 +334,44 @@ class Cluster:
 
     def _now_ms(self) -> int:
         # Never the same twice, since clients tell a recreated topic by its time of creation.
-        self._last_ms = max(self._last_ms + 1, self.world.clock_ms())
+        self._last_ms = max(self._last_ms + 1, self.env.clock_ms())
         return self._last_ms
+
+
+def seek_scalable(cluster: Cluster, path: str, subscription: str, publish_ms: int) -> None:
+    """A segment that was sealed by that time is skipped instead, which closes no consumer."""
+    segments = cluster.topic(path).lineage.segments
+    to_reset = []
+    for n, log in cluster.logs_of(path).items():
+        segment = segments[n]
+        if segment.sealed_ms is not None and segment.sealed_ms <= publish_ms:
+            skip_all([log], subscription)
+        elif segment.legacy_name is None and segment.created_ms >= publish_ms:
+            to_reset.append((log, 0))
+        else:
+            to_reset.append((log, publish_ms))
+    _reset(to_reset, subscription)
+
+
+def seek_classic(logs: Iterable[Log], subscription: str, publish_ms: int) -> None:
+    _reset([(log, publish_ms) for log in logs], subscription)
+
+
+def skip_all(logs: Iterable[Log], subscription: str) -> None:
+    """Acknowledge everything. Consumers stay attached, and keep what they have been sent."""
+    for log in logs:
+        if cursor := log.cursors.get(subscription):
+            cursor.skip(range(cursor.acks.first_unacked, len(log.ledgers.entries)))
+
+
+def _reset(times: list[tuple[Log, int]], subscription: str) -> None:
+    """It is not atomic: a log on which the search fails does not hold back the others."""
+    failures = []
+    for log, publish_ms in times:
+        if subscription in log.cursors:
+            try:
+                log.seek(subscription, publish_ms)
+            except RefusalError as refusal:
+                failures.append(f"{log.name}: {refusal}")
+    if failures:
+        raise ChangeError("; ".join(failures))

@@ -1,6 +1,7 @@
 """The ways in which the simulator says no."""
 
-from dagwatch._protocol.codes import ServerError
+from dagwatch._protocol import schema
+from dagwatch._protocol.codes import ResourceType, ServerError
 
 
 class ChangeError(ValueError):
@@ -37,3 +38,12 @@ class MigratedError(Exception):
 
 class ViolationError(Exception):
     """A client broke the protocol in a way that makes a real broker close the connection."""
+
+
+def topic_migrated(url: str, kind: ResourceType, resource_id: int) -> schema.TopicMigrated:
+    command = schema.TopicMigrated(resource_id=resource_id, resource_type=kind)
+    if url.startswith("pulsar+ssl://"):
+        command.brokerServiceUrlTls = url
+    else:
+        command.brokerServiceUrl = url
+    return command

@@ -4,29 +4,25 @@ from collections.abc import Callable, Sequence
 
 from dagwatch._protocol import schema
 
-from .consumer import Consumer
-from .context import LogContext
-from .dealers import ExclusiveDealer
-from .hash_ring import HashRing, java_hash
+from .acks import AckState
+from .dispatchers import Consumer, ExclusiveDispatcher
+from .environment import LogContext, Timer
+from .hashing import HashRing, java_hash
 from .names import partition_index
-from .progress import Progress
-from .timer import Timer
 
 # Pulsar's default for activeConsumerFailoverDelayTimeMillis. The first consumer waits too.
 _DELAY_SECONDS = 1
 _POINTS_FOR_EACH_CONSUMER = 100
 
 
-class FailoverDealer(ExclusiveDealer):
+class FailoverDispatcher(ExclusiveDispatcher):
     """After each change of the active consumer it pauses, rewinds, and tells all of them."""
 
-    def __init__(
-        self, progress: Progress, context: LogContext, on_resume: Callable[[], None]
-    ) -> None:
-        super().__init__(progress, context)
+    def __init__(self, acks: AckState, context: LogContext, on_resume: Callable[[], None]) -> None:
+        super().__init__(acks, context)
         self._on_resume = on_resume
         self._active: Consumer | None = None
-        self._pause, self._is_paused = Timer(context.world), False
+        self._pause, self._is_paused = Timer(context.env), False
 
     def add(self, consumer: Consumer) -> None:
         self.consumers.append(consumer)
@@ -41,9 +37,9 @@ class FailoverDealer(ExclusiveDealer):
     def close(self) -> None:
         self._pause.cancel()
 
-    def deal(self) -> None:
+    def dispatch(self) -> None:
         if self._active and not self._is_paused:
-            self._deal_to(self._active)
+            self._dispatch_to(self._active)
 
     def reads_for(self, consumer: Consumer) -> bool:
         return consumer is self._active and not self._is_paused
@@ -82,7 +78,7 @@ class FailoverDealer(ExclusiveDealer):
         return True
 
     def _resume(self) -> None:
-        self._is_paused, self._unread = False, self._progress.first_open
+        self._is_paused, self._unread = False, self._acks.first_unacked
         for consumer in self.consumers:
             self._tell(consumer)
         if self._active and self._active.is_ready:

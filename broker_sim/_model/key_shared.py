@@ -9,40 +9,41 @@ import itertools
 from abc import abstractmethod
 from bisect import bisect_right
 
-from .consumer import Consumer
-from .context import LogContext
-from .dealers import ENTRIES_PER_READ, SharingDealer
-from .hash_ring import HashRing, java_hash
-from .progress import Progress
+from .acks import AckState
+from .dispatchers import ENTRIES_PER_READ, Consumer, MultiConsumerDispatcher
+from .environment import LogContext
+from .hashing import HashRing, java_hash
 
 # Pulsar's default for subscriptionKeySharedConsistentHashingReplicaPoints.
 _POINTS_FOR_EACH_CONSUMER = 100
 _KEY_SLOTS = 65535
 
 
-class SlotDealer(SharingDealer):
-    def __init__(self, progress: Progress, context: LogContext, *, keeps_order: bool) -> None:
-        super().__init__(progress, context)
+class KeySharedDispatcher(MultiConsumerDispatcher):
+    def __init__(self, acks: AckState, context: LogContext, *, keeps_order: bool) -> None:
+        super().__init__(acks, context)
         self._keeps_order = keeps_order
         # By slot. The first is a heap, and neither keeps an empty value.
         self._queued: dict[int, list[int]] = {}
-        self._out: dict[int, tuple[Consumer, int]] = {}
+        self._in_flight: dict[int, tuple[Consumer, int]] = {}
 
     @property
-    def moving_slots(self) -> int:
+    def draining_slots(self) -> int:
         """How many slots wait for an earlier owner to finish."""
-        return sum(self._owner_of(slot) is not holder for slot, (holder, _) in self._out.items())
+        return sum(
+            self._owner_of(slot) is not holder for slot, (holder, _) in self._in_flight.items()
+        )
 
     def add(self, consumer: Consumer) -> None:
         super().add(consumer)
-        self._spread_slots()
+        self._assign_slots()
 
     def remove(self, consumer: Consumer) -> None:
         super().remove(consumer)
-        self._spread_slots()
+        self._assign_slots()
 
     @abstractmethod
-    def _spread_slots(self) -> None: ...
+    def _assign_slots(self) -> None: ...
 
     @abstractmethod
     def _slot_of(self, index: int) -> int: ...
@@ -50,19 +51,19 @@ class SlotDealer(SharingDealer):
     @abstractmethod
     def _owner_of(self, slot: int) -> Consumer: ...
 
-    def _deal(self) -> None:
-        while self._deal_round():
+    def _dispatch(self) -> None:
+        while self._dispatch_round():
             pass
 
-    def _deal_round(self) -> bool:
+    def _dispatch_round(self) -> bool:
         # A whole entry for each permit, however many messages that is.
-        room = {each: each.permits for each in self._owners() if each.is_ready}
-        if not room:
+        budget = {each: each.permits for each in self._owners() if each.is_ready}
+        if not budget:
             return False
         heads = [(queued[0], slot) for slot, queued in self._queued.items()]
         heapq.heapify(heads)
-        dealt = 0
-        while room and dealt < ENTRIES_PER_READ:
+        sent = 0
+        while budget and sent < ENTRIES_PER_READ:
             if heads:
                 slot = heapq.heappop(heads)[1]
             elif (index := self._read()) is not None:
@@ -71,19 +72,19 @@ class SlotDealer(SharingDealer):
             else:
                 break
             owner = self._owner_of(slot)
-            if owner not in room or self._out.get(slot, (owner,))[0] is not owner:
+            if owner not in budget or self._in_flight.get(slot, (owner,))[0] is not owner:
                 continue
-            if self._progress.is_open(index := heapq.heappop(self._queued[slot])):
-                self._hand(index, owner)
-                dealt += 1
-                room[owner] -= 1
-                if not room[owner] or owner.blocked:
-                    del room[owner]
+            if self._acks.is_unacked(index := heapq.heappop(self._queued[slot])):
+                self._deliver(index, owner)
+                sent += 1
+                budget[owner] -= 1
+                if not budget[owner] or owner.blocked:
+                    del budget[owner]
             if self._queued[slot]:
                 heapq.heappush(heads, (self._queued[slot][0], slot))
             else:
                 del self._queued[slot]
-        return bool(dealt)
+        return bool(sent)
 
     def _owners(self) -> list[Consumer]:
         return list(self.consumers)
@@ -91,29 +92,29 @@ class SlotDealer(SharingDealer):
     def _queue(self, index: int) -> None:
         heapq.heappush(self._queued.setdefault(self._slot_of(index), []), index)
 
-    def _hand(self, index: int, consumer: Consumer) -> None:
-        super()._hand(index, consumer)
+    def _deliver(self, index: int, consumer: Consumer) -> None:
+        super()._deliver(index, consumer)
         if self._keeps_order:
             slot = self._slot_of(index)
-            self._out[slot] = consumer, self._out.get(slot, (consumer, 0))[1] + 1
+            self._in_flight[slot] = consumer, self._in_flight.get(slot, (consumer, 0))[1] + 1
 
-    def _let_go(self, index: int, consumer: Consumer) -> None:
-        super()._let_go(index, consumer)
+    def _remove_pending_ack(self, index: int, consumer: Consumer) -> None:
+        super()._remove_pending_ack(index, consumer)
         if self._keeps_order:
             slot = self._slot_of(index)
-            if left := self._out.pop(slot)[1] - 1:
-                self._out[slot] = consumer, left
+            if left := self._in_flight.pop(slot)[1] - 1:
+                self._in_flight[slot] = consumer, left
 
 
-class BucketDealer(SlotDealer):
+class BucketDispatcher(KeySharedDispatcher):
     """A slot is an entry bucket."""
 
-    def __init__(self, progress: Progress, context: LogContext, starts: list[int]) -> None:
-        super().__init__(progress, context, keeps_order=True)
+    def __init__(self, acks: AckState, context: LogContext, starts: list[int]) -> None:
+        super().__init__(acks, context, keeps_order=True)
         self.starts = starts
         self._by_bucket: list[Consumer] = []
 
-    def _spread_slots(self) -> None:
+    def _assign_slots(self) -> None:
         """Neighbouring buckets stay together, and the last names get any that are left over."""
         ranked = sorted(self.consumers, key=lambda consumer: (consumer.name, consumer.id))
         self._by_bucket = []
@@ -123,7 +124,7 @@ class BucketDealer(SlotDealer):
             )
 
     def _slot_of(self, index: int) -> int:
-        return bisect_right(self.starts, self._progress.entries[index].content.bucket_point) - 1
+        return bisect_right(self.starts, self._acks.entries[index].content.bucket_hash) - 1
 
     def _owner_of(self, slot: int) -> Consumer:
         return self._by_bucket[slot]
@@ -132,16 +133,16 @@ class BucketDealer(SlotDealer):
         return self._by_bucket
 
 
-class AutoSplitDealer(SlotDealer):
+class AutoSplitDispatcher(KeySharedDispatcher):
     """A slot is the hash of an entry's own key, whatever keys its batch holds."""
 
-    def __init__(self, progress: Progress, context: LogContext, *, keeps_order: bool) -> None:
-        super().__init__(progress, context, keeps_order=keeps_order)
-        self._ring = HashRing({})
+    def __init__(self, acks: AckState, context: LogContext, *, keeps_order: bool) -> None:
+        super().__init__(acks, context, keeps_order=keeps_order)
+        self._ring: HashRing[Consumer] = HashRing({})
         # Consumers of one name are told apart by the lowest number that was free at their arrival.
         self._numbers: dict[Consumer, int] = {}
 
-    def _spread_slots(self) -> None:
+    def _assign_slots(self) -> None:
         self._numbers = {each: n for each, n in self._numbers.items() if each in self.consumers}
         points: dict[int, Consumer] = {}
         for consumer in self.consumers:
@@ -154,7 +155,7 @@ class AutoSplitDealer(SlotDealer):
         self._ring = HashRing(points)
 
     def _slot_of(self, index: int) -> int:
-        return _slot_of_key(self._progress.entries[index].content.own_key)
+        return _slot_of_key(self._acks.entries[index].content.sticky_key)
 
     def _owner_of(self, slot: int) -> Consumer:
         return self._ring.owner_of(slot)

@@ -4,14 +4,14 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .entry import Content, Entry, Position, count_messages
+from .entries import Content, Entry, Position, count_messages
 
 
-class Place(NamedTuple):
+class ReadPosition(NamedTuple):
     """Where a cursor is put: the index of its next entry, and the mark that it reports there."""
 
-    next: int
-    mark: Position
+    next_index: int
+    mark_delete_position: Position
 
 
 class Ledgers:
@@ -38,23 +38,23 @@ class Ledgers:
         return self.in_open_transaction[0] if self.in_open_transaction else len(self.entries)
 
     @property
-    def lacks_a_beginning(self) -> bool:
+    def has_no_ledger(self) -> bool:
         """Pulsar 5.0.1 loads an empty sealed log with no ledger at all, and then trips on that."""
         return self._reloaded_since_seal and not self.stored
 
     @property
-    def earliest(self) -> Place:
-        return self.place_at(self.first_stored)
+    def earliest(self) -> ReadPosition:
+        return self.read_position_at(self.first_stored)
 
     @property
-    def latest(self) -> Place:
-        return Place(len(self.entries), self.last_confirmed)
+    def latest(self) -> ReadPosition:
+        return ReadPosition(len(self.entries), self.last_confirmed)
 
-    def place_at(self, index: int) -> Place:
+    def read_position_at(self, index: int) -> ReadPosition:
         if index > self.first_stored:
-            return Place(index, self.entries[index - 1].position)
+            return ReadPosition(index, self.entries[index - 1].position)
         oldest = self.entries[self.first_stored].position if self.stored else self._head
-        return Place(self.first_stored, Position(oldest.ledger, -1))
+        return ReadPosition(self.first_stored, Position(oldest.ledger, -1))
 
     def index_from(self, position: Position) -> int:
         """The index of the first stored entry at or after a position."""
@@ -88,7 +88,7 @@ class Ledgers:
 
     def append(self, content: Content) -> Entry:
         self._head = self.last_confirmed = Position(self._head.ledger, self._head.number + 1)
-        entry = Entry(self._head, content.believed_count, count_messages(self.entries), content)
+        entry = Entry(self._head, content.message_count, count_messages(self.entries), content)
         self.entries.append(entry)
         return entry
 

@@ -50,7 +50,7 @@ class Lineage:
         if not 1 <= count <= RING:
             raise ChangeError(f"numInitialSegments must be from 1 to {RING}")
         buckets = max(1, _BUCKET_BUDGET // count)
-        self._succeed(list(self.segments.values()), _even_ranges(count), buckets)
+        self._seal_and_add_children(list(self.segments.values()), _even_ranges(count), buckets)
 
     def add_partitions(self, names: Sequence[str], *, whole_ring: bool) -> None:
         ranges = [(0, RING - 1)] * len(names) if whole_ring else _even_ranges(len(names))
@@ -64,7 +64,7 @@ class Lineage:
         middle = parent.start + (parent.end - parent.start) // 2
         self.epoch += 1
         halves = [(parent.start, middle), (middle + 1, parent.end)]
-        self._succeed([parent], halves, max(1, parent.buckets // 2))
+        self._seal_and_add_children([parent], halves, max(1, parent.buckets // 2))
 
     def merge(self, a: int, b: int) -> None:
         parents = [self._active(a, "merge"), self._active(b, "merge")]
@@ -72,7 +72,7 @@ class Lineage:
         if low.end + 1 != high.start:
             raise ChangeError(f"Segments are not adjacent: {a} and {b}")
         self.epoch += 1
-        self._succeed(
+        self._seal_and_add_children(
             parents, [(low.start, high.end)], min(low.buckets + high.buckets, _MAX_BUCKETS)
         )
 
@@ -83,7 +83,7 @@ class Lineage:
         if buckets == parent.buckets:
             raise ChangeError(f"Segment {segment_id} already has the requested entry-bucket splits")
         self.epoch += 1
-        self._succeed([parent], [(parent.start, parent.end)], buckets)
+        self._seal_and_add_children([parent], [(parent.start, parent.end)], buckets)
 
     def prune(self, segment_id: int) -> Segment:
         segment = self._find(segment_id)
@@ -99,13 +99,15 @@ class Lineage:
             raise ChangeError(f"Segment not found: {segment_id!r}")
         return self.segments[segment_id]
 
-    def _active(self, segment_id: int, verb: str) -> Segment:
+    def _active(self, segment_id: int, operation: str) -> Segment:
         segment = self._find(segment_id)
         if segment.sealed:
-            raise ChangeError(f"Cannot {verb} non-active segment: {segment_id}")
+            raise ChangeError(f"Cannot {operation} non-active segment: {segment_id}")
         return segment
 
-    def _succeed(self, parents: list[Segment], ranges: list[tuple[int, int]], buckets: int) -> None:
+    def _seal_and_add_children(
+        self, parents: list[Segment], ranges: list[tuple[int, int]], buckets: int
+    ) -> None:
         children = [self._add(start, end, buckets) for start, end in ranges]
         for child in children:
             child.parents = [parent.id for parent in parents]

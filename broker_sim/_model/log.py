@@ -5,18 +5,16 @@ from typing import Literal, TypeAlias
 
 from dagwatch._protocol.codes import ServerError
 
-from .allowance import Allowance
-from .context import LogContext
 from .cursor import Cursor
-from .entry import Content, Entry, count_messages
+from .entries import Content, Entry, count_messages
+from .environment import Environment, LogContext, RateLimiter
 from .errors import ChangeError, RefusalError
-from .housekeeping import Housekeeping
-from .ledgers import Ledgers, Place
+from .ledgers import Ledgers, ReadPosition
 from .lineage import Segment
+from .monitor import PolicyMonitor
 from .names import namespace_of
 from .policies import Policies
 from .storage import Storage, Writer
-from .world import World
 
 Transaction: TypeAlias = Literal["aborted", "open"]
 
@@ -25,30 +23,28 @@ _CHANCE_OF_A_LATE_FENCE = 0.1
 
 
 class Log:
-    def __init__(self, name: str, world: World) -> None:
+    def __init__(self, name: str, env: Environment) -> None:
         self.name = name
         self.namespace = namespace_of(name)
         self.segment: Segment | None = None  # a classic topic's log has none
         self.owner: int | None = None
-        self.ledgers = Ledgers(world.ledger_ids)
+        self.ledgers = Ledgers(env.ledger_ids)
         self.cursors: dict[str, Cursor] = {}
         self.producers: dict[str, Writer] = {}
         # Clients without the marker that allows a classic topic to be migrated.
-        self.unmarked: set[object] = set()
+        self.legacy_clients: set[object] = set()
         # Those that failed for the lack of a beginning get no answer until the next unload.
         self.hung_subscriptions: set[str] = set()
         # A count, since the blocks that cause them can overlap.
         self.storage_failures = 0
-        self.storage = Storage(
-            self.append, partial(world.call_later, world.storage_delay), world.rng
-        )
-        self._world = world
-        self._context = LogContext(name, world)
-        self.housekeeping = Housekeeping(
+        self.storage = Storage(self.append, partial(env.call_later, env.storage_delay), env.rng)
+        self._env = env
+        self._context = LogContext(name, env)
+        self.monitor = PolicyMonitor(
             self._context, self.ledgers, self.cursors, self._close_producers
         )
         # By a consumer's name and id, where there is a subscribe rate.
-        self._subscribe_allowances: dict[tuple[str, int], Allowance] = {}
+        self._subscribe_limiters: dict[tuple[str, int], RateLimiter] = {}
         # Pulsar does not load a log again once its namespace has moved, whatever backlog it has.
         self._was_unloaded_since_migration = False
 
@@ -81,36 +77,38 @@ class Log:
     def backlog(self, subscription: str) -> int:
         """In messages, where the admin service counts entries."""
         if cursor := self.cursors.get(subscription):
-            return cursor.progress.open_messages
+            return cursor.acks.backlog_messages
         entries = self.ledgers.entries
         return count_messages(entries) - count_messages(entries, before=self.ledgers.first_stored)
 
-    def add_cursor(self, name: str, start: Place | None = None, *, durable: bool = True) -> Cursor:
+    def add_cursor(
+        self, name: str, start: ReadPosition | None = None, *, durable: bool = True
+    ) -> Cursor:
         """By default at the oldest entry. One that exists stays where it is."""
         if name not in self.cursors:
             start = start or self.ledgers.earliest
             self.cursors[name] = Cursor(self.ledgers, self._context, start, durable=durable)
-            self.housekeeping.note_new_position(name)
+            self.monitor.note_new_position(name)
         return self.cursors[name]
 
     def note_consumers_changed(self, subscription: str) -> None:
         """A reader's cursor goes with its last consumer, and any other begins to expire."""
         cursor = self.cursors[subscription]
         if cursor.durable or cursor.consumers:
-            self.housekeeping.note_activity(subscription)
+            self.monitor.note_activity(subscription)
         else:
             del self.cursors[subscription]
 
-    def spend_subscribe(self, consumer_name: str, consumer_id: int) -> bool:
+    def acquire_subscribe_permit(self, consumer_name: str, consumer_id: int) -> bool:
         """Returns whether the subscribe rate lets this consumer try now."""
         if (rate := self.policies.subscribe_rate) is None:
             return True
-        allowance = self._subscribe_allowances.setdefault(
-            (consumer_name, consumer_id), Allowance(self._world, rate)
+        limiter = self._subscribe_limiters.setdefault(
+            (consumer_name, consumer_id), RateLimiter(self._env, rate)
         )
-        if allowance.is_spent:
+        if limiter.is_exhausted:
             return False
-        allowance.spend(1)
+        limiter.consume(1)
         return True
 
     def set_policies(self, policies: Policies) -> None:
@@ -119,14 +117,14 @@ class Log:
         if policies == before:
             return
         if policies.subscribe_rate != before.subscribe_rate:
-            self._subscribe_allowances.clear()
+            self._subscribe_limiters.clear()
         if (rate := policies.dispatch_rate) != before.dispatch_rate:
-            allowance = Allowance(self._world, rate, self._deal) if rate else None
-            self._context.dispatch_allowance = allowance
+            limiter = RateLimiter(self._env, rate, self._dispatch) if rate else None
+            self._context.dispatch_limiter = limiter
         for producer in list(self.producers.values()):
             if policies.encryption_required and not producer.encrypts:
-                producer.evict()
-        self.housekeeping.follow(before)
+                producer.disconnect()
+        self.monitor.follow(before)
         for cursor in self.cursors.values():
             cursor.follow_policies()
 
@@ -135,7 +133,7 @@ class Log:
         self._context.migrated_to = url
         self._was_unloaded_since_migration |= self.owner is None
         self.storage.unload(list(self.producers.values()))
-        self._settle()
+        self._dispatch_and_notify()
 
     def seek(self, subscription: str, publish_ms: int) -> None:
         """This closes the consumers. Even a reader's cursor is kept, for it to come back to."""
@@ -143,10 +141,10 @@ class Log:
             reason = "Reset subscription to publish time error: Incorrect parameter input"
             raise RefusalError(ServerError.UnknownError, reason)
         cursor = self.cursors[subscription]
-        cursor.seek(self.ledgers.place_at(index))
-        cursor.fenced = self._world.rng.random() < _CHANCE_OF_A_LATE_FENCE
+        cursor.seek(self.ledgers.read_position_at(index))
+        cursor.fenced = self._env.rng.random() < _CHANCE_OF_A_LATE_FENCE
         self.cursors[subscription] = cursor
-        self.housekeeping.note_new_position(subscription)
+        self.monitor.note_new_position(subscription)
 
     def append(self, content: Content, transaction: Transaction | None = None) -> Entry:
         index = len(self.ledgers.entries)
@@ -155,21 +153,21 @@ class Log:
             self.ledgers.discarded.add(index)
         elif transaction == "open":
             self.ledgers.in_open_transaction.append(index)
-        if (delay_ms := content.deliver_at_ms - self._world.clock_ms()) > 0:
+        if (delay_ms := content.deliver_at_ms - self._env.clock_ms()) > 0:
             self._context.not_due.add(index)
-            self._world.call_later(delay_ms / 1000, partial(self._make_due, index))
-        self.housekeeping.note_entry(index)
-        self._deal()
+            self._env.call_later(delay_ms / 1000, partial(self._make_due, index))
+        self.monitor.note_entry(index)
+        self._dispatch()
         return entry
 
     def end_transactions(self, *, commit: bool) -> None:
         if self.ledgers.in_open_transaction:
             self.ledgers.end_transactions(commit=commit)
-            self._settle()
+            self._dispatch_and_notify()
 
-    def require_active(self, verb: str) -> None:
+    def require_active(self, operation: str) -> None:
         if self.sealed:
-            raise ChangeError(f"Cannot {verb} {self.name}, which is sealed")
+            raise ChangeError(f"Cannot {operation} {self.name}, which is sealed")
 
     def trim(self, keep: int) -> None:
         """No consumer is told, not even of an end that this brings it to."""
@@ -178,17 +176,17 @@ class Log:
         for cursor in self.cursors.values():
             cursor.acknowledge_before(self.ledgers.first_stored)
         if was_held_back:
-            self._settle()
+            self._dispatch_and_notify()
 
     def seal(self) -> None:
         self.storage.seal(list(self.producers.values()))
         self.ledgers.seal()
-        self._settle()
+        self._dispatch_and_notify()
 
     def unload(self) -> None:
         self.storage.unload(list(self.producers.values()))
         for cursor in list(self.cursors.values()):
-            cursor.evict_consumers()
+            cursor.disconnect_consumers()
             cursor.last_type, cursor.fenced, cursor.has_read_past_end = None, False, False
         for name in [name for name, cursor in self.cursors.items() if not cursor.durable]:
             del self.cursors[name]
@@ -199,15 +197,15 @@ class Log:
 
     def _close_producers(self) -> None:
         for producer in list(self.producers.values()):
-            producer.evict()
+            producer.disconnect()
 
-    def _deal(self) -> None:
+    def _dispatch(self) -> None:
         for cursor in self.cursors.values():
-            cursor.deal()
+            cursor.dispatch()
 
-    def _settle(self) -> None:
+    def _dispatch_and_notify(self) -> None:
         for cursor in list(self.cursors.values()):
-            cursor.settle()
+            cursor.dispatch_and_notify()
 
     def _make_due(self, index: int) -> None:
         self._context.not_due.remove(index)

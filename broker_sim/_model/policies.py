@@ -103,7 +103,7 @@ _KINDS: dict[str, _Kind] = {each.name: each.metadata["kind"] for each in fields(
 _OF_NAMESPACES_ONLY = ("auto_topic_creation", "max_topics_per_namespace")
 
 
-class PolicyBook:
+class PolicyStore:
     """The policies that have been set, by scope: a namespace, or a topic's name with its scheme."""
 
     def __init__(self) -> None:

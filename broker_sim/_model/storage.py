@@ -8,7 +8,7 @@ from typing import Protocol
 
 from dagwatch._protocol.codes import ServerError
 
-from .entry import Content, Entry
+from .entries import Content, Entry
 
 
 class Writer(Protocol):
@@ -25,7 +25,7 @@ class Writer(Protocol):
 
     def reject(self, write: "Write", code: ServerError, reason: str) -> None: ...
 
-    def evict(self) -> None: ...
+    def disconnect(self) -> None: ...
 
 
 @dataclass(eq=False)
@@ -85,7 +85,7 @@ class Storage:
         stored, failed = self._interrupt()
         for write, entry in stored:
             write.writer.confirm(write, entry)
-        endings: list[Callable[[], None]] = [writer.evict for writer in writers]
+        endings: list[Callable[[], None]] = [writer.disconnect for writer in writers]
         for write in failed:
             error = self._rng.choice((_TERMINATED, _FENCED))
             endings.append(partial(write.writer.reject, write, *error))
@@ -98,7 +98,7 @@ class Storage:
         """The closes come first. A stored write may then get a receipt, an error or nothing."""
         stored, _ = self._interrupt()
         for writer in writers:
-            writer.evict()
+            writer.disconnect()
         confirmed = self._rng.randint(0, len(stored))
         for write, entry in stored[:confirmed]:
             write.writer.confirm(write, entry)

@@ -2,27 +2,97 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qs, unquote
 
-from .._model.cluster import Topic
+from .._model.cluster import Topic, seek_classic, seek_scalable, skip_all
 from .._model.errors import ChangeError, ConflictError, NoSuchTopicError, UnprocessableError
 from .._model.log import Log
 from .._model.names import partition_index
-from .._model.seeking import seek_classic, seek_scalable, skip_all
-from .documents import topic_document
+from .deployment import Deployment
+from .documents import segment_stats_document, stats_document, topic_document
 from .http import Request, Response, failure
-from .policy_routes import NAMESPACE_ROUTES, TOPIC_ROUTES, PolicyRoute, changes_in
-from .site import Site
-from .statistics import segment_stats_document, stats_document
 
 _DONE = Response(204)
 _NO_ROUTE = failure(404, "HTTP 404 Not Found")
 
 
+class _PolicyRoute(NamedTuple):
+    # The policies that it sets, and that a DELETE lifts.
+    names: tuple[str, ...]
+    # From the JSON of a POST to their values.
+    read: Callable[[Any], tuple[object, ...]] = lambda value: (value,)
+    has_delete: bool = True
+    # Whether the value is a query parameter named like the route, and not the body.
+    in_query: bool = False
+
+
+def _rate(count: str, default_seconds: int) -> Callable[[Any], tuple[object, ...]]:
+    def read(body: Any) -> tuple[object, ...]:
+        rate = body.get(count, -1), body.get("ratePeriodInSecond", default_seconds)
+        return (rate if rate[0] > 0 else None,)
+
+    return read
+
+
+_ON_BOTH = {
+    "subscriptionTypesEnabled": _PolicyRoute(("subscription_types_enabled",)),
+    "maxConsumersPerSubscription": _PolicyRoute(("max_consumers_per_subscription",)),
+    "maxSubscriptionsPerTopic": _PolicyRoute(("max_subscriptions_per_topic",)),
+    "autoSubscriptionCreation": _PolicyRoute(
+        ("auto_subscription_creation",), lambda body: (body["allowAutoSubscriptionCreation"],)
+    ),
+    "subscribeRate": _PolicyRoute(
+        ("subscribe_rate",), _rate("subscribeThrottlingRatePerConsumer", 30)
+    ),
+    "dispatchRate": _PolicyRoute(("dispatch_rate",), _rate("dispatchThrottlingRateInMsg", 1)),
+    "backlogQuota": _PolicyRoute(
+        ("backlog_quota",),
+        lambda body: ((body["limitSize"], body["policy"]) if body["limitSize"] >= 0 else None,),
+    ),
+    "delayedDelivery": _PolicyRoute(
+        ("delayed_delivery", "max_delivery_delay_in_millis"),
+        lambda body: (body["active"], body.get("maxDeliveryDelayInMillis", 0)),
+    ),
+}
+
+_NAMESPACE_ROUTES = _ON_BOTH | {
+    "encryptionRequired": _PolicyRoute(("encryption_required",), has_delete=False),
+    "subscriptionAuthMode": _PolicyRoute(("subscription_auth_mode",), has_delete=False),
+    "maxProducersPerTopic": _PolicyRoute(("max_producers_per_topic",)),
+    "maxConsumersPerTopic": _PolicyRoute(("max_consumers_per_topic",)),
+    "maxUnackedMessagesPerConsumer": _PolicyRoute(("max_unacked_messages_per_consumer",)),
+    "maxUnackedMessagesPerSubscription": _PolicyRoute(("max_unacked_messages_per_subscription",)),
+    "subscriptionExpirationTime": _PolicyRoute(("subscription_expiration_time",)),
+    "messageTTL": _PolicyRoute(("message_ttl",)),
+    "maxTopicsPerNamespace": _PolicyRoute(("max_topics_per_namespace",)),
+    "autoTopicCreation": _PolicyRoute(
+        ("auto_topic_creation",), lambda body: (body["allowAutoTopicCreation"],)
+    ),
+}
+
+# Pulsar 5.0.1 has these for classic topics only.
+_TOPIC_ROUTES = _ON_BOTH | {
+    "maxMessageSize": _PolicyRoute(("max_message_size",)),
+    "maxProducers": _PolicyRoute(("max_producers_per_topic",)),
+    "maxConsumers": _PolicyRoute(("max_consumers_per_topic",)),
+    "maxUnackedMessagesOnConsumer": _PolicyRoute(("max_unacked_messages_per_consumer",)),
+    "maxUnackedMessagesOnSubscription": _PolicyRoute(("max_unacked_messages_per_subscription",)),
+    "subscriptionExpirationTime": _PolicyRoute(("subscription_expiration_time",), in_query=True),
+    "messageTTL": _PolicyRoute(("message_ttl",), in_query=True),
+}
+
+
+def _changes_in(route: _PolicyRoute, document: object) -> dict[str, object]:
+    try:
+        return dict(zip(route.names, route.read(document), strict=True))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"The body does not have this policy's form: {error!r}") from None
+
+
 class AdminCall:
-    def __init__(self, site: Site, broker: int, request: Request) -> None:
-        self._site, self._cluster, self._broker = site, site.cluster, broker
+    def __init__(self, deployment: Deployment, broker: int, request: Request) -> None:
+        self._deployment, self._cluster, self._broker = deployment, deployment.cluster, broker
         self._request = request
         path, _, query = request.target.partition("?")
         self._parts = unquote(path).strip("/").split("/")
@@ -31,7 +101,7 @@ class AdminCall:
     def respond(self) -> Response:
         request = self._request
         kind, _, token = request.authorization.partition(b" ")
-        if not self._site.tokens.accept(token if kind == b"Bearer" else b""):
+        if not self._deployment.tokens.accept(token if kind == b"Bearer" else b""):
             return Response(401)
         if request.body and not request.content_type.startswith("application/json"):
             return failure(415, "HTTP 415 Unsupported Media Type")
@@ -68,8 +138,10 @@ class AdminCall:
                 enabled = json.loads(self._request.body) is True
                 self._cluster.deduplication_by_namespace[f"{tenant}/{namespace}"] = enabled
                 return _DONE
-            case ["admin", "v2", "namespaces", tenant, namespace, name] if name in NAMESPACE_ROUTES:
-                return self._set_policy(f"{tenant}/{namespace}", name, NAMESPACE_ROUTES[name])
+            case ["admin", "v2", "namespaces", tenant, namespace, name] if (
+                name in _NAMESPACE_ROUTES
+            ):
+                return self._set_policy(f"{tenant}/{namespace}", name, _NAMESPACE_ROUTES[name])
             case ["admin", "v2", "namespaces", _, _] if method == "PUT":
                 return _DONE  # every namespace exists
         return _NO_ROUTE
@@ -95,7 +167,7 @@ class AdminCall:
                 if int(n) not in cluster.topic(path).lineage.segments:
                     return failure(404, f"Segment {n} not found in scalable topic topic://{path}")
                 log = cluster.log_of(path, int(n))
-                return Response(200, segment_stats_document(self._site, log))
+                return Response(200, segment_stats_document(self._deployment, log))
             case ["POST", "migrate"]:
                 cluster.migrate(path)
             case _:
@@ -125,7 +197,7 @@ class AdminCall:
             case ["POST", "subscriptions", name, "skip-all"]:
                 return lambda _: skip_all(cluster.logs_of(path).values(), name)
             case ["GET", "stats"]:
-                return lambda topic: stats_document(self._site, topic)
+                return lambda topic: stats_document(self._deployment, topic)
         return None
 
     def _at_controller(
@@ -133,18 +205,19 @@ class AdminCall:
     ) -> Response:
         topic = self._cluster.topics.get(path)
         if topic is None:
-            return _crash(f"Failed to initialize controller for topic://{path}")
+            return _internal_error(f"Failed to initialize controller for topic://{path}")
         controller = self._cluster.elect_controller(topic)
         if controller is not None and controller != self._broker:
             return Response(
-                307, location=self._site.internal_urls[controller]["http"] + self._request.target
+                307,
+                location=self._deployment.internal_urls[controller]["http"] + self._request.target,
             )
         try:
             document = action(topic)
         except ChangeError as error:
             if call[1] == "rebucket":
                 raise
-            return _crash(str(error))
+            return _internal_error(str(error))
         return _DONE if document is None else Response(200, document)
 
     def _classic(self, path: str, call: list[str]) -> Response:
@@ -164,11 +237,11 @@ class AdminCall:
                 seek_classic(self._subscribed_logs(path, name), name, int(publish_ms))
             case ["POST", "subscription", name, "skip_all"]:
                 skip_all(self._subscribed_logs(path, name), name)
-            case [_, name] if name in TOPIC_ROUTES:
+            case [_, name] if name in _TOPIC_ROUTES:
                 if partition_index(path) is not None:
                     return failure(412, "Not allowed to set/get topic policy for a partition")
                 cluster.classic_logs_of(path)
-                return self._set_policy(f"persistent://{path}", name, TOPIC_ROUTES[name])
+                return self._set_policy(f"persistent://{path}", name, _TOPIC_ROUTES[name])
             case ["DELETE"] | ["DELETE", "partitions"]:
                 cluster.delete_classic(path)
             case _:
@@ -182,10 +255,10 @@ class AdminCall:
             raise NoSuchTopicError(reason)
         return logs
 
-    def _set_policy(self, scope: str, name: str, route: PolicyRoute) -> Response:
+    def _set_policy(self, scope: str, name: str, route: _PolicyRoute) -> Response:
         if self._request.method == "POST":
             text = self._parameter(name, "") if route.in_query else self._request.body
-            self._cluster.set_policies(scope, changes_in(route, json.loads(text)))
+            self._cluster.set_policies(scope, _changes_in(route, json.loads(text)))
         elif self._request.method == "DELETE" and route.has_delete:
             self._cluster.set_policies(scope, dict.fromkeys(route.names))
         else:
@@ -202,6 +275,6 @@ class AdminCall:
         return {key: str(value) for key, value in properties.items()}
 
 
-def _crash(cause: str) -> Response:
+def _internal_error(cause: str) -> Response:
     heading = "--- An unexpected error occurred in the server ---"
     return failure(500, f"\n {heading}\n\nMessage: {cause}\n\nStacktrace:\n")

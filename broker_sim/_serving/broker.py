@@ -1,20 +1,35 @@
 """One broker of the cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
+from dagwatch._protocol import schema
+from dagwatch._protocol.codes import PROTOCOL_VERSION, ServerError
+from dagwatch._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES, Command, Frame
+
+from .._model.errors import RefusalError, ViolationError
 from .admin import AdminCall
+from .auth import Authentication, role_of, token_in
+from .command_faults import refusal_of
 from .connection import Connection
-from .dispatch import Dispatcher
+from .consumers import Consumers
+from .deployment import Deployment
 from .http import Request, Response
+from .lookups import Watches, count_partitions, look_up
+from .members import Members
 from .peer import Peer
+from .policy_checks import authorize_consumer, refusal_of_member
+from .producers import Producers
 from .server import Server
-from .site import Site
+
+# After any other failed send, Pulsar stores nothing more of that producer, which keeps its order.
+_ABOUT_ONE_ENTRY = (ServerError.ChecksumError, ServerError.NotAllowedError)
 
 
 class Broker(Server):
-    def __init__(self, site: Site, number: int) -> None:
-        super().__init__(site)
+    def __init__(self, deployment: Deployment, number: int) -> None:
+        super().__init__(deployment)
         self.number = number
         self._killed = ExitStack()
 
@@ -22,11 +37,11 @@ class Broker(Server):
     def down(self) -> Iterator[None]:
         try:
             with super().down():
-                self._site.cluster.lose_broker(self.number)
+                self._deployment.cluster.lose_broker(self.number)
                 yield
         finally:
             if self.is_up:
-                self._site.cluster.up.add(self.number)
+                self._deployment.cluster.up.add(self.number)
 
     def kill(self) -> None:
         self._killed.enter_context(self.down())
@@ -36,8 +51,128 @@ class Broker(Server):
         self._killed.close()
 
     def respond(self, request: Request) -> Response:
-        return AdminCall(self._site, self.number, request).respond()
+        return AdminCall(self._deployment, self.number, request).respond()
 
     def _new_connection(self, scheme: str) -> Connection:
-        peer = Peer(self._site, self.number, scheme)
-        return Connection(peer, Dispatcher(peer))
+        peer = Peer(self._deployment, self.number, scheme)
+        return Connection(peer, BrokerHandler(peer))
+
+
+class BrokerHandler:
+    def __init__(self, peer: Peer) -> None:
+        self.connected = False
+        self.authentication = Authentication(peer, peer.deployment.tokens)
+        self._peer = peer
+        self._role: str | None = None
+        self._fenced_producers: set[int] = set()
+        self._watches = watches = Watches(peer)
+        self._producers = producers = Producers(peer)
+        self._consumers = consumers = Consumers(peer)
+        self._members = members = Members(peer)
+        self._handlers: dict[type[Command], Callable[[Any], None]] = {
+            schema.Ping: lambda _: peer.send(schema.Pong()),
+            schema.Pong: producers.note_pong,
+            schema.AuthResponse: self.authentication.refresh,
+            schema.Lookup: lambda command: look_up(peer, command),
+            schema.PartitionedMetadata: lambda command: count_partitions(peer, command),
+            schema.ScalableTopicLookup: watches.watch_layout,
+            schema.ScalableTopicClose: watches.close_layout,
+            schema.WatchScalableTopics: watches.watch_namespace,
+            schema.WatchScalableTopicsClose: watches.close_namespace,
+            schema.Producer: producers.open,
+            schema.CloseProducer: producers.close,
+            schema.Subscribe: self._subscribe,
+            schema.ConsumerStats: consumers.get_stats,
+            schema.Flow: consumers.flow,
+            schema.Ack: consumers.acknowledge,
+            schema.Redeliver: consumers.redeliver,
+            schema.Seek: consumers.seek,
+            schema.GetLastMessageId: consumers.get_last_message_id,
+            schema.CloseConsumer: consumers.close,
+            schema.ScalableTopicSubscribe: self._join,
+            schema.ScalableTopicUnsubscribe: members.leave,
+        }
+
+    def handle(self, frame: Frame) -> None:
+        command = frame.command
+        if self._peer.is_closing:
+            return
+        self._peer.is_opening_a_watch = isinstance(command, schema.ScalableTopicLookup)
+        try:
+            if not self._refuse_if_asked(command):
+                self._execute(frame)
+        finally:
+            self._peer.is_opening_a_watch = False
+
+    def _refuse_if_asked(self, command: Command) -> bool:
+        """Whether a test has asked for that."""
+        if isinstance(command, schema.Producer):
+            self._fenced_producers.discard(command.producer_id)
+        elif isinstance(command, schema.Send) and command.producer_id in self._fenced_producers:
+            return True
+        if (error := self._peer.deployment.command_faults.take_refusal(command)) is None:
+            return False
+        if isinstance(command, schema.Send) and error not in _ABOUT_ONE_ENTRY:
+            self._fenced_producers.add(command.producer_id)
+        answer = self._peer.send if self.connected else self._peer.send_and_close
+        answer(refusal_of(command, error))
+        return True
+
+    def _execute(self, frame: Frame) -> None:
+        command: Any = frame.command
+        if not self.connected:
+            self._handshake(command)
+        elif isinstance(command, schema.Send):
+            self._producers.store(command, frame.entry)
+        elif handler := self._handlers.get(type(command)):
+            try:
+                handler(command)
+            except RefusalError as refusal:
+                request_id, reason = command.request_id, str(refusal)
+                self._peer.send(
+                    schema.Error(request_id=request_id, error=refusal.code, message=reason)
+                )
+        else:
+            kind = (
+                f"type {command.type}"
+                if isinstance(command, schema.Envelope)
+                else type(command).__name__
+            )
+            raise ViolationError(f"the simulator accepts no command of {kind} here")
+
+    def _subscribe(self, command: schema.Subscribe) -> None:
+        authorize_consumer(self._peer, self._role, command)
+        self._consumers.subscribe(command)
+
+    def _join(self, command: schema.ScalableTopicSubscribe) -> None:
+        if refusal := refusal_of_member(self._peer, self._role, command):
+            self._peer.send(refusal)
+        else:
+            self._members.join(command)
+
+    def release(self) -> None:
+        self._watches.close_all()
+        self._producers.close_all()
+        self._consumers.close_all()
+        self._members.close_all()
+
+    def _handshake(self, command: Command) -> None:
+        if not isinstance(command, schema.Connect):
+            raise ViolationError(f"the first command must be Connect, not {type(command).__name__}")
+        if not self.authentication.begin(command):
+            return
+        self.connected = True
+        self._role = role_of(token_in(command))
+        self._peer.accepts_entry_metadata = command.feature_flags.supports_broker_entry_metadata
+        flags = schema.FeatureFlags(
+            supports_scalable_topics=True,
+            supports_get_partitioned_metadata_without_auto_creation=True,
+        )
+        self._peer.send(
+            schema.Connected(
+                server_version="broker_sim",
+                protocol_version=min(command.protocol_version, PROTOCOL_VERSION),
+                max_message_size=DEFAULT_MAX_MESSAGE_BYTES,
+                feature_flags=flags,
+            )
+        )

@@ -13,7 +13,7 @@ from dagwatch._protocol.msgpack_codec import SUBPROTOCOL, WEBSOCKET_OPTIONS, Msg
 from dagwatch._protocol.pulsar_codec import PulsarCodec
 
 from .._model.errors import ViolationError
-from .login import Login
+from .auth import Authentication
 from .peer import Peer
 from .throttling import Throttle
 
@@ -30,7 +30,7 @@ _GONE = (
 class CommandHandler(Protocol):
     """A broker's dispatcher, or the proxy's."""
 
-    login: Login
+    authentication: Authentication
 
     @property
     def connected(self) -> bool: ...
@@ -41,9 +41,9 @@ class CommandHandler(Protocol):
 
 
 class Connection:
-    def __init__(self, peer: Peer, dispatcher: CommandHandler) -> None:
-        self._peer, self._dispatcher = peer, dispatcher
-        self._throttle = Throttle(peer.site.publish_rates)
+    def __init__(self, peer: Peer, handler: CommandHandler) -> None:
+        self._peer, self._handler = peer, handler
+        self._throttle = Throttle(peer.deployment.publish_rates)
         # Until the handshake, that is; then the keep-alive takes over.
         self._scope = trio.CancelScope(relative_deadline=_KEEPALIVE_SECONDS)
         self._heard = True
@@ -56,7 +56,7 @@ class Connection:
 
     def cut(self) -> None:
         self._scope.cancel()
-        self._dispatcher.release()
+        self._handler.release()
 
     async def serve(self, stream: trio.abc.Stream, scheme: str) -> None:
         try:
@@ -65,13 +65,13 @@ class Connection:
                 if self.is_silent:  # so it cannot know that the client has left
                     await trio.sleep_forever()
         finally:
-            self._dispatcher.release()
+            self._handler.release()
 
     async def _serve_until_gone(self, stream: trio.abc.Stream, scheme: str) -> None:
         try:
             async with trio.open_nursery() as nursery:
-                if self._peer.site.tokens.are_required:
-                    nursery.start_soon(self._dispatcher.login.watch_expiry)
+                if self._peer.deployment.tokens.are_required:
+                    nursery.start_soon(self._handler.authentication.watch_expiry)
                 if scheme == "ws":
                     await self._serve_websocket(stream, nursery)
                 else:
@@ -84,9 +84,9 @@ class Connection:
         nursery.start_soon(self._write, codec, stream.send_all)
         nursery.start_soon(self._keep_alive)
         while data := await stream.receive_some(_READ_BYTES):
-            await self._travel()
+            await self._add_latency()
             self._handle(codec, bytes(data), whole=False)
-            await self._throttle.wait_until_released()
+            await self._throttle.wait_until_resumed()
         raise EOFError
 
     async def _serve_websocket(self, stream: trio.abc.Stream, nursery: trio.Nursery) -> None:
@@ -99,11 +99,11 @@ class Connection:
         nursery.start_soon(self._keep_alive)
         while True:
             message = await socket.get_message()
-            await self._travel()
+            await self._add_latency()
             self._handle(
                 codec, message.encode() if isinstance(message, str) else message, whole=True
             )
-            await self._throttle.wait_until_released()
+            await self._throttle.wait_until_resumed()
 
     def _handle(self, codec: Codec, data: bytes, *, whole: bool) -> None:
         if self.is_silent or self._scope.cancel_called:  # it was read in the instant of the cut
@@ -111,35 +111,35 @@ class Connection:
         try:
             for frame in codec.feed(data):
                 self._heard = True
-                self._dispatcher.handle(frame)
+                self._handler.handle(frame)
                 self._throttle.note(frame.command)
                 if self._scope.cancel_called:
                     return
             if whole:
                 codec.finish()
         except (ProtocolError, ViolationError) as error:
-            self._peer.site.report(str(error))
+            self._peer.deployment.report(str(error))
             self.cut()
-        if self._dispatcher.connected:
+        if self._handler.connected:
             self._scope.deadline = float("inf")
 
     async def _write(self, codec: Codec, send: Callable[[bytes], Awaitable[None]]) -> None:
         while True:
             for data in join_frames(codec, await self._peer.wait_for_output(), _READ_BYTES):
-                await self._travel()
+                await self._add_latency()
                 if not self.is_silent:
                     await send(data)
 
-    async def _travel(self) -> None:
-        if latencies := self._peer.site.interference.latencies:
-            await trio.sleep(self._peer.cluster.world.rng.uniform(0, max(latencies)))
+    async def _add_latency(self) -> None:
+        if latencies := self._peer.deployment.command_faults.latencies:
+            await trio.sleep(self._peer.cluster.env.rng.uniform(0, max(latencies)))
 
     async def _keep_alive(self) -> None:
         # Busy or not, as Pulsar does: a ping every interval, and a frame must come before the next.
         while True:
             await trio.sleep(_KEEPALIVE_SECONDS)
             # A broker that is not reading cannot expect to hear anything.
-            if not (self._heard or self._throttle.is_holding):
+            if not (self._heard or self._throttle.is_paused):
                 raise EOFError
             self._heard = False
             self._peer.send(schema.Ping())

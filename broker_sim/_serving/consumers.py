@@ -14,15 +14,14 @@ from dagwatch._protocol.codes import (
     ServerError,
 )
 
-from .._model.consumer import Consumer
 from .._model.cursor import Cursor
-from .._model.entry import NOWHERE, Position
-from .._model.errors import MigratedError, RefusalError, ViolationError
-from .._model.ledgers import Place
+from .._model.dispatchers import Consumer
+from .._model.entries import NO_POSITION, Position
+from .._model.errors import MigratedError, RefusalError, ViolationError, topic_migrated
+from .._model.ledgers import ReadPosition
 from .._model.log import Log
-from .._model.migration import migration_notice
-from .admission import admit_consumer, open_log
 from .peer import Peer
+from .policy_checks import check_consumer, open_log
 
 
 class _Attachment(NamedTuple):
@@ -46,8 +45,8 @@ class Consumers:
             try:
                 self._attach(log, command)
             except MigratedError as moved:
-                self._peer.send(migration_notice(moved.url, ResourceType.CONSUMER, consumer_id))
-                self._evict(consumer_id)
+                self._peer.send(topic_migrated(moved.url, ResourceType.CONSUMER, consumer_id))
+                self._disconnect(consumer_id)
                 return
         self._peer.send(schema.Success(request_id=command.request_id))
 
@@ -64,9 +63,9 @@ class Consumers:
         cumulative = command.ack_type == AckType.CUMULATIVE
         takes_batch_indexes = log.policies.acknowledgment_at_batch_index_level_enabled
         if cumulative and cursor.is_shared:
-            self._peer.site.report("a cumulative ack on a shared subscription does nothing")
+            self._peer.deployment.report("a cumulative ack on a shared subscription does nothing")
         elif cumulative and len(command.message_id) != 1:
-            self._peer.site.report("a cumulative ack does nothing unless it names one entry")
+            self._peer.deployment.report("a cumulative ack does nothing unless it names one entry")
         else:
             for message_id in command.message_id:
                 position = Position.of(message_id)
@@ -74,7 +73,7 @@ class Consumers:
                     receipt.error = ServerError.UnknownError
                     receipt.message = "Invalid mark deleted position"
                     break
-                if cumulative and position < cursor.progress.mark:
+                if cumulative and position < cursor.acks.mark_delete_position:
                     receipt.error = ServerError.UnknownError
                     receipt.message = "Mark deleting an already mark-deleted position"
                     break
@@ -86,7 +85,7 @@ class Consumers:
                     cursor.acknowledge(index, from_words(message_id.ack_set))
         if command.HasField("request_id"):
             self._peer.send(receipt)
-        cursor.settle()
+        cursor.dispatch_and_notify()
 
     def redeliver(self, command: schema.Redeliver) -> None:
         if command.consumer_id not in self._attached:
@@ -103,7 +102,7 @@ class Consumers:
         if not command.HasField("message_publish_time"):
             reason = "Message id and message publish time were not present"
             raise RefusalError(ServerError.MetadataError, reason)
-        if log.ledgers.lacks_a_beginning:
+        if log.ledgers.has_no_ledger:
             raise ViolationError(
                 f"a seek on {log.name}, which is sealed, empty and loaded anew, "
                 "makes Pulsar 5.0.1 close the connection"
@@ -111,25 +110,25 @@ class Consumers:
         log.seek(subscription, command.message_publish_time)
         self._peer.send(schema.Success(request_id=command.request_id))
 
-    def tell_last_message_id(self, command: schema.GetLastMessageId) -> None:
+    def get_last_message_id(self, command: schema.GetLastMessageId) -> None:
         log, _, cursor, _ = self._require(command.consumer_id)
         last = log.ledgers.reported_last()
-        last_id = (last.position if last else NOWHERE).id
+        last_id = (last.position if last else NO_POSITION).id
         if last and last.content.is_batch:
             last_id.batch_index = max(last.content.claimed_count - 1, -1)
         self._peer.send(
             schema.GetLastMessageIdResponse(
                 request_id=command.request_id,
                 last_message_id=last_id,
-                consumer_mark_delete_position=cursor.progress.mark.id,
+                consumer_mark_delete_position=cursor.acks.mark_delete_position.id,
             )
         )
 
-    def tell_stats(self, command: schema.ConsumerStats) -> None:
+    def get_stats(self, command: schema.ConsumerStats) -> None:
         if command.consumer_id not in self._attached:
             # Pulsar 5.0.1 trips and drops the connection. That is no violation, since the broker
             # may have closed the consumer while the request was on its way.
-            self._peer.dismiss(schema.Ping())
+            self._peer.send_and_close(schema.Ping())
             return
         _, _, cursor, consumer = self._attached[command.consumer_id]
         self._peer.send(
@@ -138,7 +137,7 @@ class Consumers:
                 availablePermits=consumer.permits,
                 unackedMessages=consumer.unacknowledged,
                 blockedConsumerOnUnackedMsgs=consumer.blocked,
-                msgBacklog=cursor.progress.open_entries,
+                msgBacklog=cursor.acks.backlog_entries,
             )
         )
 
@@ -155,24 +154,24 @@ class Consumers:
     def _attach(self, log: Log, command: schema.Subscribe) -> None:
         if log.migrated_to and not log.serves_backlog:
             raise MigratedError(log.migrated_to)
-        admit_consumer(log, command)
+        check_consumer(log, command)
         cursor = _cursor_for(log, command)
-        evict = partial(self._evict, command.consumer_id)
-        consumer = Consumer(self._peer, command.consumer_id, command.consumer_name, evict)
+        disconnect = partial(self._disconnect, command.consumer_id)
+        consumer = Consumer(self._peer, command.consumer_id, command.consumer_name, disconnect)
         consumer.priority = command.priority_level
         if command.HasField("consumer_epoch"):
             consumer.epoch = command.consumer_epoch
         consumer.gets_entry_index = (
-            self._peer.cluster.world.entry_index and self._peer.accepts_entry_metadata
+            self._peer.cluster.env.entry_index and self._peer.accepts_entry_metadata
         )
         try:
-            if log.migrated_to and not cursor.progress.open_entries:
+            if log.migrated_to and not cursor.acks.backlog_entries:
                 raise MigratedError(log.migrated_to)
             cursor.add(consumer, command)
         finally:
             log.note_consumers_changed(command.subscription)
         if schema.KeyValue(**MANAGED_MARKER) not in command.metadata:
-            log.unmarked.add(consumer)
+            log.legacy_clients.add(consumer)
         self._attached[consumer.id] = _Attachment(log, command.subscription, cursor, consumer)
 
     def _require(self, consumer_id: int) -> _Attachment:
@@ -180,7 +179,7 @@ class Consumers:
             raise RefusalError(ServerError.MetadataError, "Consumer not found")
         return self._attached[consumer_id]
 
-    def _evict(self, consumer_id: int) -> None:
+    def _disconnect(self, consumer_id: int) -> None:
         self._detach(consumer_id)
         self._peer.send(schema.CloseConsumer(consumer_id=consumer_id, request_id=NO_REQUEST))
 
@@ -188,7 +187,7 @@ class Consumers:
         if consumer_id in self._attached:
             log, subscription, cursor, consumer = self._attached.pop(consumer_id)
             cursor.remove(consumer)
-            log.unmarked.discard(consumer)
+            log.legacy_clients.discard(consumer)
             log.note_consumers_changed(subscription)
 
 
@@ -206,7 +205,7 @@ def _cursor_for(log: Log, command: schema.Subscribe) -> Cursor:
     return cursor
 
 
-def _start(log: Log, command: schema.Subscribe) -> Place:
+def _start(log: Log, command: schema.Subscribe) -> ReadPosition:
     """A reader's start counts up to one entry past the end. Beyond it, `initialPosition` does."""
     ledgers, earliest = log.ledgers, command.initialPosition == InitialPosition.EARLIEST
     if not command.durable and command.HasField("start_message_id"):
@@ -214,8 +213,8 @@ def _start(log: Log, command: schema.Subscribe) -> Place:
         if start.ledger < 0:
             earliest = True
         elif Position(start.ledger, max(start.number - 1, -1)) <= ledgers.last_confirmed:
-            return ledgers.place_at(ledgers.index_from(start))
-    if earliest and ledgers.lacks_a_beginning:
+            return ledgers.read_position_at(ledgers.index_from(start))
+    if earliest and ledgers.has_no_ledger:
         if command.durable:
             log.hung_subscriptions.add(command.subscription)
         raise RefusalError(ServerError.UnknownError, "")

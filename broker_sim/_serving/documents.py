@@ -1,9 +1,22 @@
 """The JSON in which the admin service describes a topic."""
 
+from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 from .._model.cluster import Topic
+from .._model.controller import Group
+from .._model.cursor import Cursor
+from .._model.dispatchers import Consumer
+from .._model.entries import Entry
 from .._model.lineage import Segment
+from .._model.log import Log
+from .._model.policies import SUBSCRIPTION_TYPES
+from .deployment import Deployment
+
+# The simulator measures no rates.
+_RATES_OUT = {"msgRateOut": 0.0, "byteRateOut": 0.0}
+_RATES_BACK = {"msgRateRedeliver": 0.0, "messageAckRate": 0.0}
 
 
 def topic_document(topic: Topic) -> dict[str, Any]:
@@ -11,16 +24,16 @@ def topic_document(topic: Topic) -> dict[str, Any]:
     return {
         "epoch": lineage.epoch,
         "nextSegmentId": lineage.next_id,
-        "segments": {str(n): _segment(segment) for n, segment in lineage.segments.items()},
+        "segments": {str(n): _segment_metadata(segment) for n, segment in lineage.segments.items()},
         "properties": topic.properties,
     }
 
 
-def _segment(segment: Segment) -> dict[str, Any]:
+def _segment_metadata(segment: Segment) -> dict[str, Any]:
     document = {
         "segmentId": segment.id,
         "hashRange": {"start": segment.start, "end": segment.end},
-        "state": state_name(segment),
+        "state": _state_name(segment),
         "parentIds": segment.parents,
         "childIds": segment.children,
         "createdAtEpoch": segment.created_epoch,
@@ -32,5 +45,169 @@ def _segment(segment: Segment) -> dict[str, Any]:
     return document | ({"legacyTopicName": segment.legacy_name} if segment.legacy_name else {})
 
 
-def state_name(segment: Segment) -> str:
+def _state_name(segment: Segment) -> str:
     return "SEALED" if segment.sealed else "ACTIVE"
+
+
+def stats_document(deployment: Deployment, topic: Topic) -> dict[str, Any]:
+    logs = deployment.cluster.logs_of(topic.lineage.path)
+    for log in logs.values():
+        _load(deployment, log)
+    names = {name for log in logs.values() for name in _listed(log)}.union(
+        topic.registered, topic.groups
+    )
+    segments = {
+        str(n): _segment_stats(deployment, topic.lineage.segments[n], log)
+        for n, log in logs.items()
+    }
+    return {
+        "controllerBroker": _web_address(deployment, topic.controller),
+        "layout": {"epoch": topic.lineage.epoch, "segments": segments},
+        "subscriptions": {name: _subscription(topic, name, logs) for name in sorted(names)},
+    }
+
+
+def segment_stats_document(deployment: Deployment, log: Log) -> dict[str, Any]:
+    _load(deployment, log)
+    return {
+        "ownerBroker": _web_address(deployment, log.owner),
+        "terminated": log.sealed,
+        "storageSize": _size(log.ledgers.entries),
+        **_RATES_OUT,
+        "subscriptions": {name: _cursor(cursor) for name, cursor in _listed(log).items()},
+    }
+
+
+def _load(deployment: Deployment, log: Log) -> None:
+    """Asking for a segment's figures loads it."""
+    if log.owner is None:
+        log.owner = deployment.cluster.choose_broker()
+
+
+def _listed(log: Log) -> dict[str, Cursor]:
+    """Readers too, as long as they are attached."""
+    return {name: each for name, each in log.cursors.items() if each.durable or each.consumers}
+
+
+def _size(entries: Sequence[Entry]) -> int:
+    return sum(len(entry.content.data) for entry in entries)
+
+
+def _segment_stats(deployment: Deployment, segment: Segment, log: Log) -> dict[str, Any]:
+    left_out_if_empty = {
+        "parentIds": segment.parents,
+        "childIds": segment.children,
+        "sealedAt": segment.sealed_ms and _instant(segment.sealed_ms),
+    }
+    return {
+        "name": segment.name,
+        "state": _state_name(segment),
+        "createdAt": _instant(segment.created_ms),
+        "terminated": log.sealed,
+        "entryBuckets": segment.buckets,
+        "ownerBroker": _web_address(deployment, log.owner),
+    } | {key: value for key, value in left_out_if_empty.items() if value}
+
+
+def _subscription(topic: Topic, name: str, logs: dict[int, Log]) -> dict[str, Any]:
+    group = topic.groups.get(name)
+    kind = topic.registered.get(name, "STREAM" if group else "QUEUE")
+    cursors = {n: listed[name] for n, log in logs.items() if name in (listed := _listed(log))}
+    # Members wait for the same segments under a queue's label, but it does not show.
+    blocked = group.blocked_segments() if group and kind == "STREAM" else set()
+    segments = {
+        str(n): _subscription_on_segment(cursors.get(n), n in blocked)
+        for n in logs
+        if n in cursors or n in blocked
+    }
+    document = {
+        "type": kind,
+        **{
+            key: sum(about[key] for about in segments.values())
+            for key in ("msgBacklog", "backlogSize", "unackedMessages")
+        },
+        **_RATES_OUT,
+        **_RATES_BACK,
+        "segments": segments,
+        "consumers": _consumers(group, cursors),
+    }
+    if not (group and group.keeps_checkpoints):
+        active = (n for n in logs if not topic.lineage.segments[n].sealed)
+        document["uncoveredSegmentIds"] = [n for n in active if n not in cursors]
+    return document
+
+
+def _subscription_on_segment(cursor: Cursor | None, blocked: bool) -> dict[str, Any]:
+    consumer_count = len(cursor.consumers) if cursor else 0
+    return _counters(cursor) | {"blocked": blocked, "consumerCount": consumer_count}
+
+
+def _counters(cursor: Cursor | None) -> dict[str, Any]:
+    acks = cursor.acks if cursor else None
+    return {
+        "msgBacklog": acks.backlog_entries if acks else 0,
+        "backlogSize": _size(acks.entries[acks.first_unacked :]) if acks else 0,
+        "unackedMessages": sum(each.unacknowledged for each in cursor.consumers) if cursor else 0,
+        **_RATES_OUT,
+        "drainingBuckets": cursor.draining_buckets if cursor else 0,
+    }
+
+
+def _cursor(cursor: Cursor) -> dict[str, Any]:
+    return {
+        "type": "None" if cursor.last_type is None else SUBSCRIPTION_TYPES[cursor.last_type],
+        **_counters(cursor),
+        **_RATES_BACK,
+        "blockedSubscriptionOnUnackedMsgs": cursor.is_blocked,
+        "consumers": [
+            {
+                "consumerName": consumer.name,
+                **_RATES_OUT,
+                **_RATES_BACK,
+                "availablePermits": consumer.permits,
+                "unackedMessages": consumer.unacknowledged,
+                "blockedConsumerOnUnackedMsgs": consumer.blocked,
+            }
+            for consumer in cursor.consumers
+        ],
+    }
+
+
+def _consumers(group: Group | None, cursors: dict[int, Cursor]) -> list[dict[str, Any]]:
+    """Members and the consumers on segments, of which `x-seg-3` on segment 3 counts as `x`."""
+    segment_ids: dict[str, list[int]] = {}
+    attached: dict[str, list[Consumer]] = {}
+    for name, assignment in (group.assignments() if group else {}).items():
+        segment_ids[name] = [segment.segment_id for segment in assignment.segments]
+    for n, cursor in cursors.items():
+        for consumer in cursor.consumers:
+            name = consumer.name.removesuffix(f"-seg-{n}") or consumer.name
+            segment_ids.setdefault(name, []).append(n)
+            attached.setdefault(name, []).append(consumer)
+    present = {name for name, member in group.members.items() if member.client} if group else set()
+    return [
+        _consumer(name, name in present, ids, attached.get(name, ()))
+        for name, ids in segment_ids.items()
+    ]
+
+
+def _consumer(
+    name: str, has_session: bool, segment_ids: list[int], attached: Sequence[Consumer]
+) -> dict[str, Any]:
+    return {
+        "consumerName": name,
+        "connected": has_session or bool(attached),
+        "segmentIds": list(dict.fromkeys(segment_ids)),
+        **_RATES_OUT,
+        "unackedMessages": sum(consumer.unacknowledged for consumer in attached),
+        "availablePermits": sum(consumer.permits for consumer in attached),
+    }
+
+
+def _instant(epoch_ms: int) -> str:
+    moment = datetime.fromtimestamp(epoch_ms / 1000, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _web_address(deployment: Deployment, broker: int | None) -> str | None:
+    return None if broker is None else deployment.internal_urls[broker]["http"].partition("://")[2]

@@ -36,7 +36,7 @@ class Members:
     def leave(self, command: schema.ScalableTopicUnsubscribe) -> None:
         """It succeeds even for an id that this connection never joined with."""
         membership = self._joined.pop(command.consumer_id, None)
-        if membership and (topic := self._led_here(membership.path)):
+        if membership and (topic := self._controlled_here(membership.path)):
             self._cluster.leave(
                 topic, membership.subscription, membership.name, command.consumer_id
             )
@@ -45,7 +45,7 @@ class Members:
     def close_all(self) -> None:
         while self._joined:
             path, subscription, name = self._joined.popitem()[1]
-            if (topic := self._led_here(path)) and subscription in topic.groups:
+            if (topic := self._controlled_here(path)) and subscription in topic.groups:
                 topic.groups[subscription].disconnect(name)
 
     def _join(self, command: schema.ScalableTopicSubscribe) -> schema.Assignment:
@@ -65,12 +65,14 @@ class Members:
         if not command.consumer_name:
             raise RefusalError(ServerError.UnknownError, "The path of the consumer is invalid")
         if not command.subscription:
-            self._peer.site.report("a member of a nameless subscription makes every split fail")
+            self._peer.deployment.report(
+                "a member of a nameless subscription makes every split fail"
+            )
         self._joined[command.consumer_id] = _Membership(
             path, command.subscription, command.consumer_name
         )
         return self._cluster.group(topic, command.subscription).join(command, self._peer)
 
-    def _led_here(self, path: str) -> Topic | None:
+    def _controlled_here(self, path: str) -> Topic | None:
         topic = self._cluster.topics.get(path)
         return topic if topic and topic.controller == self._peer.broker else None

@@ -1,7 +1,7 @@
 """Where servers listen: on loopback, or in memory. Each `listen` returns `host:port`."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 
@@ -9,12 +9,14 @@ import trio
 
 from dagwatch._protocol import in_memory
 
-from .pipes import Pipe
+from .deployment import Deployment
 from .server import Server
-from .site import Site
+
+host_names: Iterator[str] = map("sim{}".format, itertools.count(1))
+_BUFFER_BYTES = 128 * 1024
 
 
-class Loopback:
+class LoopbackNetwork:
     def __init__(self, nursery: trio.Nursery, cleanup: ExitStack, first_port: int) -> None:
         self._nursery, self._cleanup = nursery, cleanup
         self._ports = itertools.count(first_port) if first_port else itertools.repeat(0)
@@ -31,9 +33,9 @@ class Loopback:
         return f"127.0.0.1:{listener.socket.getsockname()[1]}"
 
 
-class Memory:
-    def __init__(self, nursery: trio.Nursery, cleanup: ExitStack, site: Site) -> None:
-        self._nursery, self._cleanup, self._site = nursery, cleanup, site
+class MemoryNetwork:
+    def __init__(self, nursery: trio.Nursery, cleanup: ExitStack, deployment: Deployment) -> None:
+        self._nursery, self._cleanup, self._deployment = nursery, cleanup, deployment
         self._host = next(host_names) + in_memory.HOST_SUFFIX
         self._ports = itertools.count(6650)
 
@@ -41,7 +43,7 @@ class Memory:
         def connect() -> trio.abc.Stream:
             if not server.is_up:
                 raise ConnectionRefusedError("Connection refused")
-            ours = Pipe(lambda: self._site.is_slowed)
+            ours = Pipe(lambda: self._deployment.is_slowed)
             self._nursery.start_soon(server.serve, scheme, ours)
             return ours.other
 
@@ -56,4 +58,65 @@ def unreachable_host(broker: int) -> str:
     return f"broker-{broker}.internal{in_memory.HOST_SUFFIX}"
 
 
-host_names: Iterator[str] = map("sim{}".format, itertools.count(1))
+class Pipe(trio.abc.Stream):
+    """The broker's end, whose `other` is the client's.
+
+    While `is_finite` says so, a send waits for room in a buffer, as on a socket. At other times it
+    is taken whole, which saves the scheduler's steps where the other end reads at once anyway.
+    """
+
+    def __init__(self, is_finite: Callable[[], bool], other: "Pipe | None" = None) -> None:
+        self.other: Pipe = other or Pipe(is_finite, self)
+        self._is_finite = is_finite
+        # The broker's end need not: its writer waits for output between any two rounds.
+        self._yields_to_send = other is not None
+        self._unread = bytearray()
+        self._is_closed = False
+        self._reader = trio.lowlevel.ParkingLot()
+        self._writer = trio.lowlevel.ParkingLot()
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        if self._yields_to_send:
+            await trio.lowlevel.checkpoint()
+        while self._is_finite() and len(data) > (room := self._room()):
+            view = memoryview(data)
+            self._put(view[:room])
+            data = view[room:]
+            await self._writer.park()
+        self._put(data)
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await trio.lowlevel.checkpoint()
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        if self._is_readable():
+            await trio.lowlevel.checkpoint()
+        while not self._is_readable():
+            await self._reader.park()
+        if self._is_closed:
+            raise trio.ClosedResourceError
+        data = bytes(self._unread[:max_bytes])
+        del self._unread[:max_bytes]
+        self.other._writer.unpark()
+        return data
+
+    async def aclose(self) -> None:
+        self._is_closed = True
+        for end in (self, self.other):
+            end._reader.unpark()
+            end._writer.unpark()
+        await trio.lowlevel.checkpoint()
+
+    def _room(self) -> int:
+        return max(0, _BUFFER_BYTES - len(self.other._unread))
+
+    def _put(self, data: bytes | bytearray | memoryview) -> None:
+        if self._is_closed:
+            raise trio.ClosedResourceError
+        if self.other._is_closed:
+            raise trio.BrokenResourceError("the other end has closed")
+        self.other._unread += data
+        self.other._reader.unpark()
+
+    def _is_readable(self) -> bool:
+        return bool(self._unread) or self._is_closed or self.other._is_closed

@@ -11,38 +11,38 @@ from dagwatch._protocol.frames import Command, Frame
 from .._model.errors import RefusalError, ViolationError
 from .._model.log import Log
 from .._model.names import split_name, without_partition
-from .interference import NOTICES
-from .site import Site
+from .command_faults import PUSHES_AND_RECEIPTS
+from .deployment import Deployment
 
 
 class Peer:
-    def __init__(self, site: Site, broker: int, scheme: str) -> None:
-        self.site, self.cluster, self.broker = site, site.cluster, broker
+    def __init__(self, deployment: Deployment, broker: int, scheme: str) -> None:
+        self.deployment, self.cluster, self.broker = deployment, deployment.cluster, broker
         self.accepts_entry_metadata = False
-        self.is_dismissed = False
+        self.is_closing = False
         self.is_opening_a_watch = False  # its first layout is an answer, and no push
         self.scheme = scheme
-        self._outbox: deque[Frame] = deque()
+        self._output: deque[Frame] = deque()
         self._idle_writer = trio.lowlevel.ParkingLot()
 
     def send(self, command: Command, entry: bytes = b"") -> None:
-        notice = NOTICES.get(type(command))
-        if notice is None or (notice == "layouts" and self.is_opening_a_watch):
+        kind = PUSHES_AND_RECEIPTS.get(type(command))
+        if kind is None or (kind == "layouts" and self.is_opening_a_watch):
             self._queue(Frame(command, entry))
         else:
-            self.site.interference.pass_on(notice, partial(self._queue, Frame(command)))
+            self.deployment.command_faults.pass_on(kind, partial(self._queue, Frame(command)))
 
-    def dismiss(self, last_words: Command) -> None:
+    def send_and_close(self, command: Command) -> None:
         """Close the connection, once this has been written."""
-        self.send(last_words)
-        self.is_dismissed = True
+        self.send(command)
+        self.is_closing = True
 
     async def wait_for_output(self) -> deque[Frame]:
-        while not self._outbox:
-            if self.is_dismissed:
+        while not self._output:
+            if self.is_closing:
                 raise EOFError
             await self._idle_writer.park()
-        output, self._outbox = self._outbox, deque()
+        output, self._output = self._output, deque()
         return output
 
     def url_of(self, broker: int, listener: str = "") -> str:
@@ -56,7 +56,7 @@ class Peer:
     def owned_log(self, name: str, *, create_classic: bool) -> Log:
         scheme, path = parse_or_close(name)
         if scheme == "topic":
-            self.site.report(f"clients attach to segments, never to {name} itself")
+            self.deployment.report(f"clients attach to segments, never to {name} itself")
             raise _not_served_here(name)
         classic = without_partition(path)
         if (
@@ -77,11 +77,11 @@ class Peer:
         return log
 
     def _advertised(self, broker: int, listener: str) -> str:
-        urls = self.site.listeners[listener] if listener else self.site.internal_urls
+        urls = self.deployment.listeners[listener] if listener else self.deployment.internal_urls
         return urls[broker][self.scheme]
 
     def _queue(self, frame: Frame) -> None:
-        self._outbox.append(frame)
+        self._output.append(frame)
         self._idle_writer.unpark()
 
 

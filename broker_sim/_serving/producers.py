@@ -1,5 +1,6 @@
 """The producers of one connection."""
 
+from collections.abc import Callable
 from functools import partial
 
 import google_crc32c
@@ -8,22 +9,50 @@ from dagwatch._protocol import schema
 from dagwatch._protocol.codes import MANAGED_MARKER, NO_REQUEST, ResourceType, ServerError
 from dagwatch._protocol.entries import UnreadableEntryError, decode_batch, unpack_entry
 
-from .._model.entry import NOWHERE, Content, Entry
-from .._model.errors import MigratedError, RefusalError, ViolationError
+from .._model.entries import NO_POSITION, Content, Entry
+from .._model.errors import MigratedError, RefusalError, ViolationError, topic_migrated
+from .._model.hashing import find_routing_violation
 from .._model.log import Log
-from .._model.migration import migration_notice
-from .._model.placement import find_misplacement
 from .._model.storage import Write
-from .admission import admit_entry, admit_producer, has_most_producers, open_log
-from .liveness import Liveness
 from .peer import Peer
+from .policy_checks import check_entry, check_producer, is_at_producer_limit, open_log
 
+_PING_TIMEOUT_SECONDS = 5
 _CHECKSUM_MAGIC = b"\x0e\x01"
+
+
+class _LivenessCheck:
+    def __init__(self, peer: Peer, on_silence: Callable[[], None]) -> None:
+        self._peer, self._on_silence = peer, on_silence
+        self._waiting: list[Callable[[], None]] = []
+
+    def check(self, then: Callable[[], None]) -> None:
+        """Calls back once the client has answered a ping, has left, or has been dropped."""
+        if not self._waiting:
+            waiting = self._waiting
+            self._peer.send(schema.Ping())
+            self._peer.cluster.env.call_later(_PING_TIMEOUT_SECONDS, lambda: self._expire(waiting))
+        self._waiting.append(then)
+
+    def note_departure(self) -> None:
+        # Later, since in a crash the contender's connection ends in this same instant.
+        if self._waiting:
+            self._peer.cluster.env.call_later(0, self.conclude)
+
+    def conclude(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for then in waiting:
+            then()
+
+    def _expire(self, waiting: list[Callable[[], None]]) -> None:
+        if waiting is self._waiting:
+            self._peer.send_and_close(schema.Ping())
+            self._on_silence()
 
 
 class _Producer:
     def __init__(
-        self, peer: Peer, command: schema.Producer, name: str, log: Log, liveness: Liveness
+        self, peer: Peer, command: schema.Producer, name: str, log: Log, liveness: _LivenessCheck
     ) -> None:
         self.name, self.log, self.liveness = name, log, liveness
         self.encrypts = command.encrypted
@@ -39,7 +68,7 @@ class _Producer:
                 producer_id=self._id,
                 sequence_id=write.sequence_id,
                 highest_sequence_id=write.highest_sequence_id,
-                message_id=(entry.position if entry else NOWHERE).id,
+                message_id=(entry.position if entry else NO_POSITION).id,
             )
         )
 
@@ -50,14 +79,14 @@ class _Producer:
             schema.SendError(producer_id=self._id, sequence_id=highest, error=code, message=reason)
         )
 
-    def evict(self) -> None:
+    def disconnect(self) -> None:
         self.detach()
         self._peer.send(schema.CloseProducer(producer_id=self._id, request_id=NO_REQUEST))
 
     def detach(self) -> None:
         if self.is_attached:
             del self.log.producers[self.name]
-            self.log.unmarked.discard(self)
+            self.log.legacy_clients.discard(self)
 
 
 class Producers:
@@ -67,14 +96,14 @@ class Producers:
         # Requests for a name whose holder has been pinged.
         self._contending: dict[int, schema.Producer] = {}
         # A silent connection's names are freed at once, even if it cannot be written to.
-        self._liveness = Liveness(peer, on_silence=self.close_all)
+        self._liveness = _LivenessCheck(peer, on_silence=self.close_all)
 
     def note_pong(self, _: schema.Pong) -> None:
         self._liveness.conclude()
 
     def open(self, command: schema.Producer) -> None:
         log = self._cluster.logs.get(command.topic)
-        has_room = log and not has_most_producers(log)  # or it is refused before any ping
+        has_room = log and not is_at_producer_limit(log)  # or it is refused before any ping
         holder = log.producers.get(command.producer_name) if log and has_room else None
         if isinstance(holder, _Producer) and holder.liveness is not self._liveness:
             self._contending[command.producer_id] = command
@@ -93,15 +122,15 @@ class Producers:
         try:
             metadata, payload = unpack_entry(entry)
         except UnreadableEntryError as error:
-            self._peer.site.report(f"an entry for {log.name} must be readable, but {error}")
+            self._peer.deployment.report(f"an entry for {log.name} must be readable, but {error}")
             if _fails_its_checksum(entry):  # all that a broker checks
                 producer.reject(write, ServerError.ChecksumError, "Checksum failed on the broker")
                 return
         else:
             if rule := _find_broken_rule(producer, command, metadata, payload):
-                self._peer.site.report(f"{log.name}: {rule}")
+                self._peer.deployment.report(f"{log.name}: {rule}")
             try:
-                admit_entry(log, len(entry), metadata)
+                check_entry(log, len(entry), metadata)
             except RefusalError as refusal:
                 producer.reject(write, refusal.code, str(refusal))
                 return
@@ -148,7 +177,7 @@ class Producers:
                 producer = self._open[command.producer_id] = self._attach(command)
             except MigratedError as moved:
                 producer_id = command.producer_id
-                self._peer.send(migration_notice(moved.url, ResourceType.PRODUCER, producer_id))
+                self._peer.send(topic_migrated(moved.url, ResourceType.PRODUCER, producer_id))
                 self._peer.send(
                     schema.CloseProducer(producer_id=producer_id, request_id=NO_REQUEST)
                 )
@@ -162,8 +191,8 @@ class Producers:
         log = open_log(self._peer, command)
         if log.migrated_to:
             raise MigratedError(log.migrated_to)
-        admit_producer(log, command)
-        name = command.producer_name or f"sim-{self._cluster.world.rng.getrandbits(32)}"
+        check_producer(log, command)
+        name = command.producer_name or f"sim-{self._cluster.env.rng.getrandbits(32)}"
         if log.sealed:
             raise RefusalError(ServerError.TopicTerminatedError, "Topic was already terminated")
         if name in log.producers:
@@ -172,7 +201,7 @@ class Producers:
         producer = _Producer(self._peer, command, name, log, self._liveness)
         log.producers[name] = producer
         if schema.KeyValue(**MANAGED_MARKER) not in command.metadata:
-            log.unmarked.add(producer)
+            log.legacy_clients.add(producer)
         return producer
 
 
@@ -193,4 +222,4 @@ def _find_broken_rule(
     if metadata.producer_name != producer.name:
         return "an entry must carry its producer's name, from which deduplication is rebuilt"
     segment = producer.log.routed_segment
-    return find_misplacement(segment, metadata, contents) if segment else None
+    return find_routing_violation(segment, metadata, contents) if segment else None

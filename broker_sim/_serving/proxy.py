@@ -21,15 +21,14 @@ from dagwatch._protocol.codes import (
 from dagwatch._protocol.frames import Frame
 
 from .._model.errors import ViolationError
-from .broker import Broker
+from .broker import Broker, BrokerHandler
+from .command_faults import refusal_of
 from .connection import Connection
-from .dispatch import Dispatcher
+from .deployment import Deployment
 from .http import Request, Response, failure
-from .interference import refusal_of
 from .lookups import count_partitions, find_owner
 from .peer import Peer
 from .server import Server
-from .site import Site
 
 _NO_BROKER: dict[str, Any] = {
     "error": ServerError.ServiceNotReady,
@@ -38,8 +37,8 @@ _NO_BROKER: dict[str, Any] = {
 
 
 class Proxy(Server):
-    def __init__(self, site: Site, brokers: list[Broker]) -> None:
-        super().__init__(site)
+    def __init__(self, deployment: Deployment, brokers: list[Broker]) -> None:
+        super().__init__(deployment)
         self._brokers, self._brokers_in_turn = brokers, itertools.cycle(brokers)
 
     def any_broker(self) -> Broker | None:
@@ -48,7 +47,7 @@ class Proxy(Server):
         return next((broker for broker in turns if broker.is_up), None)
 
     def broker_at(self, scheme: str, authority: str) -> Broker | None:
-        for broker, urls in zip(self._brokers, self._site.internal_urls, strict=True):
+        for broker, urls in zip(self._brokers, self._deployment.internal_urls, strict=True):
             if urls[scheme] == f"{scheme}://{authority}":
                 return broker
         return None
@@ -64,36 +63,36 @@ class Proxy(Server):
         return failure(502, "Bad Gateway")
 
     def _new_connection(self, scheme: str) -> Connection:
-        return _ProxyDispatcher(self, Peer(self._site, 0, scheme)).connection
+        return _ProxyHandler(self, Peer(self._deployment, 0, scheme)).connection
 
 
-class _ProxyDispatcher:
+class _ProxyHandler:
     """Handles one connection's commands, or passes them to the broker that it is bridged to."""
 
     def __init__(self, proxy: Proxy, peer: Peer) -> None:
         self._proxy, self._peer = proxy, peer
-        self._behind = Dispatcher(peer)
+        self._broker_handler = BrokerHandler(peer)
         self._bridge = ExitStack()
         self._is_bridged = self._serves_lookups = False
-        self.login = self._behind.login
+        self.authentication = self._broker_handler.authentication
         self.connection = Connection(peer, self)
         self._handlers: dict[type, Callable[[Any], None]] = {
             schema.Ping: lambda _: peer.send(schema.Pong()),
             schema.Pong: lambda _: None,
-            schema.AuthResponse: self.login.refresh,
+            schema.AuthResponse: self.authentication.refresh,
             schema.Lookup: self._look_up,
             schema.PartitionedMetadata: self._count_partitions,
         }
 
     @property
     def connected(self) -> bool:
-        return self._serves_lookups or self._behind.connected
+        return self._serves_lookups or self._broker_handler.connected
 
     def handle(self, frame: Frame) -> None:
         command = frame.command
         if self._is_bridged:
-            self._behind.handle(frame)
-        elif self._peer.is_dismissed:
+            self._broker_handler.handle(frame)
+        elif self._peer.is_closing:
             return
         elif self._serves_lookups:
             if (handler := self._handlers.get(type(command))) is None:
@@ -104,14 +103,14 @@ class _ProxyDispatcher:
             handler(command)
         elif not isinstance(command, schema.Connect):
             raise ViolationError(f"the first command must be Connect, not {type(command).__name__}")
-        elif self.login.begin(command):
+        elif self.authentication.begin(command):
             if command.HasField("proxy_to_broker_url"):
                 self._bridge_to_broker(command)
             else:
                 self._begin_serving_lookups(command)
 
     def release(self) -> None:
-        self._behind.release()
+        self._broker_handler.release()
         self._bridge.close()
 
     def _bridge_to_broker(self, command: schema.Connect) -> None:
@@ -119,17 +118,17 @@ class _ProxyDispatcher:
         broker = self._proxy.broker_at(peer.scheme, target) if target else self._proxy.any_broker()
         if target and broker is None:
             code, reason = ServerError.ServiceNotReady, "Target broker cannot be validated."
-            peer.dismiss(schema.Error(request_id=NO_REQUEST_ID, error=code, message=reason))
+            peer.send_and_close(schema.Error(request_id=NO_REQUEST_ID, error=code, message=reason))
         elif broker is None or not broker.is_up:
             self.connection.cut()  # Pulsar's proxy gives no reason either
         else:
             self._is_bridged, peer.broker = True, broker.number
             self._bridge.enter_context(broker.holding(self.connection))
-            self._behind.handle(Frame(command))
+            self._broker_handler.handle(Frame(command))
 
     def _begin_serving_lookups(self, command: schema.Connect) -> None:
-        if (error := self._peer.site.interference.take_refusal(command)) is not None:
-            self._peer.dismiss(refusal_of(command, error))
+        if (error := self._peer.deployment.command_faults.take_refusal(command)) is not None:
+            self._peer.send_and_close(refusal_of(command, error))
             return
         self._serves_lookups = True
         # With no broker behind this connection, it has no size limit or scalable topics to tell of.
@@ -145,7 +144,7 @@ class _ProxyDispatcher:
     def _look_up(self, command: schema.Lookup) -> None:
         """It follows redirects itself, and drops the name of a listener."""
         peer = self._peer
-        if (error := peer.site.interference.take_refusal(command)) is not None:
+        if (error := peer.deployment.command_faults.take_refusal(command)) is not None:
             peer.send(refusal_of(command, error))
             return
         reply = schema.LookupResponse(request_id=command.request_id)

@@ -8,18 +8,18 @@ import trio
 
 from .bandwidth import LimitedStream
 from .connection import Connection
+from .deployment import Deployment, log
 from .http import Request, Response, serve_http
-from .site import Site, log
 
 _TLS_HANDSHAKE_SECONDS = 30
 
 
 class Server(ABC):
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
         self.connections: dict[Connection, None] = {}
         self._outages = 0
-        self._cutters: dict[Callable[[], None], None] = {}
+        self._on_crash: dict[Callable[[], None], None] = {}
 
     @property
     def is_up(self) -> bool:
@@ -29,7 +29,7 @@ class Server(ABC):
     def down(self) -> Iterator[None]:
         """As in a crash: connections end without a word."""
         self._outages += 1
-        for cut in list(self._cutters):
+        for cut in list(self._on_crash):
             cut()
         try:
             yield
@@ -41,7 +41,7 @@ class Server(ABC):
         """Count a connection as this server's, so that it ends when the server goes down."""
         self.connections[connection] = None
         try:
-            with self._cuttable(connection.cut):
+            with self._cut_on_crash(connection.cut):
                 yield
         finally:
             del self.connections[connection]
@@ -55,22 +55,24 @@ class Server(ABC):
 
     async def serve(self, scheme: str, stream: trio.abc.Stream) -> None:
         try:
-            await self._serve(scheme, LimitedStream(stream, self._site.bandwidth))
+            await self._serve(scheme, LimitedStream(stream, self._deployment.bandwidth))
         except* Exception as errors:
             # Such as the WebSocket library's many answers to garbage. It costs this connection.
             log.debug("a %s connection failed", scheme, exc_info=errors)
-            self._site.report(f"the simulator could not serve a {scheme} connection: {errors!r}")
+            self._deployment.report(
+                f"the simulator could not serve a {scheme} connection: {errors!r}"
+            )
 
     async def _serve(self, scheme: str, stream: trio.abc.Stream) -> None:
-        if context := self._site.ssl_context:
+        if context := self._deployment.ssl_context:
             stream = trio.SSLStream(stream, context, server_side=True, https_compatible=True)
         async with stream:
-            if self.is_up and isinstance(stream, trio.SSLStream) and not await _shake_hands(stream):
+            if self.is_up and isinstance(stream, trio.SSLStream) and not await _handshake(stream):
                 return
             if not self.is_up:
                 return  # the port stays bound, so that nothing else can take it
             if scheme == "http":
-                with trio.CancelScope() as scope, self._cuttable(scope.cancel):
+                with trio.CancelScope() as scope, self._cut_on_crash(scope.cancel):
                     await serve_http(stream, self.respond)
             else:
                 connection = self._new_connection(scheme)
@@ -78,15 +80,15 @@ class Server(ABC):
                     await connection.serve(stream, scheme)
 
     @contextmanager
-    def _cuttable(self, cut: Callable[[], None]) -> Iterator[None]:
-        self._cutters[cut] = None
+    def _cut_on_crash(self, cut: Callable[[], None]) -> Iterator[None]:
+        self._on_crash[cut] = None
         try:
             yield
         finally:
-            del self._cutters[cut]
+            del self._on_crash[cut]
 
 
-async def _shake_hands(stream: trio.SSLStream[trio.abc.Stream]) -> bool:
+async def _handshake(stream: trio.SSLStream[trio.abc.Stream]) -> bool:
     """A failure is no violation: a client is right to leave if it does not trust us."""
     with trio.move_on_after(_TLS_HANDSHAKE_SECONDS), suppress(trio.BrokenResourceError):
         await stream.do_handshake()

@@ -65,7 +65,7 @@ class Throttle:
         self._debts: dict[tuple[_Limit, str], None] = {}
 
     @property
-    def is_holding(self) -> bool:
+    def is_paused(self) -> bool:
         return bool(self._debts)
 
     def note(self, command: Command) -> None:
@@ -81,7 +81,7 @@ class Throttle:
                     if limit.is_in_debt(name):
                         self._debts[limit, name] = None
 
-    async def wait_until_released(self) -> None:
+    async def wait_until_resumed(self) -> None:
         for limit, name in self._debts:
             await limit.wait_until_paid(name)
         self._debts.clear()

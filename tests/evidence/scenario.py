@@ -83,11 +83,11 @@ class Run:
 
         def strike():
             for _ in range(0 if self.is_calm else self._rng.randint(1, 2)):
-                self._chaos.strike()
+                self._chaos.inject_one()
 
         if self._chaos and self._rng.random() < self.plan.ambush:
             under_way = 1.5 * self.plan.simulator["storage_delay"] + self.plan.latency
-            self.sim._cluster.world.call_later(self._rng.random() * under_way, strike)
+            self.sim._cluster.env.call_later(self._rng.random() * under_way, strike)
 
     def story(self):
         faults = [(seconds, ("**", what)) for seconds, what in self.sim.history]
@@ -226,7 +226,7 @@ class Run:
         self.sim._history.note(f"limit({limit})")
         self.sim.set_policies(NAMESPACE, **{limit: 1})
         seconds = self._rng.choice([1, 3, 10]) * self.plan.interval
-        self.sim._cluster.world.call_later(seconds, lambda: self._lift(limit))
+        self.sim._cluster.env.call_later(seconds, lambda: self._lift(limit))
 
     def _lift(self, *limits):
         self.sim.set_policies(NAMESPACE, **dict.fromkeys(limits))

@@ -1,6 +1,6 @@
 """What an operator's seek to the earliest message must bring again."""
 
-from broker_sim._model.contents import read
+from broker_sim._model.entries import read
 
 
 def settled_messages(logs, subscription, consumers):
@@ -14,7 +14,7 @@ def settled_messages(logs, subscription, consumers):
         for index in log.ledgers.stored:
             entry = log.ledgers.entries[index]
             if contents := read(entry.content):
-                is_acked = cursor is not None and not cursor.progress.is_open(index)
+                is_acked = cursor is not None and not cursor.acks.is_unacked(index)
                 group = settled if is_acked and entry.position not in held else in_play
                 group.update(zip(contents.keys, contents.values, strict=True))
     return settled - in_play, in_play

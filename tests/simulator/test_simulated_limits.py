@@ -83,7 +83,7 @@ async def test_the_lowest_limit_holds_and_the_rest_goes_at_once_when_it_ends(sim
 async def test_a_sender_that_waits_for_room_hears_of_a_cut(sim, url):
     with sim.bandwidth(up=1000), pytest.raises(ConnectionResetError):  # noqa: PT012
         async with open_line(url) as line:
-            sim._cluster.world.call_later(5, sim.cut)
+            sim._cluster.env.call_later(5, sim.cut)
             await upload(line)
     assert trio.current_time() < 6
 
@@ -151,7 +151,7 @@ async def test_a_broker_pings_but_keeps_a_connection_that_it_is_not_reading(sim,
 async def test_a_mistake_is_named_and_limits_nothing(sim, mistake, words):
     with pytest.raises(ValueError, match=words), mistake(sim):
         pass
-    assert not sim._site.is_slowed
+    assert not sim._deployment.is_slowed
 
 
 async def test_both_limits_hold_behind_a_proxy(wire):

@@ -7,8 +7,8 @@ so that a log without these policies costs nothing, and a mock clock skips the w
 from collections.abc import Callable
 from functools import partial
 
-from .context import LogContext
 from .cursor import Cursor
+from .environment import LogContext
 from .ledgers import Ledgers
 from .policies import Policies
 
@@ -20,7 +20,7 @@ _EVICTION_TARGET = 0.9
 _EXPIRY_CHECK_SECONDS = 5 * 60
 
 
-class Housekeeping:
+class PolicyMonitor:
     def __init__(
         self,
         context: LogContext,
@@ -61,7 +61,7 @@ class Housekeeping:
         self._plan_quota_check()
         if self._expired:
             expire = partial(self._expire_for, self._cursors[name], self._expired)
-            self._context.world.call_later(_EXPIRY_CHECK_SECONDS, expire)
+            self._context.env.call_later(_EXPIRY_CHECK_SECONDS, expire)
 
     def note_activity(self, name: str) -> None:
         """A subscription's time starts anew, and runs only while it has no consumer."""
@@ -78,9 +78,9 @@ class Housekeeping:
 
     def _plan_expiry(self, index: int) -> None:
         if ttl := self._context.policies.message_ttl:
-            world = self._context.world
-            age = (world.clock_ms() - self._ledgers.entries[index].content.publish_ms) / 1000
-            world.call_later(max(ttl - age, 0), partial(self._expire, index, self._expired))
+            env = self._context.env
+            age = (env.clock_ms() - self._ledgers.entries[index].content.publish_ms) / 1000
+            env.call_later(max(ttl - age, 0), partial(self._expire, index, self._expired))
 
     def _expire(self, index: int, expired: set[int]) -> None:
         if expired is self._expired:
@@ -95,7 +95,7 @@ class Housekeeping:
     def _plan_quota_check(self) -> None:
         if self._context.policies.backlog_quota and not self._is_quota_check_due:
             self._is_quota_check_due = True
-            self._context.world.call_later(_QUOTA_CHECK_SECONDS, self._check_quota)
+            self._context.env.call_later(_QUOTA_CHECK_SECONDS, self._check_quota)
 
     def _check_quota(self) -> None:
         self._is_quota_check_due = False
@@ -110,8 +110,8 @@ class Housekeeping:
     def _evict_backlog(self, target: float) -> None:
         """As Pulsar does, skip that share of the slowest cursor's entries which is too much."""
         while (size := self._backlog_size()) > target:
-            slowest = min(self._durable_cursors(), key=lambda cursor: cursor.progress.first_open)
-            first = slowest.progress.first_open
+            slowest = min(self._durable_cursors(), key=lambda cursor: cursor.acks.first_unacked)
+            first = slowest.acks.first_unacked
             count = int((size - target) / size * (len(self._ledgers.entries) - first))
             if not count:
                 return
@@ -120,7 +120,7 @@ class Housekeeping:
     def _backlog_size(self) -> int:
         """The bytes from the oldest unacknowledged entry of any subscription on."""
         entries = self._ledgers.entries
-        firsts = (cursor.progress.first_open for cursor in self._durable_cursors())
+        firsts = (cursor.acks.first_unacked for cursor in self._durable_cursors())
         return sum(len(each.content.data) for each in entries[min(firsts, default=len(entries)) :])
 
     def _durable_cursors(self) -> list[Cursor]:

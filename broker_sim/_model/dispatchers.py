@@ -6,30 +6,78 @@ A dealer lasts from a subscription's first consumer to its last, and so do redel
 import heapq
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
 
 from dagwatch._protocol import schema
 from dagwatch._protocol.ack_sets import to_words
 from dagwatch._protocol.codes import ServerError
+from dagwatch._protocol.frames import Command
 
-from .consumer import Consumer
-from .context import LogContext
+from .acks import AckState
+from .environment import LogContext
 from .errors import RefusalError
-from .progress import Progress
 
 # Pulsar's default for dispatcherMaxReadBatchSize.
 ENTRIES_PER_READ = 100
 
 
-class Dealer(ABC):
-    def __init__(self, progress: Progress, context: LogContext) -> None:
+class Client(Protocol):
+    def send(self, command: Command, entry: bytes = b"") -> None: ...
+
+
+@dataclass(eq=False)
+class Consumer:
+    client: Client
+    id: int
+    name: str
+    disconnect: Callable[[], None]
+    epoch: int | None = None
+    gets_entry_index: bool = False
+    # The lowest number is preferred. Only Failover goes by it here.
+    priority: int = 0
+    # A batch costs a permit for each message, so the balance can go below zero.
+    permits: int = 0
+    # The rest are kept for Shared and Key_Shared only.
+    pending_acks: set[int] = field(default_factory=set)
+    unacknowledged: int = 0
+    blocked: bool = False
+    # Permits that come while it is blocked count only once it is not.
+    permits_while_blocked: int = 0
+
+    @property
+    def is_ready(self) -> bool:
+        return self.permits > 0 and not self.blocked
+
+    def add_permits(self, permits: int) -> None:
+        if self.blocked:
+            self.permits_while_blocked += permits
+        else:
+            self.permits += permits
+
+    def count_unacknowledged(self, change: int, limit: int) -> None:
+        """Once at the limit, a consumer gets nothing until it is down to half of it."""
+        self.unacknowledged += change
+        if 0 < limit <= self.unacknowledged:
+            self.blocked = True
+        elif self.blocked and (not limit or self.unacknowledged <= limit // 2):
+            self.unblock()
+
+    def unblock(self) -> None:
+        self.blocked = False
+        self.permits, self.permits_while_blocked = self.permits + self.permits_while_blocked, 0
+
+
+class Dispatcher(ABC):
+    def __init__(self, acks: AckState, context: LogContext) -> None:
         self.consumers: deque[Consumer] = deque()
         self._context = context
-        self.restart(progress)
+        self.restart(acks)
 
-    def restart(self, progress: Progress) -> None:
-        self._progress = progress
-        self._unread = progress.first_open
+    def restart(self, acks: AckState) -> None:
+        self._acks = acks
+        self._unread = acks.first_unacked
 
     def add(self, consumer: Consumer) -> None:
         self.consumers.append(consumer)
@@ -49,47 +97,47 @@ class Dealer(ABC):
         return True
 
     @abstractmethod
-    def deal(self) -> None:
+    def dispatch(self) -> None:
         """Send all that can be sent now."""
 
     @abstractmethod
     def redeliver(self, consumer: Consumer, indexes: Sequence[int] | None) -> None:
         """Take back those entries, or all that the consumer holds."""
 
-    def acknowledge(self, index: int, still_open: int) -> None:
-        self._progress.acknowledge(index, still_open)
+    def acknowledge(self, index: int, still_unacked: int) -> None:
+        self._acks.acknowledge(index, still_unacked)
 
     def _read(self) -> int | None:
-        ledgers, allowance = self._progress.ledgers, self._context.dispatch_allowance
-        if allowance and allowance.is_spent:
+        ledgers, limiter = self._acks.ledgers, self._context.dispatch_limiter
+        if limiter and limiter.is_exhausted:
             return None
         while (index := self._unread) < ledgers.readable_end:
             self._unread += 1
             if index in ledgers.discarded:
-                self._progress.acknowledge(index, 0)
-            elif self._progress.is_open(index):
+                self._acks.acknowledge(index, 0)
+            elif self._acks.is_unacked(index):
                 return index
         return None
 
     def _send(self, index: int, consumer: Consumer, command: schema.Message) -> int:
         """Returns the number of unacknowledged messages in the entry."""
-        entry, still_open = self._progress.entries[index], self._progress.open_bits(index)
+        entry, still_unacked = self._acks.entries[index], self._acks.unacked_bits(index)
         command.consumer_id = consumer.id
         command.message_id.CopyFrom(entry.position.id)
-        count = still_open.bit_count()
+        count = still_unacked.bit_count()
         if count < entry.messages:
-            command.ack_set.extend(to_words(still_open, entry.messages))
+            command.ack_set.extend(to_words(still_unacked, entry.messages))
             consumer.permits -= count
         else:
             consumer.permits -= max(entry.content.claimed_count, 0)
-        if allowance := self._context.dispatch_allowance:
-            allowance.spend(entry.messages)
+        if limiter := self._context.dispatch_limiter:
+            limiter.consume(entry.messages)
         data = entry.indexed_data if consumer.gets_entry_index else entry.content.data
         consumer.client.send(command, data)
         return count
 
 
-class ExclusiveDealer(Dealer):
+class ExclusiveDispatcher(Dispatcher):
     """One consumer or reader, which gets entries in order, delayed or not."""
 
     def add(self, consumer: Consumer) -> None:
@@ -97,11 +145,11 @@ class ExclusiveDealer(Dealer):
             raise RefusalError(ServerError.ConsumerBusy, "Exclusive consumer is already connected")
         super().add(consumer)
 
-    def deal(self) -> None:
+    def dispatch(self) -> None:
         (consumer,) = self.consumers
-        self._deal_to(consumer)
+        self._dispatch_to(consumer)
 
-    def _deal_to(self, consumer: Consumer) -> None:
+    def _dispatch_to(self, consumer: Consumer) -> None:
         while consumer.is_ready:
             # A whole entry for each permit, however many messages that is.
             for _ in range(min(consumer.permits, ENTRIES_PER_READ)):
@@ -110,60 +158,62 @@ class ExclusiveDealer(Dealer):
                 self._send(index, consumer, schema.Message(consumer_epoch=consumer.epoch))
 
     def redeliver(self, consumer: Consumer, indexes: Sequence[int] | None) -> None:
-        self._unread = self._progress.first_open  # whichever entries were named
+        self._unread = self._acks.first_unacked  # whichever entries were named
 
 
-class SharingDealer(Dealer):
+class MultiConsumerDispatcher(Dispatcher):
     """Remembers who holds each entry, and withholds delayed ones."""
 
-    def __init__(self, progress: Progress, context: LogContext) -> None:
-        super().__init__(progress, context)
+    def __init__(self, acks: AckState, context: LogContext) -> None:
+        super().__init__(acks, context)
         # Whether the subscription as a whole has too many unacknowledged messages.
         self.blocked = False
         self._left_of_this_read = 0
-        self._withheld: set[int] = set()
-        self._holders: dict[int, Consumer] = {}
+        self._delayed: set[int] = set()
+        self._delivered_to: dict[int, Consumer] = {}
         self._redeliveries: Counter[int] = Counter()
 
-    def deal(self) -> None:
+    def dispatch(self) -> None:
         self._begin_read()
-        self._deal()
+        self._dispatch()
         self._check_limit()
 
     def follow_policies(self) -> None:
         for consumer in self.consumers:
             self._count(consumer, 0)
         if not self._context.policies.delayed_delivery:
-            for index in sorted(self._withheld):
+            for index in sorted(self._delayed):
                 self.make_due(index)
 
     def remove(self, consumer: Consumer) -> None:
         super().remove(consumer)
-        self._take_back(list(consumer.held), consumer)
+        self._requeue(list(consumer.pending_acks), consumer)
 
     def redeliver(self, consumer: Consumer, indexes: Sequence[int] | None) -> None:
-        held = consumer.held.intersection(consumer.held if indexes is None else indexes)
-        self._redeliveries.update(held)
-        self._take_back(held, consumer)
+        pending_acks = consumer.pending_acks.intersection(
+            consumer.pending_acks if indexes is None else indexes
+        )
+        self._redeliveries.update(pending_acks)
+        self._requeue(pending_acks, consumer)
         consumer.unblock()
 
-    def acknowledge(self, index: int, still_open: int) -> None:
-        finished = self._progress.acknowledge(index, still_open)
-        holder = self._holders.get(index)  # not always the consumer that acknowledges
+    def acknowledge(self, index: int, still_unacked: int) -> None:
+        newly_acked = self._acks.acknowledge(index, still_unacked)
+        holder = self._delivered_to.get(index)  # not always the consumer that acknowledges
         if holder:
-            self._count(holder, -finished)
-        if not self._progress.is_open(index):
+            self._count(holder, -newly_acked)
+        if not self._acks.is_unacked(index):
             self._redeliveries.pop(index, None)
             if holder:
-                self._let_go(index, holder)
+                self._remove_pending_ack(index, holder)
 
     def make_due(self, index: int) -> None:
-        if index in self._withheld:
-            self._withheld.remove(index)
+        if index in self._delayed:
+            self._delayed.remove(index)
             self._queue(index)
 
     @abstractmethod
-    def _deal(self) -> None: ...
+    def _dispatch(self) -> None: ...
 
     @abstractmethod
     def _queue(self, index: int) -> None:
@@ -192,49 +242,49 @@ class SharingDealer(Dealer):
         self._left_of_this_read -= 1
         not_due = self._context.not_due if self._context.policies.delayed_delivery else ()
         while (index := super()._read()) is not None and index in not_due:
-            self._withheld.add(index)
+            self._delayed.add(index)
         return index
 
     def _count(self, consumer: Consumer, change: int) -> None:
         limit = self._context.policies.max_unacked_messages_per_consumer
         consumer.count_unacknowledged(change, limit)
 
-    def _hand(self, index: int, consumer: Consumer) -> None:
-        self._holders[index] = consumer
-        consumer.held.add(index)
+    def _deliver(self, index: int, consumer: Consumer) -> None:
+        self._delivered_to[index] = consumer
+        consumer.pending_acks.add(index)
         command = schema.Message(redelivery_count=self._redeliveries.get(index))
         self._count(consumer, self._send(index, consumer, command))
 
-    def _let_go(self, index: int, consumer: Consumer) -> None:
-        del self._holders[index]
-        consumer.held.remove(index)
+    def _remove_pending_ack(self, index: int, consumer: Consumer) -> None:
+        del self._delivered_to[index]
+        consumer.pending_acks.remove(index)
 
-    def _take_back(self, indexes: Iterable[int], consumer: Consumer) -> None:
+    def _requeue(self, indexes: Iterable[int], consumer: Consumer) -> None:
         for index in indexes:
-            self._count(consumer, -self._progress.open_bits(index).bit_count())
-            self._let_go(index, consumer)
+            self._count(consumer, -self._acks.unacked_bits(index).bit_count())
+            self._remove_pending_ack(index, consumer)
             self._queue(index)
 
 
-class SharedDealer(SharingDealer):
+class SharedDispatcher(MultiConsumerDispatcher):
     """Entries go to the consumers in turn, and those that came back go first."""
 
-    def __init__(self, progress: Progress, context: LogContext) -> None:
-        super().__init__(progress, context)
+    def __init__(self, acks: AckState, context: LogContext) -> None:
+        super().__init__(acks, context)
         self._queued: list[int] = []
 
-    def _deal(self) -> None:
+    def _dispatch(self) -> None:
         while any(consumer.is_ready for consumer in self.consumers):
             if (index := self._next()) is None:
                 return
             self.consumers.rotate(-1)
-            self._hand(index, next(each for each in self.consumers if each.is_ready))
+            self._deliver(index, next(each for each in self.consumers if each.is_ready))
 
     def _queue(self, index: int) -> None:
         heapq.heappush(self._queued, index)
 
     def _next(self) -> int | None:
         while self._queued:
-            if self._progress.is_open(index := heapq.heappop(self._queued)):
+            if self._acks.is_unacked(index := heapq.heappop(self._queued)):
                 return index
         return self._read()

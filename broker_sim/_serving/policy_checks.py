@@ -40,17 +40,17 @@ def open_log(peer: Peer, command: schema.Producer | schema.Subscribe) -> Log:
         raise RefusalError(ServerError.NotAllowedError, str(error)) from None
 
 
-def has_most_producers(log: Log) -> bool:
+def is_at_producer_limit(log: Log) -> bool:
     return 0 < log.policies.max_producers_per_topic <= len(log.producers)
 
 
-def admit_producer(log: Log, command: schema.Producer) -> None:
+def check_producer(log: Log, command: schema.Producer) -> None:
     policies = log.policies
-    if has_most_producers(log):
+    if is_at_producer_limit(log):
         reason = f"Topic '{log.name}' reached max producers limit"
         raise RefusalError(ServerError.ProducerBusy, reason)
     quota_code = _QUOTA_CODES.get(policies.backlog_quota[1]) if policies.backlog_quota else None
-    if quota_code and log.housekeeping.is_over_quota:
+    if quota_code and log.monitor.is_over_quota:
         raise RefusalError(quota_code, _OVER_QUOTA)
     if policies.encryption_required and not command.encrypted:
         raise RefusalError(ServerError.MetadataError, f"Encryption is required in {log.name}")
@@ -58,7 +58,7 @@ def admit_producer(log: Log, command: schema.Producer) -> None:
         raise RefusalError(ServerError.IncompatibleSchema, f"{_NO_SCHEMA} caused by {_NO_SCHEMA}")
 
 
-def admit_entry(log: Log, size: int, metadata: schema.MessageMetadata) -> None:
+def check_entry(log: Log, size: int, metadata: schema.MessageMetadata) -> None:
     policies = log.policies
     if policies.encryption_required and not metadata.encryption_keys:
         raise RefusalError(ServerError.MetadataError, "Messages must be encrypted")
@@ -94,7 +94,7 @@ def authorize_consumer(peer: Peer, role: str | None, command: schema.Subscribe) 
         )
 
 
-def admit_consumer(log: Log, command: schema.Subscribe) -> None:
+def check_consumer(log: Log, command: schema.Subscribe) -> None:
     """A cursor checks the limit on its own consumers, since their types are compared first."""
     policies, is_new = log.policies, command.subscription not in log.cursors
     consumers = sum(len(cursor.consumers) for cursor in log.cursors.values())
@@ -106,7 +106,7 @@ def admit_consumer(log: Log, command: schema.Subscribe) -> None:
     if enabled and kind not in enabled:
         reason = f"Topic[{{{log.name}}}] doesn't support {kind} sub type!"
         raise RefusalError(ServerError.NotAllowedError, reason)
-    if not log.spend_subscribe(command.consumer_name, command.consumer_id):
+    if not log.acquire_subscribe_permit(command.consumer_name, command.consumer_id):
         reason = "Subscribe limited by subscribe rate limit per consumer."
         raise RefusalError(ServerError.NotAllowedError, reason)
     if is_new and 0 < policies.max_subscriptions_per_topic <= len(log.cursors):

@@ -1,7 +1,7 @@
-"""Entries that the simulator writes itself: sound batches, and damaged copies of stored ones."""
+"""What a log stores: one message or one batch, and the little that a broker knows of it."""
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, NamedTuple, Self, TypeAlias, get_args
 
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import Compression
@@ -16,19 +16,90 @@ from dagwatch._protocol.entries import (
 )
 from dagwatch._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES
 
-from .entry import Content
 from .errors import ChangeError
-from .placement import stamp
+from .hashing import bucket_hash, set_entry_hash_range, sticky_key
 
+# A cursor keeps a bit for each message that an entry claims to hold.
+_MAX_MESSAGE_COUNT = 2**20
+_BROKER_METADATA_MAGIC = b"\x0e\x02"
 Damage: TypeAlias = Literal[
     "checksum", "payload", "count_high", "count_low", "count_zero", "size", "chunked", "encrypted"
 ]
-
 # Enough to starve a consumer that gives back permits only for what it could parse.
 _SURPLUS_CLAIM = 1000
 _CHECKSUM_OFFSET = 2
 # Pulsar's EncryptionKeys, with the name "k" and the value "v".
 _ENCRYPTION_KEY = b"\x0a\x01k\x12\x01v"
+
+
+class Position(NamedTuple):
+    ledger: int
+    # -1 stands before a ledger's first entry.
+    number: int
+
+    @classmethod
+    def of(cls, message_id: schema.MessageIdData) -> Self:
+        return cls(message_id.ledgerId, message_id.entryId)
+
+    @property
+    def id(self) -> schema.MessageIdData:
+        return schema.MessageIdData(ledgerId=self.ledger, entryId=self.number)
+
+
+NO_POSITION = Position(-1, -1)
+
+
+class Content(NamedTuple):
+    """An entry's bytes, and what their metadata says. A broker believes it unchecked."""
+
+    data: bytes
+    claimed_count: int = 1
+    is_batch: bool = False
+    publish_ms: int = 0
+    deliver_at_ms: int = 0
+    # From 0 to 65535. It decides the entry's bucket.
+    bucket_hash: int = 0
+    # What Key_Shared deals it by, unless that goes by bucket.
+    sticky_key: bytes = b""
+    is_parsable: bool = True
+
+    @classmethod
+    def of(cls, data: bytes, metadata: schema.MessageMetadata) -> Self:
+        return cls(
+            data,
+            metadata.num_messages_in_batch,
+            metadata.HasField("num_messages_in_batch"),
+            metadata.publish_time,
+            metadata.deliver_at_time,
+            bucket_hash(metadata),
+            sticky_key(metadata),
+        )
+
+    @property
+    def message_count(self) -> int:
+        return min(max(self.claimed_count, 1), _MAX_MESSAGE_COUNT)
+
+
+class Entry(NamedTuple):
+    position: Position
+    # As counted when it was stored, whatever has become of its content since.
+    messages: int
+    # How many messages the log has had in earlier entries.
+    preceding: int
+    content: Content
+
+    @property
+    def indexed_data(self) -> bytes:
+        """Headed by the number of its last message in the log."""
+        about = schema.BrokerEntryMetadata(index=self.preceding + self.messages - 1)
+        head = about.SerializeToString()
+        return b"".join((_BROKER_METADATA_MAGIC, len(head).to_bytes(4), head, self.content.data))
+
+
+def count_messages(entries: Sequence[Entry], before: int | None = None) -> int:
+    """In a whole log, or in its entries before an index."""
+    end = len(entries) if before is None else before
+    return entries[end - 1].preceding + entries[end - 1].messages if end else 0
 
 
 def make_batch(
@@ -37,7 +108,7 @@ def make_batch(
     sequence_id: int,
     publish_ms: int,
     *,
-    names_its_key: bool = False,
+    set_partition_key: bool = False,
 ) -> Content:
     """With `names_its_key`, a batch of one key has that as its own, as Key_Shared needs."""
     payload = encode_batch(keys, values, {})
@@ -48,8 +119,8 @@ def make_batch(
         num_messages_in_batch=len(values),
         uncompressed_size=len(payload),
     )
-    stamp(metadata, keys)
-    if names_its_key and keys[0] is not None and len(set(keys)) == 1:
+    set_entry_hash_range(metadata, keys)
+    if set_partition_key and keys[0] is not None and len(set(keys)) == 1:
         metadata.partition_key = keys[0]
     data = pack_entry(metadata, payload)
     if len(data) > DEFAULT_MAX_MESSAGE_BYTES:
@@ -68,7 +139,7 @@ def read(content: Content) -> Contents | None:
 def damage(content: Content, kind: Damage) -> Content:
     if kind not in get_args(Damage):
         raise ChangeError(f"kind must be one of {', '.join(get_args(Damage))}, not {kind!r}")
-    if (sound := read(content)) is None:
+    if (intact := read(content)) is None:
         raise ChangeError("That entry is corrupt already")
     metadata, payload = unpack_entry(content.data)
     if kind == "checksum":
@@ -76,7 +147,7 @@ def damage(content: Content, kind: Damage) -> Content:
         data[_CHECKSUM_OFFSET] ^= 1
         return content._replace(data=bytes(data))
     # Whatever it was, it starts as a plain batch, so that the damage is its only flaw.
-    payload, count = encode_batch(sound.keys, sound.values, {}), len(sound.values)
+    payload, count = encode_batch(intact.keys, intact.values, {}), len(intact.values)
     if kind == "count_low" and count == 1:  # or it would claim none
         payload, count = payload * 2, 2
     metadata.ClearField("compression")

@@ -10,22 +10,22 @@ from dagwatch._protocol.codes import ServerError
 from ._history import History
 from ._model.log import Log
 from ._model.names import is_namespace, split_name
+from ._operations import Operable, block_operation, operation
 from ._serving.broker import Broker
+from ._serving.command_faults import PushOrReceipt, RequestKind
 from ._serving.connection import Connection
-from ._serving.interference import Notice, Request
+from ._serving.deployment import Deployment
 from ._serving.proxy import Proxy
-from ._serving.site import Site
-from ._verbs import Actor, lasting_verb, verb
 
 
-class Disruptions(Actor):
+class Faults(Operable):
     def __init__(
-        self, site: Site, brokers: list[Broker], proxy: Proxy | None, history: History
+        self, deployment: Deployment, brokers: list[Broker], proxy: Proxy | None, history: History
     ) -> None:
-        self._site, self._cluster, self._brokers = site, site.cluster, brokers
+        self._deployment, self._cluster, self._brokers = deployment, deployment.cluster, brokers
         self._proxy, self._history = proxy, history
 
-    @lasting_verb
+    @block_operation
     def outage(self, broker: int | None = None) -> Iterator[None]:
         """Crash all brokers, or the one of that number (from 0), until the block ends.
 
@@ -36,7 +36,7 @@ class Disruptions(Actor):
                 outages.enter_context(each.down())
             yield
 
-    @lasting_verb
+    @block_operation
     def proxy_outage(self) -> Iterator[None]:
         """Crash the proxy until the block ends. All connections end, and the brokers stay up."""
         if self._proxy is None:
@@ -44,23 +44,23 @@ class Disruptions(Actor):
         with self._proxy.down():
             yield
 
-    @verb
+    @operation
     def kill(self, broker: int) -> None:
         """Crash a broker as `outage` does, until `restart`."""
         self._broker(broker).kill()
 
-    @verb
+    @operation
     def restart(self, broker: int) -> None:
         """Start a broker that was killed. One that is running is killed first."""
         self._broker(broker).restart()
 
-    @verb
+    @operation
     def cut(self, broker: int | None = None) -> None:
         """Close the connections of all brokers, or of one. New ones are accepted at once."""
         for connection in self._connections(broker):
             connection.cut()
 
-    @verb
+    @operation
     def silence(self, broker: int | None = None) -> None:
         """Let nothing more pass on the present connections of all brokers, or of one.
 
@@ -69,18 +69,18 @@ class Disruptions(Actor):
         for connection in self._connections(broker):
             connection.silence()
 
-    @lasting_verb
+    @block_operation
     def latency(self, seconds: float) -> Iterator[None]:
         """Hold each read and write of every connection for a random time, up to that long."""
         if not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
             raise ValueError(f"seconds must be a number from 0 up, not {seconds!r}")
-        self._site.interference.latencies.append(seconds)
+        self._deployment.command_faults.latencies.append(seconds)
         try:
             yield
         finally:
-            self._site.interference.latencies.remove(seconds)
+            self._deployment.command_faults.latencies.remove(seconds)
 
-    @lasting_verb
+    @block_operation
     def bandwidth(self, *, up: float | None = None, down: float | None = None) -> Iterator[None]:
         """Limit the bytes a second from clients (`up`), to them (`down`), or both.
 
@@ -88,7 +88,7 @@ class Disruptions(Actor):
         """
         if up is None and down is None:
             raise ValueError("bandwidth needs up, down or both, in bytes a second")
-        link = self._site.bandwidth
+        link = self._deployment.bandwidth
         with ExitStack() as limits:
             for name, rate, direction in (("up", up, link.up), ("down", down, link.down)):
                 if rate is not None:
@@ -96,7 +96,7 @@ class Disruptions(Actor):
                     limits.enter_context(direction.limited_to(rate))
             yield
 
-    @lasting_verb
+    @block_operation
     def publish_rate(self, where: str, rate: float) -> Iterator[None]:
         """Limit each segment of a topic, or of a "tenant/namespace", to `rate` messages a second.
 
@@ -107,38 +107,38 @@ class Disruptions(Actor):
         _require_rate("rate", rate, "messages")
         if not is_namespace(where):
             self._cluster.logs_of(where := path_of(where))  # which raises if there is no such topic
-        with self._site.publish_rates.limiting(where, rate):
+        with self._deployment.publish_rates.limiting(where, rate):
             yield
 
-    @lasting_verb
-    def delay(self, what: Notice) -> Iterator[None]:
+    @block_operation
+    def delay(self, what: PushOrReceipt) -> Iterator[None]:
         """Hold back these pushes or receipts until the block ends. All else overtakes them."""
-        require_one_of("what", what, get_args(Notice))
-        with self._site.interference.delaying(what):
+        require_one_of("what", what, get_args(PushOrReceipt))
+        with self._deployment.command_faults.delaying(what):
             yield
 
-    @lasting_verb
-    def drop(self, what: Notice) -> Iterator[None]:
+    @block_operation
+    def drop(self, what: PushOrReceipt) -> Iterator[None]:
         """Lose these pushes or receipts until the block ends."""
-        require_one_of("what", what, get_args(Notice))
-        with self._site.interference.dropping(what):
+        require_one_of("what", what, get_args(PushOrReceipt))
+        with self._deployment.command_faults.dropping(what):
             yield
 
-    @verb
-    def refuse_next(self, request: Request, error: str = "ServiceNotReady") -> None:
+    @operation
+    def refuse_next(self, request: RequestKind, error: str = "ServiceNotReady") -> None:
         """Refuse one request of that kind, from any client, with the error of that Pulsar name."""
-        require_one_of("request", request, get_args(Request))
+        require_one_of("request", request, get_args(RequestKind))
         require_one_of("error", error, tuple(ServerError.__members__))
-        self._site.interference.refuse_next(request, ServerError[error])
+        self._deployment.command_faults.refuse_next(request, ServerError[error])
 
-    @verb
+    @operation
     def unload(self, topic: str, segment_id: int | None = None) -> None:
         """Close the producers and consumers of a topic or one segment, as when segments move."""
         logs = self._cluster.logs_of(path_of(topic))
         for log in logs.values() if segment_id is None else [self._log(topic, segment_id)]:
             log.unload()
 
-    @verb
+    @operation
     def move_segment(self, topic: str, segment_id: int, *, to: int) -> None:
         """Unload a segment, and give it to the broker of that number."""
         log = self._log(topic, segment_id)
@@ -146,13 +146,13 @@ class Disruptions(Actor):
         log.unload()
         log.owner = to
 
-    @verb
+    @operation
     def move_controller(self, topic: str, *, to: int) -> None:
         """Make that broker the topic's controller. Members stay connected, and are not told."""
         self._require_up(to)
         self._cluster.move_controller(path_of(topic), to)
 
-    @lasting_verb
+    @block_operation
     def storage_failure(self, topic: str, segment_id: int) -> Iterator[None]:
         """Close one segment's producers and consumers, and refuse new ones until the block ends."""
         log = self._log(topic, segment_id)

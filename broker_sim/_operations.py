@@ -13,52 +13,54 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Actor:
+class Operable:
     _history: History
 
-    def _act(self, action: Callable[[], T]) -> T:
+    def _call(self, action: Callable[[], T]) -> T:
         return action()
 
     def _require_running(self) -> None:
         """A simulator that is closed can still be read."""
 
 
-ActorT = TypeVar("ActorT", bound=Actor)
+OperableT = TypeVar("OperableT", bound=Operable)
 
 
-def quiet_verb(
-    method: Callable[Concatenate[ActorT, P], T],
-) -> Callable[Concatenate[ActorT, P], T]:
+def unrecorded_operation(
+    method: Callable[Concatenate[OperableT, P], T],
+) -> Callable[Concatenate[OperableT, P], T]:
     """For one that is no fault, and so stays out of the history."""
 
-    def call(self: ActorT, /, *arguments: P.args, **options: P.kwargs) -> T:
-        return self._act(lambda: method(self, *arguments, **options))
+    def call(self: OperableT, /, *arguments: P.args, **options: P.kwargs) -> T:
+        return self._call(lambda: method(self, *arguments, **options))
 
     wraps(method)(call)
     return call
 
 
-def verb(method: Callable[Concatenate[ActorT, P], T]) -> Callable[Concatenate[ActorT, P], T]:
-    def call(self: ActorT, /, *arguments: P.args, **options: P.kwargs) -> T:
+def operation(
+    method: Callable[Concatenate[OperableT, P], T],
+) -> Callable[Concatenate[OperableT, P], T]:
+    def call(self: OperableT, /, *arguments: P.args, **options: P.kwargs) -> T:
         self._require_running()
         outcome = method(self, *arguments, **options)
-        self._history.note(_as_written(method.__name__, arguments, options))
+        self._history.note(_format_call(method.__name__, arguments, options))
         return outcome
 
     wraps(method)(call)
-    return quiet_verb(call)
+    return unrecorded_operation(call)
 
 
-def lasting_verb(
-    method: Callable[Concatenate[ActorT, P], Iterator[None]],
-) -> Callable[Concatenate[ActorT, P], AbstractContextManager[None]]:
+def block_operation(
+    method: Callable[Concatenate[OperableT, P], Iterator[None]],
+) -> Callable[Concatenate[OperableT, P], AbstractContextManager[None]]:
     """For a generator that begins a fault, yields, and ends it."""
     fault = contextmanager(method)
 
     def call(
-        self: ActorT, /, *arguments: P.args, **options: P.kwargs
+        self: OperableT, /, *arguments: P.args, **options: P.kwargs
     ) -> AbstractContextManager[None]:
-        what, ending = _as_written(method.__name__, arguments, options), ExitStack()
+        what, ending = _format_call(method.__name__, arguments, options), ExitStack()
 
         def begin() -> None:
             self._require_running()
@@ -72,11 +74,11 @@ def lasting_verb(
         @contextmanager
         def block() -> Iterator[None]:
             warning.detach()
-            self._act(begin)
+            self._call(begin)
             try:
                 yield
             finally:
-                self._act(end)
+                self._call(end)
 
         unused = f"{what} has done nothing, since it acts only in a `with` statement"
         warning = weakref.finalize(it := block(), warnings.warn, unused, RuntimeWarning)
@@ -86,6 +88,6 @@ def lasting_verb(
     return call
 
 
-def _as_written(name: str, arguments: Sequence[object], options: Mapping[str, object]) -> str:
+def _format_call(name: str, arguments: Sequence[object], options: Mapping[str, object]) -> str:
     parts = [*map(repr, arguments), *(f"{key}={value!r}" for key, value in options.items())]
     return f"{name.lstrip('_')}({', '.join(parts)})"

@@ -5,10 +5,10 @@ import ssl
 from dataclasses import dataclass, field
 
 from .._model.cluster import Cluster
+from .auth import Tokens
 from .bandwidth import Bandwidth
-from .interference import Interference
+from .command_faults import CommandFaults
 from .throttling import PublishRates
-from .tokens import Tokens
 
 log = logging.getLogger("broker_sim")
 
@@ -16,7 +16,7 @@ _TLS_SCHEME_OF = {"pulsar": "pulsar+ssl", "ws": "wss", "http": "https"}
 
 
 @dataclass
-class Site:
+class Deployment:
     cluster: Cluster
     tokens: Tokens
     ssl_context: ssl.SSLContext | None
@@ -28,7 +28,7 @@ class Site:
     # Each advertised listener's URLs, by its name.
     listeners: dict[str, list[dict[str, str]]] = field(default_factory=dict)
     violations: list[str] = field(default_factory=list)
-    interference: Interference = field(default_factory=Interference)
+    command_faults: CommandFaults = field(default_factory=CommandFaults)
     bandwidth: Bandwidth = field(default_factory=Bandwidth)
     publish_rates: PublishRates = field(default_factory=PublishRates)
 

@@ -1,17 +1,15 @@
 """The members of one subscription, as the topic's controller keeps them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import MemberType
 
-from .assignment import assign, next_to_read
-from .consumer import Client
-from .lineage import Lineage, Segment
-from .timer import Timer
-from .world import World
+from .dispatchers import Client
+from .environment import Environment, Timer
+from .lineage import RING, Lineage, Segment
 
 _MAX_POLL_SECONDS = 15 * 60
 
@@ -25,18 +23,18 @@ class Member:
 
 class Group:
     def __init__(
-        self, lineage: Lineage, is_drained: Callable[[Segment], bool], world: World
+        self, lineage: Lineage, is_drained: Callable[[Segment], bool], env: Environment
     ) -> None:
         self.members: dict[str, Member] = {}
-        self._lineage, self._is_drained, self._world = lineage, is_drained, world
+        self._lineage, self._is_drained, self._env = lineage, is_drained, env
         # Unlike the members, these live in the controller's memory only.
         self._kinds: set[int] = set()
         self._drained: set[int] = set()
-        self._poll = Timer(world)
+        self._poll = Timer(env)
         self._epoch = lineage.epoch
 
     @property
-    def _is_gated(self) -> bool:
+    def _waits_for_parents(self) -> bool:
         """A checkpoint group is dealt every segment at once, parents and children alike."""
         return MemberType.STREAM in self._kinds
 
@@ -49,7 +47,7 @@ class Group:
         return set(self._lineage.segments) - self._drained - {each.id for each in self._eligible()}
 
     def assignments(self) -> dict[str, schema.Assignment]:
-        shares = assign(self._eligible(), self.members, may_share=not self.keeps_checkpoints)
+        shares = _assign(self._eligible(), self.members, may_share=not self.keeps_checkpoints)
         return {
             name: schema.Assignment(layout_epoch=self._lineage.epoch, segments=share)
             for name, share in shares.items()
@@ -58,12 +56,14 @@ class Group:
     def join(self, command: schema.ScalableTopicSubscribe, client: Client) -> schema.Assignment:
         """Under a name in use, this takes the member over and disturbs nobody."""
         name, kind = command.consumer_name, command.consumer_type
-        disturbs = name not in self.members or (kind == MemberType.STREAM and not self._is_gated)
+        needs_rebalance = name not in self.members or (
+            kind == MemberType.STREAM and not self._waits_for_parents
+        )
         self._kinds.add(kind)
-        member = self.members.setdefault(name, Member(Timer(self._world)))
+        member = self.members.setdefault(name, Member(Timer(self._env)))
         member.eviction.cancel()
         member.client = None  # it gets this assignment in the reply, and not as a push
-        if disturbs:
+        if needs_rebalance:
             self._rebalance()
         member.id, member.client = command.consumer_id, client
         return self.assignments()[name]
@@ -95,13 +95,13 @@ class Group:
             self._start_grace(name)
 
     def _eligible(self) -> list[Segment]:
-        if self._is_gated:
-            return next_to_read(self._lineage, self._drained)
+        if self._waits_for_parents:
+            return _next_to_read(self._lineage, self._drained)
         return list(self._lineage.segments.values())
 
     def _start_grace(self, name: str) -> None:
         self.members[name].client = None
-        self.members[name].eviction.start(self._world.grace_period, partial(self._remove, name))
+        self.members[name].eviction.start(self._env.grace_period, partial(self._remove, name))
 
     def _remove(self, name: str) -> None:
         self.members.pop(name).eviction.cancel()
@@ -111,7 +111,7 @@ class Group:
         """Push to all members, and poll for drained segments at the shortest interval again."""
         self._epoch = self._lineage.epoch
         self._push()
-        self._poll_after(self._world.drain_poll)
+        self._poll_after(self._env.drain_poll)
 
     def _push(self) -> None:
         for name, assignment in self.assignments().items():
@@ -124,7 +124,7 @@ class Group:
                 )
 
     def _poll_after(self, delay: float) -> None:
-        if self._is_gated:
+        if self._waits_for_parents:
             self._poll.start(delay, partial(self._look_for_drained, delay))
 
     def _look_for_drained(self, waited: float) -> None:
@@ -137,3 +137,60 @@ class Group:
             self._rebalance()
         else:
             self._poll_after(min(2 * waited, max(waited, _MAX_POLL_SECONDS)))
+
+
+def _next_to_read(lineage: Lineage, drained: Container[int]) -> list[Segment]:
+    """The segments that are not drained, and all of whose ancestors are."""
+    cleared: set[int] = set()
+    eligible = []
+    for segment in lineage.segments.values():  # parents come before their children
+        if cleared.issuperset(segment.parents):
+            if segment.id in drained:
+                cleared.add(segment.id)
+            else:
+                eligible.append(segment)
+    return eligible
+
+
+def _assign(
+    segments: Iterable[Segment], members: Iterable[str], *, may_share: bool
+) -> dict[str, list[schema.AssignedSegment]]:
+    ordered = sorted(segments, key=lambda segment: (segment.start, segment.end, segment.id))
+    names = sorted(members)
+    shares: dict[str, list[schema.AssignedSegment]] = {name: [] for name in names}
+    if may_share and len(names) > len(ordered):
+        unassigned = iter(names)
+        for segment, count in zip(ordered, _members_per_segment(ordered, len(names)), strict=True):
+            for _ in range(count):
+                shares[next(unassigned)].append(_describe(segment, shared=count > 1))
+    elif names:
+        for turn, segment in enumerate(ordered):
+            shares[names[turn % len(names)]].append(_describe(segment, shared=False))
+    return shares
+
+
+def _members_per_segment(segments: Sequence[Segment], members: int) -> list[int]:
+    """How many members each segment gets: one more in turn, while it has a bucket to spare."""
+    candidates = sorted(
+        (nth, index)
+        for index, segment in enumerate(segments)
+        for nth in range(min(segment.buckets, members))
+    )
+    counts = [0] * len(segments)
+    for _, index in candidates[:members]:
+        counts[index] += 1
+    return counts
+
+
+def _describe(segment: Segment, *, shared: bool) -> schema.AssignedSegment:
+    assigned = schema.AssignedSegment(
+        segment_id=segment.id,
+        hash_start=segment.start,
+        hash_end=segment.end,
+        segment_topic=segment.name,
+    )
+    if shared:  # each sharer is given the whole list
+        splits = segment.bucket_splits
+        for start, after in zip([0, *splits], [*splits, RING], strict=True):
+            assigned.bucket_ranges.add(start=start, end=after - 1)
+    return assigned

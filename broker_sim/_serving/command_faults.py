@@ -9,18 +9,18 @@ from dagwatch._protocol import schema
 from dagwatch._protocol.codes import NO_REQUEST_ID, LookupResult, ServerError
 from dagwatch._protocol.frames import Command
 
-Notice: TypeAlias = Literal["layouts", "assignments", "send_receipts", "ack_receipts"]
-Request: TypeAlias = Literal[
+PushOrReceipt: TypeAlias = Literal["layouts", "assignments", "send_receipts", "ack_receipts"]
+RequestKind: TypeAlias = Literal[
     "connect", "lookup", "watch", "producer", "send", "subscribe", "join", "ack"
 ]
 
-NOTICES: dict[type[Command], Notice] = {
+PUSHES_AND_RECEIPTS: dict[type[Command], PushOrReceipt] = {
     schema.ScalableTopicUpdate: "layouts",
     schema.ScalableTopicAssignmentUpdate: "assignments",
     schema.SendReceipt: "send_receipts",
     schema.AckResponse: "ack_receipts",
 }
-_REQUESTS: dict[type[Command], Request] = {
+_REQUESTS: dict[type[Command], RequestKind] = {
     schema.Connect: "connect",
     schema.Lookup: "lookup",
     schema.ScalableTopicLookup: "watch",
@@ -32,43 +32,43 @@ _REQUESTS: dict[type[Command], Request] = {
 }
 
 
-class Interference:
+class CommandFaults:
     def __init__(self) -> None:
         # Counts and lists, since the blocks that cause them can overlap.
         self.latencies: list[float] = []
-        self._dropping: Counter[Notice] = Counter()
-        self._delaying: Counter[Notice] = Counter()
-        self._delayed: dict[Notice, list[Callable[[], None]]] = {}
-        self._refusals: dict[Request, deque[ServerError]] = {}
+        self._dropping: Counter[PushOrReceipt] = Counter()
+        self._delaying: Counter[PushOrReceipt] = Counter()
+        self._delayed: dict[PushOrReceipt, list[Callable[[], None]]] = {}
+        self._refusals: dict[RequestKind, deque[ServerError]] = {}
 
     @contextmanager
-    def dropping(self, notice: Notice) -> Iterator[None]:
-        self._dropping[notice] += 1
+    def dropping(self, kind: PushOrReceipt) -> Iterator[None]:
+        self._dropping[kind] += 1
         try:
             yield
         finally:
-            self._dropping[notice] -= 1
+            self._dropping[kind] -= 1
 
     @contextmanager
-    def delaying(self, notice: Notice) -> Iterator[None]:
-        self._delaying[notice] += 1
+    def delaying(self, kind: PushOrReceipt) -> Iterator[None]:
+        self._delaying[kind] += 1
         try:
             yield
         finally:
-            self._delaying[notice] -= 1
-            if not self._delaying[notice]:
-                for send in self._delayed.pop(notice, ()):
+            self._delaying[kind] -= 1
+            if not self._delaying[kind]:
+                for send in self._delayed.pop(kind, ()):
                     send()
 
-    def pass_on(self, notice: Notice, send: Callable[[], None]) -> None:
-        if self._dropping[notice]:
+    def pass_on(self, kind: PushOrReceipt, send: Callable[[], None]) -> None:
+        if self._dropping[kind]:
             return
-        if self._delaying[notice]:
-            self._delayed.setdefault(notice, []).append(send)
+        if self._delaying[kind]:
+            self._delayed.setdefault(kind, []).append(send)
         else:
             send()
 
-    def refuse_next(self, request: Request, error: ServerError) -> None:
+    def refuse_next(self, request: RequestKind, error: ServerError) -> None:
         self._refusals.setdefault(request, deque()).append(error)
 
     def forget_refusals(self) -> None:

@@ -2,9 +2,10 @@
 
 import base64
 import binascii
-from bisect import bisect_right
-from collections.abc import Iterable
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import Generic, TypeVar
 
 import mmh3
 
@@ -13,8 +14,10 @@ from dagwatch._protocol.entries import Contents
 
 from .lineage import Segment
 
+T = TypeVar("T")
 
-def bucket_point(metadata: schema.MessageMetadata) -> int:
+
+def bucket_hash(metadata: schema.MessageMetadata) -> int:
     """A broker trusts the stamp, and hashes the entry's own key only where there is none."""
     if metadata.HasField("entry_hash_min"):
         return metadata.entry_hash_min
@@ -23,7 +26,7 @@ def bucket_point(metadata: schema.MessageMetadata) -> int:
     return _hash(key) % 65536
 
 
-def own_key(metadata: schema.MessageMetadata) -> bytes:
+def sticky_key(metadata: schema.MessageMetadata) -> bytes:
     """An entry's ordering key, or else its partition key, or else one that no other entry has."""
     if metadata.HasField("ordering_key"):
         return metadata.ordering_key
@@ -37,22 +40,22 @@ def own_key(metadata: schema.MessageMetadata) -> bytes:
     return key
 
 
-def stamp(metadata: schema.MessageMetadata, keys: Iterable[str | None]) -> None:
+def set_entry_hash_range(metadata: schema.MessageMetadata, keys: Iterable[str | None]) -> None:
     if low_bits := _low_bits(keys):
         metadata.entry_hash_min, metadata.entry_hash_max = min(low_bits), max(low_bits)
 
 
-def find_stray_key(segment: Segment, keys: Iterable[str | None]) -> str | None:
+def find_misrouted_key(segment: Segment, keys: Iterable[str | None]) -> str | None:
     for key in dict.fromkeys(keys):
         if key is not None and not segment.start <= _hash(key) // 65536 <= segment.end:
             return key
     return None
 
 
-def find_misplacement(
+def find_routing_violation(
     segment: Segment, metadata: schema.MessageMetadata, contents: Contents
 ) -> str | None:
-    if (key := find_stray_key(segment, contents.keys)) is not None:
+    if (key := find_misrouted_key(segment, contents.keys)) is not None:
         return f"a key goes to the segment of its hash's high 16 bits, but {key!r} came here"
     low_bits = _low_bits(contents.keys)
     if not low_bits or not metadata.HasField("num_messages_in_batch"):
@@ -72,3 +75,19 @@ def _hash(key: str) -> int:
 
 def _low_bits(keys: Iterable[str | None]) -> list[int]:
     return [_hash(key) % 65536 for key in set(keys) if key is not None]
+
+
+def java_hash(data: bytes) -> int:
+    """Murmur3 without its sign bit."""
+    return mmh3.hash(data, signed=False) & 0x7FFFFFFF
+
+
+class HashRing(Generic[T]):
+    """A hash belongs to the consumer of the first point that is not below it, going round."""
+
+    def __init__(self, points: Mapping[int, T]) -> None:
+        self._points = sorted(points)
+        self._owners = [points[point] for point in self._points]
+
+    def owner_of(self, hashed: int) -> T:
+        return self._owners[bisect_left(self._points, hashed) % len(self._points)]

@@ -1,0 +1,55 @@
+"""What a subscription has acknowledged in one log. Entries are named by their index."""
+
+from dagwatch._protocol.ack_sets import all_bits
+
+from .entries import Position, count_messages
+from .ledgers import Ledgers, ReadPosition
+
+
+class AckState:
+    def __init__(self, ledgers: Ledgers, start: ReadPosition) -> None:
+        self.ledgers, self.entries = ledgers, ledgers.entries
+        self.first_unacked = start.next_index
+        self._start = start
+        self._individually_acked: set[int] = set()
+        self._partly_acked: dict[int, int] = {}
+        self._acked_messages = count_messages(self.entries, before=start.next_index)
+
+    @property
+    def mark_delete_position(self) -> Position:
+        """Pulsar's mark-delete position: everything up to it is acknowledged."""
+        if self.first_unacked == self._start.next_index:
+            return self._start.mark_delete_position
+        return self.entries[self.first_unacked - 1].position
+
+    @property
+    def backlog_entries(self) -> int:
+        return len(self.entries) - self.first_unacked - len(self._individually_acked)
+
+    @property
+    def backlog_messages(self) -> int:
+        return count_messages(self.entries) - self._acked_messages
+
+    def is_unacked(self, index: int) -> bool:
+        return index >= self.first_unacked and index not in self._individually_acked
+
+    def unacked_bits(self, index: int) -> int:
+        """A bit for each unacknowledged message of an entry."""
+        if not self.is_unacked(index):
+            return 0
+        return self._partly_acked.get(index) or all_bits(self.entries[index].messages)
+
+    def acknowledge(self, index: int, still_unacked: int) -> int:
+        """Returns how many messages this was the first acknowledgement of."""
+        before = self.unacked_bits(index)
+        if after := before & still_unacked:
+            self._partly_acked[index] = after
+        elif before:
+            self._partly_acked.pop(index, None)
+            self._individually_acked.add(index)
+            while self.first_unacked in self._individually_acked:
+                self._individually_acked.remove(self.first_unacked)
+                self.first_unacked += 1
+        newly_acked = (before ^ after).bit_count()
+        self._acked_messages += newly_acked
+        return newly_acked
