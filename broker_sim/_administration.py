@@ -1,6 +1,6 @@
 """The verbs of an operator who changes the rules, or moves things, under running clients."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 from urllib.parse import urlsplit
@@ -16,6 +16,71 @@ _NAMED_TIMES = {"earliest": 0, "latest": 2**63 - 1}
 
 
 class Administration(Faults):
+    @operation
+    def create(
+        self, topic: str, segments: int = 1, *, properties: Mapping[str, str] | None = None
+    ) -> None:
+        self._cluster.create(path_of(topic), segments, properties or {})
+
+    @operation
+    def create_classic(self, topic: str, partitions: int = 0) -> None:
+        """Create a classic topic; with 0 partitions, one that is not partitioned."""
+        self._cluster.create_classic(path_of(topic), partitions)
+
+    @operation
+    def migrate(self, topic: str) -> None:
+        self._cluster.migrate(path_of(topic))
+
+    @operation
+    def split(self, topic: str, segment_id: int) -> None:
+        self._cluster.change(path_of(topic), lambda lineage: lineage.split(segment_id))
+
+    @operation
+    def merge(self, topic: str, a: int, b: int) -> None:
+        self._cluster.change(path_of(topic), lambda lineage: lineage.merge(a, b))
+
+    @operation
+    def rebucket(self, topic: str, segment_id: int, buckets: int) -> None:
+        if not isinstance(buckets, int):
+            raise ValueError(f"buckets must be a whole number, not {buckets!r}")
+        self._cluster.change(path_of(topic), lambda lineage: lineage.rebucket(segment_id, buckets))
+
+    @operation
+    def prune(self, topic: str, segment_id: int) -> None:
+        """Delete a sealed segment that has no parents left, whether or not it has been read."""
+        self._cluster.prune(path_of(topic), segment_id)
+
+    @operation
+    def prune_drained(self, topic: str) -> list[int]:
+        """Prune as a broker with no retention does once a minute, and return the segments' ids.
+
+        Only a subscription that the admin service created, or that has a member now, holds a
+        sealed segment back.
+        """
+        return self._cluster.prune_drained(path_of(topic))
+
+    @operation
+    def delete(self, topic: str) -> None:
+        """Delete a scalable topic and disconnect its clients. Its watches are told nothing."""
+        self._cluster.delete(path_of(topic), force=True)
+
+    @operation
+    def rollover(self, topic: str, segment_id: int) -> None:
+        """Close an active segment's current ledger, unless that is empty."""
+        log = self._log(topic, segment_id)
+        log.require_active("roll over")
+        log.ledgers.roll_over()
+
+    @operation
+    def trim(self, topic: str, segment_id: int, *, keep: int = 0) -> None:
+        """Remove all of a segment's ledgers but the newest `keep` that hold entries.
+
+        Cursors hold nothing back. They jump, and their consumers are not told.
+        """
+        if keep < 0:
+            raise ValueError(f"keep must not be negative, not {keep!r}")
+        self._log(topic, segment_id).trim(keep)
+
     @operation
     def set_policies(self, /, where: str, **policies: object) -> None:
         """Set policies of a namespace, written "tenant/namespace", or of a topic that exists.

@@ -3,16 +3,14 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from random import Random
-from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias, get_args
 
+from ._administration import Administration
 from ._faults import path_of
 from ._model.environment import Timer
 from ._model.lineage import Segment
 from ._serving.command_faults import PushOrReceipt, RequestKind
 from ._serving.connection import Connection
-
-if TYPE_CHECKING:
-    from ._simulator import Simulator
 
 Fault: TypeAlias = Literal[
     "split",
@@ -48,7 +46,7 @@ _MESSAGES_A_SECOND = (1, 10, 100)
 _TRANSIENT_ERRORS = ("ServiceNotReady", "TooManyRequests", "MetadataError", "PersistenceError")
 
 
-def default_faults(sim: "Simulator") -> list[Fault]:
+def default_faults(sim: Administration) -> list[Fault]:
     """What `chaos` draws from unless it is told."""
     if sim._proxy is not None:
         left_out = []
@@ -61,7 +59,7 @@ def default_faults(sim: "Simulator") -> list[Fault]:
 
 class Chaos:
     def __init__(
-        self, sim: "Simulator", topic: str, faults: Sequence[Fault], interval: float
+        self, sim: Administration, topic: str, faults: Sequence[Fault], interval: float
     ) -> None:
         self._sim, self._topic, self._faults, self._interval = sim, topic, faults, interval
         self._env = sim._cluster.env

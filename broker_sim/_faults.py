@@ -10,7 +10,7 @@ from dagwatch._protocol.codes import ServerError
 from ._history import History
 from ._model.log import Log
 from ._model.names import is_namespace, split_name
-from ._operations import Operable, block_operation, operation
+from ._operations import Operable, block_operation, operation, unrecorded_operation
 from ._serving.broker import Broker
 from ._serving.command_faults import PushOrReceipt, RequestKind
 from ._serving.connection import Connection
@@ -130,6 +130,12 @@ class Faults(Operable):
         require_one_of("request", request, get_args(RequestKind))
         require_one_of("error", error, tuple(ServerError.__members__))
         self._deployment.command_faults.refuse_next(request, ServerError[error])
+
+    @unrecorded_operation
+    def expire_token(self, token: str) -> None:
+        """End the life of one of `tokens` now. Its connections are challenged within a second."""
+        self._deployment.tokens.expire(token)
+        self._history.note("expire_token(...)")
 
     @operation
     def unload(self, topic: str, segment_id: int | None = None) -> None:

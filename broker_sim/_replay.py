@@ -66,9 +66,9 @@ def simulate(
 
 
 def run_exactly(main: Callable[[], Awaitable[T]], seed: int) -> T:
-    """`_run_seeded`, where also the time of day and the names that clients make up repeat."""
+    """Run `main` under trio, with the clocks and all randomness decided by the seed."""
     clock = trio.testing.MockClock(autojump_threshold=0)
-    names, readings = Random(f"names {seed}"), itertools.count()
+    names, jitter, readings = Random(f"names {seed}"), Random(seed), itertools.count()
 
     def time_ns() -> int:
         return _START_NS + round(clock.current_time() * 1e9)
@@ -82,23 +82,15 @@ def run_exactly(main: Callable[[], Awaitable[T]], seed: int) -> T:
             (time, "time", lambda: time_ns() / 1e9),
             (time, "perf_counter", perf_counter),
             (secrets, "token_hex", lambda nbytes=None: names.randbytes(nbytes or 32).hex()),
+            (SystemRandom, "random", lambda _: jitter.random()),
+            (SystemRandom, "getrandbits", lambda _, k: jitter.getrandbits(k)),
         ):
             undo.enter_context(_replaced_in_this_thread(owner, name, replacement))
         hosts = (f"seeded{number}" for number in itertools.count(1))
         undo.enter_context(_replaced(networks, "host_names", hosts))
-        return _run_seeded(main, seed, clock)
-
-
-def _run_seeded(main: Callable[[], Awaitable[T]], seed: int, clock: trio.testing.MockClock) -> T:
-    """On a mock clock, with the order of tasks and the jitter of backoffs drawn from the seed."""
-    jitter = Random(seed)
-    with (
         # trio shuffles ready tasks, and only these private names can seed that.
-        _replaced(_run, "_ALLOW_DETERMINISTIC_SCHEDULING", True),
-        _replaced(_run, "_r", Random(seed)),
-        _replaced_in_this_thread(SystemRandom, "random", lambda _: jitter.random()),
-        _replaced_in_this_thread(SystemRandom, "getrandbits", lambda _, k: jitter.getrandbits(k)),
-    ):
+        undo.enter_context(_replaced(_run, "_ALLOW_DETERMINISTIC_SCHEDULING", True))
+        undo.enter_context(_replaced(_run, "_r", Random(seed)))
         return trio.run(main, clock=clock)
 
 
