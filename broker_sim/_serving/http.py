@@ -18,7 +18,7 @@ class Request(NamedTuple):
     target: str
     content_type: str
     authorization: bytes
-    body: bytes
+    body: bytes = b""
 
 
 class Response(NamedTuple):
@@ -32,46 +32,57 @@ def failure(status: int, reason: str) -> Response:
 
 
 async def serve_http(stream: trio.abc.Stream, respond: Callable[[Request], Response]) -> None:
-    http = h11.Connection(h11.SERVER)
+    """Read one request and write its response. The caller then closes the stream."""
+    http, method = h11.Connection(h11.SERVER), ""
     with trio.move_on_after(_TIMEOUT_SECONDS), suppress(trio.BrokenResourceError, EOFError):
         try:
-            response = respond(await _read(stream, http))
+            request = await _read_head(stream, http)
+            method = request.method
+            response = respond(request._replace(body=await _read_body(stream, http)))
         except h11.RemoteProtocolError as error:
             response = failure(error.error_status_hint, str(error))
-        await stream.send_all(_encode(response))
+        await stream.send_all(_encode(http, response, with_body=method != "HEAD"))
 
 
-async def _read(stream: trio.abc.Stream, http: h11.Connection) -> Request:
-    request, body = Request("", "", "", b"", b""), bytearray()
-    while not isinstance(event := http.next_event(), h11.EndOfMessage):
-        if isinstance(event, h11.Request):
-            headers = dict(event.headers)
-            request = Request(
-                event.method.decode(),
-                event.target.decode("latin-1"),
-                headers.get(b"content-type", b"").decode("latin-1"),
-                headers.get(b"authorization", b""),
-                b"",
-            )
-        elif isinstance(event, h11.Data):
-            body += event.data
-            if len(body) > _MAX_BODY_BYTES:
-                raise h11.RemoteProtocolError("the body is too large", error_status_hint=413)
-        elif event is h11.NEED_DATA:
-            http.receive_data(bytes(await stream.receive_some()))
-        else:
-            raise EOFError
-    return request._replace(body=bytes(body))
+async def _read_head(stream: trio.abc.Stream, http: h11.Connection) -> Request:
+    event = await _next_event(stream, http)
+    if not isinstance(event, h11.Request):
+        raise EOFError  # the client left without a request
+    headers = dict(event.headers)
+    return Request(
+        event.method.decode("latin-1"),
+        event.target.decode("latin-1"),
+        headers.get(b"content-type", b"").decode("latin-1"),
+        headers.get(b"authorization", b""),
+    )
 
 
-def _encode(response: Response) -> bytes:
+async def _read_body(stream: trio.abc.Stream, http: h11.Connection) -> bytes:
+    body = bytearray()
+    while isinstance(event := await _next_event(stream, http), h11.Data):
+        body += event.data
+        if len(body) > _MAX_BODY_BYTES:
+            raise h11.RemoteProtocolError("the body is too large", error_status_hint=413)
+    return bytes(body)
+
+
+async def _next_event(stream: trio.abc.Stream, http: h11.Connection) -> object:
+    while (event := http.next_event()) is h11.NEED_DATA:
+        http.receive_data(bytes(await stream.receive_some()))
+    return event
+
+
+def _encode(http: h11.Connection, response: Response, *, with_body: bool) -> bytes:
     body = b"" if response.document is None else json.dumps(response.document).encode()
-    lines = [
-        f"HTTP/1.1 {response.status} {HTTPStatus(response.status).phrase}",
-        "Connection: close",
-    ]
-    if response.status != 204:
-        lines += ["Content-Type: application/json", f"Content-Length: {len(body)}"]
+    headers = [("Connection", "close")]
+    if response.status != HTTPStatus.NO_CONTENT:
+        headers += [("Content-Type", "application/json"), ("Content-Length", str(len(body)))]
     if response.location:
-        lines.append(f"Location: {response.location}")
-    return "\r\n".join([*lines, "", ""]).encode("latin-1") + body
+        headers.append(("Location", response.location))
+    reason = HTTPStatus(response.status).phrase
+    events = (
+        h11.Response(status_code=response.status, reason=reason, headers=headers),
+        h11.Data(body if with_body else b""),
+        h11.EndOfMessage(),
+    )
+    return b"".join(http.send(event) for event in events)

@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
+from urllib.parse import urlsplit
 
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import (
@@ -59,7 +60,7 @@ class Proxy(Server):
             response = broker.respond(request)
             if response.location is None:
                 return response
-            broker = self.broker_at("http", response.location.split("/")[2])
+            broker = self.broker_at("http", urlsplit(response.location).netloc)
         return failure(502, "Bad Gateway")
 
     def _new_connection(self, scheme: str) -> Connection:
