@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from ._replay import simulate
     from ._simulator import Simulator, StoredMessage
 else:
-    # Loaded on first use, since every run of pytest imports this package for its plugin.
-    _HOMES = {
+    # Every run of pytest imports this package for its plugin, so it loads nothing until it is used.
+    _DEFINED_IN = {
         "Audit": "._audit",
         "Simulator": "._simulator",
         "StoredMessage": "._simulator",
@@ -23,11 +23,17 @@ else:
     }
 
     def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         if name == "blocking":
             return importlib.import_module(".blocking", __name__)
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(_HOMES[name], __name__), name)
+        # Tracebacks, reprs and pickles show `__module__`. It is set on all names at once, because
+        # a program can meet a class, such as `StoredMessage`, that it has never asked for by name.
+        for public_name, module in _DEFINED_IN.items():
+            value = getattr(importlib.import_module(module, __name__), public_name)
+            value.__module__ = __name__
+            globals()[public_name] = value
+        return globals()[name]
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

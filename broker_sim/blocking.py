@@ -5,21 +5,21 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from functools import wraps
-from typing import ParamSpec, Self, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
 import trio
 
-from . import _opening, _simulator
+import broker_sim
 
 __all__ = ["Simulator", "open_simulator"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_Opening = AbstractAsyncContextManager[_simulator.Simulator]
+_Opening = AbstractAsyncContextManager[broker_sim.Simulator]
 
 
-class Simulator(_simulator.Simulator):
+class Simulator(broker_sim.Simulator):
     """Its verbs may be called from any thread or loop, and return once they have acted."""
 
     def __init__(self, opening: _Opening) -> None:
@@ -90,17 +90,31 @@ class Simulator(_simulator.Simulator):
             await self._closing.wait()
 
 
-def _on_a_thread(function: Callable[P, _Opening]) -> Callable[P, Simulator]:
-    def open_it(*arguments: P.args, **options: P.kwargs) -> Simulator:
-        if options.get("in_memory"):
-            raise ValueError(
-                "in_memory needs the clients' own trio.run: use broker_sim.open_simulator"
-            )
-        return Simulator(function(*arguments, **options))
-
-    wraps(function)(open_it)
-    open_it.__doc__ = "As `broker_sim.open_simulator`. Use the result in `with`, or `close()` it."
-    return open_it
+def _with_options_of(
+    original: Callable[P, _Opening],
+) -> Callable[[Callable[..., Simulator]], Callable[P, Simulator]]:
+    """Give a function the parameters of `original`, for type checkers and for `inspect`."""
+    return wraps(original, assigned=("__annotations__",))
 
 
-open_simulator = _on_a_thread(_opening.open_simulator)
+@_with_options_of(broker_sim.open_simulator)
+def open_simulator(**options: Any) -> Simulator:
+    """Start a simulated cluster on a thread of its own, and return once its ports are open.
+
+    Use the result in a `with` statement, or call its `close`.
+
+    Args:
+        **options: Those of `broker_sim.open_simulator`, except `in_memory`.
+
+    Raises:
+        ValueError: An option is invalid.
+        OSError: A port is taken.
+
+    Example:
+        with broker_sim.blocking.open_simulator(brokers=3) as sim:
+            sim.create("orders")
+            run_my_service(sim.pulsar_url)
+    """
+    if options.get("in_memory"):
+        raise ValueError("in_memory needs the clients' own trio.run: use broker_sim.open_simulator")
+    return Simulator(broker_sim.open_simulator(**options))
