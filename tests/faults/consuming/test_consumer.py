@@ -127,7 +127,7 @@ async def test_a_queue_drains_a_sealed_segment_whose_last_acks_a_crash_has_undon
         await trio.sleep(1)
         with sim.outage():
             log = sim._log("orders", 0)
-            log.cursors["work"].move_to(log.cursors["work"].progress._start)
+            log.cursors["work"].move_to(log.cursors["work"].acks._start)
         with trio.move_on_after(400):
             async for message in consumer:
                 consumer.ack(message)
