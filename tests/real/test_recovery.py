@@ -5,6 +5,7 @@ import secrets
 
 import pytest
 import trio
+import trio.testing
 
 import dagwatch
 from dagwatch._link.http import HttpClient
@@ -125,11 +126,28 @@ async def test_a_wholly_trimmed_segment_is_reported_once_and_read_on(client, top
         assert (await read_to_end(client, topic.name, start=resumed.checkpoint()))[0] == [b"10"]
 
 
-async def test_a_window_and_the_end_are_found_behind_an_aborted_transaction(broker, client, topic):
+@pytest.fixture
+def clock():
+    """The test's trio clock, which keeps real time until its `rate` is changed."""
+    return trio.testing.MockClock(rate=1)
+
+
+async def test_a_window_and_the_end_are_found_behind_an_aborted_transaction(
+    broker, client, topic, clock
+):
     await topic.send(7)
     options = ["--count", 12, "--txn", 12, "--abort", "--no-batching"]
     await java_peer("produce", broker.url, topic.name, *options)
-    seen, consumer = await read_to_end(client, topic.name, start=dagwatch.BeforeNewest(0))
+    # The abort returns before the segment has heard of it, and a transaction that is still open
+    # costs the probe more attempts. A reader gets to the end only once the segment has heard.
+    assert (await read_to_end(client, topic.name))[0] == numbers(7)
+    # The probe also asks again after half a second of silence, which this makes 25 real seconds.
+    clock.rate = 1 / 50
+    async with client.open_checkpoint_consumer(
+        topic.name, start=dagwatch.BeforeNewest(0), stop_at_end=True
+    ) as consumer:
+        clock.rate = 1
+        seen = [message.value async for message in consumer]
     assert seen[-1] == b"6"
     assert len(seen) < 7
     assert consumer.statistics().probe_attempts <= 2
