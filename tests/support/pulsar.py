@@ -13,6 +13,11 @@ from pathlib import Path
 import pytest
 import trio
 
+from tests.support.reaper import kill_descendants_at_exit
+
+# The tests, the benchmarks and the soak all import this module before they start any process.
+kill_descendants_at_exit()
+
 SCRIPTS = Path(__file__).parent.parent / "pulsar"
 # Parallel workers draw different ports, since a broker binds its own some time after the draw.
 _WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 8
