@@ -7,12 +7,11 @@ import importlib
 import logging
 from typing import TYPE_CHECKING
 
-from ._admin import Admin, open_admin
+from ._admin.client import Admin, open_admin
 from ._checkpoint.checkpoint import BeforeNewest, Checkpoint
 from ._checkpoint.consumer import CheckpointConsumer
 from ._client import Client, open_client
-from ._consume.subscribers import QueueConsumer, StreamConsumer
-from ._link.oauth2 import OAuth2
+from ._consume.subscription_consumers import QueueConsumer, StreamConsumer
 from ._model.backoff import Backoff
 from ._model.dead_letter import DeadLetter
 from ._model.errors import (
@@ -52,8 +51,9 @@ from ._model.layout import Layout, LayoutChange, Segment
 from ._model.message import Message, MessageId
 from ._model.statistics import ConsumerStatistics, ProducerStatistics, Statistics
 from ._model.version import __version__
+from ._net.auth.oauth2 import OAuth2
 from ._produce.producer import Producer, Receipt
-from ._watch.watches import NamespaceWatch, Watch
+from ._topic.watches import NamespaceWatch, Watch
 
 __all__ = [
     "Admin",
@@ -116,11 +116,7 @@ __all__ = [
 logging.getLogger("dagwatch").addHandler(logging.NullHandler())
 
 if TYPE_CHECKING:
-    from . import aio as aio
-    from . import blocking as blocking
-    from . import otel as otel
-    from . import prometheus as prometheus
-    from . import testing
+    pass
 else:
 
     def __getattr__(name):

@@ -1,6 +1,5 @@
 """The client: the owner of all connections and tasks."""
 
-import logging
 import secrets
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -9,10 +8,10 @@ from typing import TypeVar
 
 import trio
 
-from ._admin import Admin
+from ._admin.client import Admin
 from ._checkpoint.checkpoint import Checkpoint
 from ._checkpoint.consumer import CheckpointConsumer
-from ._checkpoint.starts import Start, require_start
+from ._checkpoint.start import Start, require_start
 from ._consume.options import (
     ClassicMode,
     ConsumerOptions,
@@ -21,29 +20,27 @@ from ._consume.options import (
     OnGap,
     SubscriptionOptions,
 )
-from ._consume.subscriber import Subscriber
-from ._consume.subscribers import QueueConsumer, StreamConsumer
+from ._consume.subscription import Subscriber
+from ._consume.subscription_consumers import QueueConsumer, StreamConsumer
 from ._dead_letters import DeadLetters, producer_options
-from ._link.http import HttpClient
-from ._link.presence import Presence
-from ._link.resource import Resource, ResourceT, opened
-from ._link.running import require_trio
-from ._link.security import Security, require_no_downgrade
-from ._link.settings import EventHandler, Settings
-from ._link.supervisor import Supervisor
-from ._link.tokens import TokenOption
 from ._model.addresses import parse_admin_url, parse_service_url
 from ._model.arguments import require_bool, require_filters
 from ._model.backoff import Backoff
 from ._model.dead_letter import DeadLetter
 from ._model.errors import DagwatchError, first_error
 from ._model.events import Disconnected, Event, Failed
+from ._model.log import log
 from ._model.names import TopicName, parse_label, parse_namespace
+from ._net.auth.security import Security, require_no_downgrade
+from ._net.auth.tokens import TokenOption
+from ._net.http import HttpClient
+from ._net.settings import EventHandler, Settings
 from ._produce.options import ClassicHashing, CompressionName, ProducerOptions
 from ._produce.producer import Producer
-from ._watch.watches import NamespaceWatch, Watch
-
-log = logging.getLogger("dagwatch")
+from ._session.lifecycle import Resource, ResourceT, opened, require_trio
+from ._session.pool import ConnectionPool
+from ._session.presence import Presence
+from ._topic.watches import NamespaceWatch, Watch
 
 SubscriberT = TypeVar("SubscriberT", bound=Subscriber)
 
@@ -115,20 +112,20 @@ def open_client(
 @asynccontextmanager
 @trio.lowlevel.enable_ki_protection
 async def _run_client(settings: Settings, admin: Admin | None) -> AsyncIterator["Client"]:
-    supervisor = Supervisor(settings)
-    client = Client(supervisor, admin)
+    pool = ConnectionPool(settings)
+    client = Client(pool, admin)
     # Carried past the nursery by hand, which would otherwise wrap it in an ExceptionGroup.
     raised: BaseException | None = None
     try:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(supervisor.run, client._crash)
+            nursery.start_soon(pool.run, client._crash)
             try:
                 async with opened(client):
                     yield client
             except BaseException as error:
                 raised = error
             finally:
-                await supervisor.stop()
+                await pool.stop()
     except BaseExceptionGroup as group:
         # Ctrl-C in a background task, or sys.exit() in on_event, has cancelled the body.
         if (not_cancelled := group.split(trio.Cancelled)[1]) is not None:
@@ -147,10 +144,10 @@ class Client(Resource):
     `create=True` makes a scalable topic if there is none, and never on a reconnect.
     """
 
-    def __init__(self, supervisor: Supervisor, admin: Admin | None) -> None:
-        super().__init__(supervisor, "client", None, self._emit_if_alone)
+    def __init__(self, pool: ConnectionPool, admin: Admin | None) -> None:
+        super().__init__(pool, "client", None, self._emit_if_alone)
         self._objects: dict[Resource, None] = {}
-        self._session = Presence(supervisor, self._health, is_alone=lambda: not self._objects)
+        self._session = Presence(pool, self._status, is_alone=lambda: not self._objects)
         self._admin = admin
         self._reports_this_outage = True
         self._token = trio.lowlevel.current_trio_token()
@@ -158,14 +155,14 @@ class Client(Resource):
 
     def open_watch(self, topic: str, *, create: bool = False) -> AbstractAsyncContextManager[Watch]:
         """Follow a topic's layout. Opening waits for the first one."""
-        return self._adopt(Watch(self._supervisor, _topic(topic, create), create=create))
+        return self._adopt(Watch(self._pool, _topic(topic, create), create=create))
 
     def open_namespace_watch(
         self, namespace: str, *, properties: Mapping[str, str] | None = None
     ) -> AbstractAsyncContextManager[NamespaceWatch]:
         """Follow the scalable topics of `tenant/namespace` that have all `properties`."""
         filters = require_filters(properties)
-        return self._adopt(NamespaceWatch(self._supervisor, parse_namespace(namespace), filters))
+        return self._adopt(NamespaceWatch(self._pool, parse_namespace(namespace), filters))
 
     def open_producer(
         self,
@@ -201,9 +198,7 @@ class Client(Resource):
             classic_batch_by_key=classic_batch_by_key,
             classic_hashing=classic_hashing,
         )
-        return self._adopt(
-            Producer(self._supervisor, _topic(topic, create), options, create=create)
-        )
+        return self._adopt(Producer(self._pool, _topic(topic, create), options, create=create))
 
     def open_queue_consumer(
         self,
@@ -305,7 +300,7 @@ class Client(Resource):
         if on_gap is None:
             on_gap = "raise" if isinstance(start, Checkpoint) else "continue"
         consumer = CheckpointConsumer(
-            self._supervisor,
+            self._pool,
             _topic(topic, create),
             ConsumerOptions(
                 max_buffer_bytes=max_buffer_bytes, on_gap=on_gap, on_corrupt=on_corrupt
@@ -321,7 +316,7 @@ class Client(Resource):
         try:
             await super().aclose()
         finally:
-            await self._supervisor.stop()
+            await self._pool.stop()
 
     @asynccontextmanager
     async def _adopt(self, resource: ResourceT) -> AsyncIterator[ResourceT]:
@@ -344,7 +339,7 @@ class Client(Resource):
         dead_letter: DeadLetter | None,
     ) -> AbstractAsyncContextManager[SubscriberT]:
         name = _topic(topic, create)
-        consumer = kind(self._supervisor, name, options, create=create, admin=self._admin)
+        consumer = kind(self._pool, name, options, create=create, admin=self._admin)
         if dead_letter is None:
             return self._adopt(consumer)
         if not isinstance(dead_letter, DeadLetter):
@@ -359,21 +354,21 @@ class Client(Resource):
     ) -> AsyncIterator[SubscriberT]:
         name = TopicName.parse(target.topic)
         options = producer_options(_given_or_unique(None), BUFFER_BYTES)
-        producer = Producer(self._supervisor, name, options, create=True)
+        producer = Producer(self._pool, name, options, create=True)
         # The clients that have stayed on a classic topic could not read a scalable one's letters.
         producer._session.same_kind_as = consumer._session
         async with self._adopt(consumer), self._adopt(producer):
-            burials = DeadLetters(producer, subscription, target, self.open_queue_consumer)
-            if self._supervisor.settings.fail_fast:
-                await burials.prepare()
-            consumer._bury = burials.bury
+            dead_letters = DeadLetters(producer, subscription, target, self.open_queue_consumer)
+            if self._pool.settings.fail_fast:
+                await dead_letters.prepare()
+            consumer._send_to_dead_letter = dead_letters.send_to_dead_letter
             yield consumer
 
     def _emit_if_alone(self, event: Event) -> None:
         # Otherwise each object reports the same outage under its own topic.
         if isinstance(event, Disconnected):
             self._reports_this_outage = not self._objects
-        on_event = self._supervisor.settings.on_event
+        on_event = self._pool.settings.on_event
         if on_event is not None and (self._reports_this_outage or isinstance(event, Failed)):
             on_event(event)
 
@@ -386,11 +381,11 @@ class Client(Resource):
 
     def _release(self, cause: DagwatchError) -> None:
         for resource in list(self._objects):
-            if self._health.error is not None and not resource._stopped:
-                resource._health.fail(cause)
+            if self._status.error is not None and not resource._stopped:
+                resource._status.fail(cause)
             resource._stop(cause)
             resource._orphaned = True
-            resource._health.wake()
+            resource._status.wake()
 
     def _raise_unreported(self) -> None:
         for resource in self._objects:
@@ -403,7 +398,7 @@ class Client(Resource):
             f"a bug in dagwatch has stopped the client; please report it: {bug!r}"
         )
         error.__cause__ = bug
-        self._health.fail(error)
+        self._status.fail(error)
 
 
 def _topic(name: str, create: bool) -> TopicName:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 
-from ._consume.subscribers import QueueConsumer
+from ._consume.subscription_consumers import QueueConsumer
 from ._model.dead_letter import DeadLetter
 from ._model.errors import DagwatchError
 from ._model.message import Message
@@ -43,16 +43,16 @@ class DeadLetters:
         if self._is_prepared:
             return
         producer = self._producer  # which creates the topic, and may still be opening
-        await producer._health.wait_until(lambda: producer._health.is_open or producer._stopped)
+        await producer._status.wait_until(lambda: producer._status.is_open or producer._stopped)
         topic, subscription = self._target.topic, self._target.subscription
         try:
             async with self._open_consumer(topic, subscription, max_buffer_bytes=1) as consumer:
-                health = consumer._health
-                await health.wait_until(
+                status = consumer._status
+                await status.wait_until(
                     lambda: (
-                        health.is_open
+                        status.is_open
                         or consumer._stopped
-                        or any(map(is_held_by_another, health.obstacles))
+                        or any(map(is_held_by_another, status.obstacles))
                     )
                 )
         except DagwatchError as error:
@@ -60,7 +60,7 @@ class DeadLetters:
                 raise
         self._is_prepared = True
 
-    async def bury(self, message: Message, error: Exception) -> None:
+    async def send_to_dead_letter(self, message: Message, error: Exception) -> None:
         await self.prepare()
         # The first three are the names that Pulsar's other clients use.
         origin = {

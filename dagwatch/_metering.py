@@ -10,9 +10,9 @@ import trio
 
 from . import aio, blocking
 from ._client import Client
-from ._consume.subscriber import Subscriber
-from ._faces.call import Call
-from ._link.resource import Resource
+from ._consume.subscription import Subscriber
+from ._session.lifecycle import Resource
+from ._threads.future import Future
 
 AnyClient: TypeAlias = Client | aio.Client | blocking.Client
 
@@ -108,7 +108,7 @@ class _Probe:
         token = self._token
         if trio.lowlevel.in_trio_run() and trio.lowlevel.current_trio_token() is token:
             return self._read_here()
-        answer: Call[Readings] = Call()
+        answer: Future[Readings] = Future()
         try:
             token.run_sync_soon(lambda: answer.finish(self._read_here()))
         except trio.RunFinishedError:
@@ -123,7 +123,7 @@ class _Probe:
         readings = {metric: dict(values) for metric, values in self._of_closed.items()}
         for resource in [client, *client._objects]:
             # What is closed on purpose must not look disconnected.
-            is_closed = resource._closing and resource._health.error is None
+            is_closed = resource._closing and resource._status.error is None
             _add(readings, resource, _COUNTERS if is_closed else METRICS)
         # Messages that are put back count as not received, and a fall would pass for a restart.
         for metric in _COUNTERS:
@@ -148,9 +148,9 @@ def _merge(readings: Readings, metric: Metric, labels: Labels, value: float) -> 
 
 
 def _add(readings: Readings, resource: Resource, metrics: Iterable[Metric]) -> None:
-    health, statistics = resource._health, resource.statistics()
+    status, statistics = resource._status, resource.statistics()
     subscription = resource._engine.options.subscription if isinstance(resource, Subscriber) else ""
-    labels = Labels(health.source, health.topic or "", subscription)
+    labels = Labels(status.source, status.topic or "", subscription)
     for metric in metrics:
         value = getattr(statistics, metric.field, None)
         if metric.field == "error":

@@ -8,10 +8,10 @@ import trio
 
 from . import aio, blocking
 from ._checkpoint.consumer import CheckpointConsumer
-from ._consume.subscribers import QueueConsumer, StreamConsumer
+from ._consume.subscription_consumers import QueueConsumer, StreamConsumer
 from ._model.errors import ConnectError
 from ._produce.producer import Producer
-from ._watch.watches import NamespaceWatch, Watch
+from ._topic.watches import NamespaceWatch, Watch
 
 __all__ = ["force_close"]
 
@@ -58,5 +58,5 @@ def force_close(target: _Core | _Aio | _Blocking) -> Awaitable[None] | None:
 async def _abort(target: _Core) -> None:
     await trio.lowlevel.checkpoint()
     target._check_open()
-    if connection := target._supervisor.service.connection:
+    if connection := target._pool.service.connection:
         connection.abort(ConnectError(f"the connection to {connection.address} was forced closed"))

@@ -4,13 +4,13 @@ import trio
 
 from .._consume.consumer import Consumer
 from .._consume.options import ConsumerOptions
-from .._link.supervisor import Supervisor
 from .._model.names import TopicName
 from .._model.statistics import ConsumerStatistics
-from .._watch.errands import Errands
+from .._session.pool import ConnectionPool
+from .._topic.segment import SegmentJobs
 from .checkpoint import Checkpoint
-from .engine import CheckpointEngine
-from .starts import Probe, Start, Starts
+from .start import Probe, Start, Starts
+from .topic_reader import CheckpointEngine
 
 
 class CheckpointConsumer(Consumer):
@@ -24,7 +24,7 @@ class CheckpointConsumer(Consumer):
 
     def __init__(
         self,
-        supervisor: Supervisor,
+        pool: ConnectionPool,
         topic: TopicName,
         options: ConsumerOptions,
         *,
@@ -32,7 +32,7 @@ class CheckpointConsumer(Consumer):
         start: Start,
         stop_at_end: bool,
     ) -> None:
-        super().__init__(supervisor, topic, create=create)
+        super().__init__(pool, topic, create=create)
         self._engine = CheckpointEngine(self._session, options)
         self._start, self._stop_at_end = start, stop_at_end
         self._probe = Probe()
@@ -57,7 +57,7 @@ class CheckpointConsumer(Consumer):
         await super()._open()
         layout = self._session.layout
         assert layout is not None
-        starts = Starts(Errands(self._session, self._settle), layout, self._engine.reads)
+        starts = Starts(SegmentJobs(self._session, self._settle), layout, self._engine.reads)
         state = await starts.resolve(self._start)
         self._probe, bounds = starts.probe, None
         if self._stop_at_end:  # a sealed segment tells of its own end

@@ -6,8 +6,8 @@ from google.protobuf.message import DecodeError
 
 from .._model.errors import CheckpointError
 from .._protocol.schema import MessageIdData
-from .._watch.readers import EARLIEST, message_id
-from .position import Position
+from .._topic.readers import EARLIEST, message_id
+from .position import ReadPosition
 from .state import SegmentState, State
 
 _POSITIONS, _EARLIEST, _LATEST = b"\x00", b"\x01", b"\x02"
@@ -20,9 +20,9 @@ def encode(state: State) -> bytes:
         return _LATEST if state.is_latest else _EARLIEST
     parts = [_POSITIONS, _COUNT.pack(len(state.segments))]
     for number, segment in sorted(state.segments.items()):
-        place, last_index = segment.position[:2]
-        last = message_id(place)
-        if place[1] >= 0:  # without it, Java would deliver that whole batch again
+        entry_id, last_index = segment.position[:2]
+        last = message_id(entry_id)
+        if entry_id[1] >= 0:  # without it, Java would deliver that whole batch again
             last.batch_index = last_index
         serialized = last.SerializeToString()
         parts += _SEGMENT_HEAD.pack(number, len(serialized)), serialized
@@ -52,10 +52,14 @@ def _segments(data: bytes) -> dict[int, SegmentState]:
         start = end + _SEGMENT_HEAD.size
         end = start + size
         last = MessageIdData.FromString(data[start:end])
-        place = last.ledgerId, last.entryId
-        if not last.IsInitialized() or number < 0 or min(*place, last.batch_index) < -1:
+        entry_id = last.ledgerId, last.entryId
+        if not last.IsInitialized() or number < 0 or min(*entry_id, last.batch_index) < -1:
             raise ValueError
-        position = Position(place) if place == EARLIEST else Position(place, last.batch_index)
+        position = (
+            ReadPosition(entry_id)
+            if entry_id == EARLIEST
+            else ReadPosition(entry_id, last.batch_index)
+        )
         segments[number] = SegmentState(position)
     if end != len(data):
         raise ValueError

@@ -7,9 +7,9 @@ which makes a window wider and never narrower.
 from typing import NamedTuple
 
 from .._consume.reads import Reads
-from .._link.connection import Connection
-from .._watch.readers import Place, find_end
-from .._watch.segment_session import SegmentSession
+from .._net.connection import Connection
+from .._topic.readers import EntryId, find_end
+from .._topic.segment import SegmentSession
 from .sampling import PATIENCE_SECONDS, Sighting, sample
 
 MAX_ATTEMPTS = 12
@@ -26,7 +26,7 @@ class Newest(NamedTuple):
 async def find_newest(reads: Reads, session: SegmentSession, connection: Connection) -> Newest:
     attempts = 0
 
-    async def look(start: Place) -> Sighting:
+    async def look(start: EntryId) -> Sighting:
         """Silence is not absence, so it asks once more, with more patience."""
         nonlocal attempts
         for patience in (PATIENCE_SECONDS, 2 * PATIENCE_SECONDS):

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from .._model.errors import CheckpointError
 from .._model.layout import Layout
-from .position import Position
+from .position import ReadPosition
 
 
 class SegmentState(NamedTuple):
-    position: Position
+    position: ReadPosition
     finished: bool = False
     # Tells this segment from the one of the same id in a topic that was created again.
     created_ms: int | None = None

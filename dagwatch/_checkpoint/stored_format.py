@@ -11,8 +11,8 @@ from typing import Any
 import google_crc32c
 
 from .._model.errors import CheckpointError
-from .._watch.readers import Place
-from .position import WHOLE, Position
+from .._topic.readers import EntryId
+from .position import WHOLE, ReadPosition
 from .state import SegmentState, State
 
 _MAGIC = b"DWCP"
@@ -28,7 +28,7 @@ def encode(state: State) -> bytes:
             "id": number,
             "created_ms": created_ms,
             "finished": finished,
-            "entry": position.place,
+            "entry": position.entry_id,
             "last_index": position.last_index,
             "broker_index": position.broker_index,
             "next_entry": position.follower,
@@ -77,17 +77,17 @@ def _state(body: Any) -> State:
 
 def _segment(about: Any) -> SegmentState:
     index, follower, created_ms = about["broker_index"], about["next_entry"], about["created_ms"]
-    position = Position(
-        _place(about["entry"]),
+    position = ReadPosition(
+        _entry_id(about["entry"]),
         _number(about["last_index"], WHOLE),
         None if index is None else _number(index, 2**64),
-        None if follower is None else _place(follower),
+        None if follower is None else _entry_id(follower),
     )
     created_ms = None if created_ms is None else _number(created_ms, 2**64)
     return SegmentState(position, bool(about["finished"]), created_ms)
 
 
-def _place(pair: Any) -> Place:
+def _entry_id(pair: Any) -> EntryId:
     ledger, entry = pair
     return _number(ledger), _number(entry)
 

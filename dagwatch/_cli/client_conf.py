@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import click
 import javaproperties
 
-from .._link.tokens import TokenOption
+from .._net.auth.tokens import TokenOption
 from .credentials import ClientCertificate, checked_token, token_from_file
 from .oauth2_params import EXAMPLE, oauth2_from
 from .saved_text import read_text

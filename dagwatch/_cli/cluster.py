@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 
 import click
 
-from .._admin import Admin, open_admin
+from .._admin.client import Admin, open_admin
 from .._client import Client, open_client
-from .._link.tokens import TokenOption
 from .._model.addresses import Address, parse_admin_url, parse_service_url
 from .._model.events import Event
 from .._model.names import parse_label
+from .._net.auth.tokens import TokenOption
 from .client_conf import ADMIN_URL_KEY, BROKER_URL_KEY, LISTENER_KEY, ClientConf
 from .common import run
 from .credentials import make_ssl_context, token_from_file

@@ -13,7 +13,7 @@ import click
 import trio
 
 from .._checkpoint.checkpoint import BeforeNewest
-from .._checkpoint.starts import Start
+from .._checkpoint.start import Start
 from .._client import Client
 from .._consume.consumer import Consumer
 from .._consume.options import ClassicMode, End, OnCorrupt, OnGap

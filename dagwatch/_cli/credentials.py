@@ -7,8 +7,8 @@ from typing import NoReturn
 
 import click
 
-from .._link.tokens import Token, TokenOption
 from .._model.errors import AuthError
+from .._net.auth.tokens import Token, TokenOption
 from .saved_text import read_text
 
 

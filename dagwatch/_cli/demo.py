@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 import click
 import trio
 
-from .._admin import Admin
-from .._consume.subscribers import StreamConsumer
+from .._admin.client import Admin
+from .._consume.subscription_consumers import StreamConsumer
 from .._model.events import Disconnected, Event, Reconnected, Reconnecting
 from .._produce.producer import Producer
-from .._watch.watches import Watch
+from .._topic.watches import Watch
 from ..testing import force_close
 from .client_conf import ClientConf
 from .cluster import ADMIN, BROKERS, Cluster, connects_to

@@ -5,11 +5,11 @@ from difflib import get_close_matches
 
 import click
 
-from .._admin import Admin
+from .._admin.client import Admin
+from .._admin.stalls import enumerate_briefly
+from .._admin.stats import SubscriptionStats, TopicStats
 from .._model.errors import TopicNotFoundError
 from .._model.names import TopicName
-from .._model.stalls import enumerate_briefly
-from .._model.topic_stats import SubscriptionStats, TopicStats
 from .common import one_line
 
 _MOST_LISTED = 20

@@ -4,9 +4,9 @@ import json
 
 import click
 
-from .._admin import Admin
-from .._model.stalls import explain_stalls
-from .._model.topic_stats import SegmentStats, SubscriptionStats, TopicStats
+from .._admin.client import Admin
+from .._admin.stalls import explain_stalls
+from .._admin.stats import SegmentStats, SubscriptionStats, TopicStats
 from .cluster import ADMIN, Cluster, connects_to
 from .common import examples, json_option, one_line
 from .finding import find_subscription, find_topic

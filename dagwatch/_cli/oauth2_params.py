@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
-from .._link.key_file import LOGIN_METHODS, KeyFile
-from .._link.oauth2 import OAuth2
+from .._net.auth.key_file import LOGIN_METHODS, KeyFile
+from .._net.auth.oauth2 import OAuth2
 from .credentials import ClientCertificate, make_ssl_context, trust
 
 EXAMPLE = '{"privateKey": "file:///PATH", "issuerUrl": "https://...", "audience": "..."}'

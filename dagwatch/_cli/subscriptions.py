@@ -5,9 +5,9 @@ from typing import Literal
 
 import click
 
-from .._admin import Admin
+from .._admin.client import Admin
+from .._admin.stats import SubscriptionStats, TopicStats
 from .._model.names import parse_subscription
-from .._model.topic_stats import SubscriptionStats, TopicStats
 from .cluster import ADMIN, Cluster, connects_to
 from .common import examples, json_option, one_line, print_line
 from .finding import find_subscription, find_topic

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from unicodedata import combining, east_asian_width
 
-from .._model.stalls import enumerate_briefly
-from .._model.topic_stats import Member, SubscriptionStats, TopicStats
+from .._admin.stalls import enumerate_briefly
+from .._admin.stats import Member, SubscriptionStats, TopicStats
 from .common import one_line
 
 

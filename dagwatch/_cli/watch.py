@@ -12,7 +12,7 @@ import trio
 from .._model.events import Disconnected, Event, Reconnected, Reconnecting
 from .._model.layout import Layout
 from .._model.names import TopicName
-from .._watch.watches import Watch
+from .._topic.watches import Watch
 from .cluster import BROKERS, Cluster, connects_to
 from .common import examples, explain, json_option, print_layout, print_line, run
 

@@ -5,22 +5,20 @@ command tells of that setting. So the first time that it matters, a temporary re
 part of a batch and has it delivered again, which shows what the broker has kept.
 """
 
-import logging
 import math
 
 import trio
 
-from .._link.connection import Connection
 from .._model.errors import DagwatchError
+from .._model.log import log
+from .._net.connection import Connection
 from .._protocol import schema
 from .._protocol.ack_sets import all_bits, to_words
 from .._protocol.codes import AckType
 from .._protocol.frames import Frame
-from .._watch.readers import Place, message_id, open_reader
-from .._watch.segment_session import SegmentSession
-from .arrival import Arrival
-
-log = logging.getLogger("dagwatch")
+from .._topic.readers import EntryId, message_id, open_reader
+from .._topic.segment import SegmentSession
+from .received_entry import ReceivedEntry
 
 DROPPED = (
     "the broker keeps only the acks of whole batches, since its setting "
@@ -40,58 +38,58 @@ class BatchIndexAcks:
         self._tries_left = _TRIES
         self._scope = trio.CancelScope()
 
-    def find_out(self, session: SegmentSession, place: Place) -> None:
-        """Begin, unless there is no need or no way. `place` is that of a batch in that segment."""
+    def find_out(self, session: SegmentSession, entry_id: EntryId) -> None:
+        """Begin, unless there is no need or no way. `entry_id` names a batch of that segment."""
         if not self._tries_left or self.is_probing or session.connection is None:
             return
         connection, self.is_probing = session.connection, True
         self._tries_left -= 1
         self._scope = scope = trio.CancelScope()
         deadline = connection.set_deadline(_PATIENCE_SECONDS, scope.cancel, round_trips=8)
-        health = session.health
+        status = session.status
 
         @trio.lowlevel.enable_ki_protection
         async def probe() -> None:
             obstacle: object = "the broker did not deliver the batch"
             with scope:
                 try:
-                    self.are_dropped = await _drops_them(session, connection, place)
+                    self.are_dropped = await _drops_them(session, connection, entry_id)
                     self._tries_left, obstacle = 0, None
                 except DagwatchError as error:
                     obstacle = error
             deadline.cancel()
             if self.are_dropped:
-                log.warning("%s may get acknowledged messages again: %s", health.name, DROPPED)
+                log.warning("%s may get acknowledged messages again: %s", status.name, DROPPED)
             elif obstacle and not self._is_stopped:
                 log.warning(
                     "%s could not check that the broker keeps the acks of part of a batch "
                     "(acknowledgmentAtBatchIndexLevelEnabled), and assumes so: %s",
-                    health.name,
+                    status.name,
                     obstacle,
                 )
             self.is_probing = False
-            health.wake()
+            status.wake()
 
-        session.supervisor.start_soon(probe)
+        session.pool.start_soon(probe)
 
     def stop(self) -> None:
         self._is_stopped = True
         self._scope.cancel()
 
 
-async def _drops_them(session: SegmentSession, connection: Connection, place: Place) -> bool:
-    put, arrivals = trio.open_memory_channel[Arrival](math.inf)
+async def _drops_them(session: SegmentSession, connection: Connection, entry_id: EntryId) -> bool:
+    put, arrivals = trio.open_memory_channel[ReceivedEntry](math.inf)
 
     def on_frame(frame: Frame) -> None:
         if isinstance(frame.command, schema.Message):
-            put.send_nowait(Arrival(frame.command, frame.entry))
+            put.send_nowait(ReceivedEntry(frame.command, frame.entry))
 
-    async with open_reader(session, connection, place, on_frame) as reader:
+    async with open_reader(session, connection, entry_id, on_frame) as reader:
         connection.send(schema.Flow(consumer_id=reader, messagePermits=1))
         arrival = await arrivals.receive()
-        if arrival.place != place or arrival.permits < 2:
+        if arrival.entry_id != entry_id or arrival.permits < 2:
             raise DagwatchError(f"the batch is no longer in {session.about}")
-        all_but_the_first = message_id(place)
+        all_but_the_first = message_id(entry_id)
         all_but_the_first.ack_set.extend(to_words(all_bits(arrival.permits) - 1, arrival.permits))
         ack = schema.Ack(
             consumer_id=reader, ack_type=AckType.INDIVIDUAL, message_id=[all_but_the_first]
@@ -100,5 +98,5 @@ async def _drops_them(session: SegmentSession, connection: Connection, place: Pl
         connection.send(schema.Redeliver(consumer_id=reader))
         while True:  # a later entry can come before the broker has gone back
             connection.send(schema.Flow(consumer_id=reader, messagePermits=arrival.permits))
-            if (arrival := await arrivals.receive()).place == place:
+            if (arrival := await arrivals.receive()).entry_id == entry_id:
                 return arrival.open_bits is None

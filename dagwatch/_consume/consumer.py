@@ -8,17 +8,17 @@ from typing import Any, Self
 import trio
 from trio.lowlevel import checkpoint_if_cancelled
 
-from .._link.resource import YIELD_INTERVAL_SECONDS, Resource
-from .._link.supervisor import Supervisor
 from .._model.arguments import require_int, require_seconds_or_zero
 from .._model.errors import ClosedError, DagwatchError, EndOfStream
 from .._model.layout import Layout
 from .._model.message import Message, time_from_ms
 from .._model.names import TopicName
 from .._model.statistics import ConsumerStatistics
-from .._watch.layout_session import LayoutSession
-from .engine import Engine
-from .feed import Feed
+from .._session.lifecycle import YIELD_INTERVAL_SECONDS, Resource
+from .._session.pool import ConnectionPool
+from .._topic.dag_watch import DagWatch
+from .segment_consumer import SegmentConsumer
+from .topic_consumer import TopicConsumer
 
 
 def require_batch(max_messages: object, max_wait: object) -> None:
@@ -29,14 +29,12 @@ def require_batch(max_messages: object, max_wait: object) -> None:
 class Consumer(Resource):
     """While messages are buffered, its calls let other tasks run once a millisecond only."""
 
-    _session: LayoutSession
-    _engine: Engine[Feed]
+    _session: DagWatch
+    _engine: TopicConsumer[SegmentConsumer]
 
-    def __init__(self, supervisor: Supervisor, topic: TopicName, *, create: bool) -> None:
-        super().__init__(supervisor, "consumer", str(topic))
-        self._session = LayoutSession(
-            supervisor, self._health, topic, create=create, on_layout=self._follow
-        )
+    def __init__(self, pool: ConnectionPool, topic: TopicName, *, create: bool) -> None:
+        super().__init__(pool, "consumer", str(topic))
+        self._session = DagWatch(pool, self._status, topic, create=create, on_layout=self._follow)
         self._token = trio.lowlevel.current_trio_token()
         self._paused = self._stopping = False
         self._unhindered = True  # one test for all that keeps a ready message in
@@ -71,7 +69,7 @@ class Consumer(Resource):
         else:
             await self._yield()
         while (message := self.receive_nowait()) is None:
-            await self._health.wait_for_change()
+            await self._status.wait_for_change()
             self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
         return message
 
@@ -80,7 +78,7 @@ class Consumer(Resource):
         """The next message, or None if none is buffered."""
         ready = self._engine.inbox.ready
         if not (ready and self._unhindered):
-            self._stock(1)
+            self._fill(1)
             if not (ready and self._unhindered):  # even so, an error may be next
                 return next(iter(self._take(1)), None)
         message = self._last = ready.popleft()
@@ -135,23 +133,23 @@ class Consumer(Resource):
             "read_sizes": dict(sorted(engine.reads.sizes.items())),
             "reads_cut_short": engine.reads.cut_short,
             "storage_errors": engine.reads.storage_errors,
-            "last_publish_time": last and time_from_ms(last._origin.publish_ms),
+            "last_publish_time": last and time_from_ms(last._info.publish_ms),
         }
 
     async def _yield(self) -> None:
         await trio.lowlevel.checkpoint()
         self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
 
-    def _stock(self, count: int) -> bool:
+    def _fill(self, count: int) -> bool:
         """Get messages ready, and take nothing. Returns whether waiting could bring more."""
         self._check_open()
         if self._stopping:
-            raise EndOfStream(f"{self._health.name} was stopped")
+            raise EndOfStream(f"{self._status.name} was stopped")
         if self._paused:
             return True
         self._on_demand()
         engine = self._engine
-        could_grow = engine.inbox.stock(count)
+        could_grow = engine.inbox.fill(count)
         if could_grow and engine.is_exhausted:
             if not engine.inbox.ready:
                 engine.conclude()
@@ -177,10 +175,10 @@ class Consumer(Resource):
         """Until there is something to take, and then up to `max_wait` for `count` messages."""
         inbox = self._engine.inbox
         while True:
-            could_grow = self._stock(count)
+            could_grow = self._fill(count)
             if (inbox.ready or inbox.errors) and not self._paused:
                 break
-            await self._health.wait_for_change()
+            await self._status.wait_for_change()
         if could_grow and max_wait:
             await self._gather(count, max_wait)
 
@@ -192,16 +190,16 @@ class Consumer(Resource):
         self._gathering += 1
         try:
             with trio.move_on_after(seconds):
-                while self._stock(count):
-                    await self._health.wait_for_change()
+                while self._fill(count):
+                    await self._status.wait_for_change()
             await trio.lowlevel.checkpoint_if_cancelled()
         finally:
             self._gathering -= 1
-        self._stock(count)
+        self._fill(count)
 
     def _reconsider(self) -> None:
         self._unhindered = not (self._paused or self._stopping or self._closing or self._stopped)
-        self._health.wake()
+        self._status.wake()
 
     def _follow(self, layout: Layout) -> None:
         self._engine.follow(layout)

@@ -11,14 +11,14 @@ from collections.abc import Iterator
 
 import trio
 
-from .._link.connection import Connection
-from .._link.link import Route
-from .._link.session import Session
-from .._link.visits import visit
 from .._model.addresses import Address, parse_service_url
 from .._model.layout import Layout
+from .._net.connection import Connection
 from .._protocol import schema
 from .._protocol.frames import Frame
+from .._session.pool import visit
+from .._session.reconnect import Route
+from .._session.session import Session
 
 _MAX_LOOKUPS = 32
 
@@ -26,7 +26,7 @@ _MAX_LOOKUPS = 32
 async def find_controller(session: Session, connection: Connection, layout: Layout) -> list[Route]:
     """The routes to try, of which there may be none. Raises ValueError for a bad URL."""
     dag = await _ask_for_layout(session, connection)
-    settings = session.supervisor.settings
+    settings = session.pool.settings
     if dag is None or not (dag.controller_broker_url or settings.security.requires_tls):
         return []
     # The layout's owners may be out of date, so they only say which candidate to ask first.
@@ -36,7 +36,7 @@ async def find_controller(session: Session, connection: Connection, layout: Layo
         if each.broker_url == dag.controller_broker_url and each.segment_id in layout.segments
     }
     is_likely: dict[Route, bool] = {}
-    async with visit(session.supervisor.lookups) as via:
+    async with visit(session.pool.lookups) as via:
         for name in itertools.islice(_names_to_look_up(layout), _MAX_LOOKUPS):
             owner = await via.call(session.lookup_of(name), session.about, schema.LookupResponse)
             if route := _certain_route(session, dag, owner):
@@ -65,7 +65,7 @@ def _certain_route(session: Session, dag: schema.Dag, owner: schema.LookupRespon
 def _rank_candidates(
     session: Session, dag: schema.Dag, is_likely: dict[Route, bool]
 ) -> list[Route]:
-    settings, plain_url = session.supervisor.settings, dag.controller_broker_url
+    settings, plain_url = session.pool.settings, dag.controller_broker_url
     routes = list(dict.fromkeys([*is_likely, *(Route((each,)) for each in settings.addresses)]))
     # In a new order each time, so that a broker that hangs does not always end the round.
     settings.backoff.rng.shuffle(routes)
@@ -92,7 +92,7 @@ def _names_to_look_up(layout: Layout) -> Iterator[str]:
 
 async def _ask_for_layout(session: Session, connection: Connection) -> schema.Dag | None:
     """On a watch of its own, since a new controller is no change that a broker would push."""
-    watch_id = session.supervisor.new_id()
+    watch_id = session.pool.new_id()
     answer: schema.Dag | None = None
     answered = trio.Event()
 
@@ -105,10 +105,10 @@ async def _ask_for_layout(session: Session, connection: Connection) -> schema.Da
     connection.listen(watch_id, on_frame)
     connection.send(
         schema.ScalableTopicLookup(
-            session_id=watch_id, topic=session.health.topic, create_if_missing=False
+            session_id=watch_id, topic=session.status.topic, create_if_missing=False
         )
     )
-    deadline = connection.set_deadline(session.supervisor.settings.request_timeout, answered.set)
+    deadline = connection.set_deadline(session.pool.settings.request_timeout, answered.set)
     try:
         await answered.wait()
         await trio.lowlevel.checkpoint_if_cancelled()

@@ -2,13 +2,13 @@
 
 from typing import NoReturn
 
-from .._link.connection import Connection
-from .._link.session import Session
 from .._model.errors import AuthError, DagwatchError
 from .._model.layout import Layout
+from .._net.connection import Connection
 from .._protocol import schema
 from .._protocol.codes import SubType
-from .._watch.readers import LATEST, message_id
+from .._session.session import Session
+from .._topic.readers import LATEST, message_id
 
 
 async def raise_true_cause(
@@ -19,7 +19,7 @@ async def raise_true_cause(
     That of a reader with a like name tells the policy. Any broker gives it, since it checks the
     permission before it looks for the segment.
     """
-    consumer_id = session.supervisor.new_id()
+    consumer_id = session.pool.new_id()
     probe = schema.Subscribe(
         topic=layout.active[0]._name,
         subscription=f"{subscription}-reader-{consumer_id}",
@@ -35,5 +35,5 @@ async def raise_true_cause(
         if isinstance(error, AuthError):
             raise
     finally:
-        session.say_farewell(connection, schema.CloseConsumer(consumer_id=consumer_id))
+        session.send_close(connection, schema.CloseConsumer(consumer_id=consumer_id))
     raise denial

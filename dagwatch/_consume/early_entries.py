@@ -8,8 +8,8 @@ are dropped until the broker is seen to have gone back.
 
 from collections.abc import Callable
 
-from .._link.timers import Timer, Timers
-from .._watch.readers import Place
+from .._net.timers import Timer, Timers
+from .._topic.readers import EntryId
 
 _PATIENCE_SECONDS = 2.0
 
@@ -19,13 +19,13 @@ class EarlyEntries:
 
     def __init__(self, timers: Timers, ask_to_go_back: Callable[[], None]) -> None:
         self._timers, self._ask_to_go_back = timers, ask_to_go_back
-        self.first: Place | None = None
+        self.first: EntryId | None = None
         self._timer = Timer()
 
-    def includes(self, place: Place, *, is_standby: bool) -> bool:
+    def includes(self, entry_id: EntryId, *, is_standby: bool) -> bool:
         if is_standby:
-            self.first = self.first or place
-        elif self.first is None or place <= self.first:
+            self.first = self.first or entry_id
+        elif self.first is None or entry_id <= self.first:
             self.forget()
         return self.first is not None
 

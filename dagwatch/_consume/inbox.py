@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol, cast
 
 from .._model.errors import DagwatchError
-from .._model.message import Message, Origin
+from .._model.message import EntryInfo, Message
 
 
 class Supplier(Protocol):
@@ -15,18 +15,18 @@ class Supplier(Protocol):
     @property
     def has_entries(self) -> bool: ...
 
-    def cut_next_entry(self) -> list[Message]: ...
+    def decode_next_entry(self) -> list[Message]: ...
 
 
 @dataclass(slots=True, eq=False)
-class Delivery(Origin):
+class Delivery(EntryInfo):
     """One arrival of an entry. After a reconnect or a nack, the same entry makes another."""
 
     supplier: Supplier
 
 
 def supplier_of(message: Message) -> Supplier:
-    return cast(Delivery, message._origin).supplier
+    return cast(Delivery, message._info).supplier
 
 
 def value_bytes(messages: Iterable[Message]) -> int:
@@ -76,7 +76,7 @@ class Inbox:
         self.errors.append(error)
         self._on_arrival()
 
-    def stock(self, count: int, max_bytes: int | None = None) -> bool:
+    def fill(self, count: int, max_bytes: int | None = None) -> bool:
         """Cut entries until `count` messages are ready. Returns whether waiting could add more."""
         if not self.ready:
             self._ready_bytes_at_most = 0
@@ -85,7 +85,7 @@ class Inbox:
                 return True
             supplier = next(iter(self._turns))
             if supplier.has_entries:  # not if `on_event` receives, from within that very cut
-                self._add(supplier.cut_next_entry())
+                self._add(supplier.decode_next_entry())
             self._turns.pop(supplier, None)
             if supplier.has_entries:
                 self._turns[supplier] = None

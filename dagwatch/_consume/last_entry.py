@@ -7,7 +7,7 @@ attachment starts a new read. Only a read from before the seal is at risk, so on
 
 from collections.abc import Callable
 
-from .._link.timers import Timer, Timers
+from .._net.timers import Timer, Timers
 
 _SILENCE_SECONDS = 5.0
 

@@ -6,36 +6,38 @@ A new subscription's cursors are put at the end beforehand.
 
 from functools import partial
 
-from .._link.connection import Connection
 from .._model.errors import BrokerError
 from .._model.layout import Layout
+from .._net.connection import Connection
 from .._protocol import schema
 from .._protocol.codes import InitialPosition, ServerError
 from .._protocol.refusals import has_code, is_forbidden, is_held_by_another
-from .._watch.errands import Errands
-from .._watch.readers import LATEST, message_id
-from .._watch.segment_session import SegmentSession
-from .claim import BY_MESSAGE, Claim
+from .._topic.readers import LATEST, message_id
+from .._topic.segment import SegmentJobs, SegmentSession
 from .options import SubscriptionOptions
+from .subscription_type import SHARED, SubscriptionType
 
 
 async def skip_history_if_new(
-    errands: Errands, layout: Layout, options: SubscriptionOptions, claim: Claim
+    jobs: SegmentJobs, layout: Layout, options: SubscriptionOptions, claim: SubscriptionType
 ) -> None:
     # One cursor is enough: a subscription that was offline during a split has none on the children.
-    found = await errands.run(layout.segments.values(), partial(_has_cursor, options, claim))
+    found = await jobs.run(layout.segments.values(), partial(_has_cursor, options, claim))
     if not any(found.values()):
-        await errands.run(layout.segments.values(), partial(_create_cursor, options, claim))
+        await jobs.run(layout.segments.values(), partial(_create_cursor, options, claim))
 
 
 async def _has_cursor(
-    options: SubscriptionOptions, claim: Claim, session: SegmentSession, connection: Connection
+    options: SubscriptionOptions,
+    claim: SubscriptionType,
+    session: SegmentSession,
+    connection: Connection,
 ) -> bool:
     """Asks as a Shared consumer where it may, so that two who start at once can both ask."""
     try:
-        return await _refuses_a_reader(options, BY_MESSAGE, session, connection)
+        return await _refuses_a_reader(options, SHARED, session, connection)
     except BrokerError as error:
-        if claim == BY_MESSAGE or not is_forbidden(error):
+        if claim == SHARED or not is_forbidden(error):
             raise
     try:
         return await _refuses_a_reader(options, claim, session, connection)
@@ -46,10 +48,13 @@ async def _has_cursor(
 
 
 async def _refuses_a_reader(
-    options: SubscriptionOptions, claim: Claim, session: SegmentSession, connection: Connection
+    options: SubscriptionOptions,
+    claim: SubscriptionType,
+    session: SegmentSession,
+    connection: Connection,
 ) -> bool:
     """A broker tells of a durable cursor only in that it refuses a reader under its name."""
-    probe = claim.subscribe(session, session.supervisor.new_id(), options, InitialPosition.LATEST)
+    probe = claim.subscribe(session, session.pool.new_id(), options, InitialPosition.LATEST)
     probe.durable = False
     probe.start_message_id.CopyFrom(message_id(LATEST))
     try:
@@ -62,9 +67,12 @@ async def _refuses_a_reader(
 
 
 async def _create_cursor(
-    options: SubscriptionOptions, claim: Claim, session: SegmentSession, connection: Connection
+    options: SubscriptionOptions,
+    claim: SubscriptionType,
+    session: SegmentSession,
+    connection: Connection,
 ) -> None:
-    command = claim.subscribe(session, session.supervisor.new_id(), options, InitialPosition.LATEST)
+    command = claim.subscribe(session, session.pool.new_id(), options, InitialPosition.LATEST)
     try:
         await _touch(session, connection, command)
     except BrokerError as error:
@@ -80,7 +88,7 @@ async def _touch(
     try:
         await session.subscribe(connection, command)
     except BaseException:
-        session.say_farewell(connection, close)
+        session.send_close(connection, close)
         raise
     finally:
         connection.stop_listening(command.consumer_id)

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from functools import partial
 
-from .._link.connection import Connection
-from .._link.link import Route
-from .._link.session import Session, Verdict
-from .._link.timers import Timer
 from .._model.errors import DagwatchError, ProtocolError
+from .._net.connection import Connection
+from .._net.timers import Timer
 from .._protocol import schema
 from .._protocol.codes import MemberType, ServerError
 from .._protocol.frames import Frame
 from .._protocol.refusals import has_code
-from .._watch.layout_session import LayoutSession
+from .._session.reconnect import Route
+from .._session.session import Session, Verdict
+from .._topic.dag_watch import DagWatch
 from .controller_search import find_controller
 from .denials import raise_true_cause
 from .options import SubscriptionOptions
@@ -29,16 +29,16 @@ class Membership(Session):
 
     def __init__(
         self,
-        watch: LayoutSession,
+        watch: DagWatch,
         options: SubscriptionOptions,
         on_assignment: Callable[[schema.Assignment | None], None],
     ) -> None:
-        about = f"the membership of {options.subscription!r} in {watch.health.topic}"
-        super().__init__(watch.supervisor, watch.health, about)
+        about = f"the membership of {options.subscription!r} in {watch.status.topic}"
+        super().__init__(watch.pool, watch.status, about)
         self.is_member = self.is_leaving = False
         self._watch, self._options, self._on_assignment = watch, options, on_assignment
         # Random, because a leave by an earlier holder of our name would remove us if it matched.
-        self._id = self.supervisor.settings.backoff.rng.randrange(2**32, 2**62)
+        self._id = self.pool.settings.backoff.rng.randrange(2**32, 2**62)
         self._untried: list[Route] | None = None  # until this attempt has asked the way
         self._lookup_refusal: DagwatchError | None = None
         self._pushes = 0
@@ -62,7 +62,7 @@ class Membership(Session):
         if connection is not None:
             self.is_leaving = True
             goodbye = schema.ScalableTopicUnsubscribe(consumer_id=self._id)
-            self.say_farewell(connection, goodbye, on_left)
+            self.send_close(connection, goodbye, on_left)
 
     def begin_attempt(self) -> None:
         self._untried = None
@@ -90,11 +90,11 @@ class Membership(Session):
         self._rejoin_timer.cancel()
         if not self._lapse_timer.pending:
             lapse = partial(self._on_assignment, None)
-            self._lapse_timer = self.supervisor.timers.call_later(_LAPSE_SECONDS, lapse)
+            self._lapse_timer = self.pool.timers.call_later(_LAPSE_SECONDS, lapse)
 
     def _send_join(self, connection: Connection) -> None:
         join = schema.ScalableTopicSubscribe(
-            topic=self.health.topic,
+            topic=self.status.topic,
             subscription=self._options.subscription,
             consumer_name=self._options.name,
             consumer_id=self._id,
@@ -111,7 +111,7 @@ class Membership(Session):
         if self._untried:
             self._untried = []
         rejoin = partial(self._send_join, connection)
-        self._rejoin_timer = self.supervisor.timers.call_later(_REJOIN_SECONDS, rejoin)
+        self._rejoin_timer = self.pool.timers.call_later(_REJOIN_SECONDS, rejoin)
         # A push that has overtaken the reply may be the newer. If not, the next reply mends it.
         if pushes == self._pushes:
             self._on_assignment(reply.assignment)
@@ -126,12 +126,14 @@ class Membership(Session):
         if has_code(error, ServerError.AuthorizationError):
             layout, subscription = self._watch.layout, self._options.subscription
             assert layout is not None
-            self.converse(partial(raise_true_cause, self, connection, layout, subscription, error))
+            self.run_in_attempt(
+                partial(raise_true_cause, self, connection, layout, subscription, error)
+            )
         # That is all that a broker says when another one is the controller.
         elif not has_code(error, ServerError.UnknownError):
             self.refused(error)
         elif self._untried is None:
-            self.converse(partial(self._ask_the_way, connection, error))
+            self.run_in_attempt(partial(self._ask_the_way, connection, error))
         else:
             self._try_next_route(error)
 
@@ -148,7 +150,7 @@ class Membership(Session):
 
     def _go_to_one_of(self, untried: list[Route]) -> None:
         # A candidate that has just failed comes last, since we would have to wait out its backoff.
-        untried.sort(key=self.supervisor.is_down)
+        untried.sort(key=self.pool.is_down)
         self.redirect(untried.pop(0))
 
     def _try_next_route(self, refusal: DagwatchError) -> None:
@@ -156,7 +158,7 @@ class Membership(Session):
             self._go_to_one_of(self._untried)
             return
         self._watch.refresh(str(refusal))  # a broker says the same when the topic is gone
-        settings = self.supervisor.settings
+        settings = self.pool.settings
         if "not the leader" in str(refusal) and (
             settings.security.requires_tls or settings.listener
         ):

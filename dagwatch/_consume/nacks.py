@@ -9,10 +9,10 @@ from functools import partial
 
 import trio
 
-from .._link.timers import Timer, Timers
 from .._model.message import Message
-from .acking_feed import loan_of
-from .acks import DONE, OUT, Record
+from .._net.timers import Timer, Timers
+from .acking_segment import delivery_of
+from .acks import ACKED, DELIVERED, EntryAcks
 from .batch_index_acks import BatchIndexAcks
 
 # A message waits this much longer if its whole batch can then go back to the broker.
@@ -31,42 +31,42 @@ class _Waiting:
 class Nacks:
     def __init__(self, timers: Timers, batch_index_acks: BatchIndexAcks) -> None:
         self._timers, self._batch_index_acks = timers, batch_index_acks
-        self._entries: dict[Record, _Waiting] = {}
+        self._entries: dict[EntryAcks, _Waiting] = {}
 
     def add(self, message: Message, delay: float) -> None:
-        loan, index = loan_of(message), message._index
-        if not loan.is_current:
-            loan.supplier.take_back(message)
-        elif loan.record.states[index] >= OUT:
-            waiting = self._entries.setdefault(loan.record, _Waiting())
+        delivery, index = delivery_of(message), message._index
+        if not delivery.is_current:
+            delivery.supplier.take_back(message)
+        elif delivery.record.states[index] >= DELIVERED:
+            waiting = self._entries.setdefault(delivery.record, _Waiting())
             due = trio.current_time() + delay
             if earlier := waiting.messages.get(index):
-                if loan_of(earlier[1]).is_current:
+                if delivery_of(earlier[1]).is_current:
                     return
-                loan.supplier.take_back(earlier[1])
+                delivery.supplier.take_back(earlier[1])
             waiting.messages[index] = due, message
             if not waiting.timer.pending or due < waiting.timer_due:
-                self._look_at(loan.record, waiting, due)
+                self._look_at(delivery.record, waiting, due)
 
-    def _look_at(self, record: Record, waiting: _Waiting, due: float) -> None:
+    def _look_at(self, record: EntryAcks, waiting: _Waiting, due: float) -> None:
         waiting.timer.cancel()
         waiting.timer_due = due
         look = partial(self._look, record, waiting)
         waiting.timer = self._timers.call_later(due - trio.current_time(), look)
 
-    def _look(self, record: Record, waiting: _Waiting) -> None:
+    def _look(self, record: EntryAcks, waiting: _Waiting) -> None:
         now, messages = max(trio.current_time(), waiting.timer_due), waiting.messages
         for index, (_, message) in list(messages.items()):
-            if record.states[index] < OUT or not loan_of(message).is_current:
-                loan_of(message).supplier.take_back(messages.pop(index)[1])
+            if record.states[index] < DELIVERED or not delivery_of(message).is_current:
+                delivery_of(message).supplier.take_back(messages.pop(index)[1])
         last_due = max((due for due, _ in messages.values()), default=now)
-        is_whole = len(messages) == len(record.states) - record.states.count(DONE)
-        if messages and is_whole and DONE in record.states and not record.retried_locally:
+        is_whole = len(messages) == len(record.states) - record.states.count(ACKED)
+        if messages and is_whole and ACKED in record.states and not record.retried_locally:
             # A broker that drops the acks of the rest of the batch would deliver that again too.
-            feed = loan_of(next(iter(messages.values()))[1]).supplier
+            feed = delivery_of(next(iter(messages.values()))[1]).supplier
             if not waiting.has_asked:
                 waiting.has_asked = True
-                self._batch_index_acks.find_out(feed, record.place)
+                self._batch_index_acks.find_out(feed, record.entry_id)
             if self._batch_index_acks.is_probing:
                 self._look_at(record, waiting, now + _PROBE_POLL_SECONDS)
                 return
@@ -86,16 +86,16 @@ class Nacks:
         else:
             del self._entries[record]
 
-    def _return_to_broker(self, record: Record, messages: list[Message]) -> None:
-        feed = loan_of(messages[0]).supplier
+    def _return_to_broker(self, record: EntryAcks, messages: list[Message]) -> None:
+        feed = delivery_of(messages[0]).supplier
         for message in messages:
             feed.take_back(message)
         feed.redeliver([record])
         feed.acks.forget_if_settled(record)
 
     def _retry_locally(self, message: Message) -> None:
-        loan = loan_of(message)
-        loan.record.retried_locally = True
-        again = replace(loan, redelivery_count=loan.redelivery_count + 1)
-        inbox = loan.supplier.commons.inbox
+        delivery = delivery_of(message)
+        delivery.record.retried_locally = True
+        again = replace(delivery, redelivery_count=delivery.redelivery_count + 1)
+        inbox = delivery.supplier.context.inbox
         inbox.offer_again(Message(message.value, message.key, again, message._index))

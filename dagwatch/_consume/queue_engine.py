@@ -4,22 +4,22 @@ A segment that has ended can get a backlog again: from an operator's seek, or fr
 crashes and forgets its last acks. Nobody is told, so the consumer revisits those now and then.
 """
 
-from .._link.timers import Timer
-from .._watch.layout_session import LayoutSession
-from .claim import BY_MESSAGE, Claim
+from .._net.timers import Timer
+from .._topic.dag_watch import DagWatch
 from .options import SubscriptionOptions
 from .seek_guard import SEEK_SECONDS, SLOW_SEEK_SECONDS
+from .subscribed_segment import SubscribedSegment
 from .subscription_engine import SubscriptionEngine
-from .subscription_feed import SubscriptionFeed
+from .subscription_type import SHARED, SubscriptionType
 
 _REVISIT_SECONDS = 300
 
 
 class QueueEngine(SubscriptionEngine):
     mode = "queue"
-    usual_claim = BY_MESSAGE
+    usual_claim = SHARED
 
-    def __init__(self, watch: LayoutSession, options: SubscriptionOptions) -> None:
+    def __init__(self, watch: DagWatch, options: SubscriptionOptions) -> None:
         super().__init__(watch, options)
         self._attached_before: set[int] = set()
         self._revisiting: set[int] = set()
@@ -30,7 +30,7 @@ class QueueEngine(SubscriptionEngine):
         super().stop()
         self._timer.cancel()
 
-    def feed_attached(self, feed: SubscriptionFeed) -> None:
+    def feed_attached(self, feed: SubscribedSegment) -> None:
         number = feed.segment.id
         # A seek closes the consumers of all segments, or may have come while none was attached.
         may_follow_a_seek = number in self._attached_before or self._held_no_segment
@@ -39,7 +39,7 @@ class QueueEngine(SubscriptionEngine):
             self._revisit_after(SEEK_SECONDS, SLOW_SEEK_SECONDS)
         self._attached_before.add(number)
 
-    def feed_changed(self, feed: SubscriptionFeed) -> None:
+    def feed_changed(self, feed: SubscribedSegment) -> None:
         if feed.is_drained:
             self._revisiting.discard(feed.segment.id)
             feed.drop()
@@ -57,9 +57,9 @@ class QueueEngine(SubscriptionEngine):
             self._reconcile()
 
         self._timer.cancel()
-        self._timer = self._watch.supervisor.timers.call_later(delay, revisit)
+        self._timer = self._watch.pool.timers.call_later(delay, revisit)
 
-    def _claims(self) -> dict[int, Claim]:
+    def _claims(self) -> dict[int, SubscriptionType]:
         # Until its end, since the messages of a consumer that leaves come back there.
         unfinished = {number for number, feed in self.feeds.items() if not feed.is_finished}
-        return dict.fromkeys(unfinished | self._revisiting, BY_MESSAGE)
+        return dict.fromkeys(unfinished | self._revisiting, SHARED)

@@ -1,31 +1,29 @@
 """Registers a subscription, without which a broker prunes sealed segments that it has not read."""
 
-import logging
 from contextlib import suppress
 from typing import Literal
 
 import tenacity
 import trio
 
-from .._admin import Admin
-from .._link.supervisor import Supervisor
+from .._admin.client import Admin
 from .._model.backoff import Delays
 from .._model.errors import AdminError, DagwatchError
 from .._model.layout import Layout
-
-log = logging.getLogger("dagwatch")
+from .._model.log import log
+from .._session.pool import ConnectionPool
 
 
 class Registration:
     def __init__(
         self,
-        supervisor: Supervisor,
+        pool: ConnectionPool,
         admin: Admin | None,
         subscription: str,
         mode: Literal["queue", "stream"],
     ) -> None:
         self._mode: Literal["queue", "stream"] = mode
-        self._supervisor, self._admin, self._subscription = supervisor, admin, subscription
+        self._pool, self._admin, self._subscription = pool, admin, subscription
         self.obstacle: DagwatchError | None = None
         self._awaits_migration = False
         self._scope = trio.CancelScope()
@@ -35,7 +33,7 @@ class Registration:
         self._awaits_migration = layout.classic
         if layout.classic:
             return
-        if self._supervisor.settings.fail_fast:
+        if self._pool.settings.fail_fast:
             await self._register(layout.topic)
         else:
             await self._register_patiently(layout.topic)
@@ -43,7 +41,7 @@ class Registration:
     def follow(self, layout: Layout) -> None:
         if self._awaits_migration and not layout.classic:
             self._awaits_migration = False
-            self._supervisor.start_soon(lambda: self._register_in_the_background(layout.topic))
+            self._pool.start_soon(lambda: self._register_in_the_background(layout.topic))
 
     def stop(self) -> None:
         self._scope.cancel()
@@ -67,7 +65,7 @@ class Registration:
             self._warn(topic, error)
             return error.retryable or (isinstance(error, AdminError) and error.status == 500)
 
-        delays = Delays(self._supervisor.settings.backoff)
+        delays = Delays(self._pool.settings.backoff)
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(may_pass),
             wait=lambda _: delays.take(),

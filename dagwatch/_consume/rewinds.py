@@ -14,30 +14,28 @@ That is safe with several members. The broker lets one at a time hold the parent
 its own segments only once it has found the parent drained.
 """
 
-import logging
 from collections.abc import Callable, Mapping
 from functools import partial
 
 import trio
 
-from .._link.connection import Connection
-from .._link.health import Health
-from .._link.session import Verdict
-from .._link.timers import Timer
 from .._model.errors import ConnectError, DagwatchError
 from .._model.layout import Segment
+from .._model.log import log
+from .._net.connection import Connection
+from .._net.timers import Timer
 from .._protocol import schema
 from .._protocol.codes import InitialPosition
 from .._protocol.refusals import is_forbidden, is_held_by_another, is_of_another_type
-from .._watch.layout_session import LayoutSession
-from .._watch.readers import ask_bearings, has_backlog
-from .._watch.segment_session import SegmentSession
-from .claim import SOLE
+from .._session.session import Verdict
+from .._session.status import Status
+from .._topic.dag_watch import DagWatch
+from .._topic.readers import get_last_message_id, has_backlog
+from .._topic.segment import SegmentSession
 from .options import SubscriptionOptions
 from .seek_guard import SEEK_SECONDS, SLOW_SEEK_SECONDS
-from .subscription_feed import SubscriptionFeed
-
-log = logging.getLogger("dagwatch")
+from .subscribed_segment import SubscribedSegment
+from .subscription_type import EXCLUSIVE
 
 # A parent whose storage is lost for good must not stop its children for good.
 _PATIENCE_SECONDS = 60.0
@@ -46,9 +44,9 @@ _PATIENCE_SECONDS = 60.0
 class Rewinds:
     def __init__(
         self,
-        watch: LayoutSession,
+        watch: DagWatch,
         options: SubscriptionOptions,
-        feeds: Mapping[int, SubscriptionFeed],
+        feeds: Mapping[int, SubscribedSegment],
         on_change: Callable[[], None],
     ) -> None:
         # The parents that have a backlog, which this member is to read.
@@ -62,12 +60,12 @@ class Rewinds:
 
     def note_close(self) -> None:
         """A broker has closed one of this member's segments, perhaps for a seek."""
-        timers = self._watch.supervisor.timers
+        timers = self._watch.pool.timers
         self.stop()
         self._seek_timer = timers.call_later(SEEK_SECONDS, self.review)
         self._slow_seek_timer = timers.call_later(SLOW_SEEK_SECONDS, self._check_again)
 
-    def note_attachment(self, feed: SubscriptionFeed) -> None:
+    def note_attachment(self, feed: SubscribedSegment) -> None:
         if parents := self._parents_of(feed.segment.id):
             self._awaited[feed.segment.id] = parents
             feed.seek_guard.holds_messages = True
@@ -162,7 +160,7 @@ class Rewinds:
                 "which is read again",
                 self._options.subscription,
                 number,
-                self._watch.health.topic,
+                self._watch.status.topic,
             )
             self.rewound.add(number)
             self._feeds[number].was_drained = True
@@ -180,7 +178,7 @@ class _DrainCheck(SegmentSession):
 
     def __init__(
         self,
-        watch: LayoutSession,
+        watch: DagWatch,
         segment: Segment,
         options: SubscriptionOptions,
         on_result: Callable[[bool, bool], None],
@@ -188,20 +186,20 @@ class _DrainCheck(SegmentSession):
     ) -> None:
         super().__init__(watch, segment)
         # Its trouble is no outage of the consumer, whose own segments may be in good order.
-        self.health = Health("check", watch.health.topic, None, watch.health.fail)
-        self.health.opening, self.health.is_open = False, True
+        self.status = Status("check", watch.status.topic, None, watch.status.fail)
+        self.status.opening, self.status.is_open = False, True
         self.obstacle: DagwatchError | None = None
         self._options, self._on_result, self._on_unavailable = options, on_result, on_unavailable
         self._consumer_id = 0
         self._refused_since: float | None = None
 
     def attach(self, connection: Connection) -> None:
-        self._consumer_id = self.supervisor.new_id()
-        self.converse(partial(self._look, connection))
+        self._consumer_id = self.pool.new_id()
+        self.run_in_attempt(partial(self._look, connection))
 
     def detach(self, connection: Connection) -> None:
         connection.stop_listening(self._consumer_id)
-        self.say_farewell(connection, schema.CloseConsumer(consumer_id=self._consumer_id))
+        self.send_close(connection, schema.CloseConsumer(consumer_id=self._consumer_id))
 
     def classify(self, error: DagwatchError) -> Verdict:
         # Members may share a rewound segment, but they hold a rewound partition Exclusive.
@@ -224,11 +222,13 @@ class _DrainCheck(SegmentSession):
     async def _look(self, connection: Connection) -> None:
         self.listen(connection, self._consumer_id)
         # At the end, since a cursor that has expired must not bring the segment again.
-        command = SOLE.subscribe(self, self._consumer_id, self._options, InitialPosition.LATEST)
+        command = EXCLUSIVE.subscribe(
+            self, self._consumer_id, self._options, InitialPosition.LATEST
+        )
         await connection.call(command, self.about, schema.Success)
         if await has_backlog(self, connection, self._consumer_id):
             self._on_result(True, False)
         else:
             # Asked only here: on an active segment, it can freeze the answer that others get.
-            mark = (await ask_bearings(self, connection, self._consumer_id)).mark
+            mark = (await get_last_message_id(self, connection, self._consumer_id)).mark
             self._on_result(False, mark[1] < 0)

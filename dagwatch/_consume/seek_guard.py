@@ -5,14 +5,12 @@ wait. The segment's messages wait while a parent may have been rewound, which `r
 And the acks of earlier deliveries wait, since each would take its message out of the replay.
 """
 
-import logging
 from collections.abc import Callable
 
-from .._link.timers import Timer
-from .._watch.readers import Place
-from .acking_feed import AckingFeed
-
-log = logging.getLogger("dagwatch")
+from .._model.log import log
+from .._net.timers import Timer
+from .._topic.readers import EntryId
+from .acking_segment import AckingSegment
 
 # A seek goes to all segments at once, and may reach a parent after its child, above all one that
 # must first be loaded. So a look at the parents waits a moment, and is repeated later.
@@ -21,14 +19,14 @@ _LONGEST_ACK_WAIT_SECONDS = 2 * SEEK_SECONDS
 
 
 class SeekGuard:
-    def __init__(self, feed: AckingFeed, on_acks_lost: Callable[[str], None]) -> None:
+    def __init__(self, feed: AckingSegment, on_acks_lost: Callable[[str], None]) -> None:
         self.holds_messages = False
         self._feed, self._on_acks_lost = feed, on_acks_lost
         # While acks wait: the first entry that was still open when the broker closed the consumer.
-        self._first_open: Place | None = None
-        self._earliest_seen: Place | None = None  # the start of the oldest ledger that has come
+        self._first_open: EntryId | None = None
+        self._earliest_seen: EntryId | None = None  # the start of the oldest ledger that has come
         # Until the parents are checked: the first entry whose ack may have come after a seek.
-        self._first_late_ack: Place | None = None
+        self._first_late_ack: EntryId | None = None
         self._seems_under_way = self._is_parent_unavailable = False
         self._timer = Timer()
 
@@ -39,17 +37,17 @@ class SeekGuard:
     def note_close(self) -> None:
         """Only for a segment that is not shared, where an entry that comes again was ours."""
         feed = self._feed
-        if feed.last_arrival and (first_place := feed.acks.first_place):
-            first_fetched = feed.prefetch.first.place if feed.prefetch else feed.last_arrival
-            self._first_open = min(first_place, first_fetched)
+        if feed.last_arrival and (first_entry_id := feed.acks.first_entry_id):
+            first_fetched = feed.prefetch.first.entry_id if feed.prefetch else feed.last_arrival
+            self._first_open = min(first_entry_id, first_fetched)
             self._timer.cancel()
-            timers = feed.supervisor.timers
+            timers = feed.pool.timers
             self._timer = timers.call_later(_LONGEST_ACK_WAIT_SECONDS, self.release_acks)
 
     def note_attachment(self) -> None:
         self._seems_under_way = self._is_parent_unavailable = False
-        places = self._feed.acks.first_place, self._first_late_ack
-        self._first_late_ack = min(filter(None, places), default=None)
+        entry_ids = self._feed.acks.first_entry_id, self._first_late_ack
+        self._first_late_ack = min(filter(None, entry_ids), default=None)
 
     def note_drained_parents(self) -> None:
         self._first_late_ack = None
@@ -63,18 +61,22 @@ class SeekGuard:
         if self._seems_under_way or is_overdue:
             self._release_messages()
 
-    def note_first_entry(self, place: Place, *, is_shared: bool) -> None:
+    def note_first_entry(self, entry_id: EntryId, *, is_shared: bool) -> None:
         """It shows where the cursor is, unless other consumers may have been sent earlier ones."""
-        ledger_start, late = (place[0], 0), self._first_late_ack
+        ledger_start, late = (entry_id[0], 0), self._first_late_ack
         has_read_before = self._earliest_seen is not None
-        earliest = self._earliest_seen = min(self._earliest_seen or place, ledger_start)
+        earliest = self._earliest_seen = min(self._earliest_seen or entry_id, ledger_start)
         # A seek into a parent would have put the cursor before this segment's very first entry.
-        self._seems_under_way = place > earliest and not (is_shared or (late and late <= earliest))
+        self._seems_under_way = entry_id > earliest and not (
+            is_shared or (late and late <= earliest)
+        )
         # But an earlier ledger may have been trimmed, and an earlier owner may have acked late.
-        is_sure = has_read_before and place > ledger_start and not (late and late <= ledger_start)
+        is_sure = (
+            has_read_before and entry_id > ledger_start and not (late and late <= ledger_start)
+        )
         if self._seems_under_way and (is_sure or self._is_parent_unavailable):
             self.holds_messages = False
-        if self._first_open is not None and place < self._first_open:
+        if self._first_open is not None and entry_id < self._first_open:
             self.note_rewind()
         elif not self.holds_messages:
             self.release_acks()
@@ -97,5 +99,5 @@ class SeekGuard:
         if self.holds_messages:
             self.holds_messages = False
             if self._feed.prefetch:
-                self._feed.commons.inbox.announce(self._feed)
+                self._feed.context.inbox.announce(self._feed)
                 self.release_acks()

@@ -4,22 +4,22 @@ from collections.abc import Iterator
 
 import trio
 
-from .._link.timers import Timer
 from .._model.errors import DagwatchError
 from .._model.events import Assigned, Revoked
 from .._model.layout import Layout
+from .._net.timers import Timer
 from .._protocol import schema
 from .._protocol.refusals import is_held_by_another, is_of_another_type
-from .._watch.layout_session import LayoutSession
-from .acking_feed import loan_of
-from .acks import Record
-from .claim import CLASSIC_CLAIMS, SOLE, Claim, claim_for
-from .liveness import Stall
+from .._topic.dag_watch import DagWatch
+from .acking_segment import delivery_of
+from .acks import EntryAcks
 from .membership import Membership
 from .options import SubscriptionOptions
+from .poll_watchdog import Stall
 from .rewinds import Rewinds
+from .subscribed_segment import SubscribedSegment
 from .subscription_engine import SubscriptionEngine
-from .subscription_feed import SubscriptionFeed
+from .subscription_type import CLASSIC_CLAIMS, EXCLUSIVE, SubscriptionType, claim_for
 from .successors import Successors, find_successors
 
 # A leave only spares the others the grace period, so a close waits no longer for its chance.
@@ -28,13 +28,13 @@ _LEAVE_PATIENCE_SECONDS = 0.5
 
 class StreamEngine(SubscriptionEngine):
     mode = "stream"
-    usual_claim = SOLE
+    usual_claim = EXCLUSIVE
 
-    def __init__(self, watch: LayoutSession, options: SubscriptionOptions) -> None:
+    def __init__(self, watch: DagWatch, options: SubscriptionOptions) -> None:
         super().__init__(watch, options)
         self._membership = Membership(watch, options, self._on_assignment)
         self._rewinds = Rewinds(watch, options, self.feeds, self._reconcile_soon)
-        self._assigned: dict[int, Claim] = {}
+        self._assigned: dict[int, SubscriptionType] = {}
         self._assigned_at_epoch = 0
         self._successors = Successors(set(), {})
         self._ended: set[int] = set()
@@ -47,10 +47,10 @@ class StreamEngine(SubscriptionEngine):
     def _is_classic(self) -> bool:
         return self._layout is not None and self._layout.classic
 
-    def first_claim(self, layout: Layout) -> Claim:
-        return CLASSIC_CLAIMS[self.options.classic_mode] if layout.classic else SOLE
+    def first_claim(self, layout: Layout) -> SubscriptionType:
+        return CLASSIC_CLAIMS[self.options.classic_mode] if layout.classic else EXCLUSIVE
 
-    def hand_overs(self) -> Iterator[tuple[SubscriptionFeed, Stall]]:
+    def hand_overs(self) -> Iterator[tuple[SubscribedSegment, Stall]]:
         for number, feed in self.feeds.items():
             if feed.claim is None or not feed.acks.out or feed.is_finished:
                 continue
@@ -72,11 +72,11 @@ class StreamEngine(SubscriptionEngine):
     async def leave(self) -> None:
         super().stop()
         self._rewinds.stop()
-        membership, health = self._membership, self._health
+        membership, status = self._membership, self._status
         with trio.move_on_after(_LEAVE_PATIENCE_SECONDS):
             # Segments first, or their next owners would find them taken.
-            await health.wait_until(lambda: not health.farewells)
-            await health.wait_until(lambda: membership.connection or not membership.is_member)
+            await status.wait_until(lambda: not status.unanswered_closes)
+            await status.wait_until(lambda: membership.connection or not membership.is_member)
         self.stop()
 
     def stop(self) -> None:
@@ -85,13 +85,13 @@ class StreamEngine(SubscriptionEngine):
         if self._membership.is_member:
             self._membership.leave()
 
-    def feed_attached(self, feed: SubscriptionFeed) -> None:
+    def feed_attached(self, feed: SubscribedSegment) -> None:
         self._rewinds.note_attachment(feed)
 
-    def feed_closed_by_broker(self, feed: SubscriptionFeed) -> None:
+    def feed_closed_by_broker(self, feed: SubscribedSegment) -> None:
         self._rewinds.note_close()
 
-    def feed_changed(self, feed: SubscriptionFeed) -> None:
+    def feed_changed(self, feed: SubscribedSegment) -> None:
         number = feed.segment.id
         if not self.is_leaving:
             self._rewinds.review()
@@ -104,10 +104,10 @@ class StreamEngine(SubscriptionEngine):
             self._reconcile_soon()
         if feed.is_delivering and feed.is_attached and number not in self._announced:
             self._announced.add(number)
-            self._health.emit(Assigned, segment_id=number)
+            self._status.emit(Assigned, segment_id=number)
         elif not feed.is_delivering and number in self._announced:
             self._announced.remove(number)
-            self._health.emit(Revoked, segment_id=number)
+            self._status.emit(Revoked, segment_id=number)
         if self.is_evicted and self._is_ready_to_leave():
             self._reconcile_soon()
 
@@ -121,8 +121,10 @@ class StreamEngine(SubscriptionEngine):
             self._entrusted |= {n for n, feed in feeds if segment_id in feed.segment.parents}
         super()._on_pruned(segment_id)
 
-    def _buffered(self) -> list[tuple[Record, int]]:
-        return [(loan_of(message).record, message._index) for message in self.inbox.ready.copy()]
+    def _buffered(self) -> list[tuple[EntryAcks, int]]:
+        return [
+            (delivery_of(message).record, message._index) for message in self.inbox.ready.copy()
+        ]
 
     def _on_assignment(self, assignment: schema.Assignment | None) -> None:
         segments = assignment.segments if assignment else []
@@ -141,7 +143,7 @@ class StreamEngine(SubscriptionEngine):
 
     def _reconcile_soon(self) -> None:
         if not self._timer.pending:
-            self._timer = self._watch.supervisor.timers.call_later(0, self._reconcile)
+            self._timer = self._watch.pool.timers.call_later(0, self._reconcile)
 
     def _reconcile(self) -> None:
         if self.is_leaving or self._layout is None:
@@ -161,18 +163,18 @@ class StreamEngine(SubscriptionEngine):
     def _is_ready_to_leave(self) -> bool:
         return self._membership.is_member and all(feed.is_idle for feed in self.feeds.values())
 
-    def _claims(self) -> dict[int, Claim]:
+    def _claims(self) -> dict[int, SubscriptionType]:
         assert self._layout is not None
         self._successors = find_successors(self._layout, self._assigned, self._ended)
         unassigned = (self._successors.ready - self._left_to_others) | self._rewinds.rewound
-        claims = dict.fromkeys(unassigned, SOLE) | self._assigned
+        claims = dict.fromkeys(unassigned, EXCLUSIVE) | self._assigned
         # An assignment that is ahead of the layout may lack a segment because that was pruned.
         if self._assigned_at_epoch <= self._layout.epoch:
             self._entrusted.clear()
         self._entrusted |= claims.keys()
         return claims
 
-    def _misses(self, feed: SubscriptionFeed) -> bool:
+    def _misses(self, feed: SubscribedSegment) -> bool:
         return feed.segment.id in self._entrusted and not feed.is_finished
 
     def _explain_stall(self) -> str | None:
@@ -215,9 +217,9 @@ class StreamEngine(SubscriptionEngine):
         return f'{reason}; to share the topic, use classic_mode="failover" or "key_shared"'
 
 
-def _describe(parent: SubscriptionFeed) -> str:
+def _describe(parent: SubscribedSegment) -> str:
     if count := parent.acks.out + parent.prefetch.messages:
         state = f"{count:,} unacknowledged"
     else:
-        state = "being read" if parent.claim == SOLE else "with another member"
+        state = "being read" if parent.claim == EXCLUSIVE else "with another member"
     return f"{parent.segment.id} ({state})"

@@ -5,22 +5,22 @@ from collections.abc import Callable, Iterator
 from typing import ClassVar, Literal
 
 from .._model.layout import Layout
-from .._watch.layout_session import LayoutSession
-from .acking_feed import loan_of
-from .acks import OUT
+from .._topic.dag_watch import DagWatch
+from .acking_segment import delivery_of
+from .acks import DELIVERED
 from .batch_index_acks import DROPPED, BatchIndexAcks
-from .claim import Claim
-from .engine import Engine
-from .liveness import Stall
 from .options import SubscriptionOptions
-from .subscription_feed import SubscriptionFeed
+from .poll_watchdog import Stall
+from .subscribed_segment import SubscribedSegment
+from .subscription_type import SubscriptionType
+from .topic_consumer import TopicConsumer
 
 
-class SubscriptionEngine(Engine[SubscriptionFeed]):
+class SubscriptionEngine(TopicConsumer[SubscribedSegment]):
     mode: ClassVar[Literal["queue", "stream"]]
-    usual_claim: ClassVar[Claim]
+    usual_claim: ClassVar[SubscriptionType]
 
-    def __init__(self, watch: LayoutSession, options: SubscriptionOptions) -> None:
+    def __init__(self, watch: DagWatch, options: SubscriptionOptions) -> None:
         super().__init__(watch, options)
         self.options = options
         self.batch_index_acks = BatchIndexAcks()
@@ -28,7 +28,7 @@ class SubscriptionEngine(Engine[SubscriptionFeed]):
         # How often acks were given up, and the latest reason.
         self.lost_acks, self.why_acks_were_lost = 0, ""
 
-    def first_claim(self, layout: Layout) -> Claim:
+    def first_claim(self, layout: Layout) -> SubscriptionType:
         """How it subscribes to create a cursor."""
         return self.usual_claim
 
@@ -44,7 +44,7 @@ class SubscriptionEngine(Engine[SubscriptionFeed]):
     @property
     def unacked(self) -> int:
         ready = self.inbox.ready.copy()
-        in_inbox = sum(loan_of(m).record.states[m._index] == OUT for m in ready)
+        in_inbox = sum(delivery_of(m).record.states[m._index] == DELIVERED for m in ready)
         return max(sum(feed.acks.out for feed in self.feeds.values()) - in_inbox, 0)
 
     @property
@@ -63,17 +63,19 @@ class SubscriptionEngine(Engine[SubscriptionFeed]):
     async def check_partial_acks(self) -> None:
         """Count confirmed acks of part of a batch as lost, if this broker drops those."""
         setting = self.batch_index_acks
-        partial = [(f, place) for f in self.feeds.values() if (place := f.acks.partial_place)]
-        for feed, place in partial:
-            setting.find_out(feed, place)
+        partial = [
+            (f, entry_id) for f in self.feeds.values() if (entry_id := f.acks.partial_entry_id)
+        ]
+        for feed, entry_id in partial:
+            setting.find_out(feed, entry_id)
         if partial:
-            await self._health.wait_until(lambda: not setting.is_probing)
+            await self._status.wait_until(lambda: not setting.is_probing)
             for feed, _ in partial:
                 feed.acks.forget_partial()
             if setting.are_dropped:
                 self.note_lost_acks(partial[0][0], DROPPED)
 
-    def hand_overs(self) -> Iterator[tuple[SubscriptionFeed, Stall]]:
+    def hand_overs(self) -> Iterator[tuple[SubscribedSegment, Stall]]:
         """Where others may wait for the application's acks."""
         return iter(())
 
@@ -97,27 +99,27 @@ class SubscriptionEngine(Engine[SubscriptionFeed]):
             feed.drop()
             self.feed_changed(feed)
 
-    def note_lost_acks(self, feed: SubscriptionFeed, why: str) -> None:
+    def note_lost_acks(self, feed: SubscribedSegment, why: str) -> None:
         # Nothing comes again from a segment that is gone.
         if feed.segment.id in self.feeds:
             self.lost_acks += 1
             self.why_acks_were_lost = why
-        self._health.wake()
+        self._status.wake()
 
-    def feed_attached(self, feed: SubscriptionFeed) -> None:
+    def feed_attached(self, feed: SubscribedSegment) -> None:
         """It has subscribed, and has fetched nothing yet."""
 
-    def feed_closed_by_broker(self, feed: SubscriptionFeed) -> None:
+    def feed_closed_by_broker(self, feed: SubscribedSegment) -> None:
         """It will attach again by itself."""
 
     @abstractmethod
-    def feed_changed(self, feed: SubscriptionFeed) -> None: ...
+    def feed_changed(self, feed: SubscribedSegment) -> None: ...
 
     @abstractmethod
-    def _claims(self) -> dict[int, Claim]:
+    def _claims(self) -> dict[int, SubscriptionType]:
         """What this consumer should hold now."""
 
-    def _misses(self, feed: SubscriptionFeed) -> bool:
+    def _misses(self, feed: SubscribedSegment) -> bool:
         """Whether it is news that this segment was pruned."""
         return not feed.is_finished
 
@@ -125,8 +127,8 @@ class SubscriptionEngine(Engine[SubscriptionFeed]):
         for segment in layout.segments.values():
             if segment.id not in self.feeds:
                 ordered = self.mode == "stream"
-                self.feeds[segment.id] = SubscriptionFeed(
-                    self._commons, segment, self, ordered=ordered
+                self.feeds[segment.id] = SubscribedSegment(
+                    self._context, segment, self, ordered=ordered
                 )
             elif segment.sealed:
                 self.feeds[segment.id].send_acks()

@@ -6,10 +6,10 @@ Only its statistics of the consumer tell.
 
 from functools import partial
 
-from .._link.timers import Timer
 from .._model.errors import DagwatchError
+from .._net.timers import Timer
 from .._protocol import schema
-from .acking_feed import AckingFeed
+from .acking_segment import AckingSegment
 
 # Not more often, because Pulsar 5.0.1 drops the whole connection if the question comes just as it
 # closes that consumer.
@@ -19,7 +19,7 @@ _SOON_SECONDS, _RARELY_SECONDS = 1.0, 30.0
 class Withheld:
     """Asks about a feed when it has been idle for a while, and ever more rarely if that lasts."""
 
-    def __init__(self, feed: AckingFeed) -> None:
+    def __init__(self, feed: AckingSegment) -> None:
         self._feed = feed
         self._reason: str | None = None
         self._state = self._present_state()
@@ -47,7 +47,7 @@ class Withheld:
 
     def _look_after(self, delay: float) -> None:
         self._delay = delay
-        self._timer = self._feed.supervisor.timers.call_later(delay, self._look)
+        self._timer = self._feed.pool.timers.call_later(delay, self._look)
 
     def _look(self) -> None:
         feed, state = self._feed, self._present_state()

@@ -51,7 +51,7 @@ class Extras(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Origin:
+class EntryInfo:
     """What the messages of one stored entry share."""
 
     topic: str
@@ -66,40 +66,40 @@ class Origin:
 class Message:
     """A received message. All but `value` and `key` is derived on request, which keeps it cheap."""
 
-    __slots__ = ("_index", "_origin", "key", "value")
+    __slots__ = ("_index", "_info", "key", "value")
 
-    def __init__(self, value: bytes | None, key: str | None, origin: Origin, index: int) -> None:
+    def __init__(self, value: bytes | None, key: str | None, info: EntryInfo, index: int) -> None:
         self.value = value
         self.key = key
-        self._origin = origin
+        self._info = info
         self._index = index
 
     @property
     def id(self) -> MessageId:
-        origin = self._origin
-        return MessageId(origin.segment_id, origin.ledger, origin.entry, self._index)
+        info = self._info
+        return MessageId(info.segment_id, info.ledger, info.entry, self._index)
 
     @property
     def topic(self) -> str:
-        return self._origin.topic
+        return self._info.topic
 
     @property
     def properties(self) -> Mapping[str, str]:
-        extras = self._origin.extras.get(self._index)
+        extras = self._info.extras.get(self._index)
         return extras.properties if extras else {}
 
     @property
     def publish_time(self) -> datetime:
-        return time_from_ms(self._origin.publish_ms)
+        return time_from_ms(self._info.publish_ms)
 
     @property
     def event_time(self) -> datetime | None:
-        extras = self._origin.extras.get(self._index)
+        extras = self._info.extras.get(self._index)
         return time_from_ms(extras.event_ms) if extras and extras.event_ms else None
 
     @property
     def redelivery_count(self) -> int:
-        return self._origin.redelivery_count
+        return self._info.redelivery_count
 
     def __repr__(self) -> str:
         size = "null" if self.value is None else f"{len(self.value)} bytes"
@@ -107,13 +107,13 @@ class Message:
 
 
 def make_messages(
-    values: Sequence[bytes | None], keys: Sequence[str | None], origin: Origin
+    values: Sequence[bytes | None], keys: Sequence[str | None], info: EntryInfo
 ) -> list[Message]:
     """All of an entry's, for a third less than calling the class would cost."""
     messages = list(map(object.__new__, repeat(Message, len(values))))
     for message, value, key, index in zip(messages, values, keys, range(len(keys)), strict=True):
         message.value = value
         message.key = key
-        message._origin = origin
+        message._info = info
         message._index = index
     return messages

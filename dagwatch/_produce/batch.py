@@ -10,10 +10,10 @@ import trio
 from .._model.errors import DagwatchError
 from .._model.routing import BUCKET_POINT_MASK, hash_key
 from .._protocol import schema
+from .._protocol.batches import join_messages
 from .._protocol.codes import Compression
 from .._protocol.compression import compress
 from .._protocol.entries import pack_entry
-from .._protocol.members import join_members
 
 MAX_BATCH_BYTES = 128 * 1024
 MAX_BATCH_MESSAGES = 1000
@@ -23,7 +23,7 @@ ENTRY_HEADER_BYTES = 2048
 # A key up to this long fits in there too.
 ENTRY_KEY_BYTES = 512
 # More than a member's header can take beyond its key and extras.
-MEMBER_HEADER_BYTES = 18
+MESSAGE_HEADER_BYTES = 18
 
 # What Python's objects cost in memory beyond the bytes that they hold.
 MESSAGE_OVERHEAD_BYTES = 200
@@ -37,7 +37,7 @@ Group: TypeAlias = int | bytes | None
 
 # A checked message: value, encoded key, its hash, encoded extras, and its size in a batch.
 # A plain tuple, because one is made for every call and any class costs several times as much.
-Draft: TypeAlias = tuple[bytes | None, bytes | None, int | None, bytes, int]
+OutgoingMessage: TypeAlias = tuple[bytes | None, bytes | None, int | None, bytes, int]
 
 
 def key_as_given(key: bytes | None) -> str | None:
@@ -68,7 +68,7 @@ class Batch:
         "inherits_doubt",
         "keys",
         "least_point",
-        "make_due",
+        "make_ready",
         "moved_to",
         "position",
         "publish_ms",
@@ -81,7 +81,7 @@ class Batch:
     )
 
     def __init__(
-        self, group: Group, deadline: float, make_due: Callable[["Batch"], None] | None
+        self, group: Group, deadline: float, make_ready: Callable[["Batch"], None] | None
     ) -> None:
         self.values: list[bytes | None] = []
         self.keys: list[bytes | None] = []
@@ -93,7 +93,7 @@ class Batch:
         self.held_back = BATCH_OVERHEAD_BYTES  # room for the batches that it may be divided into
         self.deliver_at_ms: int | None = None
         self.deadline = deadline  # that of its oldest message
-        self.make_due: Callable[[Batch], None] | None = make_due  # None once it is due
+        self.make_ready: Callable[[Batch], None] | None = make_ready  # None once it is due
 
         # Fixed by its first write, so that a broker that deduplicates recognises the next.
         self.sequence_id = self.publish_ms = 0
@@ -120,23 +120,23 @@ class Batch:
             self.size + messages + len(self.extras) * EXTRAS_OVERHEAD_BYTES + BATCH_OVERHEAD_BYTES
         )
 
-    def hurry(self) -> None:
+    def flush(self) -> None:
         """Stop lingering."""
-        if self.make_due is not None:
-            make_due, self.make_due = self.make_due, None
-            make_due(self)
+        if self.make_ready is not None:
+            make_ready, self.make_ready = self.make_ready, None
+            make_ready(self)
 
     async def wait(self) -> None:
         if not self.done:
-            self.hurry()
+            self.flush()
             if self.waiters is None:
                 self.waiters = trio.Event()
             await self.waiters.wait()
 
-    def drafts(self) -> Iterator[Draft]:
+    def drafts(self) -> Iterator[OutgoingMessage]:
         for index, (value, key) in enumerate(zip(self.values, self.keys, strict=True)):
             extras = self.extras.get(index, b"")
-            size = len(value or b"") + len(key or b"") + len(extras) + MEMBER_HEADER_BYTES
+            size = len(value or b"") + len(key or b"") + len(extras) + MESSAGE_HEADER_BYTES
             yield value, key, None if key is None else hash_key(key), extras, size
 
     def encode(
@@ -144,7 +144,7 @@ class Batch:
     ) -> bytes:
         """Done anew for each write, so that no message is held in memory twice."""
         self.publish_ms = self.publish_ms or time.time_ns() // 1_000_000
-        plain = join_members(self.keys, self.values, self.extras)
+        plain = join_messages(self.keys, self.values, self.extras)
         payload = compress(compression, plain)
         if len(payload) >= len(plain):
             compression, payload = Compression.NONE, plain

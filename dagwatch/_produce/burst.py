@@ -1,6 +1,6 @@
 """A busy caller's messages, which wait a moment so that they can be routed together."""
 
-from .batch import BATCH_ROOM_BYTES, EXTRAS_OVERHEAD_BYTES, MESSAGE_OVERHEAD_BYTES, Draft
+from .batch import BATCH_ROOM_BYTES, EXTRAS_OVERHEAD_BYTES, MESSAGE_OVERHEAD_BYTES, OutgoingMessage
 from .places import Places
 
 _OVERHEAD_WITH_EXTRAS_BYTES = MESSAGE_OVERHEAD_BYTES + EXTRAS_OVERHEAD_BYTES
@@ -12,7 +12,7 @@ class Burst:
     __slots__ = ("_free_bytes", "_overhead_bytes", "deadline", "drafts", "places")
 
     def __init__(self, free_bytes: int, deadline: float, *, by_key: bool) -> None:
-        self.drafts: list[Draft] = []
+        self.drafts: list[OutgoingMessage] = []
         self.places = Places()
         self.deadline = deadline
         self._free_bytes = free_bytes
@@ -23,7 +23,7 @@ class Burst:
     def least_memory(self) -> int:
         return sum(draft[4] + MESSAGE_OVERHEAD_BYTES for draft in self.drafts)
 
-    def try_add(self, draft: Draft) -> bool:
+    def try_add(self, draft: OutgoingMessage) -> bool:
         left = self._free_bytes - draft[4] - self._overhead_bytes
         if left < 0:
             return False

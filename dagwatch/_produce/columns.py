@@ -8,7 +8,7 @@ from itertools import repeat
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from .batch import Draft
+from .batch import OutgoingMessage
 
 
 class Columns(NamedTuple):
@@ -19,14 +19,14 @@ class Columns(NamedTuple):
     numbers: Sequence[int]  # by which to find them again once they are routed
 
     @classmethod
-    def of(cls, drafts: Sequence[Draft], first_number: int = 0) -> "Columns":
+    def of(cls, drafts: Sequence[OutgoingMessage], first_number: int = 0) -> "Columns":
         fields = ([draft[field] for draft in drafts] for field in (0, 1, 2, 4))
         return cls._make([*fields, list(range(first_number, first_number + len(drafts)))])
 
-    def draft(self, index: int) -> Draft:
+    def draft(self, index: int) -> OutgoingMessage:
         return self.values[index], self.keys[index], self.hashes[index], b"", self.sizes[index]
 
-    def drafts(self) -> Iterator[Draft]:
+    def drafts(self) -> Iterator[OutgoingMessage]:
         return zip(self.values, self.keys, self.hashes, repeat(b""), self.sizes)
 
     def cut(self, start: int, stop: int) -> "Columns":

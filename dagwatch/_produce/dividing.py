@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from .._model.errors import DagwatchError
 from .._model.routing import BUCKET_POINT_MASK
 from .batch import BATCH_OVERHEAD_BYTES, Batch, Failure
-from .outcomes import Outcomes
-from .room import Room
+from .memory_limit import MemoryLimit
+from .pending import PendingSends
 
 
 class Divider:
-    def __init__(self, outcomes: Outcomes, room: Room) -> None:
-        self._outcomes, self._room = outcomes, room
+    def __init__(self, pending_sends: PendingSends, memory: MemoryLimit) -> None:
+        self._pending_sends, self._memory = pending_sends, memory
 
     def by_size(self, batch: Batch, most_bytes: int) -> list[Batch]:
         """A message that exceeds `most_bytes` gets a piece to itself."""
@@ -41,9 +41,9 @@ class Divider:
             piece.size += size
         for piece in pieces:
             piece.inherits_doubt = batch.maybe_stored
-            self._outcomes.track(piece)
-            self._room.used += piece.memory - BATCH_OVERHEAD_BYTES
-        self._outcomes.moved(batch, places)
+            self._pending_sends.track(piece)
+            self._memory.used += piece.memory - BATCH_OVERHEAD_BYTES
+        self._pending_sends.moved(batch, places)
         return pieces
 
 
@@ -55,11 +55,13 @@ class Setback:
     the messages that they overtook must fail.
     """
 
-    def __init__(self, under_way: Iterable[Batch], outcomes: Outcomes, divider: Divider) -> None:
+    def __init__(
+        self, under_way: Iterable[Batch], pending_sends: PendingSends, divider: Divider
+    ) -> None:
         self.refused: dict[Batch, DagwatchError] = {}
         # With their keys, which a batch lets go of once it is stored.
         self._under_way = [(batch, batch.keys) for batch in under_way]
-        self._outcomes, self._divider = outcomes, divider
+        self._pending_sends, self._divider = pending_sends, divider
 
     def settle(self) -> list[Batch]:
         """Fail what was overtaken. Returns the batches that have no outcome yet, oldest first."""
@@ -83,5 +85,5 @@ class Setback:
             return [batch]
         *spared, lost = [batch] if all(fails) else self._divider.into(batch, fails)
         why = f"its batch met a lowered limit, and a later message of its key went ahead; {cause}"
-        self._outcomes.fail(lost, Failure(why, cause, retryable=True))
+        self._pending_sends.fail(lost, Failure(why, cause, retryable=True))
         return spared

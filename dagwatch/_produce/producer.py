@@ -11,22 +11,22 @@ from typing import NoReturn
 import trio
 from trio.lowlevel import checkpoint_if_cancelled
 
-from .._link.resource import YIELD_INTERVAL_SECONDS, Resource
-from .._link.supervisor import Supervisor
 from .._model.errors import DagwatchError, SendError, TopicNotFoundError
 from .._model.layout import Layout
 from .._model.message import MessageId, time_to_ms
 from .._model.names import TopicName
 from .._model.statistics import ProducerStatistics
 from .._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES
-from .._watch.layout_session import LayoutSession
-from .backlog import Shared
-from .batch import Batch, Draft, Failure
+from .._session.lifecycle import YIELD_INTERVAL_SECONDS, Resource
+from .._session.pool import ConnectionPool
+from .._topic.dag_watch import DagWatch
+from .batch import Batch, Failure, OutgoingMessage
+from .batching import ProducerContext
+from .buffer import SendBuffer
 from .burst import Burst
-from .intake import Intake
+from .memory_limit import MemoryLimit
 from .options import ProducerOptions
-from .outcomes import Outcomes
-from .room import Room
+from .pending import PendingSends
 from .router import Router
 
 # A caller who enqueues this many between two yields is busy enough for a burst to pay.
@@ -56,7 +56,7 @@ class Receipt:
 
     def _place(self) -> tuple[Batch, int]:
         if isinstance(self._holder, Burst):
-            self._holder, self._index = self._producer._intake.place_in(self._holder, self._index)
+            self._holder, self._index = self._producer._buffer.place_in(self._holder, self._index)
         batch, index = self._holder, self._index
         while batch.moved_to is not None:
             batch, index = batch.moved_to[index]
@@ -69,7 +69,7 @@ class Receipt:
     def _outcome(self) -> MessageId | None:
         batch, index = self._place()
         if batch.failure is not None:
-            self._producer._raise(self._producer._outcomes.error_to_raise(batch, index))
+            self._producer._raise(self._producer._pending_sends.error_to_raise(batch, index))
         return MessageId(*batch.position, index) if batch.position else None
 
 
@@ -79,22 +79,20 @@ class Producer(Resource):
     The messages of one key are stored in the order of their calls.
     """
 
-    _session: LayoutSession
+    _session: DagWatch
 
     def __init__(
-        self, supervisor: Supervisor, topic: TopicName, options: ProducerOptions, *, create: bool
+        self, pool: ConnectionPool, topic: TopicName, options: ProducerOptions, *, create: bool
     ) -> None:
-        super().__init__(supervisor, "producer", str(topic))
-        timers = supervisor.timers
-        self._session = LayoutSession(
-            supervisor, self._health, topic, create=create, on_layout=self._follow
-        )
-        self._room = Room(options.max_buffer_bytes)
-        self._outcomes = Outcomes(self._health, timers, self._room, options.send_timeout)
-        self._shared = Shared(options, timers, self._room, self._outcomes)
-        self._router = Router(self._session, self._shared)
-        self._outcomes.on_expiry = self._router.drop_expired
-        self._intake = Intake(self._shared, self._router)
+        super().__init__(pool, "producer", str(topic))
+        timers = pool.timers
+        self._session = DagWatch(pool, self._status, topic, create=create, on_layout=self._follow)
+        self._memory = MemoryLimit(options.max_buffer_bytes)
+        self._pending_sends = PendingSends(self._status, timers, self._memory, options.send_timeout)
+        self._context = ProducerContext(options, timers, self._memory, self._pending_sends)
+        self._router = Router(self._session, self._context)
+        self._pending_sends.on_expiry = self._router.drop_expired
+        self._buffer = SendBuffer(self._context, self._router)
         self._next_yield, self._calls_since_yield = 0.0, 0
         self._has_more_coming: Callable[[], bool] = lambda: False  # from another thread
         self._raised_by_close: SendError | None = None  # for a flush in another task
@@ -119,7 +117,7 @@ class Producer(Resource):
         """
         await checkpoint_if_cancelled()
         self._check_open()
-        draft = self._intake.draft(value, key, properties, event_time)
+        draft = self._buffer.draft(value, key, properties, event_time)
         return await (await self._queue(draft, deliver_at)).wait()
 
     @trio.lowlevel.enable_ki_protection
@@ -139,8 +137,8 @@ class Producer(Resource):
         await checkpoint_if_cancelled()
         if self._closing or self._stopped:
             self._check_open()
-        draft = self._intake.draft(value, key, properties, event_time)
-        if (burst := self._intake.burst) is not None:
+        draft = self._buffer.draft(value, key, properties, event_time)
+        if (burst := self._buffer.burst) is not None:
             if (
                 deliver_at is None
                 and time.perf_counter() < self._next_yield
@@ -149,7 +147,7 @@ class Producer(Resource):
                 return Receipt(self, burst, len(burst.drafts) - 1)
             self._calls_since_yield += len(burst.drafts)
         self._calls_since_yield += 1
-        if deliver_at is None and (batch := self._intake.add_if_room(draft, None)):
+        if deliver_at is None and (batch := self._buffer.add_if_memory(draft, None)):
             receipt = Receipt(self, batch, len(batch.values) - 1)
         else:
             receipt = await self._queue(draft, deliver_at)
@@ -168,9 +166,9 @@ class Producer(Resource):
         """
         await checkpoint_if_cancelled()
         self._check_open()
-        if (messages := self._intake.draft_all(values, keys)).sizes:
+        if (messages := self._buffer.draft_all(values, keys)).sizes:
             try:
-                await self._intake.add_all(messages)
+                await self._buffer.add_all(messages)
             except SendError as error:
                 self._raise(error)
         if time.perf_counter() >= self._next_yield:
@@ -183,36 +181,36 @@ class Producer(Resource):
         Raises, once, the first failure that nothing else has raised.
         """
         self._check_open()
-        earlier = await self._hurry_earlier_sends()
+        earlier = await self._flush_earlier_sends()
         while earlier:
             batch = earlier.pop()
             await batch.wait()
             earlier += dict.fromkeys(target for target, _ in batch.moved_to or ())
         await trio.lowlevel.checkpoint()  # senders who were woken with us raise their own failures
-        if self._health.error is not None:
+        if self._status.error is not None:
             self._check_open()
-        if error := self._outcomes.take_unraised() or self._raised_by_close:
+        if error := self._pending_sends.take_unraised() or self._raised_by_close:
             raise error
 
     def statistics(self) -> ProducerStatistics:
-        outcomes, burst = self._outcomes, self._intake.burst
+        pending_sends, burst = self._pending_sends, self._buffer.burst
         basics = self._basic_statistics()
-        if self._room.line and not basics["waiting_for"]:
+        if self._memory.line and not basics["waiting_for"]:
             basics["waiting_for"] = "the buffer is full, and waits for the broker's receipts"
         return ProducerStatistics(
             **basics,
-            sent=outcomes.sent,
-            failed=outcomes.failed,
-            pending_bytes=self._room.used + (burst.least_memory if burst else 0),
-            possible_duplicates=outcomes.possible_duplicates,
+            sent=pending_sends.sent,
+            failed=pending_sends.failed,
+            pending_bytes=self._memory.used + (burst.least_memory if burst else 0),
+            possible_duplicates=pending_sends.possible_duplicates,
         )
 
-    async def _queue(self, draft: Draft, deliver_at: object) -> Receipt:
+    async def _queue(self, draft: OutgoingMessage, deliver_at: object) -> Receipt:
         deliver_at_ms = None if deliver_at is None else time_to_ms("deliver_at", deliver_at)
-        if batch := self._intake.add_if_room(draft, deliver_at_ms):
+        if batch := self._buffer.add_if_memory(draft, deliver_at_ms):
             return Receipt(self, batch, len(batch.values) - 1)
         try:
-            return Receipt(self, *await self._intake.add(draft, deliver_at_ms))
+            return Receipt(self, *await self._buffer.add(draft, deliver_at_ms))
         except SendError as error:
             self._raise(error)
 
@@ -220,59 +218,59 @@ class Producer(Resource):
         calls, self._calls_since_yield = self._calls_since_yield, 0
         # After queueing and not before, where a later call could overtake this one.
         await trio.lowlevel.cancel_shielded_checkpoint()
-        self._intake.end_burst()  # another task's, whose deadline would be too early from now on
+        self._buffer.end_burst()  # another task's, whose deadline would be too early from now on
         self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
         if calls >= _BUSY_CALLS:
-            self._intake.begin_burst()
+            self._buffer.begin_burst()
 
     def _raise(self, error: SendError) -> NoReturn:
         """Raise the producer's fatal error instead, unless that would hide a doubt that matters."""
-        fatal = self._health.error
+        fatal = self._status.error
         doubt_matters = error.maybe_stored and not isinstance(fatal, TopicNotFoundError)
         if fatal and error.__cause__ is fatal and not doubt_matters:
             self._check_open()
         raise error
 
     async def _open_patiently(self) -> None:
-        self._intake.learn_limit(DEFAULT_MAX_MESSAGE_BYTES, classic=False)
+        self._buffer.learn_limit(DEFAULT_MAX_MESSAGE_BYTES, classic=False)
         self._router.collect_until_the_first_layout()
         await super()._open_patiently()
 
     def _follow(self, layout: Layout) -> None:
         assert self._session.connection is not None
-        self._intake.learn_limit(self._session.connection.max_message_bytes, classic=layout.classic)
+        self._buffer.learn_limit(self._session.connection.max_message_bytes, classic=layout.classic)
         self._router.follow(layout)
 
-    async def _hurry_earlier_sends(self) -> list[Batch]:
+    async def _flush_earlier_sends(self) -> list[Batch]:
         """Returns their batches, once those who wait for room have had their turn."""
         earlier: list[Batch] = []
 
         def take_note() -> bool:
-            self._shared.hurry_all()
-            earlier.extend(self._outcomes.pending)
+            self._context.flush_all()
+            earlier.extend(self._pending_sends.pending)
             return True
 
-        self._intake.end_burst()
-        await self._room.wait_in_line(take_note)
+        self._buffer.end_burst()
+        await self._memory.wait_in_line(take_note)
         return earlier
 
     async def _flush(self) -> None:
-        await self._health.wait_until(lambda: self._stopped or not self._has_more_coming())
-        await self._hurry_earlier_sends()
-        await self._health.wait_until(lambda: not self._outcomes.pending)
+        await self._status.wait_until(lambda: self._stopped or not self._has_more_coming())
+        await self._flush_earlier_sends()
+        await self._status.wait_until(lambda: not self._pending_sends.pending)
 
     def _release(self, cause: DagwatchError) -> None:
-        fatal = self._health.error
-        obstacle = self._health.waiting_for or "it awaited a receipt"
+        fatal = self._status.error
+        obstacle = self._status.waiting_for or "it awaited a receipt"
         why = str(fatal or f"the producer was closed while {obstacle}")
-        self._intake.close(Failure(why, fatal, retryable=False))
+        self._buffer.close(Failure(why, fatal, retryable=False))
         self._router.stop()
-        abandoned = list(self._outcomes.pending)
+        abandoned = list(self._pending_sends.pending)
         for batch in abandoned:
-            self._outcomes.fail(batch, Failure(why, fatal, retryable=False))
+            self._pending_sends.fail(batch, Failure(why, fatal, retryable=False))
         if fatal is None:
-            self._unreported = self._raised_by_close = self._outcomes.take_unraised()
+            self._unreported = self._raised_by_close = self._pending_sends.take_unraised()
         elif in_doubt := sum(len(batch.values) for batch in abandoned if batch.maybe_stored):
             fatal.add_note(
-                f"{in_doubt:,} unconfirmed messages for {self._health.topic} may be stored"
+                f"{in_doubt:,} unconfirmed messages for {self._status.topic} may be stored"
             )

@@ -5,10 +5,10 @@ from functools import partial
 
 import trio
 
-from .._link.pings import LATE_PONG_SECONDS
-from .._link.requests import timeout_error
-from .._link.session import Session
-from .._link.timers import Timer
+from .._net.pings import LATE_PONG_SECONDS
+from .._net.requests import timeout_error
+from .._net.timers import Timer
+from .._session.session import Session
 
 
 class ReceiptTimer:
@@ -36,24 +36,24 @@ class ReceiptTimer:
     def cancel(self) -> None:
         self._next_look.cancel()
         self._deadline.cancel()
-        self._session.health.sending.pop(self._session, None)
+        self._session.status.sending.pop(self._session, None)
 
     def _look_soon(self) -> None:
-        supervisor = self._session.supervisor
-        delay = min(LATE_PONG_SECONDS, supervisor.settings.request_timeout / 2)
-        self._next_look = supervisor.timers.call_later(delay, self._look)
+        pool = self._session.pool
+        delay = min(LATE_PONG_SECONDS, pool.settings.request_timeout / 2)
+        self._next_look = pool.timers.call_later(delay, self._look)
 
     def _look(self) -> None:
         session, connection = self._session, self._session.connection
         if connection is None or not self._has_unconfirmed():
             self.cancel()
             return
-        session.health.sending[session] = self._has_unconfirmed
+        session.status.sending[session] = self._has_unconfirmed
         connection.pings.probe(max_age=LATE_PONG_SECONDS / 2)
         if not self._deadline.pending or self._deadline_counts_from != self._last_progress:
             self._deadline.cancel()
             start = self._deadline_counts_from = self._last_progress
-            timeout = session.supervisor.settings.request_timeout
+            timeout = session.pool.settings.request_timeout
             # At least half of it is left, unless the application has blocked the loop.
             left = max(timeout / 2, start + timeout - trio.current_time())
             self._deadline = connection.set_deadline(left, partial(self._expire, timeout))

@@ -11,9 +11,9 @@ import google_crc32c
 from google.protobuf.message import DecodeError
 
 from .._model.message import Extras
+from .batches import join_messages, read_usual_messages
 from .codes import Compression
 from .compression import DecompressionError, decompress
-from .members import join_members, read_usual_members
 from .schema import BrokerEntryMetadata, KeyValue, MessageMetadata, SingleMessageMetadata
 
 MAX_EXPANDED_BYTES = 64 * 1024 * 1024
@@ -47,8 +47,8 @@ def key_values(pairs: Mapping[str, str]) -> list[KeyValue]:
 def encode_batch(
     keys: Sequence[str | None], values: Sequence[bytes | None], extras: Mapping[int, bytes]
 ) -> bytes:
-    """`join_members`, for keys that are still text."""
-    return join_members([None if key is None else key.encode() for key in keys], values, extras)
+    """`join_messages`, for keys that are still text."""
+    return join_messages([None if key is None else key.encode() for key in keys], values, extras)
 
 
 def pack_entry(metadata: MessageMetadata, payload: bytes) -> bytes:
@@ -106,7 +106,7 @@ def decode_batch(metadata: MessageMetadata, data: bytes, start: int = 0) -> Cont
         buffer, start = _expand(metadata, data[start:]), 0
     contents = Contents([], [], {})
     if metadata.HasField("num_messages_in_batch"):
-        _add_members(contents, metadata.num_messages_in_batch, buffer, start, header_limit)
+        _add_messages(contents, metadata.num_messages_in_batch, buffer, start, header_limit)
     else:
         _add(contents, metadata, bytes(buffer[start:]))
     return contents
@@ -124,12 +124,12 @@ def _expand(metadata: MessageMetadata, payload: bytes) -> bytes | memoryview:
         raise UnreadableEntryError(f"it cannot be decompressed: {error}") from None
 
 
-def _add_members(
+def _add_messages(
     contents: Contents, count: int, payload: bytes | memoryview, end: int, header_limit: int
 ) -> None:
     if len(payload) <= header_limit:
         payload = bytes(payload)
-        end = read_usual_members(payload, end, count, contents.keys, contents.values)
+        end = read_usual_messages(payload, end, count, contents.keys, contents.values)
         if len(contents.keys) == count > 0 and end == len(payload):
             return
     mismatch = f"its batch does not hold exactly the {count:,} messages that it claims"

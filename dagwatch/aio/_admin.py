@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from .. import _admin as core
+from .._admin import client as core
 from ._client import for_asyncio
 from ._waiting import Closing
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import trio
 
-from .._faces.events import deliver
-from .._link.settings import is_plain_function
 from .._model.events import Event
+from .._net.settings import is_plain_function
+from .._threads.callbacks import deliver
 
 
 def called_back_on_this_loop(options: dict[str, Any]) -> dict[str, Any]:

@@ -6,9 +6,8 @@ from functools import wraps
 from typing import Concatenate, ParamSpec
 
 from .. import _client as core
-from .._faces.building import build
-from .._faces.holding import CoreT, FaceT, MakeFace
 from .._model.statistics import Statistics
+from .._threads.handle import CoreT, FaceT, MakeFace, build
 from ._callbacks import called_back_on_this_loop
 from ._consumers import CheckpointConsumer, QueueConsumer, StreamConsumer
 from ._producer import Producer

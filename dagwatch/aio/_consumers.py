@@ -8,14 +8,22 @@ from contextlib import suppress
 from typing import Self
 
 from .._checkpoint import consumer as checkpoints
-from .._consume import subscribers
+from .._consume import subscription_consumers as subscribers
 from .._consume.consumer import require_batch
-from .._consume.processing import Handler
-from .._faces.consuming import Acking, Checkpointing, ConsumerT, Nacking, Receiving, SubscriberT
-from .._faces.handlers import Turn, bridged_process
-from .._link.resource import YIELD_INTERVAL_SECONDS
+from .._consume.process import Handler
 from .._model.errors import ClosedError, EndOfStream
 from .._model.message import Message
+from .._session.lifecycle import YIELD_INTERVAL_SECONDS
+from .._threads.consumer import (
+    Acking,
+    Checkpointing,
+    ConsumerT,
+    Nacking,
+    Receiving,
+    SubscriberT,
+    Turn,
+    bridged_process,
+)
 from ._waiting import Closing, done, wait_for
 
 

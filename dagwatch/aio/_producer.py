@@ -7,14 +7,14 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from .._faces.holding import Holding
-from .._faces.outbox import Outbox, Posting
-from .._faces.post import Posted
-from .._link.resource import YIELD_INTERVAL_SECONDS
 from .._model.errors import ClosedError
 from .._model.message import MessageId
 from .._model.statistics import ProducerStatistics
 from .._produce import producer
+from .._session.lifecycle import YIELD_INTERVAL_SECONDS
+from .._threads.handle import Handle
+from .._threads.producer import ProducerBridge, Waiter
+from .._threads.staging import Posted
 from ._waiting import Closing, wait_for
 
 
@@ -34,9 +34,9 @@ class Receipt(Posted):
 class Producer(Closing[producer.Producer]):
     """As `dagwatch.Producer`."""
 
-    def __init__(self, holding: Holding[producer.Producer]) -> None:
-        super().__init__(holding)
-        self._outbox = Outbox(self._portal, self._core, Receipt)
+    def __init__(self, handle: Handle[producer.Producer]) -> None:
+        super().__init__(handle)
+        self._outbox = ProducerBridge(self._portal, self._core, Receipt)
         self._next_yield = 0.0
         self._giving_way = 0
 
@@ -53,7 +53,7 @@ class Producer(Closing[producer.Producer]):
         if self._giving_way:
             await self._give_way()
         posted = self._outbox.post(value, key, properties, event_time, deliver_at)
-        if isinstance(posted, Posting):
+        if isinstance(posted, Waiter):
             await self._wait_in_line(posted)
             posted = posted.posted
         return await posted.wait()
@@ -71,7 +71,7 @@ class Producer(Closing[producer.Producer]):
         if self._giving_way or time.perf_counter() >= self._next_yield:
             await self._give_way()
         posted = self._outbox.post(value, key, properties, event_time, deliver_at)
-        if isinstance(posted, Posting):
+        if isinstance(posted, Waiter):
             await self._wait_in_line(posted)
             posted = posted.posted
         return posted
@@ -95,7 +95,7 @@ class Producer(Closing[producer.Producer]):
     def statistics(self) -> ProducerStatistics:
         return self._portal.ask(self._core.statistics)
 
-    async def _wait_in_line(self, posting: Posting[Any]) -> None:
+    async def _wait_in_line(self, posting: Waiter[Any]) -> None:
         with posting:
             while call := posting.next_wait():
                 await wait_for(self._portal, call)

@@ -1,22 +1,20 @@
 """How asyncio tasks wait for the portal's thread, and open and close what lives there."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, TypeVar
 
-from .._faces.call import Call
-from .._faces.holding import CoreT, Face, FaceT, Holding, MakeFace
-from .._faces.portal import Portal
 from .._model.errors import CommitError, SendError
-
-log = logging.getLogger("dagwatch")
+from .._model.log import log
+from .._threads.future import Future
+from .._threads.handle import CoreT, Face, FaceT, Handle, MakeFace
+from .._threads.portal import Portal
 
 T = TypeVar("T")
 
 
-def done(call: Call[Any]) -> Awaitable[None]:
+def done(call: Future[Any]) -> Awaitable[None]:
     """Cancelling this leaves the call alone."""
 
     def wake() -> None:
@@ -32,7 +30,7 @@ def done(call: Call[Any]) -> Awaitable[None]:
     return future
 
 
-async def wait_for(portal: Portal, call: Call[T]) -> T:
+async def wait_for(portal: Portal, call: Future[T]) -> T:
     try:
         await done(call)
     except asyncio.CancelledError:
@@ -51,7 +49,7 @@ def _log_if_news(error: BaseException | None) -> None:
 class Closing(Face[CoreT]):
     async def aclose(self) -> None:
         """Finish what is under way, within `close_timeout`, and close. It may be repeated."""
-        await _leave(self._holding, None)
+        await _leave(self._handle, None)
 
     async def _run(self, work: Callable[[], Awaitable[T]]) -> T:
         return await wait_for(self._portal, self._portal.start(work))
@@ -63,28 +61,28 @@ async def opened(
     make_face: MakeFace[CoreT, FaceT],
     portal: Portal | None = None,
 ) -> AsyncIterator[FaceT]:
-    holding = Holding(opening, portal)
+    handle = Handle(opening, portal)
     try:
-        await done(holding.opened)
-        yield make_face(holding)
+        await done(handle.opened)
+        yield make_face(handle)
     except BaseException as error:
-        await _leave(holding, error)
+        await _leave(handle, error)
         raise
-    await _leave(holding, None)
+    await _leave(handle, None)
 
 
-async def _leave(holding: Holding[Any], body_error: BaseException | None) -> None:
-    if holding.portal.is_inherited:
+async def _leave(handle: Handle[Any], body_error: BaseException | None) -> None:
+    if handle.portal.is_inherited:
         return
     if isinstance(body_error, GeneratorExit):  # it is being collected, and cannot wait
-        holding.leave(body_error)
+        handle.leave(body_error)
         return
     try:
         await asyncio.sleep(0)  # for the sends that were called earlier, and have given way
-        holding.leave(body_error)
-        await done(holding.closed)
+        handle.leave(body_error)
+        await done(handle.closed)
     except asyncio.CancelledError:
-        holding.hurry()
-        await done(holding.closed)
+        handle.hurry()
+        await done(handle.closed)
         raise
-    holding.finish()
+    handle.finish()

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Literal, TypeVar
 
-from .. import _admin as core
-from .._faces.building import build
-from .._link.oauth2 import OAuth2
+from .._admin import client as core
 from .._model.layout import Layout
+from .._net.auth.oauth2 import OAuth2
+from .._threads.handle import build
 from ._waiting import Closing, open_face
 
 T = TypeVar("T")

@@ -6,17 +6,16 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 
 from .. import _client as core
-from .._checkpoint.starts import Start
+from .._checkpoint.start import Start
 from .._consume.options import ClassicMode, End, OnCorrupt, OnGap
-from .._faces.building import build
-from .._faces.events import EventThread
-from .._faces.holding import CoreT, FaceT, Holding, MakeFace
-from .._link.oauth2 import OAuth2
-from .._link.settings import EventHandler, is_plain_function
 from .._model.backoff import Backoff
 from .._model.dead_letter import DeadLetter
 from .._model.statistics import Statistics
+from .._net.auth.oauth2 import OAuth2
+from .._net.settings import EventHandler, is_plain_function
 from .._produce.options import ClassicHashing, CompressionName
+from .._threads.callbacks import EventThread
+from .._threads.handle import CoreT, FaceT, Handle, MakeFace, build
 from ._consumers import CheckpointConsumer, QueueConsumer, StreamConsumer
 from ._producer import Producer
 from ._waiting import Closing, open_face
@@ -64,8 +63,8 @@ def open_client(
 class Client(Closing[core.Client]):
     """As `dagwatch.Client`."""
 
-    def __init__(self, holding: Holding[core.Client], events: EventThread | None) -> None:
-        super().__init__(holding)
+    def __init__(self, handle: Handle[core.Client], events: EventThread | None) -> None:
+        super().__init__(handle)
         self._events = events
         if events is not None:
             events.start()
@@ -213,4 +212,4 @@ class Client(Closing[core.Client]):
 
     def _after_close(self) -> None:
         if self._events is not None:
-            self._events.finish(self._core._supervisor.settings.close_timeout)
+            self._events.finish(self._core._pool.settings.close_timeout)

@@ -9,15 +9,23 @@ from functools import partial
 from typing import Self
 
 from .._checkpoint import consumer as checkpoints
-from .._consume import subscribers
+from .._consume import subscription_consumers as subscribers
 from .._consume.consumer import require_batch
-from .._consume.processing import Handler
-from .._consume.subscriber import Subscriber
-from .._faces.call import Call
-from .._faces.consuming import Acking, Checkpointing, ConsumerT, Nacking, Receiving, SubscriberT
-from .._faces.handlers import Turn, bridged_process
+from .._consume.process import Handler
+from .._consume.subscription import Subscriber
 from .._model.errors import ClosedError, EndOfStream
 from .._model.message import Message
+from .._threads.consumer import (
+    Acking,
+    Checkpointing,
+    ConsumerT,
+    Nacking,
+    Receiving,
+    SubscriberT,
+    Turn,
+    bridged_process,
+)
+from .._threads.future import Future
 from ._waiting import Closing, Limit, unless_idle, wait_for
 from ._workers import workers
 
@@ -89,7 +97,7 @@ class _Subscriber(_Consumer[SubscriberT], Acking[SubscriberT]):
         limit = Limit(timeout, "process() was not stopped")
         turns = queue.SimpleQueue[Turn | BaseException | None]()
         work = bridged_process(self._portal, self._core, handler, concurrency, attempts, turns.put)
-        call: Call[bool] = Call()
+        call: Future[bool] = Future()
         call.when_done(lambda: turns.put(None))
         try:
             with workers(concurrency) as run:
@@ -118,7 +126,7 @@ async def _process_for(
     if seconds == math.inf:
         await work()
         return False
-    timer = consumer._supervisor.timers.call_later(seconds, wind_down)
+    timer = consumer._pool.timers.call_later(seconds, wind_down)
     try:
         await work()
         return not timer.pending

@@ -6,13 +6,13 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from .._faces.holding import Holding
-from .._faces.outbox import Outbox, Posting
-from .._faces.post import Posted
 from .._model.errors import ClosedError, SendError
 from .._model.message import MessageId
 from .._model.statistics import ProducerStatistics
 from .._produce import producer
+from .._threads.handle import Handle
+from .._threads.producer import ProducerBridge, Waiter
+from .._threads.staging import Posted
 from ._waiting import Closing, Limit, await_done, unless_idle, wait_for
 
 _NO_ROOM = "there was no room in the buffer"
@@ -37,9 +37,9 @@ class Receipt(Posted):
 class Producer(Closing[producer.Producer]):
     """As `dagwatch.Producer`."""
 
-    def __init__(self, holding: Holding[producer.Producer]) -> None:
-        super().__init__(holding)
-        self._outbox = Outbox(self._portal, self._core, Receipt)
+    def __init__(self, handle: Handle[producer.Producer]) -> None:
+        super().__init__(handle)
+        self._outbox = ProducerBridge(self._portal, self._core, Receipt)
 
     def send(
         self,
@@ -55,14 +55,14 @@ class Producer(Closing[producer.Producer]):
         limit = Limit(timeout, "it was not confirmed")
         posted = self._outbox.post(value, key, properties, event_time, deliver_at)
         try:
-            if isinstance(posted, Posting):
+            if isinstance(posted, Waiter):
                 self._wait_in_line(posted, limit)
                 posted = posted.posted
             return posted._wait(limit)
         except TimeoutError as error:
             is_queued = isinstance(posted, Posted)
             fate = "may yet be stored" if is_queued else "was not stored"
-            text = f"a message for {self._core._health.topic} {fate}: {error}"
+            text = f"a message for {self._core._status.topic} {fate}: {error}"
             raise SendError(
                 text, key=key, value=value, maybe_stored=is_queued, retryable=True
             ) from None
@@ -80,7 +80,7 @@ class Producer(Closing[producer.Producer]):
         """Like `send`, but wait only for room in the buffer. If it times out, it queued nothing."""
         limit = None if timeout is None else Limit(timeout, _NO_ROOM)
         posted = self._outbox.post(value, key, properties, event_time, deliver_at)
-        if isinstance(posted, Posting):
+        if isinstance(posted, Waiter):
             self._wait_in_line(posted, limit or Limit(None, _NO_ROOM))
             posted = posted.posted
         return posted
@@ -101,13 +101,13 @@ class Producer(Closing[producer.Producer]):
         limit = Limit(timeout, "earlier sends had no outcome")
         self._wait_in_line(self._outbox.post_many([], None), limit)
         core = self._core
-        flush = partial(unless_idle, lambda: not core._room.used, core.flush)
+        flush = partial(unless_idle, lambda: not core._memory.used, core.flush)
         wait_for(self._portal, self._portal.start(flush, limit.left), limit)
 
     def statistics(self) -> ProducerStatistics:
         return self._portal.ask(self._core.statistics)
 
-    def _wait_in_line(self, posting: Posting[Any], limit: Limit) -> None:
+    def _wait_in_line(self, posting: Waiter[Any], limit: Limit) -> None:
         with posting:
             while call := posting.next_wait(limit.left):
                 if call is posting.turn:

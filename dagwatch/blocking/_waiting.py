@@ -8,10 +8,10 @@ from typing import Any, Self, TypeVar
 
 import trio
 
-from .._faces.call import Call
-from .._faces.holding import CoreT, Face, FaceT, Holding, MakeFace
-from .._faces.portal import Portal
 from .._model.arguments import require_seconds_or_zero
+from .._threads.future import Future
+from .._threads.handle import CoreT, Face, FaceT, Handle, MakeFace
+from .._threads.portal import Portal
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ class Limit:
         return TimeoutError(f"{self._what} within {self._timeout:g} s")
 
 
-def wait_for(portal: Portal, call: Call[T], limit: Limit) -> T:
+def wait_for(portal: Portal, call: Future[T], limit: Limit) -> T:
     """The call has its own deadline, so that its outcome and a timeout never cross."""
     try:
         call.wait()
@@ -58,19 +58,19 @@ class Closing(Face[CoreT]):
         self._leave(None, timeout)
 
     def _leave(self, body_error: BaseException | None, timeout: float | None) -> None:
-        limit, holding = Limit(timeout, "it did not close cleanly"), self._holding
+        limit, handle = Limit(timeout, "it did not close cleanly"), self._handle
         if self._portal.is_inherited:
             return
-        holding.leave(body_error)
+        handle.leave(body_error)
         try:
-            await_done(holding.closed, limit)
+            await_done(handle.closed, limit)
         except BaseException:
-            holding.hurry()
-            holding.closed.wait()
+            handle.hurry()
+            handle.closed.wait()
             raise
         finally:
             self._after_close()
-        holding.finish()
+        handle.finish()
 
     def _after_close(self) -> None:
         """End what the face itself has started."""
@@ -93,17 +93,17 @@ def open_face(
     portal: Portal | None = None,
 ) -> FaceT:
     limit = Limit(timeout, "it did not open")
-    holding = Holding(opening, portal)
+    handle = Handle(opening, portal)
     try:
-        await_done(holding.opened, limit)
-        return make_face(holding)
+        await_done(handle.opened, limit)
+        return make_face(handle)
     except BaseException:
-        holding.hurry()
-        holding.closed.wait()
-        holding.finish()
+        handle.hurry()
+        handle.closed.wait()
+        handle.finish()
         raise
 
 
-def await_done(call: Call[Any], limit: Limit) -> None:
+def await_done(call: Future[Any], limit: Limit) -> None:
     if not call.wait(limit.left):
         raise limit.error()

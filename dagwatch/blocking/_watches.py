@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TypeVar
 
-from .._faces.watching import FollowingLayout, FollowingNames
 from .._model.errors import ClosedError
 from .._model.layout import Layout
-from .._watch import watches
+from .._threads.watches import FollowingLayout, FollowingNames
+from .._topic import watches
 from ._waiting import Closing
 
 T = TypeVar("T")

@@ -106,7 +106,7 @@ async def test_each_mistake_is_named_and_no_secret_is_shown(sim, issuer, tmp_pat
 
 
 async def test_a_missing_extra_is_named(sim, issuer, monkeypatch):
-    monkeypatch.delitem(sys.modules, "dagwatch._link.issuer", raising=False)
+    monkeypatch.delitem(sys.modules, "dagwatch._net.auth.issuer", raising=False)
     monkeypatch.setitem(sys.modules, "authlib.oauth2", None)
     configure(sim, {"privateKey": "my key.json"})
     assert "dagwatch[oauth2]" in await run(LIST, 2)

@@ -8,8 +8,8 @@ import pytest
 
 import broker_sim
 import dagwatch
-from dagwatch._link.http import HttpClient
 from dagwatch._model.addresses import parse_admin_url
+from dagwatch._net.http import HttpClient
 from tests.support.raw_consuming import first_segment, open_line
 from tests.support.tap import open_tap
 

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 import dagwatch
-from dagwatch._watch import partitions
+from dagwatch._topic import dag_watch as partitions
 from tests.support.traffic import KEYS, assert_keys_in_order, send_to_all_keys
 from tests.support.waiting import take, until, values
 

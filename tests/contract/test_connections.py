@@ -4,10 +4,10 @@ import pytest
 import trio
 
 from dagwatch import ConnectError, ProtocolError
-from dagwatch._link.handshake import greeting
-from dagwatch._link.streams import KeptAliveStream, dial
-from dagwatch._link.wire import open_wire
 from dagwatch._model.addresses import parse_service_url
+from dagwatch._net.dial import KeptAliveStream, dial
+from dagwatch._net.handshake import greeting
+from dagwatch._net.wire import open_wire
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import LookupResult, ServerError
 from dagwatch._protocol.frames import DEFAULT_MAX_FRAME_BYTES

@@ -8,8 +8,8 @@ import pytest
 import trio
 
 import broker_sim
-from dagwatch._link.http import HttpClient
 from dagwatch._model.addresses import parse_admin_url
+from dagwatch._net.http import HttpClient
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError
 from tests.support.raw_consuming import EARLIEST, LATEST, first_segment, open_line, reader_at

@@ -11,7 +11,7 @@ _LONGEST_SILENCE_SECONDS = 50
 async def assert_nothing_is_left(client, name):
     """The client is still open, since closing it would end every task by force."""
     await trio.sleep(_SETTLING_SECONDS)
-    supervisor = client._supervisor
+    supervisor = client._pool
     tasks = [task.name for task in supervisor._nursery.child_tasks]
     strays = sorted(task for task in tasks if not task.endswith(("Link.run", "Timers.run")))
     links = [supervisor.service, *supervisor._broker_links.values()]

@@ -14,28 +14,27 @@ from unittest.mock import patch
 import trio
 
 from dagwatch import ConnectError
-from dagwatch._checkpoint.engine import CheckpointEngine
-from dagwatch._checkpoint.reader_feed import ReaderFeed
-from dagwatch._consume.acking_feed import AckingFeed
-from dagwatch._consume.acks import Record
-from dagwatch._consume.prefetch import Budget
+from dagwatch._checkpoint.segment_reader import SegmentReader
+from dagwatch._checkpoint.topic_reader import CheckpointEngine
+from dagwatch._consume.acking_segment import AckingSegment
+from dagwatch._consume.acks import EntryAcks
+from dagwatch._consume.flow import Budget
 from dagwatch._consume.rewinds import Rewinds
 from dagwatch._consume.stream_engine import StreamEngine
-from dagwatch._consume.subscription_feed import SubscriptionFeed
-from dagwatch._link.link import Link
-from dagwatch._link.session import Session
-from dagwatch._link.streams import KeptAliveStream
-from dagwatch._link.supervisor import Supervisor
+from dagwatch._consume.subscribed_segment import SubscribedSegment
 from dagwatch._model.routing import hash_key
-from dagwatch._produce.backlog import Backlog
+from dagwatch._net.dial import KeptAliveStream
 from dagwatch._produce.batch import Batch
-from dagwatch._produce.inquest import Inquest
-from dagwatch._produce.intake import Intake
-from dagwatch._produce.lane import Lane
-from dagwatch._produce.room import Room
+from dagwatch._produce.batching import BatchAccumulator
+from dagwatch._produce.buffer import SendBuffer
+from dagwatch._produce.memory_limit import MemoryLimit
 from dagwatch._produce.router import Router
-from dagwatch._watch.layout_session import LayoutSession
-from dagwatch._watch.partitions import PartitionPoll
+from dagwatch._produce.seal_recovery import SealRecovery
+from dagwatch._produce.segment_producer import SegmentProducer
+from dagwatch._session.pool import ConnectionPool
+from dagwatch._session.reconnect import Link
+from dagwatch._session.session import Session
+from dagwatch._topic.dag_watch import DagWatch, PartitionPoll
 
 from .plan import draw_plan
 from .scenario import Run
@@ -72,12 +71,12 @@ def plant(owner, method, *needs):
     return register
 
 
-@plant(LayoutSession, "attach", "outage", "split")
+@plant(DagWatch, "attach", "outage", "split")
 def watch_is_not_looked_up_again(attach, self, connection):
     attach(self, connection) if self.layout is None else self.served()
 
 
-@plant(LayoutSession, "expect", "drop", "split")
+@plant(DagWatch, "expect", "drop", "split")
 def lost_layout_goes_unnoticed(*_):
     pass
 
@@ -106,13 +105,13 @@ def member_takes_children_before_parents(claims, self):
     return dict.fromkeys(self.feeds, self.usual_claim) | claims(self)
 
 
-@plant(AckingFeed, "_cut", "crash", "queue")
+@plant(AckingSegment, "_make_messages", "crash", "queue")
 def ack_on_prefetch(cut, self, arrival, contents):
-    self._queue_ack(Record(arrival.place, 0))  # the application still gets its messages
+    self._queue_ack(EntryAcks(arrival.entry_id, 0))  # the application still gets its messages
     return cut(self, arrival, contents)
 
 
-@plant(SubscriptionFeed, "_step", "stream", "join")
+@plant(SubscribedSegment, "_step", "stream", "join")
 def hand_over_does_not_wait_for_acks(step, self):
     step(self)
     if self.is_releasing:
@@ -127,15 +126,15 @@ def checkpoint_covers_what_is_only_fetched(snapshot, self):
     return state
 
 
-@plant(ReaderFeed, "_note_loss", "checkpoint", "trim")
+@plant(SegmentReader, "_note_loss", "checkpoint", "trim")
 def trim_is_not_reported(*_):
     pass
 
 
-@plant(Lane, "detach", "cut")
+@plant(SegmentProducer, "detach", "cut")
 def written_counts_as_stored(detach, self, connection):
-    while self.backlog.written:
-        self._shared.outcomes.stored(self.backlog.written.popitem()[1], None)
+    while self.accumulator.in_flight:
+        self._context.pending_sends.stored(self.accumulator.in_flight.popitem()[1], None)
     detach(self, connection)
 
 
@@ -145,13 +144,13 @@ def new_sends_overtake_a_hand_over(add, self, *arguments):
         return add(self, *arguments)
 
 
-@plant(Intake, "add_if_room")
+@plant(SendBuffer, "add_if_room")
 def new_sends_overtake_a_burst(add_if_room, self, *arguments):
     with patch.object(self, "burst", None):
         return add_if_room(self, *arguments)
 
 
-@plant(Inquest, "_examine", "split", "cut")
+@plant(SealRecovery, "_examine", "split", "cut")
 def sealed_segment_is_not_searched(examine, self, *arguments):
     with patch.object(self._lane, "producer_name", "another"):
         examine(self, *arguments)
@@ -162,7 +161,7 @@ def timeout_claims_not_stored(*_):
     return False
 
 
-@plant(Room, "has", "outage")
+@plant(MemoryLimit, "has", "outage")
 def producer_ignores_its_budget(*_):
     return True
 
@@ -175,17 +174,17 @@ def consumer_ignores_its_budget(init, self, limit):
 @plant(Router, "stop")
 def task_outlives_its_producer(stop, self):
     stop(self)
-    self._watch.supervisor.start_soon(trio.sleep_forever)
+    self._watch.pool.start_soon(trio.sleep_forever)
 
 
-@plant(Supervisor, "lookups", "proxy")
+@plant(ConnectionPool, "lookups", "proxy")
 def lookup_goes_over_a_bridge(_, self):
     return self.service
 
 
 @plant(Link, "_serve", "proxy")
 async def watch_is_not_bridged(serve, self, *arguments):
-    with patch("dagwatch._link.handshake.is_from_proxy", return_value=False):
+    with patch("dagwatch._net.handshake.is_from_proxy", return_value=False):
         return await serve(self, *arguments)
 
 
@@ -201,19 +200,19 @@ def rewound_parent_is_not_checked(*_):
     pass
 
 
-@plant(SubscriptionFeed, "_on_arrival", "queue", "split", "seek")
+@plant(SubscribedSegment, "_on_arrival", "queue", "split", "seek")
 def ended_segment_is_not_read_again(on_arrival, self, arrival):
     if not self.is_finished:
         on_arrival(self, arrival)
 
 
-@plant(Lane, "_on_too_large", "max_message_size")
+@plant(SegmentProducer, "_on_too_large", "max_message_size")
 def refused_batch_is_not_divided(_, self, batch, cause):
-    self.backlog.pop_written(batch)
+    self.accumulator.pop_in_flight(batch)
     self._fail([batch], cause)
 
 
-@plant(Backlog, "put_on_trial", "max_message_size")
+@plant(BatchAccumulator, "put_on_trial", "max_message_size")
 def refused_batch_is_overtaken(*_):
     pass
 

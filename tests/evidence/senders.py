@@ -101,7 +101,7 @@ class Sender(Actor):
         assert pending * _LEAST_BYTES_A_MESSAGE <= now.pending_bytes, "budget: bytes go uncounted"
         # A hand-over or a size limit may scatter the messages over more batches than had room.
         scatters = self.run.has_changed_layout or "max_message_size" in self.run.plan.policies
-        batches = len(self.object._outcomes.pending) * scatters
+        batches = len(self.object._pending_sends.pending) * scatters
         allowed = self._budget + batches * _BYTES_A_BATCH
         assert pending * _LEAST_BYTES_A_MESSAGE <= self._budget, f"budget: {pending} sends wait"
         assert now.pending_bytes <= allowed, (

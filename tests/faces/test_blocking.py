@@ -189,8 +189,8 @@ def test_an_enqueue_that_a_close_overtakes_raises(client, sim, monkeypatch):
         return draft(*message)
 
     producer = client.open_producer("orders")
-    draft = producer._core._intake.draft
-    monkeypatch.setattr(producer._core._intake, "draft", draft_and_close)
+    draft = producer._core._buffer.draft
+    monkeypatch.setattr(producer._core._buffer, "draft", draft_and_close)
     with pytest.raises(dagwatch.SendError) as raised:
         producer.enqueue(b"late")
     assert (raised.value.value, raised.value.maybe_stored) == (b"late", False)

@@ -14,7 +14,7 @@ import trio
 import broker_sim
 import dagwatch
 from dagwatch import OAuth2, blocking
-from dagwatch._link import oauth2
+from dagwatch._net.auth import oauth2
 from tests.support.faces import awaited_aio, eventually, our_threads
 from tests.support.issuer import CLIENT_ID, SECRET, TOKENS, Issuer
 from tests.support.waiting import PATIENCE, until

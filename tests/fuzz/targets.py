@@ -13,9 +13,10 @@ from typing import NamedTuple
 import google_crc32c
 
 from dagwatch import Checkpoint, CheckpointError, ProtocolError
-from dagwatch._consume.arrival import Arrival
+from dagwatch._consume.received_entry import ReceivedEntry
 from dagwatch._model.names import TopicName
 from dagwatch._protocol import schema
+from dagwatch._protocol.batches import encode_extras
 from dagwatch._protocol.codes import Compression
 from dagwatch._protocol.compression import compress
 from dagwatch._protocol.entries import (
@@ -27,7 +28,6 @@ from dagwatch._protocol.entries import (
 )
 from dagwatch._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES, Frame, wrap
 from dagwatch._protocol.layouts import decode_layout
-from dagwatch._protocol.members import encode_extras
 from dagwatch._protocol.msgpack_codec import MsgpackCodec
 from dagwatch._protocol.pulsar_codec import PulsarCodec
 from tests.fuzz import mutations
@@ -103,7 +103,7 @@ def _websocket_seeds():
 
 def _read(entry):
     with suppress(UnreadableEntryError):
-        arrival = Arrival(schema.Message(), entry)
+        arrival = ReceivedEntry(schema.Message(), entry)
         assert arrival.permits > 0
         contents = arrival.decode()
         assert len(contents.keys) == len(contents.values) == arrival.permits

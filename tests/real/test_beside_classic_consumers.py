@@ -8,8 +8,8 @@ import pytest
 import trio
 
 import dagwatch
-from dagwatch._link.http import HttpClient
 from dagwatch._model.addresses import parse_admin_url
+from dagwatch._net.http import HttpClient
 from tests.support.traffic import KEYS, send_to_all_keys
 from tests.support.waiting import take, until
 

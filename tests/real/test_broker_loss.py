@@ -6,8 +6,8 @@ import pytest
 import trio
 
 import dagwatch
-from dagwatch._link.http import HttpClient
 from dagwatch._model.addresses import parse_admin_url
+from dagwatch._net.http import HttpClient
 from tests.support.pulsar import Cluster, Standalone
 from tests.support.rounds import all_clients_at_work
 from tests.support.traffic import traffic_between

@@ -6,9 +6,9 @@ import secrets
 import pytest
 
 import dagwatch
-from dagwatch._link.http import HttpClient
-from dagwatch._link.security import Security
 from dagwatch._model.addresses import parse_admin_url
+from dagwatch._net.auth.security import Security
+from dagwatch._net.http import HttpClient
 from tests.support.waiting import take, values
 
 pytestmark = [pytest.mark.pulsar, pytest.mark.xdist_group("strict")]

@@ -12,8 +12,8 @@ import pytest
 import trio
 
 import dagwatch
-from dagwatch._link.http import HttpClient
 from dagwatch._model.addresses import parse_admin_url
+from dagwatch._net.http import HttpClient
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import LookupResult, ServerError
 from tests.support.firewall import behind_the_firewall, closed_ports

@@ -8,8 +8,8 @@ from functools import partial
 import pytest
 
 import dagwatch
-from dagwatch._link.http import HttpClient
 from dagwatch._model.addresses import parse_admin_url
+from dagwatch._net.http import HttpClient
 from tests.support.java import run_java
 from tests.support.traffic import KEYS, segment_of
 from tests.support.waiting import take

@@ -10,8 +10,8 @@ import pytest
 import trio
 
 import dagwatch
-from dagwatch._link.http import HttpClient
 from dagwatch._model.addresses import parse_admin_url
+from dagwatch._net.http import HttpClient
 from tests.support.classic_peer import in_thread, open_classic_peer
 from tests.support.traffic import KEYS, assert_keys_in_order, segment_of, send_to_all_keys
 from tests.support.waiting import PATIENCE, take, until, values

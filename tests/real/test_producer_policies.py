@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import dagwatch
-from dagwatch._link.http import HttpClient
 from dagwatch._model.addresses import parse_admin_url
+from dagwatch._net.http import HttpClient
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.pulsar, pytest.mark.xdist_group("strict")]

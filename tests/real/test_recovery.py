@@ -8,8 +8,8 @@ import trio
 import trio.testing
 
 import dagwatch
-from dagwatch._link.http import HttpClient
 from dagwatch._model.addresses import parse_admin_url
+from dagwatch._net.http import HttpClient
 from tests.support.pulsar import Standalone, java_peer
 from tests.support.reading import next_items, read_to_end, stored
 from tests.support.traffic import KEYS

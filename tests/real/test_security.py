@@ -9,9 +9,9 @@ import pytest
 import trio
 
 import dagwatch
-from dagwatch._link.http import HttpClient
-from dagwatch._link.security import Security
 from dagwatch._model.addresses import parse_admin_url
+from dagwatch._net.auth.security import Security
+from dagwatch._net.http import HttpClient
 from tests.support.credentials import TOKEN_PLUGIN, Authority, SecuredStandalone
 from tests.support.issuer import OAUTH2_PLUGIN, Issuer
 from tests.support.processes import dagwatch as run_dagwatch

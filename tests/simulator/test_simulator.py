@@ -6,9 +6,10 @@ from trio.testing import wait_all_tasks_blocked
 
 import broker_sim
 import dagwatch
-from dagwatch._link.streams import dial
 from dagwatch._model.addresses import parse_service_url
-from dagwatch._produce import backlog, batch, router
+from dagwatch._net.dial import dial
+from dagwatch._produce import batch, router
+from dagwatch._produce import batching as backlog
 from dagwatch._protocol import schema
 from tests.support.raw import open_raw
 from tests.support.tap import open_tap

@@ -17,4 +17,4 @@ def always_busy(is_busy=True):
 def begin_burst(producer):
     """No passing of time ends it."""
     producer._next_yield = math.inf
-    producer._intake.begin_burst()
+    producer._buffer.begin_burst()

@@ -7,9 +7,9 @@ import h11
 import trio
 
 from dagwatch import ConnectError
-from dagwatch._link.streams import KeptAliveStream, dial
-from dagwatch._link.wire import open_wire
 from dagwatch._model.addresses import parse_admin_url, parse_service_url
+from dagwatch._net.dial import KeptAliveStream, dial
+from dagwatch._net.wire import open_wire
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import PROTOCOL_VERSION, LookupResult, ServerError
 from tests.support.raw import Raw

@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 import trio
 
 from dagwatch import ConnectError
-from dagwatch._link.handshake import greeting
-from dagwatch._link.streams import KeptAliveStream, dial
-from dagwatch._link.wire import open_wire
 from dagwatch._model.addresses import parse_service_url
+from dagwatch._net.dial import KeptAliveStream, dial
+from dagwatch._net.handshake import greeting
+from dagwatch._net.wire import open_wire
 from dagwatch._protocol import schema
 from dagwatch._protocol.frames import Frame
 from tests.support.waiting import PATIENCE

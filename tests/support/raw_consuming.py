@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from dagwatch._link.http import HttpClient
 from dagwatch._model.addresses import parse_admin_url
+from dagwatch._net.http import HttpClient
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import (
     MANAGED_MARKER,

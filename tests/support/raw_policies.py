@@ -4,8 +4,8 @@ import json
 
 import trio
 
-from dagwatch._link.http import HttpClient
 from dagwatch._model.addresses import parse_admin_url
+from dagwatch._net.http import HttpClient
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import InitialPosition, SubType
 from dagwatch._protocol.entries import pack_entry

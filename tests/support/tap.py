@@ -13,8 +13,8 @@ import trio.testing
 import trio_websocket
 
 from dagwatch import ConnectError
-from dagwatch._link.streams import dial
 from dagwatch._model.addresses import parse_service_url
+from dagwatch._net.dial import dial
 from dagwatch._protocol import in_memory, schema
 from dagwatch._protocol.frames import Frame
 from dagwatch._protocol.msgpack_codec import SUBPROTOCOL, MsgpackCodec

@@ -55,7 +55,7 @@ async def take(consumer, count, *, ack=True):
 
 def lower_request_timeout(opened, seconds):
     """For all of its client. Given from the start, it would fail an open that is merely slow."""
-    object.__setattr__(opened._supervisor.settings, "request_timeout", seconds)
+    object.__setattr__(opened._pool.settings, "request_timeout", seconds)
 
 
 def ranges(layout):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dagwatch import Checkpoint, CheckpointError
-from dagwatch._checkpoint.position import OLDEST_LEFT, WHOLE, Position, Track
+from dagwatch._checkpoint.position import OLDEST_LEFT, WHOLE, ReadPosition, Track
 from dagwatch._checkpoint.state import SegmentState, State
 
 # Written by the first release. It must open in every later one, and is never regenerated.
@@ -17,9 +17,9 @@ VERSION_1 = (Path(__file__).parent.parent / "vectors/checkpoint-v1.bin").read_by
 ITS_STATE = State(
     "topic://public/default/orders",
     {
-        0: SegmentState(Position((12, 40), WHOLE, 4099), True, 1767225600000),
-        1: SegmentState(Position((15, 3), 6, 399, follower=(15, 3)), False, 1767225660000),
-        2: SegmentState(Position((-1, -1), WHOLE, -1), False, 1767225660000),
+        0: SegmentState(ReadPosition((12, 40), WHOLE, 4099), True, 1767225600000),
+        1: SegmentState(ReadPosition((15, 3), 6, 399, follower=(15, 3)), False, 1767225660000),
+        2: SegmentState(ReadPosition((-1, -1), WHOLE, -1), False, 1767225660000),
     },
     highest_id=2,
 )
@@ -93,22 +93,22 @@ def test_any_bytes_are_a_java_checkpoint_or_a_checkpoint_error(tail):
 
 @pytest.fixture
 def track():
-    track = Track(Position((1, 0)))
-    track.fetched = Position((1, 9))
+    track = Track(ReadPosition((1, 0)))
+    track.fetched = ReadPosition((1, 9))
     return track
 
 
 def test_advancing_moves_only_what_is_delivered(track):
-    track.advance(Position((1, 1)))
-    assert (track.delivered.place, track.fetched.place) == ((1, 1), (1, 9))
+    track.advance(ReadPosition((1, 1)))
+    assert (track.delivered.entry_id, track.fetched.entry_id) == ((1, 1), (1, 9))
 
 
 def test_discarding_moves_no_position_forward_and_remembers_what_is_owed(track):
     track.discard((1, 1))
-    assert track.delivered == track.fetched == Position((1, 0), follower=(1, 1))
+    assert track.delivered == track.fetched == ReadPosition((1, 0), follower=(1, 1))
 
 
 def test_reseeding_forgets_the_lost_position_and_keeps_what_was_fetched_since(track):
     track.reseed(OLDEST_LEFT)
     assert not track.delivered.can_be_overtaken
-    assert track.fetched.place == (1, 9)
+    assert track.fetched.entry_id == (1, 9)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from dagwatch._protocol import schema
 from dagwatch._protocol.ack_sets import from_words, to_words
+from dagwatch._protocol.batches import encode_extras, read_usual_messages
 from dagwatch._protocol.codes import Compression
 from dagwatch._protocol.entries import (
     UnreadableEntryError,
@@ -21,7 +22,6 @@ from dagwatch._protocol.entries import (
     pack_entry,
     unpack_entry,
 )
-from dagwatch._protocol.members import encode_extras, read_usual_members
 
 COMPRESSORS = {
     Compression.LZ4: lambda data: bytes(cramjam.lz4.compress_block(data, store_size=False)),
@@ -131,7 +131,7 @@ def test_the_headers_of_pulsars_own_clients_are_read_quickly(key_note, first_id)
         )
         payload += framed(header.SerializeToString(), value)
     keys, values = [], []
-    assert read_usual_members(payload, 0, len(sent), keys, values) == len(payload)
+    assert read_usual_messages(payload, 0, len(sent), keys, values) == len(payload)
     assert list(zip(keys, values, strict=True)) == sent
 
 

@@ -9,7 +9,7 @@ import trio
 
 import broker_sim
 import dagwatch
-from dagwatch._link.tokens import Token
+from dagwatch._net.auth.tokens import Token
 
 JWT = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJhcHAifQ.c2lnbmF0dXJlLXNlY3JldA"
 

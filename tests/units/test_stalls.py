@@ -2,8 +2,8 @@
 
 import pytest
 
-from dagwatch._model.stalls import enumerate_briefly, explain_stalls
-from dagwatch._model.topic_stats import (
+from dagwatch._admin.stalls import enumerate_briefly, explain_stalls
+from dagwatch._admin.stats import (
     Cursor,
     Dispatch,
     Member,

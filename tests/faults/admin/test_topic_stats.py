@@ -5,8 +5,8 @@ import json
 import pytest
 
 import dagwatch
+from dagwatch._admin.stalls import explain_stalls
 from dagwatch._model.names import TopicName
-from dagwatch._model.stalls import explain_stalls
 from tests.support.tap import open_listener
 
 

@@ -8,8 +8,8 @@ import trio
 import broker_sim
 import dagwatch
 from dagwatch import Disconnected
-from dagwatch._link.slots import MAX_SLOTS
 from dagwatch._protocol import schema
+from dagwatch._session.pool import MAX_SLOTS
 from dagwatch.testing import force_close
 from tests.support.replay import SEED
 from tests.support.waiting import take, until, values

@@ -9,7 +9,7 @@ from trio.testing import wait_all_tasks_blocked
 
 import dagwatch
 from dagwatch._protocol import schema
-from dagwatch._watch.layout_session import LayoutSession
+from dagwatch._topic.dag_watch import DagWatch
 from dagwatch.testing import force_close
 from tests.support.waiting import epoch, take, until
 
@@ -235,7 +235,7 @@ async def test_a_websocket_ping_during_the_close_raises_nothing(tap, nursery, pa
 async def test_a_bug_in_a_background_task_fails_every_object_and_cancels_nothing(
     sim, client, watch, monkeypatch
 ):
-    monkeypatch.setattr(LayoutSession, "_adopt", lambda *_: 1 / 0)
+    monkeypatch.setattr(DagWatch, "_adopt", lambda *_: 1 / 0)
     sim.split("orders", 0)
     await trio.sleep(1)
     with pytest.raises(dagwatch.DagwatchError, match="a bug in dagwatch"):
@@ -245,7 +245,7 @@ async def test_a_bug_in_a_background_task_fails_every_object_and_cancels_nothing
 
 
 async def test_a_bug_in_a_timer_does_not_look_like_the_end_of_the_messages(client, consumer):
-    client._supervisor.timers.call_later(1, lambda: 1 / 0)
+    client._pool.timers.call_later(1, lambda: 1 / 0)
     with pytest.raises(dagwatch.DagwatchError, match="ZeroDivisionError"):
         await anext(consumer)
     with pytest.raises(dagwatch.DagwatchError, match="ZeroDivisionError"):

@@ -17,7 +17,7 @@ import trio
 
 import broker_sim
 import dagwatch
-from dagwatch._link import oauth2
+from dagwatch._net.auth import oauth2
 from tests.support.credentials import Authority
 from tests.support.faces import eventually
 from tests.support.issuer import BASIC, OPENID, POST, SECRET, TOKENS, Issuer

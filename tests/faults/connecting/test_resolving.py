@@ -7,8 +7,8 @@ import trio
 
 import dagwatch
 from dagwatch import Reconnecting
-from dagwatch._link import streams
 from dagwatch._model.addresses import parse_service_url
+from dagwatch._net import dial as streams
 from dagwatch._protocol import in_memory
 from dagwatch.testing import force_close
 from tests.support.waiting import epoch

@@ -189,7 +189,7 @@ async def test_a_token_that_a_broker_repeats_shows_nowhere(tap, caplog):
 
     async def produce():
         async with dagwatch.open_client(tap.url, token=SECOND) as client:
-            assert SECOND not in repr(client._supervisor.settings)
+            assert SECOND not in repr(client._pool.settings)
             await enter(client.open_producer("orders"))
 
     caplog.set_level(logging.DEBUG)

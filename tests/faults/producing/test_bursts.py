@@ -12,10 +12,10 @@ import pytest
 import trio
 
 import dagwatch
-from dagwatch._faces.outbox import Outbox, Posting
-from dagwatch._faces.post import Post, Posted
 from dagwatch._produce.router import Router
 from dagwatch._protocol import schema
+from dagwatch._threads.producer import ProducerBridge, Waiter
+from dagwatch._threads.staging import Post, Posted
 from tests.support.busy import begin_burst
 from tests.support.traffic import KEYS, stored_values
 
@@ -40,9 +40,9 @@ def post_until_full(producer, value, keys):
     """As a face's callers do while the portal's thread is busy, here with a batch for each."""
     mailbox = []
     portal = SimpleNamespace(is_inherited=False, soon=lambda *note: mailbox.append(note))
-    outbox = Outbox(portal, producer, Posted)
+    outbox = ProducerBridge(portal, producer, Posted)
     for key in keys:
-        if isinstance(outbox.post(value, key, None, None, LONG_AGO), Posting):
+        if isinstance(outbox.post(value, key, None, None, LONG_AGO), Waiter):
             break
     for function, *arguments in mailbox:
         function(*arguments)
@@ -115,7 +115,7 @@ async def test_tasks_that_each_begin_a_burst_share_one(sim, producer):
 
 
 async def test_a_message_that_joins_a_post_as_it_is_admitted_has_its_own_receipt(sim, producer):
-    first, late = (producer._intake.draft(value, "k") for value in (b"first", b"late"))
+    first, late = (producer._buffer.draft(value, "k") for value in (b"first", b"late"))
     post = Post(producer, first, None)
     post.admit()
     post.drafts.append(late)
@@ -162,7 +162,7 @@ async def test_a_fatal_error_gives_a_burst_its_outcome(client, events):
         async with client.open_producer("orders") as producer:
             begin_burst(producer)
             await producer.enqueue(b"lost")
-            producer._health.fail(dagwatch.TopicNotFoundError("it is gone"))
+            producer._status.fail(dagwatch.TopicNotFoundError("it is gone"))
     assert [event.error.value for event in events.of(dagwatch.SendFailed)] == [b"lost"]
     assert producer.statistics().pending_bytes == 0
 
@@ -173,7 +173,7 @@ async def test_a_message_after_a_blocked_loop_has_its_whole_timeout(tap, client,
             await events.wait_for(dagwatch.Disconnected)
             start = trio.current_time()
             await producer.enqueue(b"")
-            producer._intake.begin_burst()
+            producer._buffer.begin_burst()
             await producer.enqueue(b"")
             cpu_clock[0] += 4
             trio.lowlevel.current_clock().jump(4)
@@ -189,7 +189,7 @@ async def test_a_task_that_resumes_after_a_blocked_loop_joins_no_old_burst(
 ):
     async def block_the_loop():
         await trio.lowlevel.checkpoint()
-        producer._intake.begin_burst()
+        producer._buffer.begin_burst()
         cpu_clock[0] += 20
         trio.lowlevel.current_clock().jump(20)
 
@@ -225,7 +225,7 @@ async def test_many_messages_at_once_leave_the_room_that_a_split_needs(
                     for key in keys:
                         await producer.enqueue(value, key=key)
             # One batch's share may be missing, or the largest message could never enter.
-            assert -1024 <= producer._room.free < 120_000
+            assert -1024 <= producer._memory.free < 120_000
 
 
 async def test_no_burst_begins_while_a_caller_waits_for_room(sim, tap, client, nursery):

@@ -16,7 +16,7 @@ from trio.testing import wait_all_tasks_blocked
 
 import broker_sim
 import dagwatch
-from dagwatch._produce.backlog import Shared
+from dagwatch._produce.batching import ProducerContext
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError
 from tests.support.busy import begin_burst
@@ -54,8 +54,8 @@ async def test_a_list_and_a_burst_make_the_very_batches_that_single_calls_do(
         async with client.open_producer(topic) as producer:
             producer._next_yield = math.inf  # so that none is written meanwhile
             await send(producer)
-            producer._intake.end_burst()
-            made = producer._outcomes.pending
+            producer._buffer.end_burst()
+            made = producer._pending_sends.pending
             return producer.statistics().pending_bytes, sorted(
                 (
                     batch.values[:],
@@ -233,7 +233,7 @@ def test_ctrl_c_in_the_middle_of_a_call_tears_no_batch(monkeypatch):
                     dagwatch.open_client(sim.url) as client,
                     client.open_producer("orders", create=True) as producer,
                 ):
-                    monkeypatch.setattr(Shared, "linger_on", interrupt_once)
+                    monkeypatch.setattr(ProducerContext, "linger_on", interrupt_once)
                     await producer.enqueue(b"whole")
                     await trio.sleep_forever()
             return stored_values(sim)

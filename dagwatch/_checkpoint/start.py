@@ -1,0 +1,131 @@
+"""Turns each kind of `start` into a position on every segment."""
+
+from collections.abc import Container
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import trio
+
+from .._consume.options import End
+from .._consume.reads import Reads
+from .._model.layout import Layout
+from .._model.log import log
+from .._model.message import time_to_ms
+from .._topic.readers import EARLIEST, EntryId, find_end
+from .._topic.segment import SegmentJobs
+from .checkpoint import BeforeNewest, Checkpoint
+from .newest import MAX_ATTEMPTS, find_newest
+from .position import OLDEST_LEFT, ReadPosition
+from .search import after_the_last, before_time
+from .state import SegmentState, State, check_origin, from_another_topic
+
+Start: TypeAlias = End | datetime | Checkpoint | BeforeNewest
+
+
+class Probe(NamedTuple):
+    attempts: int = 0  # on the segment that took the most
+    seconds: float = 0.0
+    fell_back: bool = False
+
+
+def require_start(start: object) -> None:
+    forms = "'earliest', 'latest', a datetime, a Checkpoint or a BeforeNewest"
+    if isinstance(start, datetime):
+        time_to_ms("start", start)
+    elif isinstance(start, str):
+        if start not in ("earliest", "latest"):
+            raise ValueError(f"start must be {forms}, not {start!r}")
+    elif not isinstance(start, Checkpoint | BeforeNewest):
+        advice = "; use Checkpoint.from_bytes()" if isinstance(start, bytes) else ""
+        raise TypeError(f"start must be {forms}, not {type(start).__name__}{advice}")
+
+
+class Starts:
+    def __init__(self, jobs: SegmentJobs, layout: Layout, reads: Reads) -> None:
+        self.probe = Probe()
+        self._jobs, self._layout, self._reads = jobs, layout, reads
+
+    async def resolve(self, start: Start) -> State:
+        if isinstance(start, Checkpoint):
+            return await self._restore(start._state)
+        if isinstance(start, BeforeNewest):
+            newest_ms = await self._find_newest()
+            if newest_ms is not None and newest_ms > 1000 * start.seconds:
+                return await self._at_time(newest_ms - round(1000 * start.seconds))
+        elif isinstance(start, datetime):
+            return await self._at_time(time_to_ms("start", start))
+        elif start == "latest":
+            return await self._at_the_end()
+        return self._state(dict.fromkeys(self._layout.segments, OLDEST_LEFT.entry_id))
+
+    async def ends(self, numbers: list[int]) -> dict[int, EntryId]:
+        segments = [self._layout.segments[number] for number in numbers]
+        return {n: end.mark for n, end in (await self._jobs.run(segments, find_end)).items()}
+
+    async def _at_the_end(self) -> State:
+        entry_ids = await self._jobs.run(self._layout.segments.values(), after_the_last)
+        # A migration seals the partitions only after its layout, so those may still grow.
+        segments = self._layout.segments.values()
+        return self._state(entry_ids, {s.id for s in segments if s.sealed and not s._is_partition})
+
+    async def _at_time(self, publish_ms: int) -> State:
+        segments = self._layout.segments.values()
+        return self._state(
+            await self._jobs.run(segments, partial(before_time, self._reads, publish_ms))
+        )
+
+    async def _restore(self, state: State) -> State:
+        if state.is_latest:
+            return await self._at_the_end()
+        if not state.segments:
+            return await self.resolve("earliest")
+        check_origin(state, self._layout)
+        # Where there is no time of creation to compare, the end is the only other evidence.
+        unproven = [
+            number
+            for number, saved in state.segments.items()
+            if saved.created_ms is None and number in self._layout.segments
+        ]
+        for number, end in (await self.ends(unproven)).items():
+            ledger, entry = entry_id = state.segments[number].position.entry_id
+            if entry >= 0 and entry_id > end:
+                evidence = f"it names the entry {ledger}:{entry} of segment {number}"
+                raise from_another_topic(self._layout, evidence)
+        return state
+
+    async def _find_newest(self) -> int | None:
+        began, segments = trio.current_time(), self._layout.segments
+        asked: set[int] = set()
+        times, attempts, gave_up = [], 0, False
+        due = {segment.id for segment in self._layout.active}
+        while due and not gave_up:
+            asked |= due
+            job = partial(find_newest, self._reads)
+            found = await self._jobs.run([segments[n] for n in sorted(due)], job)
+            times += [newest.publish_ms for newest in found.values() if newest.publish_ms]
+            attempts = max([attempts, *(newest.attempts for newest in found.values())])
+            gave_up = any(newest.gave_up for newest in found.values())
+            empty = [number for number, newest in found.items() if not newest.publish_ms]
+            due = {parent for number in empty for parent in segments[number].parents} - asked
+        self.probe = Probe(attempts, trio.current_time() - began, gave_up and not times)
+        if self.probe.fell_back:
+            log.warning(
+                "%d attempts found no message near the end of %s, which aborted or open "
+                "transactions may fill; reading it from its earliest message",
+                MAX_ATTEMPTS,
+                self._layout.topic,
+            )
+        return max(times, default=None)
+
+    def _state(self, entry_ids: dict[int, EntryId], finished: Container[int] = ()) -> State:
+        states = {
+            number: SegmentState(
+                ReadPosition(entry_ids.get(number, EARLIEST)),
+                # One without a place was pruned meanwhile, and had nothing that was ever due.
+                finished=number not in entry_ids or number in finished,
+                created_ms=segment._created_ms,
+            )
+            for number, segment in self._layout.segments.items()
+        }
+        return State(self._layout.topic, states, max(states))

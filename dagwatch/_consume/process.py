@@ -1,0 +1,222 @@
+"""`process`: workers that run a handler, retry it, and ack."""
+
+import inspect
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeAlias
+
+import trio
+
+from .._model.backoff import Delays
+from .._model.errors import ClosedError, DagwatchError, EndOfStream, SendError, first_error
+from .._model.log import log
+from .._model.message import Message
+from .acking_segment import delivery_of
+from .consumer import Consumer
+from .inbox import Supplier, supplier_of
+from .key_scheduler import Job, KeyScheduler
+
+Handler: TypeAlias = Callable[[Message], object]
+# Sends a message to the dead-letter topic, with what its handler last raised.
+SendToDeadLetter: TypeAlias = Callable[[Message, Exception], Awaitable[None]]
+
+
+class Processing:
+    """Workers start as they are needed, and one at most is idle, so an arrival wakes only that."""
+
+    def __init__(
+        self,
+        consumer: Consumer,
+        handler: Handler,
+        concurrency: int,
+        attempts: int,
+        *,
+        send_to_dead_letter: SendToDeadLetter | None,
+        nack: Callable[[Message], None] | None,
+    ) -> None:
+        self.starts = 0
+        self._consumer, self._handler = consumer, handler
+        self._concurrency, self._attempts = concurrency, attempts
+        self._send_to_dead_letter, self._nack = send_to_dead_letter, nack
+        self._is_ordered = nack is None
+        self._inbox, self._status = consumer._engine.inbox, consumer._status
+        self._scheduler = KeyScheduler(self._inbox.max_bytes // 2)
+        self._running: dict[Job, None] = {}
+        self._workers = 0
+        self._has_idle_worker = self._is_ending = False
+        self._failure: Exception | None = None
+
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._scheduler.waiting or self._scheduler.due)
+
+    @property
+    def is_handling(self) -> bool:
+        return bool(self._running)
+
+    def defers(self, supplier: Supplier) -> bool:
+        """Whether its messages wait for a backoff, a resume or a turn, and none for a handler."""
+        is_running = any(supplier_of(job.message) is supplier for job in self._running)
+        return not is_running and self._scheduler.has_some_of(supplier)
+
+    def note_nack(self, message: Message) -> None:
+        for job in self._running:
+            job.is_nacked |= job.message is message
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self) -> None:
+        self._inbox.on_withdrawal = self._withdraw
+        interruption: BaseException | None = None
+        try:
+            async with trio.open_nursery() as self._nursery:
+                self._add_worker()
+        except BaseExceptionGroup as group:
+            interruption = first_error(group.split(trio.Cancelled)[1] or group)
+        finally:
+            self._inbox.on_withdrawal = None
+            interrupted = [job.message for job in self._running if not job.is_nacked]
+            self._put_back(interrupted + self._scheduler.remove(None))
+        if error := interruption or self._failure:
+            raise error
+
+    def _add_worker(self) -> None:
+        self._workers += 1
+        self._nursery.start_soon(self._work)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _work(self) -> None:
+        consumer = self._consumer
+        while not self._is_ending:
+            if time.perf_counter() < consumer._next_yield:
+                await trio.lowlevel.checkpoint_if_cancelled()
+            else:
+                await consumer._yield()
+            if job := self._next_job():
+                self._running[job] = None
+                if self._workers == len(self._running) < self._concurrency:
+                    self._add_worker()
+                await self._run(job)
+            elif self._has_idle_worker or self._is_ending:
+                break
+            else:
+                self._has_idle_worker = True
+                await self._status.wait_for_change()
+                self._has_idle_worker = False
+        self._workers -= 1
+
+    def _next_job(self) -> Job | None:
+        consumer, scheduler = self._consumer, self._scheduler
+        if self._is_ending:
+            return None
+        try:
+            if not consumer._unhindered:
+                consumer._fill(0)  # raises, unless it is only paused
+                return None
+            if scheduler.due:
+                return scheduler.due.popleft()
+            while scheduler.has_room and (message := consumer.receive_nowait()):
+                if job := scheduler.admit(message, message.key if self._is_ordered else None):
+                    return job
+        except (EndOfStream, ClosedError):
+            self.end(None)
+        except DagwatchError as error:
+            self.end(error)
+        return None
+
+    async def _run(self, job: Job) -> None:
+        message, delivery = job.message, delivery_of(job.message)
+        self.starts += 1
+        self._scheduler.recall_attempts(job)
+        # After a reconnect, another copy of it may have been handled just now.
+        if delivery.record.states[message._index] and job.attempts < self._attempts:
+            job.attempts += 1
+            job.error = await self._call_handler(message)
+        if job.is_nacked:
+            self._finish(job)
+        elif job.error is None or not delivery.record.states[message._index]:
+            self._acknowledge(job)
+        elif job.attempts < self._attempts:
+            log.info("the handler of %r will be run again: %r", message, job.error)
+            self._retry(job)
+        elif self._send_to_dead_letter is not None:
+            await self._send_to_dead_letters(job, job.error, self._send_to_dead_letter)
+        elif self._nack is not None:
+            log.warning("the handler of %r failed, so it is nacked", message, exc_info=job.error)
+            self._nack(message)
+            self._finish(job)
+        else:
+            self.end(job.error)
+
+    @trio.lowlevel.disable_ki_protection
+    async def _call_handler(self, message: Message) -> Exception | None:
+        try:
+            outcome = self._handler(message)
+            if outcome is not None and inspect.isawaitable(outcome):
+                await outcome
+        except Exception as error:
+            return error
+        return None
+
+    async def _send_to_dead_letters(
+        self, job: Job, error: Exception, send_to_dead_letter: SendToDeadLetter
+    ) -> None:
+        try:
+            await send_to_dead_letter(job.message, error)
+        except ClosedError:
+            self.end(None)
+        except (DagwatchError, ValueError) as failure:
+            failure.add_note(f"while sending {job.message} to the dead letters, after {error!r}")
+            if isinstance(failure, SendError) and failure.retryable:
+                log.warning("%r stays unacknowledged for now: %s", job.message, failure)
+                self._retry(job)
+            else:
+                self.end(failure)
+        else:
+            log.warning(
+                "the handler of %r failed, so it is a dead letter", job.message, exc_info=error
+            )
+            self._acknowledge(job)
+
+    def _acknowledge(self, job: Job) -> None:
+        delivery = delivery_of(job.message)
+        delivery.supplier.acknowledge(delivery.record, job.message._index)
+        self._finish(job)
+
+    def _retry(self, job: Job) -> None:
+        delivery, pool = delivery_of(job.message), self._consumer._pool
+        if not delivery.is_current:
+            self._scheduler.remember_attempts(job)
+            delivery.supplier.take_back(job.message)
+            self._finish(job)
+            return
+        del self._running[job]
+        self._scheduler.rest(job)
+        job.delays = job.delays or Delays(pool.settings.backoff)
+        job.timer = pool.timers.call_later(job.delays.take(), partial(self._rouse, job))
+
+    def _rouse(self, job: Job) -> None:
+        self._scheduler.rouse(job)
+        self._status.wake()
+
+    def _finish(self, job: Job) -> None:
+        del self._running[job]
+        self._scheduler.finish(job)
+        if self._has_idle_worker and self._inbox:  # it may have been waiting for room
+            self._status.wake()
+
+    def end(self, failure: Exception | None) -> None:
+        self._is_ending = True
+        self._failure = self._failure or failure
+        self._status.wake()
+
+    def _withdraw(self, supplier: Supplier) -> None:
+        for message in self._scheduler.remove(supplier):
+            delivery_of(message).supplier.take_back(message)
+        self._status.wake()
+
+    def _put_back(self, messages: list[Message]) -> None:
+        for message in messages:
+            if not delivery_of(message).is_current:
+                delivery_of(message).supplier.take_back(message)
+        self._inbox.put_back([message for message in messages if delivery_of(message).is_current])

@@ -1,1 +1,0 @@
-"""Connections, and the supervisor that keeps sessions attached through their loss."""

@@ -1,0 +1,5 @@
+"""The one logger of dagwatch."""
+
+import logging
+
+log = logging.getLogger("dagwatch")

@@ -1,0 +1,1 @@
+"""One connection to a broker, which knows nothing of retrying."""

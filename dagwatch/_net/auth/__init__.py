@@ -1,0 +1,1 @@
+"""Whom a client trusts, and how it proves who it is."""

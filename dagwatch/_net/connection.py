@@ -1,0 +1,322 @@
+"""One connection to a broker: one reader, one writer, and plain calls for everything else."""
+
+import enum
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any
+
+import trio
+
+from .._model.addresses import Address
+from .._model.errors import ConnectError, DagwatchError, ProtocolError, first_error
+from .._model.log import log
+from .._protocol import schema
+from .._protocol.codes import NO_REQUEST_ID, ServerError
+from .._protocol.frames import (
+    DEFAULT_MAX_MESSAGE_BYTES,
+    FRAME_PADDING_BYTES,
+    Command,
+    Frame,
+    join_frames,
+)
+from .._protocol.refusals import refusal
+from .auth.tokens import Token
+from .dial import KeptAliveStream, dial, with_port_advice
+from .handshake import accept_answer, greeting, renewal
+from .keepalive import Keepalive
+from .pings import Deadline, Pings
+from .proxy import ProxyTarget, with_bridge_advice
+from .requests import Reply, ReplyT, Requests
+from .settings import Settings
+from .timers import Timer, Timers
+from .wire import Wire, open_wire
+
+_JOINED_WRITE_BYTES = 1024 * 1024
+
+# The field that says whom a pushed command is for. One client never uses an id for two things.
+_ADDRESSEE: dict[type[Command], str] = {
+    schema.ScalableTopicUpdate: "session_id",
+    schema.WatchScalableTopicsUpdate: "watch_id",
+    schema.SendReceipt: "producer_id",
+    schema.SendError: "producer_id",
+    schema.CloseProducer: "producer_id",
+    schema.Message: "consumer_id",
+    schema.ReachedEndOfTopic: "consumer_id",
+    schema.CloseConsumer: "consumer_id",
+    schema.ActiveConsumerChange: "consumer_id",
+    schema.TopicMigrated: "resource_id",
+    schema.ScalableTopicAssignmentUpdate: "consumer_id",
+}
+# The commands that carry a broker's own words, in which it may quote a token.
+_WITH_A_REASON = frozenset(
+    getattr(schema, body.message_type.name)
+    for body in schema.Envelope.DESCRIPTOR.fields
+    if body.message_type and "message" in body.message_type.fields_by_name
+)
+
+
+class Purpose(enum.Enum):
+    """What a connection carries."""
+
+    GENERAL = enum.auto()
+    LOOKUPS = enum.auto()  # nothing else, so a proxy can serve it without a broker
+    PUBLISHING = enum.auto()  # producers only, since a broker may stop reading it
+
+
+# Finds open connections that can show whether the broker of a silent one is up.
+FindWitnesses = Callable[["Connection"], Awaitable[Sequence["Connection"]]]
+
+
+class Connection:
+    """The reader never waits for the application, and no caller can be cancelled in mid-write."""
+
+    def __init__(
+        self,
+        address: Address,
+        settings: Settings,
+        timers: Timers,
+        token: Token,
+        *,
+        proxy_to: ProxyTarget | None,
+        purpose: Purpose,
+        find_witnesses: FindWitnesses,
+        on_open: Callable[["Connection"], None],
+        on_loss: Callable[[DagwatchError], None],
+    ) -> None:
+        self.address, self.proxy_to, self._purpose = address, proxy_to, purpose
+        self.max_message_bytes = DEFAULT_MAX_MESSAGE_BYTES
+        self.was_opened = False
+        self.pings = Pings(lambda: self.send(schema.Ping()), timers)
+        self._settings, self._timers = settings, timers
+        self._find_witnesses = find_witnesses
+        self._ping_after_traffic = 0  # the first to follow the last message or receipt
+        self._on_open, self._on_loss = on_open, on_loss
+        self._tokens = deque([token], maxlen=2)  # a late refusal may still quote the older
+        self._challenged = trio.Event()
+        self._stream: KeptAliveStream | None = None
+        self._loss: DagwatchError | None = None
+        self._scope = trio.CancelScope()
+        self._requests = Requests(address, self.set_deadline, settings.request_timeout)
+        self._listeners: dict[int, Callable[[Frame], None]] = {}
+        # It stays small: messages are pulled from their sources, and requests await replies.
+        self._outbox: deque[Frame | Iterator[Frame]] = deque()
+        self._idle_writer = trio.lowlevel.ParkingLot()
+
+    @property
+    def has_open_requests(self) -> bool:
+        return len(self._requests) > 0
+
+    @property
+    def is_catching_up(self) -> bool:
+        """Whether bytes are moving while a pong is still to come, so replies are merely queued."""
+        return self._stream is not None and self._stream.alive_at > self.pings.unanswered_since
+
+    def has_outlasted(self, silent: "Connection") -> bool:
+        """Whether it was open already when that connection last showed life."""
+        assert self._stream is not None
+        assert silent._stream is not None
+        return self._stream.opened_at <= silent._stream.alive_at
+
+    def set_deadline(
+        self, seconds: float, on_expiry: Callable[[], None], *, round_trips: int = 2
+    ) -> Timer:
+        """A timer that on a busy connection lasts for at least that many round trips as well."""
+        return Deadline(
+            seconds,
+            on_expiry,
+            steps=round_trips,
+            pings=self.pings,
+            is_busy=self._is_busy,
+            timers=self._timers,
+        )
+
+    def send(self, command: Command) -> None:
+        self.send_from(Frame(command))
+
+    def send_from(self, source: Frame | Iterator[Frame]) -> None:
+        """An iterator is asked for each frame when that can be written, in turn with the others."""
+        if self._loss is None:
+            self._outbox.append(source)
+            self._idle_writer.unpark()
+
+    def request(
+        self,
+        command: Any,
+        about: str,
+        expected: type[ReplyT],
+        on_outcome: Callable[[ReplyT | DagwatchError], None],
+    ) -> None:
+        if self._loss is not None:
+            on_outcome(self._loss)
+            return
+        command.request_id = self._requests.open(about, expected, on_outcome)
+        self.send(command)
+
+    async def call(self, command: Command, about: str, expected: type[ReplyT]) -> ReplyT:
+        """`request`, for a task."""
+        put, outcomes = trio.open_memory_channel[ReplyT | DagwatchError](1)
+        self.request(command, about, expected, put.send_nowait)
+        outcome = await outcomes.receive()
+        await trio.lowlevel.checkpoint_if_cancelled()  # the attempt may have ended meanwhile
+        if isinstance(outcome, DagwatchError):
+            raise outcome
+        return outcome
+
+    def listen(self, addressee: int, on_frame: Callable[[Frame], None]) -> None:
+        self._listeners[addressee] = on_frame
+
+    def stop_listening(self, addressee: int) -> None:
+        self._listeners.pop(addressee, None)
+
+    def abort(self, cause: DagwatchError) -> DagwatchError:
+        """End the connection and report the loss at once. Returns the first cause."""
+        if self._loss is None:
+            if (words := self._hide_tokens(str(cause))) != str(cause):
+                cause.args = (words,)
+            self._loss = cause
+            self._scope.cancel()
+            self._listeners.clear()
+            self._outbox.clear()
+            if self.was_opened:
+                self._on_loss(cause)
+                self._requests.fail_all(cause)
+        return self._loss
+
+    async def run(self, patience: float) -> DagwatchError:
+        """Dial and shake hands within `patience` seconds, serve, and return why it ended."""
+        self._scope.deadline = trio.current_time() + patience
+        try:
+            with self._scope:
+                await self._serve()
+        except* ProtocolError as errors:
+            fault = f"bad data from {self.address}: {first_error(errors)}"
+            self.abort(ProtocolError(self._with_advice(fault)))
+        except* ConnectError as errors:
+            error = first_error(errors)
+            error.args = (self._with_advice(str(error)),)
+            self.abort(error)
+        except* DagwatchError as errors:
+            self.abort(first_error(errors))
+        # Only the deadline ends it without a cause.
+        silence = f"{self.address} stayed silent for {patience:.3g} s"
+        if self.proxy_to is not None and self._stream is not None:
+            return self.abort(ConnectError(with_bridge_advice(silence, self.proxy_to)))
+        return self.abort(ConnectError(f"{silence}; check that it is a broker"))
+
+    def _with_advice(self, fault: str) -> str:
+        if self.was_opened or self._stream is None:
+            return fault
+        if self.proxy_to is not None:  # an earlier connection has shown that the port is right
+            return with_bridge_advice(fault, self.proxy_to)
+        return with_port_advice(fault, self.address, self._stream.first_bytes)
+
+    async def _serve(self) -> None:
+        security = self._settings.security
+        dialled = await dial(self.address, security.context_for(self.address))
+        stream = self._stream = KeptAliveStream(dialled, self.address)
+        keepalive = Keepalive(stream, self._settings.keepalive, self.pings.send, self._ask_others)
+        async with stream, open_wire(stream, self.address) as wire, trio.open_nursery() as nursery:
+            nursery.start_soon(self._write, wire)
+            nursery.start_soon(self._answer_challenges)
+            by_certificate = security.may_have_certificate
+            self.send(greeting(self.proxy_to, self._tokens[-1], by_certificate=by_certificate))
+            while True:
+                for frame in await wire.receive():
+                    if self._loss is not None:
+                        break
+                    if type(frame.command) in _WITH_A_REASON:
+                        self._screen(frame.command)
+                    if self.was_opened:
+                        self._dispatch(frame, keepalive)
+                    else:
+                        self._open(frame.command, wire)
+                        # Only now: a broker closes on anything that comes before its answer.
+                        nursery.start_soon(keepalive.run)
+
+    def _screen(self, command: Any) -> None:
+        """Take tokens out of a broker's words, and raise if it has rejected the credentials."""
+        if command.message:
+            command.message = self._hide_tokens(command.message)
+        if (
+            isinstance(command, schema.Error)
+            and command.error == ServerError.AuthenticationError
+            and (command.request_id == NO_REQUEST_ID or not self.was_opened)
+        ):
+            refused = refusal(command.error, command.message, by=self.address, of="the connection")
+            raise self._settings.security.explain_rejection(str(refused), self._tokens[-1])
+
+    def _hide_tokens(self, text: str) -> str:
+        for token in self._tokens:
+            text = token.hide_in(text)
+        return text
+
+    @trio.lowlevel.enable_ki_protection
+    async def _answer_challenges(self) -> None:
+        """In a task of its own, so that traffic goes on while the token is fetched."""
+        while True:
+            await self._challenged.wait()
+            self._challenged = trio.Event()
+            self._settings.security.tokens.discard(self._tokens[-1])
+            token = await self._settings.security.tokens.fetch(self._settings.connect_timeout)
+            self._tokens.append(token)
+            self.send(renewal(token))
+            log.debug("renewed the credentials at %s", self.address)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _write(self, wire: Wire) -> None:
+        while True:
+            while not self._outbox:
+                await self._idle_writer.park()
+            for data in join_frames(wire.codec, self._drain_outbox(), _JOINED_WRITE_BYTES):
+                await wire.send(data)
+
+    def _drain_outbox(self) -> Iterator[Frame]:
+        while self._outbox:
+            source = self._outbox.popleft()
+            if isinstance(source, Frame):
+                yield source
+            elif frame := next(source, None):
+                self._outbox.append(source)
+                self._ping_after_traffic = self.pings.sent + 1
+                yield frame
+
+    def _open(self, answer: Command, wire: Wire) -> None:
+        self.max_message_bytes = accept_answer(
+            answer, self.address, self.proxy_to, needs_broker=self._purpose is not Purpose.LOOKUPS
+        )
+        announced = self.max_message_bytes + FRAME_PADDING_BYTES
+        wire.codec.max_frame_bytes = max(wire.codec.max_frame_bytes, announced)
+        self._scope.deadline = math.inf
+        self.was_opened = True
+        self._on_open(self)
+
+    def _dispatch(self, frame: Frame, keepalive: Keepalive) -> None:
+        command = frame.command
+        if field := _ADDRESSEE.get(type(command)):
+            self._ping_after_traffic = self.pings.sent + 1
+            if on_frame := self._listeners.get(getattr(command, field)):
+                on_frame(frame)
+        elif isinstance(command, Reply):
+            self._requests.answer(command)
+        elif isinstance(command, schema.Ping):
+            keepalive.note_brokers_ping()
+            self.send(schema.Pong())
+        elif isinstance(command, schema.Pong):
+            self.pings.note_pong()
+        elif isinstance(command, schema.AuthChallenge):
+            self._challenged.set()
+
+    def _may_be_unread(self) -> bool:
+        """Whether it has carried sends, and no pong has shown since that the broker is reading."""
+        has_sent = self.pings.answered < self._ping_after_traffic
+        return has_sent and self._purpose is Purpose.PUBLISHING
+
+    def _is_busy(self) -> bool:
+        return self._loss is None and (self.is_catching_up or self._may_be_unread())
+
+    async def _ask_others(self) -> list[KeptAliveStream]:
+        witnesses = await self._find_witnesses(self) if self._may_be_unread() else ()
+        for witness in witnesses:
+            witness.pings.send()
+        return [witness._stream for witness in witnesses if witness._stream]

@@ -1,0 +1,180 @@
+"""Follows every batch to its one outcome, whichever lane it is in meanwhile."""
+
+import math
+from collections.abc import Callable
+
+import trio
+
+from .._model.errors import SendError
+from .._model.events import SendFailed
+from .._model.log import log
+from .._net.timers import Timer, Timers
+from .._session.status import Status
+from .batch import BATCH_OVERHEAD_BYTES, Batch, Failure, OutgoingMessage, key_as_given
+from .memory_limit import MemoryLimit
+
+_WARNING_INTERVAL_SECONDS = 10
+# Of failed batches, this much is kept so that `flush` can hand back a failed message.
+_FAILURES_KEPT_BYTES = 1024 * 1024
+
+
+class PendingSends:
+    def __init__(
+        self, status: Status, timers: Timers, memory: MemoryLimit, send_timeout: float | None
+    ) -> None:
+        self.sent = self.failed = self.possible_duplicates = 0
+        self.pending: dict[Batch, None] = {}
+        self.timeout = math.inf if send_timeout is None else send_timeout
+        # Deadlines this close together count as one, which keeps them cheap.
+        self.granularity = 0 if send_timeout is None else send_timeout / 1000
+        self.on_expiry: Callable[[], None] = lambda: None
+        self._status, self._timers, self._memory = status, timers, memory
+        self._timer, self._timer_due = Timer(), math.inf
+        self._unraised = _Unraised()
+        self._next_warning = -math.inf
+
+    def track(self, batch: Batch) -> None:
+        self.pending[batch] = None
+        self._memory.used += BATCH_OVERHEAD_BYTES
+        self._memory.reserved += batch.held_back
+        self._watch_deadline(batch.deadline)
+
+    def stored(self, batch: Batch, position: tuple[int, int, int] | None) -> None:
+        batch.position = position
+        self.sent += len(batch.values)
+        self._finish(batch)
+        self._memory.admit()
+
+    def moved(self, batch: Batch, places: list[tuple[Batch, int]]) -> None:
+        batch.moved_to = places
+        self._finish(batch)
+
+    def fail(self, batch: Batch, failure: Failure) -> None:
+        """The caller lets others into the room, once its lane has let go of the batch."""
+        self._report(batch, failure)
+        self._unraised.add(batch)
+        self._finish(batch)
+
+    def turn_away(self, drafts: list[OutgoingMessage], failure: Failure) -> SendError:
+        """Fail messages that never entered the buffer. Returns the error to raise for them all."""
+        batch = Batch(0, math.inf, None)
+        batch.values, batch.keys = [draft[0] for draft in drafts], [draft[1] for draft in drafts]
+        self._report(batch, failure)
+        error = self._error(batch, 0)
+        if len(drafts) > 1:
+            error.add_note(f"nor were the {len(drafts) - 1:,} messages after it")
+        return error
+
+    def timed_out(self, what: str) -> Failure:
+        obstacle = self._status.waiting_for or "the broker sent no receipt"
+        return Failure(f"{what} within {self.timeout:g} s; {obstacle}", None, True)
+
+    def error_to_raise(self, batch: Batch, index: int) -> SendError:
+        assert batch.failure is not None
+        if index not in batch.failure.raised:
+            batch.failure.raised.add(index)
+            batch.failure.on_raised(batch)
+        return self._error(batch, index)
+
+    def take_unraised(self) -> SendError | None:
+        """The first failure that no call has raised. It then stands for all the others."""
+        unraised, self._unraised = self._unraised, _Unraised()
+        if not unraised.count:
+            return None
+        if first := unraised.first():
+            error = self._error(*first)
+        else:
+            unknown = f"a message for {self._status.topic} failed, among too many to keep"
+            error = SendError(unknown, key=None, value=None, maybe_stored=True, retryable=False)
+        if unraised.count > 1:
+            error.add_note(f"{unraised.count - 1:,} more failed; on_event is told of each")
+        return error
+
+    def _report(self, batch: Batch, failure: Failure) -> None:
+        batch.failure = failure
+        self.failed += len(batch.values)
+        if trio.current_time() >= self._next_warning:
+            self._next_warning = trio.current_time() + _WARNING_INTERVAL_SECONDS
+            log.warning("%s (%d failed so far)", self._error(batch, 0), self.failed)
+        if self._status.has_listener:
+            for index in range(len(batch.values)):
+                self._status.emit(SendFailed, error=self._error(batch, index))
+
+    def _error(self, batch: Batch, index: int) -> SendError:
+        assert batch.failure is not None
+        fate = "may have been stored" if batch.maybe_stored else "was not stored"
+        error = SendError(
+            f"a message for {self._status.topic} {fate}: {batch.failure.why}",
+            key=key_as_given(batch.keys[index]),
+            value=batch.values[index],
+            maybe_stored=batch.maybe_stored,
+            retryable=batch.failure.retryable,
+        )
+        error.__cause__ = batch.failure.cause
+        return error
+
+    def _finish(self, batch: Batch) -> None:
+        del self.pending[batch]
+        self._memory.used -= batch.memory
+        self._memory.reserved -= batch.held_back
+        batch.done, batch.make_ready = True, None
+        if batch.failure is None:
+            # A receipt that the caller keeps must not keep the messages alive.
+            batch.values, batch.keys, batch.extras = [], [], {}
+        if batch.waiters is not None:
+            batch.waiters.set()
+        if not self.pending:
+            self._status.wake()
+
+    def _watch_deadline(self, deadline: float) -> None:
+        if deadline < self._timer_due:
+            self._timer.cancel()
+            self._timer_due = deadline
+            self._timer = self._timers.call_later(deadline - trio.current_time(), self._expire)
+
+    def _expire(self) -> None:
+        limit = max(self._timer_due, trio.current_time()) + self.granularity
+        for batch in [batch for batch in self.pending if batch.deadline <= limit]:
+            self.fail(batch, self.timed_out("it was not confirmed"))
+        self._timer_due = math.inf
+        self._watch_deadline(min((batch.deadline for batch in self.pending), default=math.inf))
+        self.on_expiry()
+        self._memory.admit()
+
+
+class _Unraised:
+    """Counts the failures that no call has raised, and keeps their first and last batches."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._batches: dict[Batch, None] = {}
+        self._bytes = 0
+
+    def add(self, batch: Batch) -> None:
+        assert batch.failure is not None
+        batch.failure.on_raised = self._discount
+        self.count += len(batch.values)
+        if self._bytes > _FAILURES_KEPT_BYTES and len(self._batches) > 1:
+            self._forget(next(reversed(self._batches)))
+        self._batches[batch] = None
+        self._bytes += batch.memory
+
+    def first(self) -> tuple[Batch, int] | None:
+        for batch in self._batches:
+            for index in range(len(batch.values)):
+                if batch.failure and index not in batch.failure.raised:
+                    return batch, index
+        return None
+
+    def _discount(self, batch: Batch) -> None:
+        self.count -= 1
+        if (
+            batch in self._batches
+            and batch.failure
+            and len(batch.failure.raised) == len(batch.values)
+        ):
+            self._forget(batch)
+
+    def _forget(self, batch: Batch) -> None:
+        del self._batches[batch]
+        self._bytes -= batch.memory

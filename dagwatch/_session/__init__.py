@@ -1,0 +1,1 @@
+"""Staying attached to brokers, through any disconnect."""

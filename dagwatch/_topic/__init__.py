@@ -1,0 +1,1 @@
+"""The DAG watch, the namespace watch, and sessions on a topic's segments."""

@@ -1,1 +1,0 @@
-"""The layout watch and the namespace watch."""
