@@ -47,6 +47,7 @@ from ._model.events import (
     Revoked,
     SendFailed,
 )
+from ._model.exports import claim_exports as _claim_exports
 from ._model.layout import Layout, LayoutChange, Segment
 from ._model.message import Message, MessageId
 from ._model.statistics import ConsumerStatistics, ProducerStatistics, Statistics
@@ -112,6 +113,7 @@ __all__ = [
     "open_client",
     "testing",
 ]
+_claim_exports(globals())
 
 logging.getLogger("dagwatch").addHandler(logging.NullHandler())
 

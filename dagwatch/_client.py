@@ -320,7 +320,7 @@ class Client(Resource):
 
     @asynccontextmanager
     async def _adopt(self, resource: ResourceT) -> AsyncIterator[ResourceT]:
-        self._check_open()
+        self._status.check_open()
         self._objects[resource] = None
         try:
             async with opened(resource):
@@ -381,7 +381,7 @@ class Client(Resource):
 
     def _release(self, cause: DagwatchError) -> None:
         for resource in list(self._objects):
-            if self._status.error is not None and not resource._stopped:
+            if self._status.error is not None and not resource._status.is_closed:
                 resource._status.fail(cause)
             resource._stop(cause)
             resource._orphaned = True

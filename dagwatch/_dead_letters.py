@@ -43,15 +43,17 @@ class DeadLetters:
         if self._is_prepared:
             return
         producer = self._producer  # which creates the topic, and may still be opening
-        await producer._status.wait_until(lambda: producer._status.is_open or producer._stopped)
+        await producer._status.wait_until(
+            lambda: producer._status.has_opened or producer._status.is_closed
+        )
         topic, subscription = self._target.topic, self._target.subscription
         try:
             async with self._open_consumer(topic, subscription, max_buffer_bytes=1) as consumer:
                 status = consumer._status
                 await status.wait_until(
                     lambda: (
-                        status.is_open
-                        or consumer._stopped
+                        status.has_opened
+                        or consumer._status.is_closed
                         or any(map(is_held_by_another, status.obstacles))
                     )
                 )

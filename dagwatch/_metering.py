@@ -123,14 +123,14 @@ class _Probe:
         readings = {metric: dict(values) for metric, values in self._of_closed.items()}
         for resource in [client, *client._objects]:
             # What is closed on purpose must not look disconnected.
-            is_closed = resource._closing and resource._status.error is None
+            is_closed = resource._status.is_closing and resource._status.error is None
             _add(readings, resource, _COUNTERS if is_closed else METRICS)
         # Messages that are put back count as not received, and a fall would pass for a restart.
         for metric in _COUNTERS:
             for labels, value in self._last[metric].items():
                 readings[metric][labels] = max(readings[metric].get(labels, 0), value)
         self._last = readings
-        if client._closing and client._stopped and not client._objects:
+        if client._status.is_closed and not client._objects:
             self.client = None
         return readings
 

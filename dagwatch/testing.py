@@ -57,6 +57,6 @@ def force_close(target: _Core | _Aio | _Blocking) -> Awaitable[None] | None:
 
 async def _abort(target: _Core) -> None:
     await trio.lowlevel.checkpoint()
-    target._check_open()
+    target._status.check_open()
     if connection := target._pool.service.connection:
         connection.abort(ConnectError(f"the connection to {connection.address} was forced closed"))

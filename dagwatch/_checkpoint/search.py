@@ -7,8 +7,7 @@ from .._consume.reads import Reads
 from .._model.errors import DagwatchError
 from .._net.connection import Connection
 from .._protocol import schema
-from .._protocol.codes import ServerError
-from .._protocol.refusals import has_code
+from .._protocol.refusals import is_not_ready
 from .._topic.readers import (
     EARLIEST,
     LATEST,
@@ -44,7 +43,7 @@ async def before_time(
 
 async def _seek(publish_ms: int, session: SegmentSession, connection: Connection) -> EntryId:
     def is_still_seeking(error: BaseException) -> bool:
-        return isinstance(error, DagwatchError) and has_code(error, ServerError.ServiceNotReady)
+        return isinstance(error, DagwatchError) and is_not_ready(error)
 
     async def find_cursor() -> EntryId:
         async with open_reader(session, connection, EARLIEST, subscription=name) as moved:

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from itertools import repeat, starmap
 from typing import Any, Self
 
 import trio
@@ -37,9 +36,7 @@ class Consumer(Resource):
         self._session = DagWatch(pool, self._status, topic, create=create, on_layout=self._follow)
         self._token = trio.lowlevel.current_trio_token()
         self._paused = self._stopping = False
-        self._unhindered = True  # one test for all that keeps a ready message in
         self._gathering = 0
-        self._last: Message | None = None
         self._next_yield = 0.0
 
     def __aiter__(self) -> Self:
@@ -48,10 +45,10 @@ class Consumer(Resource):
     @trio.lowlevel.enable_ki_protection
     async def __anext__(self) -> Message:
         # What `receive` does for all but the first message of an entry, in fewer calls.
-        ready = self._engine.inbox.ready
-        if ready and self._unhindered and time.perf_counter() < self._next_yield:
+        inbox = self._engine.inbox
+        if inbox.ready and inbox.is_open and time.perf_counter() < self._next_yield:
             await checkpoint_if_cancelled()
-            message = self._last = ready.popleft()
+            message = inbox.last_taken = inbox.ready.popleft()
             return message
         try:
             return await self.receive()
@@ -76,13 +73,10 @@ class Consumer(Resource):
     @trio.lowlevel.enable_ki_protection
     def receive_nowait(self) -> Message | None:
         """The next message, or None if none is buffered."""
-        ready = self._engine.inbox.ready
-        if not (ready and self._unhindered):
+        inbox = self._engine.inbox
+        if not (inbox.ready and inbox.is_open):
             self._fill(1)
-            if not (ready and self._unhindered):  # even so, an error may be next
-                return next(iter(self._take(1)), None)
-        message = self._last = ready.popleft()
-        return message
+        return inbox.pop()
 
     @trio.lowlevel.enable_ki_protection
     async def receive_batch(self, max_messages: int = 500, *, max_wait: float = 0) -> list[Message]:
@@ -96,7 +90,7 @@ class Consumer(Resource):
         with suppress(EndOfStream):
             while not batch:
                 await self._await_supply(max_messages, max_wait)
-                batch = self._take(max_messages)
+                batch = self._engine.inbox.take(max_messages)
         return batch
 
     def pause(self) -> None:
@@ -110,7 +104,7 @@ class Consumer(Resource):
 
     def stop(self) -> None:
         """End iteration, and let `process` finish. It is safe in any thread or signal handler."""
-        self._stopping, self._unhindered = True, False
+        self._stopping, self._engine.inbox.is_open = True, False
         with suppress(trio.RunFinishedError):
             self._token.run_sync_soon(self._reconsider)
 
@@ -118,9 +112,9 @@ class Consumer(Resource):
         return ConsumerStatistics(**self._consumer_statistics())
 
     def _consumer_statistics(self) -> dict[str, Any]:
-        engine, last = self._engine, self._last
+        engine, last = self._engine, self._engine.inbox.last_taken
         basics = self._basic_statistics()
-        if not (basics["waiting_for"] or self._stopped):
+        if not (basics["waiting_for"] or self._status.is_closed):
             basics["waiting_for"] = "it is paused" if self._paused else engine.waiting_for
         return basics | {
             "received": engine.inbox.taken,
@@ -142,7 +136,7 @@ class Consumer(Resource):
 
     def _fill(self, count: int) -> bool:
         """Get messages ready, and take nothing. Returns whether waiting could bring more."""
-        self._check_open()
+        self._status.check_open()
         if self._stopping:
             raise EndOfStream(f"{self._status.name} was stopped")
         if self._paused:
@@ -155,21 +149,6 @@ class Consumer(Resource):
                 engine.conclude()
             return False
         return could_grow
-
-    def _take(self, count: int) -> list[Message]:
-        """What is ready, or else the error that is next. Any thread may call this."""
-        inbox = self._engine.inbox
-        batch: list[Message] = []
-        # Asked first, since an error that comes later may have messages before it.
-        has_error, pop = bool(inbox.errors), inbox.ready.popleft
-        if self._unhindered:
-            with suppress(IndexError):  # another thread was quicker
-                batch.extend(starmap(pop, repeat((), min(count, len(inbox.ready)))))
-                if has_error and not batch:
-                    raise inbox.errors.popleft()
-        if batch:
-            self._last = batch[-1]
-        return batch
 
     async def _await_supply(self, count: int, max_wait: float) -> None:
         """Until there is something to take, and then up to `max_wait` for `count` messages."""
@@ -198,7 +177,7 @@ class Consumer(Resource):
         self._fill(count)
 
     def _reconsider(self) -> None:
-        self._unhindered = not (self._paused or self._stopping or self._closing or self._stopped)
+        self._engine.inbox.is_open = not (self._paused or self._stopping or self._status.is_closing)
         self._status.wake()
 
     def _follow(self, layout: Layout) -> None:

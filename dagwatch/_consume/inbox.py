@@ -2,7 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import repeat, starmap
 from typing import Protocol, cast
 
 from .._model.errors import DagwatchError
@@ -47,8 +49,42 @@ class Inbox:
         self.on_withdrawal: Callable[[Supplier], None] | None = None
         self.max_bytes, self._on_arrival = max_bytes, on_arrival
         self._turns: dict[Supplier, None] = {}
+        self.is_open = True  # False while the consumer is paused, stopped or closing
+        self.last_taken: Message | None = None
         self._added = self._added_bytes = 0
         self._ready_bytes_at_most = 0
+
+    # Any thread may call these three. They rely on `deque.popleft` being atomic.
+
+    def pop(self) -> Message | None:
+        """Hand out the next decoded message, if there is one, or raise the error that is next."""
+        if not self.is_open:
+            return None
+        try:
+            message = self.last_taken = self.ready.popleft()
+        except IndexError:
+            return next(iter(self.take(1)), None)
+        return message
+
+    def take(self, count: int) -> list[Message]:
+        """Hand out up to `count` decoded messages, or else raise the error that is next."""
+        batch: list[Message] = []
+        # Asked first, since an error that comes later may have messages before it.
+        has_error, pop = bool(self.errors), self.ready.popleft
+        if self.is_open:
+            with suppress(IndexError):  # another thread was quicker
+                batch.extend(starmap(pop, repeat((), min(count, len(self.ready)))))
+                if has_error and not batch:
+                    raise self.errors.popleft()
+        if batch:
+            self.last_taken = batch[-1]
+        return batch
+
+    def take_if_full(self, count: int) -> list[Message]:
+        """As `take`, but only if a whole batch is decoded already."""
+        return self.take(count) if len(self.ready) >= count else []
+
+    # The rest is for the I/O thread alone.
 
     def __bool__(self) -> bool:
         return bool(self.ready or self._turns or self.errors)

@@ -10,8 +10,12 @@ from .._model.errors import BrokerError
 from .._model.layout import Layout
 from .._net.connection import Connection
 from .._protocol import schema
-from .._protocol.codes import InitialPosition, ServerError
-from .._protocol.refusals import has_code, is_forbidden, is_held_by_another
+from .._protocol.codes import InitialPosition
+from .._protocol.refusals import (
+    is_durable_cursor_in_the_way,
+    is_forbidden,
+    is_held_by_another,
+)
 from .._topic.readers import LATEST, message_id
 from .._topic.segment import SegmentJobs, SegmentSession
 from .options import SubscriptionOptions
@@ -60,7 +64,7 @@ async def _refuses_a_reader(
     try:
         await _touch(session, connection, probe)
     except BrokerError as error:
-        if has_code(error, ServerError.NotAllowedError) and "Durable sub" in error.reason:
+        if is_durable_cursor_in_the_way(error):
             return True
         raise
     return False

@@ -7,9 +7,14 @@ from .._model.errors import DagwatchError, ProtocolError
 from .._net.connection import Connection
 from .._net.timers import Timer
 from .._protocol import schema
-from .._protocol.codes import MemberType, ServerError
+from .._protocol.codes import MemberType
 from .._protocol.frames import Frame
-from .._protocol.refusals import has_code
+from .._protocol.refusals import (
+    is_busy,
+    is_denied_without_reason,
+    is_from_a_follower,
+    is_unexplained,
+)
 from .._session.reconnect import Route
 from .._session.session import Session, Verdict
 from .._topic.dag_watch import DagWatch
@@ -76,8 +81,7 @@ class Membership(Session):
 
     def classify(self, error: DagwatchError) -> Verdict:
         # As for a segment's own lookup, even an open waits for a busy broker or proxy.
-        is_busy = has_code(error, ServerError.TooManyRequests, ServerError.ServiceNotReady)
-        if is_busy and error is self._lookup_refusal:
+        if is_busy(error) and error is self._lookup_refusal:
             return Verdict.RETRY
         return super().classify(error)
 
@@ -123,14 +127,14 @@ class Membership(Session):
             self._on_assignment(frame.command.assignment)
 
     def _on_refusal(self, connection: Connection, error: DagwatchError) -> None:
-        if has_code(error, ServerError.AuthorizationError):
+        if is_denied_without_reason(error):
             layout, subscription = self._watch.layout, self._options.subscription
             assert layout is not None
             self.run_in_attempt(
                 partial(raise_true_cause, self, connection, layout, subscription, error)
             )
         # That is all that a broker says when another one is the controller.
-        elif not has_code(error, ServerError.UnknownError):
+        elif not is_unexplained(error):
             self.refused(error)
         elif self._untried is None:
             self.run_in_attempt(partial(self._ask_the_way, connection, error))
@@ -159,9 +163,7 @@ class Membership(Session):
             return
         self._watch.refresh(str(refusal))  # a broker says the same when the topic is gone
         settings = self.pool.settings
-        if "not the leader" in str(refusal) and (
-            settings.security.requires_tls or settings.listener
-        ):
+        if is_from_a_follower(refusal) and (settings.security.requires_tls or settings.listener):
             unnamed = "address on that listener" if settings.listener else "TLS port"
             remedy = f"Pulsar does not name the controller's {unnamed}, so list every broker in url"
             refusal.args = (f"{refusal}; {remedy}",)

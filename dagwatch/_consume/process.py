@@ -110,7 +110,7 @@ class Processing:
         if self._is_ending:
             return None
         try:
-            if not consumer._unhindered:
+            if not self._inbox.is_open:
                 consumer._fill(0)  # raises, unless it is only paused
                 return None
             if scheduler.due:

@@ -28,7 +28,7 @@ from .._protocol import schema
 from .._protocol.codes import InitialPosition
 from .._protocol.refusals import is_forbidden, is_held_by_another, is_of_another_type
 from .._session.session import Verdict
-from .._session.status import Status
+from .._session.status import State, Status
 from .._topic.dag_watch import DagWatch
 from .._topic.readers import get_last_message_id, has_backlog
 from .._topic.segment import SegmentSession
@@ -187,7 +187,8 @@ class _DrainCheck(SegmentSession):
         super().__init__(watch, segment)
         # Its trouble is no outage of the consumer, whose own segments may be in good order.
         self.status = Status("check", watch.status.topic, None, watch.status.fail)
-        self.status.opening, self.status.is_open = False, True
+        self.status.fails_fast = False
+        self.status.advance(State.OPEN)
         self.obstacle: DagwatchError | None = None
         self._options, self._on_result, self._on_unavailable = options, on_result, on_unavailable
         self._consumer_id = 0

@@ -10,10 +10,9 @@ from .._model.layout import Segment
 from .._model.message import Message
 from .._net.connection import Connection
 from .._protocol import schema
-from .._protocol.codes import ServerError
 from .._protocol.entries import Contents, UnreadableEntryError
 from .._protocol.frames import Frame
-from .._protocol.refusals import has_code
+from .._protocol.refusals import is_storage_failure
 from .._session.session import Verdict
 from .._topic.dag_watch import DagWatch
 from .._topic.segment import SegmentSession
@@ -130,7 +129,7 @@ class SegmentConsumer(SegmentSession):
         return messages
 
     def classify(self, error: DagwatchError) -> Verdict:
-        if has_code(error, ServerError.PersistenceError):
+        if is_storage_failure(error):
             self.context.reads.storage_errors += 1
             self.status.excuse(self)
             return Verdict.RETRY

@@ -17,8 +17,13 @@ from .._model.message import Message
 from .._net.connection import Connection
 from .._net.timers import Timer
 from .._protocol import schema
-from .._protocol.codes import InitialPosition, ServerError, SubType
-from .._protocol.refusals import has_code, is_held_by_another, policy_of
+from .._protocol.codes import InitialPosition, SubType
+from .._protocol.refusals import (
+    is_held_by_another,
+    is_subscription_missing,
+    policy_of,
+    takes_no_more_consumers,
+)
 from .._session.session import Verdict
 from .._topic.readers import has_backlog, lacks_a_beginning
 from .acking_segment import AckingSegment
@@ -136,7 +141,7 @@ class SubscribedSegment(AckingSegment):
 
     def classify(self, error: DagwatchError) -> Verdict:
         # Another consumer holds the segment, or a policy allows it no more consumers.
-        taken = has_code(error, ServerError.ConsumerBusy, ServerError.ConsumerAssignError)
+        taken = takes_no_more_consumers(error)
         if taken and self.is_releasing:
             # It only came back to deliver acks, and the next owner has been quicker.
             self._let_go()
@@ -147,7 +152,7 @@ class SubscribedSegment(AckingSegment):
             self._has_cursor |= is_held_by_another(error)
             self._step_soon()
             return Verdict.WAIT
-        if has_code(error, ServerError.SubscriptionNotFound) and self.is_sealed:
+        if is_subscription_missing(error) and self.is_sealed:
             # No cursor may be made here, and the admin service makes none on a sealed segment.
             if not self.was_drained:
                 losses = self.context.losses

@@ -1,6 +1,7 @@
 """What the queue and the stream consumer offer beyond receiving: acks, commits and `process`."""
 
 import inspect
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import ClassVar, TypeGuard
@@ -16,6 +17,7 @@ from .._model.log import log
 from .._model.message import Message
 from .._model.names import TopicName
 from .._session.pool import ConnectionPool
+from .._session.status import OPEN
 from .._topic.segment import SegmentJobs
 from .acking_segment import AckableDelivery, by_delivery
 from .acks import ACKED, DELIVERED
@@ -59,6 +61,7 @@ class Subscriber(Consumer):
         self._processing: Processing | None = None
         self._send_to_dead_letter: SendToDeadLetter | None = None
         self._reported_lost_acks = 0
+        self._queued_acks: deque[Message] = deque()  # made on other threads, and not yet applied
         self._last_delivery: AckableDelivery | None = (
             None  # checked already, and good for its other messages
         )
@@ -67,7 +70,11 @@ class Subscriber(Consumer):
     def ack(self, message: Message) -> None:
         """Mark this message alone as done. The broker is told in the background."""
         delivery = self._last_delivery
-        if type(message) is not Message or message._info is not delivery or self._closing:
+        if (
+            type(message) is not Message
+            or message._info is not delivery
+            or self._status.state is not OPEN
+        ):
             delivery = self._delivery_of(message)
         record, index, acks = delivery.record, message._index, delivery.supplier.acks
         # What `acknowledge` does for all but the first message of an entry, in fewer calls.
@@ -93,8 +100,9 @@ class Subscriber(Consumer):
         the broker keeps refusing it, or if the broker is set to drop the acks of part of a batch.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
-        self._check_open()
+        self._status.check_open()
         engine, status = self._engine, self._status
+        self._apply_queued_acks()
         reported, is_settled = self._reported_lost_acks, engine.send_acks()
         timeout = self._pool.settings.request_timeout
         await trio.lowlevel.checkpoint()
@@ -107,10 +115,10 @@ class Subscriber(Consumer):
         if is_settled():
             await engine.check_partial_acks()
         if status.error is not None:
-            self._check_open()
+            self._status.check_open()
         if engine.lost_acks > reported:
             self._reported_lost_acks = engine.lost_acks
-            why = "it was closed" if self._stopped else engine.why_acks_were_lost
+            why = "it was closed" if self._status.is_closed else engine.why_acks_were_lost
         elif not is_settled():
             why = f"after {timeout:g} s, {status.waiting_for or 'the broker has sent no receipt'}"
         else:
@@ -128,7 +136,7 @@ class Subscriber(Consumer):
         on a stream, the running handlers finish and the exception comes out here.
         """
         require_processing(handler, concurrency, attempts)
-        self._check_open()
+        self._status.check_open()
         if self._processing is not None:
             raise RuntimeError("process() is running already; raise its concurrency instead")
         self._processing = self._new_processing(handler, concurrency, attempts)
@@ -154,7 +162,7 @@ class Subscriber(Consumer):
         if not self._has_lent(delivery):
             raise ValueError(f"{message} came from another consumer; acknowledge it there")
         if self._engine.is_leaving and self._status.error is None:
-            raise self._closed_error()
+            raise self._status.closed_error()
         self._last_delivery = delivery
         return delivery
 
@@ -167,6 +175,15 @@ class Subscriber(Consumer):
                 runs = list(by_delivery(messages))
                 return runs if all(self._has_lent(delivery) for delivery, _ in runs) else None
         return None
+
+    def _apply_queued_acks(self) -> None:
+        queued = self._queued_acks
+        self._apply_acks(by_delivery([queued.popleft() for _ in range(len(queued))]))
+
+    def _apply_acks(self, runs: Iterable[tuple[AckableDelivery, list[int]]]) -> None:
+        if not self._status.is_closed:
+            for delivery, indexes in runs:
+                delivery.supplier.acknowledge_all(delivery.record, indexes)
 
     def _has_lent(self, delivery: object) -> TypeGuard[AckableDelivery]:
         return (
@@ -204,7 +221,7 @@ class Subscriber(Consumer):
 
     def _stalls(self) -> Iterator[Stall]:
         engine, processing = self._engine, self._processing
-        if engine.is_evicted or self._closing:
+        if engine.is_evicted or self._status.is_closing:
             return
         for feed, stall in engine.hand_overs():
             if not (processing and processing.defers(feed)):
@@ -212,7 +229,7 @@ class Subscriber(Consumer):
         messages_wait = bool(engine.inbox)
         if processing:
             messages_wait = processing.is_handling and (messages_wait or processing.has_waiting)
-        if messages_wait and self._unhindered and not self._gathering:
+        if messages_wait and engine.inbox.is_open and not self._gathering:
             progress = processing.starts if processing else engine.inbox.taken
             yield Stall("messages have waited, with no receive,", progress)
 
@@ -232,11 +249,12 @@ class Subscriber(Consumer):
 
     async def _flush(self) -> None:
         engine, lost_before = self._engine, self._engine.lost_acks
+        self._apply_queued_acks()
         engine.send_acks()
         await self._status.wait_until(lambda: engine.acks_confirmed)
-        if engine.lost_acks > lost_before and not self._stopped:
+        if engine.lost_acks > lost_before and not self._status.is_closed:
             self._leave_unconfirmed(engine.why_acks_were_lost)
-        if not self._stopped:
+        if not self._status.is_closed:
             self._status.forget_outage()
             await engine.leave()
 

@@ -1,5 +1,6 @@
 """Every error that dagwatch raises, apart from ValueError and TypeError for wrong arguments."""
 
+import copyreg
 from typing import Any, TypeVar
 
 ErrorT = TypeVar("ErrorT", bound=BaseException)
@@ -12,10 +13,11 @@ class DagwatchError(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The default calls __init__ with `args` alone, which would fail on keyword-only facts.
-        return _restore, (type(self), self.args), self.__dict__
+        return copyreg.__newobj__, (type(self), *self.args), self.__dict__  # type: ignore[attr-defined]
 
 
 def _restore(cls: type[DagwatchError], args: tuple[object, ...]) -> DagwatchError:
+    """Pickles of release 0.1.0 name this function."""
     return cls.__new__(cls, *args)
 
 

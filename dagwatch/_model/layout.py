@@ -33,6 +33,15 @@ class Segment:
     def _is_partition(self) -> bool:
         return self._created_ms is None
 
+    @property
+    def _may_grow(self) -> bool:
+        """Whether it can still take messages.
+
+        A migration publishes its layout first and seals the partitions afterwards, so a partition
+        may grow although the layout calls it sealed.
+        """
+        return not self.sealed or self._is_partition
+
 
 @dataclass(frozen=True, slots=True)
 class LayoutChange:
@@ -91,7 +100,12 @@ class Layout:
         return self.epoch < earlier.epoch
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return build_layout, (self.topic, self.epoch, list(self.segments.values()))
+        return Layout._from_segments, (self.topic, self.epoch, list(self.segments.values()))
+
+    @classmethod
+    def _from_segments(cls, topic: str, epoch: int, segments: Iterable[Segment]) -> "Layout":
+        # Stored pickles name this method, and older ones `build_layout`, so both must stay.
+        return build_layout(topic, epoch, segments)
 
 
 def build_layout(topic: str, epoch: int, segments: Iterable[Segment]) -> Layout:

@@ -12,7 +12,7 @@ from .._model.addresses import Address
 from .._model.errors import ConnectError, DagwatchError, ProtocolError, first_error
 from .._model.log import log
 from .._protocol import schema
-from .._protocol.codes import NO_REQUEST_ID, ServerError
+from .._protocol.codes import NO_REQUEST_ID
 from .._protocol.frames import (
     DEFAULT_MAX_MESSAGE_BYTES,
     FRAME_PADDING_BYTES,
@@ -20,7 +20,7 @@ from .._protocol.frames import (
     Frame,
     join_frames,
 )
-from .._protocol.refusals import refusal
+from .._protocol.refusals import refusal, rejects_credentials
 from .auth.tokens import Token
 from .dial import KeptAliveStream, dial, with_port_advice
 from .handshake import accept_answer, greeting, renewal
@@ -240,7 +240,7 @@ class Connection:
             command.message = self._hide_tokens(command.message)
         if (
             isinstance(command, schema.Error)
-            and command.error == ServerError.AuthenticationError
+            and rejects_credentials(command)
             and (command.request_id == NO_REQUEST_ID or not self.was_opened)
         ):
             refused = refusal(command.error, command.message, by=self.address, of="the connection")

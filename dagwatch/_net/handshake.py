@@ -1,12 +1,12 @@
 """The first command on a connection, its answer, and the later renewal of its token."""
 
 from .._model.addresses import Address
-from .._model.errors import BrokerError, DagwatchError, ProtocolError, UnsupportedBrokerError
+from .._model.errors import DagwatchError, ProtocolError, UnsupportedBrokerError
 from .._model.version import __version__
 from .._protocol import schema
-from .._protocol.codes import PROTOCOL_VERSION, ServerError
+from .._protocol.codes import PROTOCOL_VERSION
 from .._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES, Command
-from .._protocol.refusals import refusal
+from .._protocol.refusals import is_at_connection_limit, is_not_ready, refusal
 from .auth.tokens import NO_TOKEN, Token
 from .proxy import BridgeRefusedError, ProxyFoundError, ProxyTarget, is_from_proxy
 
@@ -66,9 +66,9 @@ def _explain_refusal(
     answer: schema.Error, address: Address, proxy_to: ProxyTarget | None
 ) -> DagwatchError:
     error = refusal(answer.error, answer.message, by=address, of="the connection")
-    if proxy_to is not None and answer.error == ServerError.ServiceNotReady:
+    if proxy_to is not None and is_not_ready(error):
         return BridgeRefusedError(str(error))
-    if isinstance(error, BrokerError) and "maximum number of connections" in error.reason:
+    if is_at_connection_limit(error):
         # Its code is one that is otherwise final, but any client that leaves makes room.
         error.retryable = True
         error.args = (

@@ -19,6 +19,7 @@ from .._model.statistics import ProducerStatistics
 from .._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES
 from .._session.lifecycle import YIELD_INTERVAL_SECONDS, Resource
 from .._session.pool import ConnectionPool
+from .._session.status import OPEN
 from .._topic.dag_watch import DagWatch
 from .batch import Batch, Failure, OutgoingMessage
 from .batching import ProducerContext
@@ -116,7 +117,7 @@ class Producer(Resource):
         segment. Later messages of its key then overtake it. Other consumers get it at once.
         """
         await checkpoint_if_cancelled()
-        self._check_open()
+        self._status.check_open()
         draft = self._buffer.draft(value, key, properties, event_time)
         return await (await self._queue(draft, deliver_at)).wait()
 
@@ -135,8 +136,8 @@ class Producer(Resource):
         While there is room it lets other tasks run once a millisecond, not on every call.
         """
         await checkpoint_if_cancelled()
-        if self._closing or self._stopped:
-            self._check_open()
+        if self._status.state is not OPEN:
+            self._status.check_open()
         draft = self._buffer.draft(value, key, properties, event_time)
         if (burst := self._buffer.burst) is not None:
             if (
@@ -165,7 +166,7 @@ class Producer(Resource):
         unless they exceed the whole buffer: those go in parts, and earlier parts stay queued.
         """
         await checkpoint_if_cancelled()
-        self._check_open()
+        self._status.check_open()
         if (messages := self._buffer.draft_all(values, keys)).sizes:
             try:
                 await self._buffer.add_all(messages)
@@ -180,7 +181,7 @@ class Producer(Resource):
 
         Raises, once, the first failure that nothing else has raised.
         """
-        self._check_open()
+        self._status.check_open()
         earlier = await self._flush_earlier_sends()
         while earlier:
             batch = earlier.pop()
@@ -188,7 +189,7 @@ class Producer(Resource):
             earlier += dict.fromkeys(target for target, _ in batch.moved_to or ())
         await trio.lowlevel.checkpoint()  # senders who were woken with us raise their own failures
         if self._status.error is not None:
-            self._check_open()
+            self._status.check_open()
         if error := self._pending_sends.take_unraised() or self._raised_by_close:
             raise error
 
@@ -228,7 +229,7 @@ class Producer(Resource):
         fatal = self._status.error
         doubt_matters = error.maybe_stored and not isinstance(fatal, TopicNotFoundError)
         if fatal and error.__cause__ is fatal and not doubt_matters:
-            self._check_open()
+            self._status.check_open()
         raise error
 
     async def _open_patiently(self) -> None:
@@ -255,7 +256,7 @@ class Producer(Resource):
         return earlier
 
     async def _flush(self) -> None:
-        await self._status.wait_until(lambda: self._stopped or not self._has_more_coming())
+        await self._status.wait_until(lambda: self._status.is_closed or not self._has_more_coming())
         await self._flush_earlier_sends()
         await self._status.wait_until(lambda: not self._pending_sends.pending)
 

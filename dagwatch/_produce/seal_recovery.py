@@ -15,10 +15,10 @@ from .._model.log import log
 from .._net.connection import Connection
 from .._net.timers import Timer
 from .._protocol import schema
-from .._protocol.codes import AckType, ServerError, SubType
+from .._protocol.codes import AckType, SubType
 from .._protocol.entries import UnreadableEntryError, open_entry
 from .._protocol.frames import Frame
-from .._protocol.refusals import has_code, policy_of
+from .._protocol.refusals import is_outage, is_subscription_type_disabled
 from .._session.session import Verdict
 from .._topic.dag_watch import DagWatch
 from .._topic.readers import EARLIEST, EntryId, open_reader
@@ -30,8 +30,6 @@ _MAX_REFUSALS = 3
 _CHECKS_OF_PATIENCE = 5
 _PERMITS = 1000
 
-# An outage, which says nothing about whether the segment can be read.
-_NOT_YET = (ServerError.ServiceNotReady, ServerError.TooManyRequests, ServerError.MetadataError)
 
 # For a namespace that enables only some. Shared comes last, since it withholds delayed messages.
 _READER_TYPES = (SubType.EXCLUSIVE, SubType.FAILOVER, SubType.SHARED)
@@ -77,10 +75,9 @@ class SealRecovery(SegmentSession):
         """The conversation closes its own reader."""
 
     def classify(self, error: DagwatchError) -> Verdict:
-        if isinstance(error, ConnectError) or has_code(error, *_NOT_YET):
+        if is_outage(error):  # which says nothing about whether the segment can be read
             return Verdict.RETRY
-        policy = policy_of(error)
-        if policy and policy.name == "subscriptionTypesEnabled" and len(self._reader_types) > 1:
+        if is_subscription_type_disabled(error) and len(self._reader_types) > 1:
             del self._reader_types[0]
             return Verdict.RETRY_QUIETLY
         self._refusals += 1

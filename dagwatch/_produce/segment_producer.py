@@ -8,20 +8,21 @@ from .._model.errors import BrokerError, DagwatchError
 from .._model.layout import Segment
 from .._net.connection import Connection
 from .._protocol import schema
-from .._protocol.codes import ServerError
 from .._protocol.frames import Frame
-from .._protocol.refusals import has_code, policy_of, refusal
+from .._protocol.refusals import (
+    is_backlog_quota_exceeded,
+    is_segment_closing,
+    is_terminated,
+    is_too_large,
+    refusal,
+    rejects_one_entry,
+)
 from .._session.session import Verdict
 from .._topic.dag_watch import DagWatch
 from .._topic.segment import SegmentSession
 from .batch import Batch, Failure
 from .batching import BatchAccumulator, ProducerContext
 from .receipt_timer import ReceiptTimer
-
-# These reject one entry, and the broker goes on storing later ones.
-_ENTRY_REJECTED = (ServerError.ChecksumError, ServerError.NotAllowedError)
-# A seal or an unload fails the sends under way with these, in no order.
-_SEGMENT_CLOSING = (ServerError.TopicTerminatedError, ServerError.PersistenceError)
 
 
 class SegmentProducer(SegmentSession):
@@ -88,9 +89,9 @@ class SegmentProducer(SegmentSession):
 
     def classify(self, error: DagwatchError) -> Verdict:
         # The namespace's backlog policy asks for sends to fail, rather than to wait.
-        if has_code(error, ServerError.ProducerBlockedQuotaExceededException):
+        if is_backlog_quota_exceeded(error):
             self._fail(self.accumulator.take_all(), error)
-        if self.segment._is_partition and has_code(error, ServerError.TopicTerminatedError):
+        if self.segment._is_partition and is_terminated(error):
             return self._classify_termination(error)
         return super().classify(error)
 
@@ -231,25 +232,25 @@ class SegmentProducer(SegmentSession):
         )
         in_flight = self.accumulator.in_flight
         batch = in_flight.get(error.sequence_id)
-        if error.error in _ENTRY_REJECTED or (policy_of(cause) and not cause.retryable):
+        if rejects_one_entry(cause):
             if batch is not None:
                 self._on_rejection(batch, cause)
             return
-        if error.error == ServerError.TopicTerminatedError and batch and batch.writes == 1:
+        if is_terminated(cause) and batch and batch.writes == 1:
             # It met the seal at its only attempt, and so did all that were written behind it.
             for later in in_flight.values():
                 if later.sequence_id >= batch.sequence_id and later.writes == 1:
                     later.writes = 0
         if error.producer_id != self._producer_id:
             return
-        if error.error in _SEGMENT_CLOSING:
+        if is_segment_closing(cause):
             self.restart(str(cause))
         else:
             self.refused(cause)
 
     def _on_rejection(self, batch: Batch, cause: DagwatchError) -> None:
         batch.writes -= 1
-        if (policy := policy_of(cause)) and policy.name == "maxMessageSize":
+        if is_too_large(cause):
             self._on_too_large(batch, cause)
         else:  # not resent: it would land behind later messages of its keys
             self.accumulator.pop_in_flight(batch)

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 import trio
 
-from .._model.errors import ClosedError, DagwatchError, RequestTimeoutError
+from .._model.errors import DagwatchError, RequestTimeoutError
 from .._model.log import log
 from .._model.statistics import Statistics
 from .._net.settings import EventHandler
 from .pool import ConnectionPool
 from .session import Session
-from .status import Status
+from .status import State, Status
 
 # A call made for every message lets other tasks run this often, and not each time.
 YIELD_INTERVAL_SECONDS = 0.001
@@ -40,11 +40,8 @@ class Resource:
     ) -> None:
         self._pool = pool
         self._status = Status(source, topic, on_event or pool.settings.on_event, self._stop)
-        self._closing = False
-        self._stopped = False
         self._orphaned = False  # its client is closed, so no answer can come
         self._unreported: DagwatchError | None = None
-        self._error_reported = False
         self._late_open: trio.CancelScope | None = None
 
     def statistics(self) -> Statistics:
@@ -76,12 +73,12 @@ class Resource:
                 except DagwatchError as error:
                     self._status.fail(error)
                 else:
-                    self._status.is_open = True
+                    self._status.advance(State.OPEN)
                     self._status.wake()
 
         await self._pool.started.wait()
         scope = self._late_open = trio.CancelScope()
-        if not self._stopped:
+        if not self._status.is_closed:
             self._pool.start_soon(open_late)
 
     async def _flush(self) -> None:
@@ -101,8 +98,8 @@ class Resource:
         timeout = settings.connect_timeout + settings.request_timeout
         while True:
             with trio.move_on_after(timeout if settings.fail_fast else math.inf):
-                await status.wait_until(lambda: self._stopped or status.is_ready)
-            if self._stopped or status.is_ready:
+                await status.wait_until(lambda: self._status.is_closed or status.is_ready)
+            if self._status.is_closed or status.is_ready:
                 break
             if not status.is_catching_up:
                 raise RequestTimeoutError(f"{status.name} did not open: {status.waiting_for}")
@@ -110,40 +107,30 @@ class Resource:
 
     async def _abort_open_if_stopped(self) -> None:
         if self._late_open is None:
-            self._check_open()
+            self._status.check_open()
         else:  # a stop cancels it, and leaves the error for the caller
             await trio.lowlevel.checkpoint_if_cancelled()
 
     def _basic_statistics(self) -> dict[str, Any]:
         status = self._status
-        is_opening = not (status.is_open or self._stopped)
+        is_opening = not (status.has_opened or self._status.is_closed)
         return {
-            "connected": status.is_open and not (self._stopped or status.in_outage),
+            "connected": status.has_opened and not (self._status.is_closed or status.in_outage),
             "reconnects": status.reconnects,
             "error": status.error,
             "waiting_for": status.waiting_for or (self._explain_opening() if is_opening else None),
         }
 
-    def _check_open(self) -> None:
-        if self._status.error is not None:
-            self._error_reported = True
-            raise self._status.error.with_traceback(None)
-        if self._closing:
-            raise self._closed_error()
-
-    def _closed_error(self) -> ClosedError:
-        return ClosedError(f"{self._status.name} is closed; use it inside its `async with` block")
-
     def _raise_unreported(self) -> None:
         error, self._unreported = self._unreported, None
-        if self._status.error is not None and not self._error_reported:
-            self._error_reported = True
+        if self._status.error is not None and not self._status.error_was_raised:
+            self._status.error_was_raised = True
             error = self._status.error
         if error is not None:
             raise error.with_traceback(None)
 
     def _begin_close(self) -> None:
-        self._closing = True
+        self._status.advance(State.CLOSING)
         self._status.wake()
 
     async def _close(self, *, hurried: bool) -> None:
@@ -163,19 +150,19 @@ class Resource:
                 await self._close(hurried=True)
             raise
         finally:
-            self._stop(self._closed_error())
+            self._stop(self._status.closed_error())
 
     async def _wind_down(self) -> None:
-        if not self._stopped:
+        if not self._status.is_closed:
             await self._flush()
-            self._stop(self._closed_error())
+            self._stop(self._status.closed_error())
             await self._status.wait_until(
                 lambda: not self._status.unanswered_closes or self._orphaned
             )
 
     def _stop(self, cause: DagwatchError) -> None:
-        if not self._stopped:
-            self._stopped = True
+        if not self._status.is_closed:
+            self._status.advance(State.CLOSED)
             if self._late_open is not None:
                 self._late_open.cancel()
             self._status.forget_outage()
@@ -192,15 +179,16 @@ async def opened(resource: ResourceT) -> AsyncIterator[ResourceT]:
         if resource._pool.settings.fail_fast:
             await resource._open()
         else:
-            status.opening = False
+            status.fails_fast = False
             await resource._open_patiently()
-        status.opening = False
-        status.is_open |= resource._late_open is None
+        status.fails_fast = False
+        if resource._late_open is None:
+            status.advance(State.OPEN)
         yield resource
     except BaseException as error:
         # The body's exception wins. A cancellation that is dropped here is raised again later.
         with suppress(trio.Cancelled):
-            await resource._close(hurried=resource._status.opening or _is_interruption(error))
+            await resource._close(hurried=resource._status.fails_fast or _is_interruption(error))
         try:
             resource._raise_unreported()
         except DagwatchError as outranked:

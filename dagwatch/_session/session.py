@@ -23,7 +23,6 @@ import trio
 from .._model.addresses import parse_service_url
 from .._model.backoff import Backoff, Delays
 from .._model.errors import (
-    BrokerError,
     ConnectError,
     DagwatchError,
     ProtocolError,
@@ -35,9 +34,9 @@ from .._net.connection import Connection, Purpose
 from .._net.requests import ReplyT, timeout_error
 from .._net.timers import Timer
 from .._protocol import schema
-from .._protocol.codes import LookupResult, ServerError
+from .._protocol.codes import LookupResult
 from .._protocol.frames import Command
-from .._protocol.refusals import has_code
+from .._protocol.refusals import is_not_ready, is_unknown_listener
 from .pool import ConnectionPool
 from .reconnect import Link, Retry, Route
 from .status import Status
@@ -91,7 +90,7 @@ class Session(ABC):
         """Undo `attach`, however far it got. The connection may be lost already."""
 
     def classify(self, error: DagwatchError) -> Verdict:
-        return Verdict.RETRY if error.retryable and not self.status.opening else Verdict.FATAL
+        return Verdict.RETRY if error.retryable and not self.status.fails_fast else Verdict.FATAL
 
     # What it and its owner may call.
 
@@ -276,7 +275,7 @@ class Session(ABC):
         self._next_step = step
         if link.connection is not None:
             self.link_opened(link.connection)
-        elif self.status.opening:
+        elif self.status.fails_fast:
             link.dial_now()
         elif link.failure is not None:
             self.status.cut_off(self, link.failure)
@@ -352,7 +351,7 @@ class Session(ABC):
         settings, link = self.pool.settings, self._link
         is_named = link is not None and link.route.addresses != settings.addresses
         was_reached = self.connection is not None
-        if self.status.is_open or was_reached or not is_named or type(cause) is not ConnectError:
+        if self.status.has_opened or was_reached or not is_named or type(cause) is not ConnectError:
             return cause
         if settings.listener is None:
             advice = "if its address is an internal one, choose another with listener="
@@ -364,9 +363,9 @@ class Session(ABC):
 
     def _classify_unknown_listener(self, error: DagwatchError) -> Verdict | None:
         """A broker refuses an unknown listener with the code of a segment that is still loading."""
-        if not (isinstance(error, BrokerError) and "listener configured" in error.reason):
+        if not is_unknown_listener(error):
             return None
-        if self.status.is_open:  # the name has worked, so one broker is set up unlike the others
+        if self.status.has_opened:  # the name has worked, so one broker is set up unlike the others
             return Verdict.RETRY
         error.retryable = False
         error.args = (f"{error}; give listener= a name from the brokers' advertisedListeners",)
@@ -375,7 +374,7 @@ class Session(ABC):
     def _leave_a_stalled_broker(self, error: DagwatchError) -> None:
         """One that answers pings but does no work would hold us, although another might serve."""
         # For a segment, "not ready" is about its owner and not about the broker that was asked.
-        not_ready = self.locate() is None and has_code(error, ServerError.ServiceNotReady)
+        not_ready = self.locate() is None and is_not_ready(error)
         link = self._link
         if link is None or not (link is self.pool.service or link.purpose is Purpose.LOOKUPS):
             return

@@ -1,15 +1,29 @@
 """The state of one public object, summed over its sessions, as events and statistics."""
 
+import enum
 from collections.abc import Callable
 from typing import Any, Protocol
 
 import trio
 
-from .._model.errors import DagwatchError
+from .._model.errors import ClosedError, DagwatchError
 from .._model.events import Disconnected, Event, Failed, Reconnected, Reconnecting
 from .._model.log import log
 from .._net.settings import EventHandler
 from .reconnect import Retry
+
+
+class State(enum.IntEnum):
+    """Where a public object is in its life. It only ever moves forward, and may skip steps."""
+
+    OPENING = enum.auto()
+    OPEN = enum.auto()
+    CLOSING = enum.auto()  # it takes no new work, and waits for the outcome of what it has
+    CLOSED = enum.auto()  # by its owner, or by a fatal error
+
+
+# For the calls that are made for every message: looking a member up on its enum is slow.
+OPEN = State.OPEN
 
 
 class Part(Protocol):
@@ -38,11 +52,13 @@ class Status:
         "_unattached",
         "_waiters",
         "error",
-        "is_open",
-        "opening",
+        "error_was_raised",
+        "fails_fast",
+        "has_opened",
         "reconnects",
         "sending",
         "source",
+        "state",
         "topic",
         "unanswered_closes",
     )
@@ -55,8 +71,10 @@ class Status:
         on_failure: Callable[[DagwatchError], None],
     ) -> None:
         self.source, self.topic = source, topic
-        self.opening = True  # a caller waits for the open, and is to hear of any failure at once
-        self.is_open = False
+        self.fails_fast = True  # a caller waits for the open, and is to hear of any failure at once
+        self.state = State.OPENING
+        self.has_opened = False
+        self.error_was_raised = False
         self.error: DagwatchError | None = None
         self.reconnects = 0
         self.unanswered_closes = 0
@@ -107,9 +125,33 @@ class Status:
         """Whether an object that is opening need wait no longer."""
         return all(part in self._excused for part in self._unattached)
 
+    @property
+    def is_closing(self) -> bool:
+        """Whether a close has begun. It may have ended too."""
+        return self.state >= State.CLOSING
+
+    @property
+    def is_closed(self) -> bool:
+        return self.state is State.CLOSED
+
+    def advance(self, state: State) -> None:
+        self.has_opened |= state is State.OPEN
+        self.state = max(self.state, state)
+
+    def check_open(self) -> None:
+        """Raise the fatal error, or ClosedError once a close has begun. Any thread may call it."""
+        if self.error is not None:
+            self.error_was_raised = True
+            raise self.error.with_traceback(None)
+        if self.is_closing:
+            raise self.closed_error()
+
+    def closed_error(self) -> ClosedError:
+        return ClosedError(f"{self.name} is closed; use it inside its `async with` block")
+
     def excuse(self, part: Part) -> None:
         """Its trouble is its own, and must not keep the object from opening."""
-        if not self.is_open:
+        if not self.has_opened:
             self._excused |= {part}
             self.wake()
 
@@ -118,9 +160,9 @@ class Status:
 
     def cut_off(self, part: Part, cause: DagwatchError) -> None:
         self._unattached[part] = cause
-        if self.opening:
+        if self.fails_fast:
             return
-        if not self.is_open:
+        if not self.has_opened:
             self.wake()
         begins = not self._cut_off
         self._cut_off.add(part)
@@ -153,7 +195,7 @@ class Status:
         if self.error is None:
             self.error = error
             self._on_failure(error)
-            if not self.opening:
+            if not self.fails_fast:
                 log.error("%s has failed: %s", self.name, error)
                 self.emit(Failed, error=error)
 

@@ -1,7 +1,6 @@
 """The calls of a consumer that are the same on both faces, because none of them waits."""
 
 import math
-from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import TypeVar
@@ -10,7 +9,7 @@ import trio
 
 from .._checkpoint.checkpoint import Checkpoint
 from .._checkpoint.consumer import CheckpointConsumer
-from .._consume.acking_segment import AckableDelivery, by_delivery
+from .._consume.access import ConsumerAccess, SubscriptionAccess
 from .._consume.consumer import Consumer
 from .._consume.subscription import Subscriber, require_processing
 from .._consume.subscription_consumers import NACK_DELAY_SECONDS, QueueConsumer
@@ -35,21 +34,22 @@ class Receiving(Face[ConsumerT]):
 
     def __init__(self, handle: Handle[ConsumerT]) -> None:
         super().__init__(handle)
-        self._ready = self._core._engine.inbox.ready
+        self._access = ConsumerAccess(self._core)
+        self._inbox = self._access.inbox
 
     def receive_nowait(self) -> Message | None:
         """The next message, or None if none is buffered."""
         if (message := self._pop()) is None:
-            self._portal.ask(self._fill)
+            self._portal.call(self._fill)
             message = self._pop()
         return message
 
     def pause(self) -> None:
         """Hand out nothing until `resume`. The consumer keeps its segments, and acks go on."""
-        self._portal.ask(self._core.pause)
+        self._portal.call(self._core.pause)
 
     def resume(self) -> None:
-        self._portal.ask(self._core.resume)
+        self._portal.call(self._core.resume)
 
     def stop(self) -> None:
         """End iteration, and let `process` finish. It is safe in any thread or signal handler."""
@@ -57,78 +57,56 @@ class Receiving(Face[ConsumerT]):
             self._core.stop()
 
     def statistics(self) -> ConsumerStatistics:
-        return self._portal.ask(self._core.statistics)
+        return self._portal.call(self._core.statistics)
 
     def _pop(self) -> Message | None:
-        core = self._core
-        if not core._unhindered or self._portal.is_inherited:
-            return None
-        try:
-            message = core._last = self._ready.popleft()
-        except IndexError:
-            return next(iter(core._take(1)), None)
-        return message
+        return None if self._portal.is_inherited else self._inbox.pop()
 
     def _take_if_full(self, count: int) -> list[Message]:
-        is_full = len(self._ready) >= count and not self._portal.is_inherited
-        return self._core._take(count) if is_full else []
+        return [] if self._portal.is_inherited else self._inbox.take_if_full(count)
 
     def _supply(self, count: int, max_wait: float, timeout: float = math.inf) -> Future[None]:
         return self._portal.start(partial(self._await_supply, count, max_wait), timeout)
 
     async def _await_supply(self, count: int, max_wait: float) -> None:
-        await self._core._await_supply(count, max_wait)
+        await self._access.wait_for_messages(count, max_wait)
         self._fill()
 
     def _fill(self) -> None:
-        self._core._fill(1)
-        if self._core._unhindered:
-            inbox = self._core._engine.inbox
-            inbox.fill(self._messages_per_crossing, inbox.max_bytes // _CROSSINGS_PER_BUDGET)
+        self._access.fill(
+            self._messages_per_crossing, self._inbox.max_bytes // _CROSSINGS_PER_BUDGET
+        )
 
 
 class Acking(Receiving[SubscriberT]):
     def __init__(self, handle: Handle[SubscriberT]) -> None:
         super().__init__(handle)
-        self._acked: deque[Message] = deque()
+        self._acks = SubscriptionAccess(self._core)
         # Until it is done, this note is in the mailbox and will take all of them along.
         self._note: Future[None] = Future()
         self._note.finish()
 
     def ack(self, message: Message) -> None:
         """Mark this message alone as done. The broker is told in the background."""
-        core = self._core
-        if (
-            type(message) is not Message
-            or message._info is not core._last_delivery
-            or core._closing
-        ):
-            core._delivery_of(message)
-        self._acked.append(message)
+        self._acks.queue_ack(message)
         if self._note.is_done or self._portal.is_inherited:
             self._send_a_note()
 
     def ack_all(self, messages: Iterable[Message]) -> None:
-        if (runs := self._core._runs_of(messages)) is None:
+        if (runs := self._acks.check_all(messages)) is None:
             for message in messages:
                 self.ack(message)
         else:
-            self._portal.soon(self._acknowledge_runs, runs)
+            self._portal.call_soon(self._acks.apply_acks, runs)
 
     def _send_a_note(self) -> None:
         note: Future[None] = Future()
-        self._portal.soon(self._acknowledge, note)
+        self._portal.call_soon(self._acknowledge, note)
         self._note = note
 
     def _acknowledge(self, note: Future[None]) -> None:
         note.finish()
-        acked = self._acked
-        self._acknowledge_runs(by_delivery([acked.popleft() for _ in range(len(acked))]))
-
-    def _acknowledge_runs(self, runs: Iterable[tuple[AckableDelivery, list[int]]]) -> None:
-        if not self._core._stopped:
-            for delivery, indexes in runs:
-                delivery.supplier.acknowledge_all(delivery.record, indexes)
+        self._acks.apply_queued_acks()
 
 
 class Nacking(Acking[QueueConsumer]):
@@ -136,18 +114,14 @@ class Nacking(Acking[QueueConsumer]):
 
     def nack(self, message: Message, *, delay: float = NACK_DELAY_SECONDS) -> None:
         """Have the message delivered again after `delay` seconds, with a higher count."""
-        self._core._delivery_of(message)
-        self._portal.soon(self._nack, message, require_seconds_or_zero("delay", delay))
-
-    def _nack(self, message: Message, delay: float) -> None:
-        if not self._core._stopped:
-            self._core._nack(message, delay)
+        self._acks.check(message)
+        self._portal.call_soon(self._acks.nack, message, require_seconds_or_zero("delay", delay))
 
 
 class Checkpointing(Receiving[CheckpointConsumer]):
     def checkpoint(self) -> Checkpoint:
         """Covers every message returned so far, so take it after processing."""
-        return self._portal.ask(self._core.checkpoint)
+        return self._portal.call(self._core.checkpoint)
 
 
 # Runs the core's `process` with a handler that lives on the caller's side.
@@ -164,7 +138,7 @@ class Turn:
 
     def report(self, error: Exception | None) -> None:
         self._error = error
-        self._portal.soon(lambda: self._is_awaited and self._done.set())
+        self._portal.call_soon(lambda: self._is_awaited and self._done.set())
 
     async def wait(self) -> None:
         try:
@@ -192,5 +166,5 @@ def bridged_process(
         await turn.wait()
 
     require_processing(handler, concurrency, attempts)
-    consumer._check_open()
+    consumer._status.check_open()
     return lambda: consumer.process(bridge, concurrency=concurrency, attempts=attempts)

@@ -41,7 +41,7 @@ class Handle(Generic[CoreT]):
         if isinstance(body_error, KeyboardInterrupt | asyncio.CancelledError):
             self.hurry()
         else:
-            self.portal.soon(self._let_go, body_error is not None)
+            self.portal.call_soon(self._let_go, body_error is not None)
 
     def hurry(self) -> None:
         self._is_reported = True  # the core logs what is unconfirmed

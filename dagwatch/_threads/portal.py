@@ -33,6 +33,9 @@ class Portal:
         self.on_exit: Callable[[], None] = self.end
         self._mailbox: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self._is_armed = False
+        # The threads that are blocked in a close, perhaps in a signal handler that has interrupted
+        # another of our calls. That call cannot go on meanwhile, so the close must not wait for it.
+        self.closing_threads: set[int] = set()
         self._nursery: trio.Nursery | None = None
         started: Future[trio.lowlevel.TrioToken] = Future()
         # A daemon, so that a forgotten client cannot keep the interpreter from exiting.
@@ -47,7 +50,7 @@ class Portal:
         if self.is_inherited:
             raise _fork_error()
 
-    def soon(self, function: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
+    def call_soon(self, function: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
         """Have a plain function called, after all that was asked for before."""
         if self.is_inherited:
             raise _fork_error()
@@ -55,7 +58,7 @@ class Portal:
         if not self._is_armed:
             self._wake()
 
-    def ask(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    def call(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """Call a plain function and wait for it. Once the thread has ended, it runs right here."""
 
         def answer() -> None:

@@ -16,6 +16,7 @@ from .._model.message import time_to_ms
 from .._produce.batch import BATCH_OVERHEAD_BYTES, OutgoingMessage
 from .._produce.buffer import MOST_OVERHEAD_BYTES, Part
 from .._produce.producer import Producer
+from .._session.status import OPEN
 from .future import Future
 from .portal import Portal
 from .staging import SET_ASIDE_BYTES, Post, Posted, deadline_after, fail_latecomers
@@ -51,7 +52,7 @@ class ProducerBridge(Generic[PostedT]):
     ) -> "PostedT | Waiter[PostedT]":
         """Queue it if there is room, or else return its place in the line."""
         producer = self._producer
-        if producer._closing or producer._stopped or self._portal.is_inherited:
+        if producer._status.state is not OPEN or self._portal.is_inherited:
             self.check_open()
         draft = producer._buffer.draft(value, key, properties, event_time)
         deliver_at_ms = None if deliver_at is None else time_to_ms("deliver_at", deliver_at)
@@ -66,11 +67,11 @@ class ProducerBridge(Generic[PostedT]):
                 else:
                     post.drafts.append(draft)
                     if not post.takes_more:  # it was admitted just then, perhaps without this one
-                        self._portal.soon(self._admit, post)
+                        self._portal.call_soon(self._admit, post)
                 self._posted_bytes += draft[4] + SET_ASIDE_BYTES
                 index = len(post.drafts) - 1
                 # A close that has begun meanwhile may have missed it.
-                if producer._closing and not self._portal.ask(post.receipt, index):
+                if producer._status.is_closing and not self._portal.call(post.receipt, index):
                     raise post.refusal(index)
                 return self._receipt_type(self._portal, post, index)
         return Waiter(self, [Part.of(draft)], partial(self._post_late, draft, deliver_at_ms))
@@ -85,18 +86,18 @@ class ProducerBridge(Generic[PostedT]):
         return has_memory and not self._is_too_late(waited)
 
     def note_departure(self) -> None:
-        if self._producer._closing:
-            self._portal.soon(self._wake_a_close)
+        if self._producer._status.is_closing:
+            self._portal.call_soon(self._wake_a_close)
 
     def await_memory(self, parts: deque[Part], waited: float, timeout: float) -> Future[None]:
         return self._portal.start(partial(self._wait_for_memory, list(parts), waited), timeout)
 
     def check_open(self) -> None:
         self._portal.refuse_if_inherited()
-        self._producer._check_open()
+        self._producer._status.check_open()
 
     def _is_too_late(self, waited: float) -> bool:
-        return self._producer._stopped or waited >= self._producer._pending_sends.timeout
+        return self._producer._status.is_closed or waited >= self._producer._pending_sends.timeout
 
     def _post_late(
         self, draft: OutgoingMessage, deliver_at_ms: int | None, _: Part, waited: float
@@ -107,12 +108,12 @@ class ProducerBridge(Generic[PostedT]):
 
     def _post_part(self, part: Part, waited: float) -> None:
         self._last_post = None
-        self._portal.soon(self._admit_part, part, waited)
+        self._portal.call_soon(self._admit_part, part, waited)
         self._posted_bytes += _set_aside_for(part)
 
     def _admit_part(self, part: Part, waited: float) -> None:
         producer = self._producer
-        if producer._stopped:
+        if producer._status.is_closed:
             fail_latecomers(producer, len(part.messages.sizes))
         else:
             producer._router.add_all(part.messages, deadline_after(producer, waited))
@@ -122,7 +123,7 @@ class ProducerBridge(Generic[PostedT]):
     def _send(self, post: Post) -> None:
         # In this order, so that no message can join a post that Ctrl-C has kept from the mailbox.
         self._last_post = None
-        self._portal.soon(self._admit, post)
+        self._portal.call_soon(self._admit, post)
         self._last_post = post
 
     def _admit(self, post: Post) -> None:
@@ -133,7 +134,7 @@ class ProducerBridge(Generic[PostedT]):
         return bool(self.line) or self._posted_bytes > self._admitted_bytes
 
     def _wake_a_close(self) -> None:
-        if self._producer._closing and not self._producer._stopped:
+        if self._producer._status.is_closing and not self._producer._status.is_closed:
             self._producer._status.wake()
 
     async def _wait_for_memory(self, parts: list[Part], waited: float) -> None:

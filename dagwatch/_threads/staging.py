@@ -49,7 +49,7 @@ class Post:
         producer, first, self.takes_more = self._producer, self._seen, False
         drafts = self.drafts[first:]
         self._seen += len(drafts)
-        if not producer._stopped:
+        if not producer._status.is_closed:
             self._queue(drafts, first)
             self.drafts[first : self._seen] = [_ADMITTED] * len(drafts)
         elif drafts:
@@ -96,4 +96,4 @@ class Posted:
             raise self._post.refusal(self._index)
 
         # A failure is counted as raised, which only the portal's thread may do.
-        return read() if self._is_stored else self._portal.ask(read)
+        return read() if self._is_stored else self._portal.call(read)

@@ -18,7 +18,7 @@ class FollowingLayout(Face[Watch]):
         return self._core.session_id
 
     def statistics(self) -> Statistics:
-        return self._portal.ask(self._core.statistics)
+        return self._portal.call(self._core.statistics)
 
 
 class FollowingNames(Face[NamespaceWatch]):
@@ -29,4 +29,4 @@ class FollowingNames(Face[NamespaceWatch]):
         return self._core.names
 
     def statistics(self) -> Statistics:
-        return self._portal.ask(self._core.statistics)
+        return self._portal.call(self._core.statistics)

@@ -70,7 +70,7 @@ class DagWatch(Session):
 
         While one is being created it succeeds beforehand, and the first producer makes the topic.
         """
-        creates = self._creates_classic and not self.status.is_open
+        creates = self._creates_classic and not self.status.has_opened
         name = self._topic.classic
         return schema.PartitionedMetadata(topic=name, metadata_auto_creation_enabled=creates)
 
@@ -90,7 +90,7 @@ class DagWatch(Session):
         connection.send(schema.ScalableTopicClose(session_id=self.id))
 
     def classify(self, error: DagwatchError) -> Verdict:
-        if self.status.opening or not isinstance(error, TopicNotFoundError):
+        if self.status.fails_fast or not isinstance(error, TopicNotFoundError):
             self._missing_since = None
             return super().classify(error)
         # A broker also says "not found" for passing failures, such as while it starts.

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self, TypeAlias
 from .._model.errors import DagwatchError
 from .._net.connection import Connection
 from .._protocol import schema
-from .._protocol.codes import AckType, InitialPosition, ServerError
+from .._protocol.codes import AckType, InitialPosition
 from .._protocol.frames import Frame
-from .._protocol.refusals import has_code, is_forbidden
+from .._protocol.refusals import is_forbidden, is_unexplained
 from .segment import SegmentSession
 
 EntryId: TypeAlias = tuple[int, int]  # of an entry: its ledger, and its number there
@@ -133,7 +133,6 @@ async def lacks_a_beginning(session: SegmentSession, connection: Connection) -> 
         if is_forbidden(error):
             return False
         # Other failures look the same, so the segment must also prove to be empty.
-        is_unexplained = has_code(error, ServerError.UnknownError)
-        if is_unexplained and (await find_end(session, connection)).mark[1] < 0:
+        if is_unexplained(error) and (await find_end(session, connection)).mark[1] < 0:
             return True
         raise

@@ -11,21 +11,21 @@ from .._model.errors import DagwatchError, TopicNotFoundError
 from .._model.layout import Segment
 from .._net.connection import Connection
 from .._protocol import schema
-from .._protocol.codes import MANAGED_MARKER, ServerError, SubType
+from .._protocol.codes import MANAGED_MARKER, SubType
 from .._protocol.frames import Frame
-from .._protocol.refusals import has_code, migration, policy_of
+from .._protocol.refusals import (
+    is_namespace_missing,
+    is_one_subscription_too_many,
+    is_reader_in_the_way,
+    is_segment_unavailable,
+    is_terminated,
+    migration,
+    policy_of,
+)
 from .._session.session import Session, Verdict
 from .dag_watch import LAYOUT_OVERDUE_SECONDS, DagWatch
 
 _LASTING_SECONDS = 1.0
-
-# A healthy cluster answers with these while it loads or moves a segment.
-_PASSING = (
-    ServerError.MetadataError,
-    ServerError.ServiceNotReady,
-    ServerError.TooManyRequests,
-    ServerError.UnknownError,
-)
 
 
 class SegmentSession(Session):
@@ -46,6 +46,11 @@ class SegmentSession(Session):
     def is_sealed(self) -> bool:
         assert self._watch.layout is not None
         return self._watch.layout.segments.get(self.segment.id, self.segment).sealed
+
+    @property
+    def may_grow(self) -> bool:
+        assert self._watch.layout is not None
+        return self._watch.layout.segments.get(self.segment.id, self.segment)._may_grow
 
     def expect_seal(self) -> None:
         number = self.segment.id
@@ -73,7 +78,7 @@ class SegmentSession(Session):
     async def subscribe(self, connection: Connection, command: schema.Subscribe) -> None:
         """A reader that we have just closed still counts as a subscription for a moment."""
         await tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(_is_one_subscription_too_many),
+            retry=tenacity.retry_if_exception(is_one_subscription_too_many),
             wait=tenacity.wait_exponential(0.02, exp_base=5),
             stop=tenacity.stop_after_attempt(4),
             sleep=trio.sleep,
@@ -115,17 +120,19 @@ class SegmentSession(Session):
     def classify(self, error: DagwatchError) -> Verdict:
         if policy := policy_of(error):
             # Its code may be one that otherwise passes in a moment, which an open would wait for.
-            return Verdict.RETRY if policy.can_pass and not self.status.opening else Verdict.FATAL
+            return (
+                Verdict.RETRY if policy.can_pass and not self.status.fails_fast else Verdict.FATAL
+            )
         missing = isinstance(error, TopicNotFoundError)
         self._lacks_partition = missing and self.segment._is_partition and not self.is_sealed
-        if missing and self.status.opening and "Namespace not found" in str(error):
+        if self.status.fails_fast and is_namespace_missing(error):
             return Verdict.FATAL
-        if missing or has_code(error, ServerError.TopicTerminatedError):
+        if missing or is_terminated(error):
             return self._await_layout(error)
-        if has_code(error, *_PASSING):
+        if is_segment_unavailable(error):
             return Verdict.RETRY
         # Another consumer is finding out whether the subscription is new, which takes a moment.
-        if has_code(error, ServerError.NotAllowedError) and "NonDurable sub" in str(error):
+        if is_reader_in_the_way(error):
             return Verdict.RETRY_QUIETLY
         return super().classify(error)
 
@@ -138,11 +145,6 @@ class SegmentSession(Session):
             return Verdict.RETRY_QUIETLY
         self._watch.refresh(str(error))
         return Verdict.RETRY
-
-
-def _is_one_subscription_too_many(error: BaseException) -> bool:
-    policy = policy_of(error) if isinstance(error, DagwatchError) else None
-    return policy is not None and policy.name == "maxSubscriptionsPerTopic"
 
 
 # One-off jobs on segments, with the lookups and retries of any other session.

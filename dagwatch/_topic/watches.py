@@ -28,13 +28,13 @@ class Newest(Resource, Generic[T]):
     async def _open_patiently(self) -> None:
         """A watch is of no use before its first value."""
         await self._open()
-        self._check_open()
+        self._status.check_open()
 
     async def _next_after(self, seen: T | None) -> T:
         """Raises ClosedError at the end."""
         await trio.lowlevel.checkpoint()
-        await self._status.wait_until(lambda: self._stopped or self._value != seen)
-        self._check_open()
+        await self._status.wait_until(lambda: self._status.is_closed or self._value != seen)
+        self._status.check_open()
         return self._value
 
     def _publish(self, value: T) -> None:

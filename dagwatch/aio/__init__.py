@@ -3,6 +3,7 @@
 Each client runs the trio core on a thread of its own. Handlers and `on_event` run on your loop.
 """
 
+from .._model.exports import claim_exports as _claim_exports
 from ._admin import Admin, open_admin
 from ._client import Client, open_client
 from ._consumers import CheckpointConsumer, QueueConsumer, StreamConsumer
@@ -22,3 +23,4 @@ __all__ = [
     "open_admin",
     "open_client",
 ]
+_claim_exports(globals())

@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from .._admin import client as core
 from ._client import for_asyncio
-from ._waiting import Closing
+from ._waiting import Closable
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -22,7 +22,7 @@ def _across(
     return call
 
 
-class Admin(Closing[core.Admin]):
+class Admin(Closable[core.Admin]):
     """As `dagwatch.Admin`."""
 
     create = _across(core.Admin.create)

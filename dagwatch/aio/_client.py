@@ -11,7 +11,7 @@ from .._threads.handle import CoreT, FaceT, MakeFace, build
 from ._callbacks import called_back_on_this_loop
 from ._consumers import CheckpointConsumer, QueueConsumer, StreamConsumer
 from ._producer import Producer
-from ._waiting import Closing, opened
+from ._waiting import Closable, opened
 from ._watches import NamespaceWatch, Watch
 
 P = ParamSpec("P")
@@ -24,15 +24,15 @@ def _opener(
     def open_it(
         self: "Client", /, *arguments: P.args, **options: P.kwargs
     ) -> AbstractAsyncContextManager[FaceT]:
-        self._core._check_open()
-        opening = self._portal.ask(lambda: method(self._core, *arguments, **options))
+        self._core._status.check_open()
+        opening = self._portal.call(lambda: method(self._core, *arguments, **options))
         return opened(opening, make_face, self._portal)
 
     wraps(method)(open_it)
     return open_it
 
 
-class Client(Closing[core.Client]):
+class Client(Closable[core.Client]):
     """As `dagwatch.Client`."""
 
     open_watch = _opener(core.Client.open_watch, Watch)
@@ -43,7 +43,7 @@ class Client(Closing[core.Client]):
     open_checkpoint_consumer = _opener(core.Client.open_checkpoint_consumer, CheckpointConsumer)
 
     def statistics(self) -> Statistics:
-        return self._portal.ask(self._core.statistics)
+        return self._portal.call(self._core.statistics)
 
 
 def for_asyncio(

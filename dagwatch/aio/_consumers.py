@@ -24,10 +24,10 @@ from .._threads.consumer import (
     Turn,
     bridged_process,
 )
-from ._waiting import Closing, done, wait_for
+from ._waiting import Closable, done, wait_for
 
 
-class _Consumer(Receiving[ConsumerT], Closing[ConsumerT]):
+class _Consumer(Receiving[ConsumerT], Closable[ConsumerT]):
     _next_yield = 0.0
 
     def __aiter__(self) -> Self:
@@ -59,7 +59,7 @@ class _Consumer(Receiving[ConsumerT], Closing[ConsumerT]):
         with suppress(EndOfStream):
             while not batch:
                 await wait_for(self._portal, self._supply(max_messages, max_wait))
-                batch = self._core._take(max_messages)
+                batch = self._inbox.take(max_messages)
         return batch
 
     async def _yield(self) -> None:

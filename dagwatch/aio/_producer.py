@@ -15,7 +15,7 @@ from .._session.lifecycle import YIELD_INTERVAL_SECONDS
 from .._threads.handle import Handle
 from .._threads.producer import ProducerBridge, Waiter
 from .._threads.staging import Posted
-from ._waiting import Closing, wait_for
+from ._waiting import Closable, wait_for
 
 
 class Receipt(Posted):
@@ -31,7 +31,7 @@ class Receipt(Posted):
         return self._outcome()
 
 
-class Producer(Closing[producer.Producer]):
+class Producer(Closable[producer.Producer]):
     """As `dagwatch.Producer`."""
 
     def __init__(self, handle: Handle[producer.Producer]) -> None:
@@ -93,7 +93,7 @@ class Producer(Closing[producer.Producer]):
         await self._run(self._core.flush)
 
     def statistics(self) -> ProducerStatistics:
-        return self._portal.ask(self._core.statistics)
+        return self._portal.call(self._core.statistics)
 
     async def _wait_in_line(self, posting: Waiter[Any]) -> None:
         with posting:

@@ -46,7 +46,7 @@ def _log_if_news(error: BaseException | None) -> None:
         log.warning("as a call was cancelled: %s", error)
 
 
-class Closing(Face[CoreT]):
+class Closable(Face[CoreT]):
     async def aclose(self) -> None:
         """Finish what is under way, within `close_timeout`, and close. It may be repeated."""
         await _leave(self._handle, None)

@@ -8,13 +8,13 @@ from .._model.errors import ClosedError
 from .._model.layout import Layout
 from .._threads.watches import FollowingLayout, FollowingNames
 from .._topic import watches
-from ._waiting import Closing
+from ._waiting import Closable
 
 T = TypeVar("T")
 
 
 class _Reader(AsyncIterator[T]):
-    def __init__(self, watch: Closing[watches.Newest[T]]) -> None:
+    def __init__(self, watch: Closable[watches.Newest[T]]) -> None:
         self._watch = watch
         self._seen: T | None = None
 
@@ -28,14 +28,14 @@ class _Reader(AsyncIterator[T]):
         return value
 
 
-class Watch(FollowingLayout, Closing[watches.Watch]):
+class Watch(FollowingLayout, Closable[watches.Watch]):
     """As `dagwatch.Watch`."""
 
     def __aiter__(self) -> AsyncIterator[Layout]:
         return _Reader(self)
 
 
-class NamespaceWatch(FollowingNames, Closing[watches.NamespaceWatch]):
+class NamespaceWatch(FollowingNames, Closable[watches.NamespaceWatch]):
     """As `dagwatch.NamespaceWatch`."""
 
     def __aiter__(self) -> AsyncIterator[frozenset[str]]:

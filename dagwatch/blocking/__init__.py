@@ -4,6 +4,7 @@
 thread-safe. Calls that wait take `timeout=`, and then raise TimeoutError.
 """
 
+from .._model.exports import claim_exports as _claim_exports
 from ._admin import Admin, open_admin
 from ._client import Client, open_client
 from ._consumers import CheckpointConsumer, QueueConsumer, StreamConsumer
@@ -23,3 +24,4 @@ __all__ = [
     "open_admin",
     "open_client",
 ]
+_claim_exports(globals())

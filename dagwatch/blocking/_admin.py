@@ -9,7 +9,7 @@ from .._admin import client as core
 from .._model.layout import Layout
 from .._net.auth.oauth2 import OAuth2
 from .._threads.handle import build
-from ._waiting import Closing, open_face
+from ._waiting import Closable, open_face
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ def open_admin(
     return open_face(opening, Admin, None)
 
 
-class Admin(Closing[core.Admin]):
+class Admin(Closable[core.Admin]):
     """As `dagwatch.Admin`. A change that times out may still be made."""
 
     def create(

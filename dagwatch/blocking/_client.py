@@ -18,7 +18,7 @@ from .._threads.callbacks import EventThread
 from .._threads.handle import CoreT, FaceT, Handle, MakeFace, build
 from ._consumers import CheckpointConsumer, QueueConsumer, StreamConsumer
 from ._producer import Producer
-from ._waiting import Closing, open_face
+from ._waiting import Closable, open_face
 from ._watches import NamespaceWatch, Watch
 
 
@@ -60,7 +60,7 @@ def open_client(
     return open_face(opening, partial(Client, events=events), timeout)
 
 
-class Client(Closing[core.Client]):
+class Client(Closable[core.Client]):
     """As `dagwatch.Client`."""
 
     def __init__(self, handle: Handle[core.Client], events: EventThread | None) -> None:
@@ -199,7 +199,7 @@ class Client(Closing[core.Client]):
         return self._open(CheckpointConsumer, timeout, opener)
 
     def statistics(self) -> Statistics:
-        return self._portal.ask(self._core.statistics)
+        return self._portal.call(self._core.statistics)
 
     def _open(
         self,
@@ -207,8 +207,8 @@ class Client(Closing[core.Client]):
         timeout: float | None,
         opener: Callable[[], AbstractAsyncContextManager[CoreT]],
     ) -> FaceT:
-        self._core._check_open()
-        return open_face(self._portal.ask(opener), make_face, timeout, self._portal)
+        self._core._status.check_open()
+        return open_face(self._portal.call(opener), make_face, timeout, self._portal)
 
     def _after_close(self) -> None:
         if self._events is not None:

@@ -10,6 +10,7 @@ from typing import Self
 
 from .._checkpoint import consumer as checkpoints
 from .._consume import subscription_consumers as subscribers
+from .._consume.access import SubscriptionAccess
 from .._consume.consumer import require_batch
 from .._consume.process import Handler
 from .._consume.subscription import Subscriber
@@ -26,11 +27,11 @@ from .._threads.consumer import (
     bridged_process,
 )
 from .._threads.future import Future
-from ._waiting import Closing, Limit, unless_idle, wait_for
+from ._waiting import Closable, Deadline, unless_idle, wait_for
 from ._workers import workers
 
 
-class _Consumer(Receiving[ConsumerT], Closing[ConsumerT]):
+class _Consumer(Receiving[ConsumerT], Closable[ConsumerT]):
     def __iter__(self) -> Self:
         return self
 
@@ -45,10 +46,10 @@ class _Consumer(Receiving[ConsumerT], Closing[ConsumerT]):
 
     def receive(self, *, timeout: float | None = None) -> Message:
         """Wait for the next message. If this times out, no message is lost."""
-        limit = None if timeout is None else Limit(timeout, "no message came")
+        deadline = None if timeout is None else Deadline(timeout, "no message came")
         while (message := self._pop()) is None:
-            limit = limit or Limit(None, "no message came")
-            wait_for(self._portal, self._supply(1, 0, limit.left), limit)
+            deadline = deadline or Deadline(None, "no message came")
+            wait_for(self._portal, self._supply(1, 0, deadline.left), deadline)
         return message
 
     def receive_batch(
@@ -59,16 +60,16 @@ class _Consumer(Receiving[ConsumerT], Closing[ConsumerT]):
         At `timeout` it returns what there is, or raises if that is nothing.
         """
         require_batch(max_messages, max_wait)
-        limit = Limit(timeout, "no message came")
+        deadline = Deadline(timeout, "no message came")
         batch = self._take_if_full(max_messages)
         with suppress(EndOfStream):
             while not batch:
-                supply = self._supply(max_messages, max_wait, limit.left)
+                supply = self._supply(max_messages, max_wait, deadline.left)
                 with suppress(TimeoutError):
-                    wait_for(self._portal, supply, limit)
-                batch = self._core._take(max_messages)
+                    wait_for(self._portal, supply, deadline)
+                batch = self._inbox.take(max_messages)
                 if supply.timed_out and not batch:
-                    raise limit.error()
+                    raise deadline.error()
         return batch
 
 
@@ -76,7 +77,7 @@ class _Subscriber(_Consumer[SubscriberT], Acking[SubscriberT]):
     def commit(self, *, timeout: float | None = None) -> None:
         """Wait until the broker has confirmed every earlier ack, or raise CommitError."""
         core = self._core
-        commit = partial(unless_idle, lambda: core._engine.acks_confirmed, core.commit)
+        commit = partial(unless_idle, self._acks.has_nothing_to_commit, core.commit)
         self._run(commit, timeout, "the acks were not confirmed")
 
     def process(
@@ -94,14 +95,14 @@ class _Subscriber(_Consumer[SubscriberT], Acking[SubscriberT]):
         """
         if inspect.iscoroutinefunction(handler):
             raise TypeError("handler must be a plain function here; dagwatch.aio runs async ones")
-        limit = Limit(timeout, "process() was not stopped")
+        deadline = Deadline(timeout, "process() was not stopped")
         turns = queue.SimpleQueue[Turn | BaseException | None]()
         work = bridged_process(self._portal, self._core, handler, concurrency, attempts, turns.put)
         call: Future[bool] = Future()
         call.when_done(lambda: turns.put(None))
         try:
             with workers(concurrency) as run:
-                self._portal.launch(call, partial(_process_for, self._core, work, limit.left))
+                self._portal.launch(call, partial(_process_for, self._core, work, deadline.left))
                 for turn in iter(turns.get, None):
                     if isinstance(turn, BaseException):
                         raise turn
@@ -111,7 +112,7 @@ class _Subscriber(_Consumer[SubscriberT], Acking[SubscriberT]):
             self._portal.abandon(call)
             raise
         if not call.was_cut_short and call.result():
-            raise limit.error()
+            raise deadline.error()
 
 
 async def _process_for(
@@ -120,8 +121,7 @@ async def _process_for(
     """Returns whether time ran out. That ends it as `stop` does, so no handler's error is lost."""
 
     def wind_down() -> None:
-        assert consumer._processing is not None
-        consumer._processing.end(None)
+        SubscriptionAccess(consumer).end_process()
 
     if seconds == math.inf:
         await work()

@@ -13,7 +13,7 @@ from .._produce import producer
 from .._threads.handle import Handle
 from .._threads.producer import ProducerBridge, Waiter
 from .._threads.staging import Posted
-from ._waiting import Closing, Limit, await_done, unless_idle, wait_for
+from ._waiting import Closable, Deadline, await_done, unless_idle, wait_for
 
 _NO_ROOM = "there was no room in the buffer"
 
@@ -25,16 +25,18 @@ class Receipt(Posted):
 
     def wait(self, *, timeout: float | None = None) -> MessageId | None:
         """Return or raise as `Producer.send` would have. It may be repeated, after a close too."""
-        return self._wait(Limit(timeout, "the message had no outcome"))
+        return self._wait(Deadline(timeout, "the message had no outcome"))
 
-    def _wait(self, limit: Limit) -> MessageId | None:
+    def _wait(self, deadline: Deadline) -> MessageId | None:
         if not self._is_stored:
             with suppress(ClosedError):  # a close gives every message its outcome
-                wait_for(self._portal, self._portal.start(self._await_outcome, limit.left), limit)
+                wait_for(
+                    self._portal, self._portal.start(self._await_outcome, deadline.left), deadline
+                )
         return self._outcome()
 
 
-class Producer(Closing[producer.Producer]):
+class Producer(Closable[producer.Producer]):
     """As `dagwatch.Producer`."""
 
     def __init__(self, handle: Handle[producer.Producer]) -> None:
@@ -52,13 +54,13 @@ class Producer(Closing[producer.Producer]):
         timeout: float | None = None,
     ) -> MessageId | None:
         """Return once the message is stored. After `timeout` too, the error is a SendError."""
-        limit = Limit(timeout, "it was not confirmed")
+        deadline = Deadline(timeout, "it was not confirmed")
         posted = self._outbox.post(value, key, properties, event_time, deliver_at)
         try:
             if isinstance(posted, Waiter):
-                self._wait_in_line(posted, limit)
+                self._wait_in_line(posted, deadline)
                 posted = posted.posted
-            return posted._wait(limit)
+            return posted._wait(deadline)
         except TimeoutError as error:
             is_queued = isinstance(posted, Posted)
             fate = "may yet be stored" if is_queued else "was not stored"
@@ -78,10 +80,10 @@ class Producer(Closing[producer.Producer]):
         timeout: float | None = None,
     ) -> Receipt:
         """Like `send`, but wait only for room in the buffer. If it times out, it queued nothing."""
-        limit = None if timeout is None else Limit(timeout, _NO_ROOM)
+        deadline = None if timeout is None else Deadline(timeout, _NO_ROOM)
         posted = self._outbox.post(value, key, properties, event_time, deliver_at)
         if isinstance(posted, Waiter):
-            self._wait_in_line(posted, limit or Limit(None, _NO_ROOM))
+            self._wait_in_line(posted, deadline or Deadline(None, _NO_ROOM))
             posted = posted.posted
         return posted
 
@@ -93,24 +95,24 @@ class Producer(Closing[producer.Producer]):
         timeout: float | None = None,
     ) -> None:
         """Queue many messages, which is the cheapest way. `flush` reports their failures."""
-        limit = Limit(timeout, _NO_ROOM)
-        self._wait_in_line(self._outbox.post_many(values, keys), limit)
+        deadline = Deadline(timeout, _NO_ROOM)
+        self._wait_in_line(self._outbox.post_many(values, keys), deadline)
 
     def flush(self, *, timeout: float | None = None) -> None:
         """Wait for every earlier send, and raise the first failure that nothing else has."""
-        limit = Limit(timeout, "earlier sends had no outcome")
-        self._wait_in_line(self._outbox.post_many([], None), limit)
+        deadline = Deadline(timeout, "earlier sends had no outcome")
+        self._wait_in_line(self._outbox.post_many([], None), deadline)
         core = self._core
         flush = partial(unless_idle, lambda: not core._memory.used, core.flush)
-        wait_for(self._portal, self._portal.start(flush, limit.left), limit)
+        wait_for(self._portal, self._portal.start(flush, deadline.left), deadline)
 
     def statistics(self) -> ProducerStatistics:
-        return self._portal.ask(self._core.statistics)
+        return self._portal.call(self._core.statistics)
 
-    def _wait_in_line(self, posting: Waiter[Any], limit: Limit) -> None:
+    def _wait_in_line(self, posting: Waiter[Any], deadline: Deadline) -> None:
         with posting:
-            while call := posting.next_wait(limit.left):
+            while call := posting.next_wait(deadline.left):
                 if call is posting.turn:
-                    await_done(call, limit)
+                    await_done(call, deadline)
                 else:
-                    wait_for(self._portal, call, limit)
+                    wait_for(self._portal, call, deadline)

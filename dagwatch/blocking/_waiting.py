@@ -1,6 +1,7 @@
 """How plain threads wait for the portal's thread, and open and close what lives there."""
 
 import math
+import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
@@ -16,7 +17,7 @@ from .._threads.portal import Portal
 T = TypeVar("T")
 
 
-class Limit:
+class Deadline:
     """A call's `timeout`, over all its waits."""
 
     def __init__(self, timeout: float | None, what: str) -> None:
@@ -31,7 +32,7 @@ class Limit:
         return TimeoutError(f"{self._what} within {self._timeout:g} s")
 
 
-def wait_for(portal: Portal, call: Future[T], limit: Limit) -> T:
+def wait_for(portal: Portal, call: Future[T], deadline: Deadline) -> T:
     """The call has its own deadline, so that its outcome and a timeout never cross."""
     try:
         call.wait()
@@ -39,11 +40,11 @@ def wait_for(portal: Portal, call: Future[T], limit: Limit) -> T:
         portal.cancel(call)
         raise
     if call.timed_out:
-        raise limit.error()
+        raise deadline.error()
     return call.result()
 
 
-class Closing(Face[CoreT]):
+class Closable(Face[CoreT]):
     def __enter__(self) -> Self:
         return self
 
@@ -58,17 +59,19 @@ class Closing(Face[CoreT]):
         self._leave(None, timeout)
 
     def _leave(self, body_error: BaseException | None, timeout: float | None) -> None:
-        limit, handle = Limit(timeout, "it did not close cleanly"), self._handle
+        deadline, handle = Deadline(timeout, "it did not close cleanly"), self._handle
         if self._portal.is_inherited:
             return
-        handle.leave(body_error)
         try:
-            await_done(handle.closed, limit)
+            self._portal.closing_threads.add(threading.get_ident())
+            handle.leave(body_error)
+            await_done(handle.closed, deadline)
         except BaseException:
             handle.hurry()
             handle.closed.wait()
             raise
         finally:
+            self._portal.closing_threads.discard(threading.get_ident())
             self._after_close()
         handle.finish()
 
@@ -76,8 +79,8 @@ class Closing(Face[CoreT]):
         """End what the face itself has started."""
 
     def _run(self, work: Callable[[], Awaitable[T]], timeout: float | None, what: str) -> T:
-        limit = Limit(timeout, what)
-        return wait_for(self._portal, self._portal.start(work, limit.left), limit)
+        deadline = Deadline(timeout, what)
+        return wait_for(self._portal, self._portal.start(work, deadline.left), deadline)
 
 
 async def unless_idle(is_idle: Callable[[], bool], work: Callable[[], Awaitable[None]]) -> None:
@@ -92,10 +95,10 @@ def open_face(
     timeout: float | None,
     portal: Portal | None = None,
 ) -> FaceT:
-    limit = Limit(timeout, "it did not open")
+    deadline = Deadline(timeout, "it did not open")
     handle = Handle(opening, portal)
     try:
-        await_done(handle.opened, limit)
+        await_done(handle.opened, deadline)
         return make_face(handle)
     except BaseException:
         handle.hurry()
@@ -104,6 +107,6 @@ def open_face(
         raise
 
 
-def await_done(call: Future[Any], limit: Limit) -> None:
-    if not call.wait(limit.left):
-        raise limit.error()
+def await_done(call: Future[Any], deadline: Deadline) -> None:
+    if not call.wait(deadline.left):
+        raise deadline.error()

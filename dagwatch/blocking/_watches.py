@@ -8,7 +8,7 @@ from .._model.errors import ClosedError
 from .._model.layout import Layout
 from .._threads.watches import FollowingLayout, FollowingNames
 from .._topic import watches
-from ._waiting import Closing
+from ._waiting import Closable
 
 T = TypeVar("T")
 
@@ -16,7 +16,7 @@ T = TypeVar("T")
 class _Reader(Iterator[T]):
     """Not a generator, which Ctrl-C would end for good."""
 
-    def __init__(self, watch: Closing[watches.Newest[T]]) -> None:
+    def __init__(self, watch: Closable[watches.Newest[T]]) -> None:
         self._watch = watch
         self._seen: T | None = None
 
@@ -30,14 +30,14 @@ class _Reader(Iterator[T]):
         return value
 
 
-class Watch(FollowingLayout, Closing[watches.Watch]):
+class Watch(FollowingLayout, Closable[watches.Watch]):
     """As `dagwatch.Watch`. Closing it from another thread ends an iteration."""
 
     def __iter__(self) -> Iterator[Layout]:
         return _Reader(self)
 
 
-class NamespaceWatch(FollowingNames, Closing[watches.NamespaceWatch]):
+class NamespaceWatch(FollowingNames, Closable[watches.NamespaceWatch]):
     """As `dagwatch.NamespaceWatch`."""
 
     def __iter__(self) -> Iterator[frozenset[str]]:

@@ -20,7 +20,7 @@ def java_bytes(positions):
 
 def positions_in(checkpoint):
     segments = checkpoint._state.segments
-    return {number: (*s.position.place, s.position.last_index) for number, s in segments.items()}
+    return {number: (*s.position.entry_id, s.position.last_index) for number, s in segments.items()}
 
 
 @pytest.mark.parametrize(

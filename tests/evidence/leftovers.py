@@ -11,11 +11,11 @@ _LONGEST_SILENCE_SECONDS = 50
 async def assert_nothing_is_left(client, name):
     """The client is still open, since closing it would end every task by force."""
     await trio.sleep(_SETTLING_SECONDS)
-    supervisor = client._pool
-    tasks = [task.name for task in supervisor._nursery.child_tasks]
+    pool = client._pool
+    tasks = [task.name for task in pool._nursery.child_tasks]
     strays = sorted(task for task in tasks if not task.endswith(("Link.run", "Timers.run")))
-    links = [supervisor.service, *supervisor._broker_links.values()]
-    sessions = [each.about for link in links for each in link._passengers]
+    links = [pool.service, *pool._broker_links.values()]
+    sessions = [each.about for link in links for each in link._users]
     sessions.remove(client._session.about)
     assert not strays + sessions, f"leftovers: {name} still has {strays + sessions}"
 

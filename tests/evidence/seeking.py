@@ -28,5 +28,5 @@ def _places_held(consumers, segment_id):
             acks = feed.acks
             in_flight = [each for group in acks._in_flight.values() for each in group.records]
             held = [*acks._records.values(), *acks.unsent, *in_flight, *feed.prefetch._arrivals]
-            places.update(each.place for each in held)
+            places.update(each.entry_id for each in held)
     return places

@@ -1,0 +1,84 @@
+"""All that `aio` and `blocking` may use of a consumer, beyond its public calls.
+
+Each method says on which thread it may be called. The rules are in `dagwatch/_threads`.
+"""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from .._model.message import Message
+from .._session.status import OPEN
+from .acking_segment import AckableDelivery
+from .consumer import Consumer
+from .subscription import Subscriber
+from .subscription_consumers import QueueConsumer
+
+# Checked acks: for each run of messages from one entry, its delivery and their indexes in it.
+AckRuns: TypeAlias = list[tuple[AckableDelivery, list[int]]]
+
+
+class ConsumerAccess:
+    """The inbox of any consumer, and the ways to have it filled."""
+
+    def __init__(self, consumer: Consumer) -> None:
+        self.inbox = consumer._engine.inbox
+        self._consumer = consumer
+
+    def fill(self, count: int, max_bytes: int) -> None:
+        """On the I/O thread: decode fetched entries, or raise why there will be no more."""
+        self._consumer._fill(1)
+        if self.inbox.is_open:
+            self.inbox.fill(count, max_bytes)
+
+    async def wait_for_messages(self, count: int, max_wait: float) -> None:
+        """On the I/O thread: wait for one message, and then up to `max_wait` for `count`."""
+        await self._consumer._await_supply(count, max_wait)
+
+
+class SubscriptionAccess:
+    """The acks of a queue or stream consumer: checked on any thread, applied on the I/O thread."""
+
+    def __init__(self, consumer: Subscriber) -> None:
+        self._consumer, self._status = consumer, consumer._status
+
+    # Any thread may call these.
+
+    def check(self, message: Message) -> None:
+        """Raise unless this consumer has handed the message out, and still takes acks."""
+        self._consumer._delivery_of(message)
+
+    def check_all(self, messages: Iterable[Message]) -> AckRuns | None:
+        """The acks of a list that is all good. For None, go one by one, which names any fault."""
+        return self._consumer._runs_of(messages)
+
+    def queue_ack(self, message: Message) -> None:
+        """Check an ack and keep it for `apply_queued_acks`. A commit or a close applies it too."""
+        consumer = self._consumer
+        if (
+            type(message) is not Message
+            or message._info is not consumer._last_delivery
+            or self._status.state is not OPEN
+        ):
+            consumer._delivery_of(message)
+        consumer._queued_acks.append(message)
+
+    # These are for the I/O thread alone.
+
+    def apply_queued_acks(self) -> None:
+        self._consumer._apply_queued_acks()
+
+    def apply_acks(self, runs: AckRuns) -> None:
+        self._consumer._apply_acks(runs)
+
+    def nack(self, message: Message, delay: float) -> None:
+        assert isinstance(self._consumer, QueueConsumer)
+        if not self._status.is_closed:
+            self._consumer._nack(message, delay)
+
+    def has_nothing_to_commit(self) -> bool:
+        return self._consumer._engine.acks_confirmed and not self._consumer._queued_acks
+
+    def end_process(self) -> None:
+        """Have `process` return once its running handlers have finished, as after `stop`."""
+        if self._consumer._processing is not None:
+            self._consumer._processing.end(None)
