@@ -100,7 +100,7 @@ def assert_agrees_with_protobuf(headers):
             return str(error)
 
     payload = b"".join(framed(b"".join(fields), b"v") for fields in headers)
-    with mock.patch("dagwatch._protocol.entries.read_usual_members", lambda _, end, *__: end):
+    with mock.patch("dagwatch._protocol.entries.read_usual_messages", lambda _, end, *__: end):
         expected = outcome()
     assert outcome() == expected
 

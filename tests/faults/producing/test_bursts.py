@@ -39,7 +39,7 @@ async def cpu_clock(monkeypatch):
 def post_until_full(producer, value, keys):
     """As a face's callers do while the portal's thread is busy, here with a batch for each."""
     mailbox = []
-    portal = SimpleNamespace(is_inherited=False, soon=lambda *note: mailbox.append(note))
+    portal = SimpleNamespace(is_inherited=False, call_soon=lambda *note: mailbox.append(note))
     outbox = ProducerBridge(portal, producer, Posted)
     for key in keys:
         if isinstance(outbox.post(value, key, None, None, LONG_AGO), Waiter):
