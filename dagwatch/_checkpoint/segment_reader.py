@@ -120,12 +120,14 @@ class SegmentReader(SegmentConsumer):
             self.held_at = None
             self._add_gap(PRUNED, loss, OLDEST_LEFT)
 
-    def send_ack(self) -> None:
+    def send_acks(self) -> None:
         """A reader's ack affects nobody else, but the broker tells of the end only after it."""
         self._ack_timer.cancel()
         if self.connection is not None and self._unacked is not None:
             self.connection.send(acknowledge_through(self.consumer_id, self._unacked))
             self._unacked = None
+
+    send_ack = send_acks
 
     def decode_next_entry(self) -> list[Message]:
         if self._is_at_a_gap():
@@ -172,7 +174,7 @@ class SegmentReader(SegmentConsumer):
         self._unacked = arrival.entry_id
         if not self._ack_timer.pending:
             delay = 0 if self.is_sealed or self._bound else _IDLE_ACK_SECONDS
-            self._ack_timer = self.pool.timers.call_later(delay, self.send_ack)
+            self._ack_timer = self.pool.timers.call_later(delay, self.send_acks)
         self._receive(arrival)
 
     def _on_end(self) -> None:

@@ -59,6 +59,10 @@ class SegmentConsumer(SegmentSession):
         """Subscribe under `consumer_id`, and then call `attached` and `_fetch`."""
 
     @abstractmethod
+    def send_acks(self) -> None:
+        """Send the acks that are waiting for their timer, now."""
+
+    @abstractmethod
     def _make_messages(self, arrival: ReceivedEntry, contents: Contents) -> list[Message]:
         """The messages of the entry that are still to be delivered."""
 
@@ -102,6 +106,12 @@ class SegmentConsumer(SegmentSession):
     def stop(self) -> None:
         self.context.budget.readers.discard(self)
         super().stop()
+
+    def note_seal(self) -> None:
+        """Act on a layout that calls this segment sealed. It may be called for every layout."""
+        # The broker reports the end only once all is acknowledged, and the children wait for it.
+        self.send_acks()
+        self.last_entry.note_seal()
 
     def attach(self, connection: Connection) -> None:
         self.consumer_id, self._grants = self.pool.new_id(), []
