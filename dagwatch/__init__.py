@@ -12,7 +12,6 @@ from ._checkpoint.checkpoint import BeforeNewest, Checkpoint
 from ._checkpoint.consumer import CheckpointConsumer
 from ._client import Client, open_client
 from ._consume.subscription_consumers import QueueConsumer, StreamConsumer
-from ._model.backoff import Backoff
 from ._model.dead_letter import DeadLetter
 from ._model.errors import (
     AdminError,
@@ -54,6 +53,7 @@ from ._model.statistics import ConsumerStatistics, ProducerStatistics, Statistic
 from ._model.version import __version__
 from ._net.auth.oauth2 import OAuth2
 from ._produce.producer import Producer, Receipt
+from ._session.reconnect import Backoff
 from ._topic.watches import NamespaceWatch, Watch
 
 __all__ = [

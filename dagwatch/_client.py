@@ -25,7 +25,6 @@ from ._consume.subscription_consumers import QueueConsumer, StreamConsumer
 from ._dead_letters import DeadLetters, producer_options
 from ._model.addresses import parse_admin_url, parse_service_url
 from ._model.arguments import require_bool, require_filters
-from ._model.backoff import Backoff
 from ._model.dead_letter import DeadLetter
 from ._model.errors import DagwatchError, first_error
 from ._model.events import Disconnected, Event, Failed
@@ -34,12 +33,13 @@ from ._model.names import TopicName, parse_label, parse_namespace
 from ._net.auth.security import Security, require_no_downgrade
 from ._net.auth.tokens import TokenOption
 from ._net.http import HttpClient
-from ._net.settings import EventHandler, Settings
 from ._produce.options import ClassicHashing, CompressionName, ProducerOptions
 from ._produce.producer import Producer
 from ._session.lifecycle import Resource, ResourceT, opened, require_trio
 from ._session.pool import ConnectionPool
 from ._session.presence import Presence
+from ._session.reconnect import Backoff
+from ._session.settings import EventHandler, Settings
 from ._topic.watches import NamespaceWatch, Watch
 
 SubscriberT = TypeVar("SubscriberT", bound=Subscriber)

@@ -4,9 +4,9 @@ from collections import deque
 from dataclasses import dataclass, field
 from itertools import chain
 
-from .._model.backoff import Delays
 from .._model.message import Message, MessageId
 from .._net.timers import Timer
+from .._session.reconnect import Delays
 from .inbox import Supplier, supplier_of
 
 _MAX_WAITING_MESSAGES = 10_000

@@ -8,10 +8,10 @@ from typing import TypeAlias
 
 import trio
 
-from .._model.backoff import Delays
 from .._model.errors import ClosedError, DagwatchError, EndOfStream, SendError, first_error
 from .._model.log import log
 from .._model.message import Message
+from .._session.reconnect import Delays
 from .acking_segment import delivery_of
 from .consumer import Consumer
 from .inbox import Supplier, supplier_of

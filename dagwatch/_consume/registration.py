@@ -7,11 +7,11 @@ import tenacity
 import trio
 
 from .._admin.client import Admin
-from .._model.backoff import Delays
 from .._model.errors import AdminError, DagwatchError
 from .._model.layout import Layout
 from .._model.log import log
 from .._session.pool import ConnectionPool
+from .._session.reconnect import Delays
 
 
 class Registration:

@@ -4,6 +4,7 @@ import enum
 import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import trio
@@ -21,6 +22,7 @@ from .._protocol.frames import (
     join_frames,
 )
 from .._protocol.refusals import refusal, rejects_credentials
+from .auth.security import Security
 from .auth.tokens import Token
 from .dial import KeptAliveStream, dial, with_port_advice
 from .handshake import accept_answer, greeting, renewal
@@ -28,7 +30,6 @@ from .keepalive import Keepalive
 from .pings import Deadline, Pings
 from .proxy import ProxyTarget, with_bridge_advice
 from .requests import Reply, ReplyT, Requests
-from .settings import Settings
 from .timers import Timer, Timers
 from .wire import Wire, open_wire
 
@@ -68,13 +69,23 @@ class Purpose(enum.Enum):
 FindWitnesses = Callable[["Connection"], Awaitable[Sequence["Connection"]]]
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ConnectionSettings:
+    """The options of `open_client` that one connection needs."""
+
+    security: Security
+    connect_timeout: float
+    request_timeout: float
+    keepalive: float
+
+
 class Connection:
     """The reader never waits for the application, and no caller can be cancelled in mid-write."""
 
     def __init__(
         self,
         address: Address,
-        settings: Settings,
+        settings: ConnectionSettings,
         timers: Timers,
         token: Token,
         *,

@@ -12,9 +12,9 @@ import trio
 from .._model.errors import DagwatchError, RequestTimeoutError
 from .._model.log import log
 from .._model.statistics import Statistics
-from .._net.settings import EventHandler
 from .pool import ConnectionPool
 from .session import Session
+from .settings import EventHandler, Settings
 from .status import State, Status
 
 # A call made for every message lets other tasks run this often, and not each time.
@@ -168,6 +168,16 @@ class Resource:
             self._status.forget_outage()
             self._release(cause)
             self._session.stop()
+
+
+def status_of(resource: Resource) -> Status:
+    """The status of a public object, for the layers that wrap it."""
+    return resource._status
+
+
+def settings_of(resource: Resource) -> Settings:
+    """The options of the client that a public object belongs to."""
+    return resource._pool.settings
 
 
 @asynccontextmanager

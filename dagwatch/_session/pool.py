@@ -10,9 +10,10 @@ import trio
 
 from .._model.errors import DagwatchError
 from .._net.connection import Connection, Purpose
-from .._net.settings import Settings
 from .._net.timers import Timers
-from .reconnect import Link, Retry, Route
+from .link import Link
+from .reconnect import Retry, Route
+from .settings import Settings
 
 
 class ConnectionPool:

@@ -21,7 +21,6 @@ from typing import ClassVar
 import trio
 
 from .._model.addresses import parse_service_url
-from .._model.backoff import Backoff, Delays
 from .._model.errors import (
     ConnectError,
     DagwatchError,
@@ -37,8 +36,9 @@ from .._protocol import schema
 from .._protocol.codes import LookupResult
 from .._protocol.frames import Command
 from .._protocol.refusals import is_not_ready, is_unknown_listener
+from .link import Link
 from .pool import ConnectionPool
-from .reconnect import Link, Retry, Route
+from .reconnect import Backoff, Delays, Retry, Route
 from .status import Status
 
 _MAX_REDIRECTS = 20

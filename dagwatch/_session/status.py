@@ -9,8 +9,8 @@ import trio
 from .._model.errors import ClosedError, DagwatchError
 from .._model.events import Disconnected, Event, Failed, Reconnected, Reconnecting
 from .._model.log import log
-from .._net.settings import EventHandler
 from .reconnect import Retry
+from .settings import EventHandler
 
 
 class State(enum.IntEnum):

@@ -5,7 +5,7 @@ import threading
 
 from .._model.events import Event
 from .._model.log import log
-from .._net.settings import EventHandler
+from .._session.settings import EventHandler
 
 
 def deliver(on_event: EventHandler, event: Event) -> None:

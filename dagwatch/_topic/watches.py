@@ -42,6 +42,11 @@ class Newest(Resource, Generic[T]):
         self._status.wake()
 
 
+async def next_value(watch: Newest[T], seen: T | None) -> T:
+    """Wait until the watch's value differs from `seen`. Raises ClosedError once it is closed."""
+    return await watch._next_after(seen)
+
+
 class _Reader(AsyncIterator[T]):
     def __init__(self, watch: Newest[T]) -> None:
         self._watch = watch
@@ -49,7 +54,7 @@ class _Reader(AsyncIterator[T]):
 
     async def __anext__(self) -> T:
         try:
-            self._seen = value = await self._watch._next_after(self._seen)
+            self._seen = value = await next_value(self._watch, self._seen)
         except ClosedError:
             raise StopAsyncIteration from None
         return value

@@ -10,7 +10,7 @@ from typing import Any
 import trio
 
 from .._model.events import Event
-from .._net.settings import is_plain_function
+from .._session.settings import is_plain_function
 from .._threads.callbacks import deliver
 
 

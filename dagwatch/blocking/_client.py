@@ -8,12 +8,12 @@ from functools import partial
 from .. import _client as core
 from .._checkpoint.start import Start
 from .._consume.options import ClassicMode, End, OnCorrupt, OnGap
-from .._model.backoff import Backoff
 from .._model.dead_letter import DeadLetter
 from .._model.statistics import Statistics
 from .._net.auth.oauth2 import OAuth2
-from .._net.settings import EventHandler, is_plain_function
 from .._produce.options import ClassicHashing, CompressionName
+from .._session.reconnect import Backoff
+from .._session.settings import EventHandler, is_plain_function
 from .._threads.callbacks import EventThread
 from .._threads.handle import CoreT, FaceT, Handle, MakeFace, build
 from ._consumers import CheckpointConsumer, QueueConsumer, StreamConsumer

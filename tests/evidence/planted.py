@@ -31,8 +31,8 @@ from dagwatch._produce.memory_limit import MemoryLimit
 from dagwatch._produce.router import Router
 from dagwatch._produce.seal_recovery import SealRecovery
 from dagwatch._produce.segment_producer import SegmentProducer
+from dagwatch._session.link import Link
 from dagwatch._session.pool import ConnectionPool
-from dagwatch._session.reconnect import Link
 from dagwatch._session.session import Session
 from dagwatch._topic.dag_watch import DagWatch, PartitionPoll
 

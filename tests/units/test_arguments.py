@@ -8,8 +8,8 @@ import pytest
 
 import dagwatch
 from dagwatch._model.addresses import parse_service_url
-from dagwatch._model.backoff import Delays
 from dagwatch._model.names import TopicName
+from dagwatch._session.reconnect import Delays
 
 URL = "pulsar://127.0.0.1:6650"
 

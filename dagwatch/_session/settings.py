@@ -7,10 +7,10 @@ from typing import Any, TypeGuard
 
 from .._model.addresses import Address
 from .._model.arguments import require_bool, require_seconds
-from .._model.backoff import Backoff
 from .._model.events import Event
 from .._model.names import parse_label
-from .auth.security import Security
+from .._net.connection import ConnectionSettings
+from .reconnect import Backoff
 
 EventHandler = Callable[[Event], object]
 
@@ -20,14 +20,10 @@ def is_plain_function(value: object) -> TypeGuard[Callable[..., Any]]:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Settings:
+class Settings(ConnectionSettings):
     addresses: tuple[Address, ...]
-    security: Security
     listener: str | None
     reader_prefix: str | None
-    connect_timeout: float
-    request_timeout: float
-    keepalive: float
     close_timeout: float
     backoff: Backoff
     fail_fast: bool
