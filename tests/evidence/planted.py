@@ -4,7 +4,6 @@ python -m tests.evidence.planted [NAME ...]
 """
 
 import argparse
-import itertools
 import math
 import sys
 from collections.abc import Callable
@@ -36,9 +35,9 @@ from dagwatch._session.pool import ConnectionPool
 from dagwatch._session.session import Session
 from dagwatch._topic.dag_watch import DagWatch, PartitionPoll
 
-from .plan import draw_plan
 from .scenario import Run
 from .seeds import SpinError, failure_of, headline
+from .stale_plants import WatchedPlant, seeds_for
 
 _MOST_SEEDS = 500
 
@@ -235,11 +234,9 @@ def classic_hashing_is_ignored(init, self, *arguments):
 
 def hunt(name):
     """The number of seeds tried, the last of them, and its failure or None."""
-    plans = ((seed, draw_plan(seed)) for seed in itertools.count())
-    seeds = (seed for seed, plan in plans if PLANTS[name].needs <= plan.features)
-    for tried, seed in enumerate(seeds, 1):
-        with PLANTS[name].planted():
-            error = failure_of(Run(seed))
+    watched = WatchedPlant(PLANTS[name])
+    for tried, seed in enumerate(seeds_for(PLANTS[name]), 1):
+        error = watched.failure_of(seed)
         if error or tried == _MOST_SEEDS:
             break
     # Anything else may be the plant's own mistake, as after a renaming.
