@@ -143,10 +143,10 @@ def new_sends_overtake_a_hand_over(add, self, *arguments):
         return add(self, *arguments)
 
 
-@plant(SendBuffer, "add_if_room")
-def new_sends_overtake_a_burst(add_if_room, self, *arguments):
+@plant(SendBuffer, "add_if_memory")
+def new_sends_overtake_a_burst(add_if_memory, self, *arguments):
     with patch.object(self, "burst", None):
-        return add_if_room(self, *arguments)
+        return add_if_memory(self, *arguments)
 
 
 @plant(SealRecovery, "_examine", "split", "cut")
