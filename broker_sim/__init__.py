@@ -1,4 +1,16 @@
-"""A simulated Apache Pulsar 5 cluster, for testing against faults. Start with `open_simulator`."""
+"""A simulated Apache Pulsar 5 cluster, for testing clients and applications against faults.
+
+It runs inside the test's process, and speaks Pulsar's binary protocol, dagwatch's WebSocket
+protocol and the admin REST API.
+
+- `open_simulator` runs one under trio, and `blocking.open_simulator` on a thread of its own.
+- The `Simulator` that they give has the URLs, and operations that change topics and inject faults.
+- `simulate` runs a scenario on a mock clock, so that a seed repeats it exactly.
+- `Audit` checks that what was sent has been received.
+
+To read the source, start at `_model`, which holds the cluster's state and rules. `_serving` puts
+that model on the network, and the modules beside this one are the interface for tests.
+"""
 
 import importlib
 import logging

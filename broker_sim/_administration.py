@@ -1,4 +1,4 @@
-"""The verbs of an operator who changes the rules, or moves things, under running clients."""
+"""The operations of an administrator, who changes topics and policies under running clients."""
 
 from collections.abc import Container, Mapping
 from datetime import UTC, datetime, timedelta
@@ -16,66 +16,145 @@ _NAMED_TIMES = {"earliest": 0, "latest": 2**63 - 1}
 
 
 class Administration(Faults):
+    """The part of `Simulator` that does what `pulsar-admin` and a broker's own upkeep would."""
+
     @operation
     def create(
         self, topic: str, segments: int = 1, *, properties: Mapping[str, str] | None = None
     ) -> None:
+        """Create a scalable topic.
+
+        Args:
+            topic: A short name such as "orders", or a full one.
+            segments: How many segments share its hash range at first. Their ids count from 0.
+            properties: The topic's properties, by which a namespace watch can filter.
+
+        Raises:
+            ValueError: The topic exists, its name is invalid, or `segments` is not from 1 to 65536.
+        """
         self._cluster.create(path_of(topic), segments, properties or {})
 
     @operation
     def create_classic(self, topic: str, partitions: int = 0) -> None:
-        """Create a classic topic; with 0 partitions, one that is not partitioned."""
+        """Create a classic, `persistent://` topic.
+
+        Args:
+            topic: A short name such as "orders", or a full one.
+            partitions: How many partitions it has. With 0 it is not partitioned.
+
+        Raises:
+            ValueError: The topic exists, an argument is invalid, or the namespace is at its limit.
+        """
         self._cluster.create_classic(path_of(topic), partitions)
 
     @operation
     def migrate(self, topic: str) -> None:
+        """Turn a classic topic into a scalable one.
+
+        Its partitions become sealed segments, and as many new segments follow them.
+
+        Raises:
+            ValueError: There is no such classic topic, it is scalable already, or a client that
+                does not know scalable topics is attached to it.
+        """
         self._cluster.migrate(path_of(topic))
 
     @operation
     def split(self, topic: str, segment_id: int) -> None:
+        """Seal an active segment, and give each half of its hash range to a new one.
+
+        Its producers are closed at once, and watches get the new layout after `push_delay`.
+
+        Raises:
+            ValueError: There is no such topic or segment, or it is sealed or only one hash wide.
+        """
         self._cluster.change(path_of(topic), lambda lineage: lineage.split(segment_id))
 
     @operation
     def merge(self, topic: str, a: int, b: int) -> None:
+        """Seal the active segments with the ids `a` and `b`, and give their ranges to one new one.
+
+        Raises:
+            ValueError: The topic or a segment does not exist, one is sealed, or they are not
+                adjacent.
+        """
         self._cluster.change(path_of(topic), lambda lineage: lineage.merge(a, b))
 
     @operation
     def rebucket(self, topic: str, segment_id: int, buckets: int) -> None:
+        """Seal an active segment, and give its range to a new one with that many entry buckets.
+
+        The number of buckets is how many members of a stream can share the segment.
+
+        Raises:
+            ValueError: There is no such active segment, or `buckets` is its present number or not
+                from 1 to 1024.
+        """
         if not isinstance(buckets, int):
             raise ValueError(f"buckets must be a whole number, not {buckets!r}")
         self._cluster.change(path_of(topic), lambda lineage: lineage.rebucket(segment_id, buckets))
 
     @operation
     def prune(self, topic: str, segment_id: int) -> None:
-        """Delete a sealed segment that has no parents left, whether or not it has been read."""
+        """Delete a sealed segment with its messages, whether or not they have been read.
+
+        Raises:
+            ValueError: There is no such topic or segment, or it is active or still has a parent.
+        """
         self._cluster.prune(path_of(topic), segment_id)
 
     @operation
     def prune_drained(self, topic: str) -> list[int]:
-        """Prune as a broker with no retention does once a minute, and return the segments' ids.
+        """Delete the sealed segments that are drained, as a broker without retention does.
 
-        Only a subscription that the admin service created, or that has a member now, holds a
-        sealed segment back.
+        Pulsar does this once a minute, and the simulator only when asked. Only a subscription that
+        the admin service created, or that has a member now, holds a segment back.
+
+        Returns:
+            The ids of the deleted segments, parents first.
+
+        Raises:
+            ValueError: There is no such scalable topic.
         """
         return self._cluster.prune_drained(path_of(topic))
 
     @operation
     def delete(self, topic: str) -> None:
-        """Delete a scalable topic and disconnect its clients. Its watches are told nothing."""
+        """Delete a scalable topic, and close its producers and consumers.
+
+        As on Pulsar, the watches on its layout are told nothing.
+
+        Raises:
+            ValueError: There is no such scalable topic.
+        """
         self._cluster.delete(path_of(topic), force=True)
 
     @operation
     def rollover(self, topic: str, segment_id: int) -> None:
-        """Close an active segment's current ledger, unless that is empty."""
+        """Close an active segment's current ledger and start another, unless it is empty.
+
+        Call it between sends to give `trim` ledgers to remove.
+
+        Raises:
+            ValueError: There is no such topic or segment, or it is sealed.
+        """
         log = self._log(topic, segment_id)
         log.require_active("roll over")
         log.ledgers.roll_over()
 
     @operation
     def trim(self, topic: str, segment_id: int, *, keep: int = 0) -> None:
-        """Remove all of a segment's ledgers but the newest `keep` that hold entries.
+        """Remove a segment's oldest ledgers, as retention does, whether or not they were read.
 
-        Cursors hold nothing back. They jump, and their consumers are not told.
+        Cursors jump over the removed entries, and their consumers are not told.
+
+        Args:
+            topic: A scalable or a classic topic.
+            segment_id: The segment, or the partition's number.
+            keep: How many of the newest ledgers with entries stay. By default none does.
+
+        Raises:
+            ValueError: There is no such topic or segment, or `keep` is negative.
         """
         if keep < 0:
             raise ValueError(f"keep must not be negative, not {keep!r}")
@@ -83,10 +162,19 @@ class Administration(Faults):
 
     @operation
     def set_policies(self, /, where: str, **policies: object) -> None:
-        """Set policies of a namespace, written "tenant/namespace", or of a topic that exists.
+        """Set or lift policies of a namespace or a topic.
 
-        The keywords are Pulsar's names in snake case, as in `max_consumers_per_topic=1`, and the
-        values are in its units. None lifts a policy. A topic's own overrides its namespace's.
+        A topic's own policy overrides its namespace's. Each limit counts one segment or partition.
+
+        Args:
+            where: A namespace written "tenant/namespace", or a topic that exists.
+            **policies: Pulsar's names in snake case, with values in its units. None lifts a policy.
+
+        Raises:
+            ValueError: There is no such topic, or a policy is unknown or has an invalid value.
+
+        Example:
+            sim.set_policies("public/default", max_consumers_per_topic=1)
         """
         if not policies:
             raise ValueError("set_policies needs a policy, such as max_consumers_per_topic=1")
@@ -99,8 +187,17 @@ class Administration(Faults):
     ) -> None:
         """Move a subscription as the admin service does, which closes its consumers.
 
-        `to` may be a publish time. A segment that was sealed by then keeps its consumers. The
-        controller is not told, so it deals no segment again that it has seen drained.
+        A segment that was sealed by that time is acknowledged whole, and keeps its consumers. The
+        controller is not told, so it does not assign again a segment that it has seen drained.
+
+        Args:
+            topic: A scalable or a classic topic.
+            subscription: The subscription's name.
+            to: "earliest", "latest", or a publish time as an aware datetime.
+
+        Raises:
+            ValueError: There is no such topic or subscription, `to` is invalid, or the search by
+                time fails as it would on Pulsar 5.0.1.
         """
         if not (isinstance(to, datetime) or to in ("earliest", "latest")):
             raise ValueError(f"to must be 'earliest', 'latest' or a datetime, not {to!r}")
@@ -116,17 +213,30 @@ class Administration(Faults):
 
     @operation
     def add_partitions(self, topic: str, total: int) -> None:
-        """Raise a classic topic's number of partitions to `total`. Its watches are told nothing."""
+        """Raise a classic topic's number of partitions to `total`.
+
+        Every partition gets the durable subscriptions of the first. Open watches are told nothing.
+
+        Raises:
+            ValueError: There is no such partitioned topic, or it has more than `total` partitions.
+        """
         if type(total) is not int:
             raise ValueError(f"total must be a whole number, not {total!r}")
         self._cluster.add_partitions(path_of(topic), total)
 
     @operation
     def migrate_cluster(self, namespace: str, *, to: str) -> None:
-        """Move a namespace to the cluster at the URL `to`, for good. Nothing is served there.
+        """Move a namespace to another cluster, for good. The simulator serves nothing there.
 
-        Producers are sent on with TOPIC_MIGRATED, and so is each consumer once its subscription
-        has no backlog.
+        Producers are sent on with TOPIC_MIGRATED, and so is each consumer once its subscription has
+        no backlog.
+
+        Args:
+            namespace: Written "tenant/namespace".
+            to: The other cluster's `pulsar://` or `pulsar+ssl://` URL.
+
+        Raises:
+            ValueError: The namespace or the URL is malformed.
         """
         if not is_namespace(namespace):
             raise ValueError(f"namespace must be written tenant/namespace, not {namespace!r}")
@@ -136,7 +246,10 @@ class Administration(Faults):
         self._cluster.migrate_namespace(namespace, to)
 
     def _scopes(self, where: str) -> list[str]:
-        """A migrated topic has two: its new segments, and its old partitions."""
+        """The scopes whose policies `where` means.
+
+        A migrated topic has two: one for its new segments, and one for its old partitions.
+        """
         if is_namespace(where):
             return [where]
         path, cluster = path_of(where), self._cluster

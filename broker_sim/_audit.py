@@ -1,4 +1,17 @@
-"""Compares what was sent with what was received. It needs no simulator."""
+"""The audit, which compares what was sent with what was received. It needs no simulator.
+
+A message is known by its key and value. What the audit expects of it depends on its send:
+
+    the send                              the message
+    has not failed                        must arrive
+    failed, and was perhaps stored        may arrive
+    failed, and was not stored            must not arrive
+    was never made                        must not arrive
+
+Order is judged for each key, and by first arrivals only, since a redelivery repeats old messages. A
+message that was sent again after a failure that may have stored it can take the place of either
+send. Nothing is judged until `assert_delivered`, so the other calls stay cheap.
+"""
 
 import itertools
 import time
@@ -16,6 +29,8 @@ _FAULTS_BEFORE, _FAULTS_AFTER = 3, 6
 
 
 class Keyed(Protocol):
+    """A message, or anything else that has a key and a value."""
+
     @property
     def key(self) -> str | None: ...
 
@@ -24,20 +39,27 @@ class Keyed(Protocol):
 
 
 class FailedSend(Keyed, Protocol):
+    """A `dagwatch.SendError`, or anything else that says whether its message may be stored."""
+
     @property
     def maybe_stored(self) -> bool: ...
 
 
 class HasHistory(Protocol):
+    """A simulator, of which the audit needs only the history."""
+
     @property
     def _history(self) -> History: ...
 
 
 @dataclass(slots=True)
 class _Send:
+    """The latest send of one message. Sends are numbered in the order in which they were made."""
+
     number: int
     seconds: float
-    # Of the first send of this message that may be stored, since it can come at either place.
+    # The number of this message's first send that may have been stored. The message can arrive in
+    # the place of that send, or of this one.
     first_number: int
     must_arrive: bool = True
     may_arrive: bool = True
@@ -45,7 +67,7 @@ class _Send:
 
 @dataclass
 class _Findings:
-    """Of each kind, every message with the moments that explain it."""
+    """What went wrong: for each kind of fault, the messages and the moments that explain them."""
 
     kinds: dict[str, list[tuple[_Identity, list[Moment]]]] = field(default_factory=dict)
 
@@ -54,17 +76,30 @@ class _Findings:
 
 
 class Audit:
-    """Tell it of each send and each message handled, and then call `assert_delivered`.
+    """Checks that every message sent is received, in the order of its key.
 
-    A message is known by its key and value, so no two may share both. With a simulator, a failure
-    shows its faults. Any thread or loop may call it.
+    Tell it of each send and each message handled, and then call `assert_delivered`. A message is
+    known by its key and value, so no two may share both. Any thread or event loop may call it.
+
+    Args:
+        simulator: If given, a failure shows this simulator's faults around each message. Without
+            one, the audit also works against a real broker.
+
+    Example:
+        audit = broker_sim.Audit(sim)
+        audit.sent(b"paid", key="customer-7")
+        await producer.send(b"paid", key="customer-7")
+        audit.received(await consumer.receive())
+        audit.assert_delivered()
     """
 
     def __init__(self, simulator: HasHistory | None = None) -> None:
         if not (simulator is None or hasattr(simulator, "_history")):
             raise TypeError(f"simulator must be a Simulator, not {type(simulator).__name__}")
         self._history = simulator._history if simulator else History(time.monotonic)
-        self._wrongly_failed: dict[_Identity, float] = {}  # and then sent again
+        # Messages that arrived although their send had failed as "not stored", and were then sent
+        # again. Each has the time of that failed send.
+        self._wrongly_failed: dict[_Identity, float] = {}
         self._sends: dict[_Identity, _Send] = {}
         self._arrivals: list[tuple[_Identity, float]] = []
         self._arrived: set[_Identity] = set()
@@ -77,9 +112,13 @@ class Audit:
         return len(self._awaited)
 
     def sent(self, value: bytes | None, *, key: str | None = None) -> None:
-        """Call it just before the send, since that is the order which a key must keep.
+        """Record a send. Call it just before the send, since that is the order a key must keep.
 
         The same message may be sent again once it has `failed`.
+
+        Raises:
+            TypeError: `value` is not bytes or None, or `key` is not a str or None.
+            ValueError: This key and value were sent before, and that send has not failed.
         """
         if not (value is None or isinstance(value, bytes)):
             raise TypeError(f"value must be bytes or None, not {type(value).__name__}")
@@ -99,9 +138,13 @@ class Audit:
             self._awaited.discard((key, value))
 
     def failed(self, error: FailedSend) -> None:
-        """Take a `SendError`: its message need not arrive, and must not unless `maybe_stored`.
+        """Record that a send has failed. Call it once for each failure, before any resend.
 
-        Call it once for each failure, and before the message is sent again.
+        Args:
+            error: The `SendError`. Its message need not arrive, and must not unless `maybe_stored`.
+
+        Raises:
+            ValueError: Its message was never given to `sent`.
         """
         send = self._sends.get((error.key, error.value))
         if send is None:
@@ -111,21 +154,27 @@ class Audit:
         self._awaited.discard((error.key, error.value))
 
     def received(self, message: Keyed) -> None:
+        """Record that a message was handled. It can be the handler of a consumer's `process`."""
         identity = message.key, message.value
         self._arrivals.append((identity, self._history.now()))
         self._arrived.add(identity)
         self._awaited.discard(identity)
 
     def note(self, fault: str) -> None:
-        """Record a fault of your own making, for a failure to show."""
+        """Record a fault of your own making, so that a failure shows it among the simulator's."""
         self._history.note(fault)
 
     def assert_delivered(self, *, ordered: bool = True, exactly_once: bool = False) -> None:
-        """Raise AssertionError unless all that was sent has been received, and nothing else.
+        """Check that all that was sent has been received, and nothing else.
 
         Args:
-            ordered: The first arrivals of each key must be in the order of their sends.
+            ordered: The first arrivals of each key must be in the order of their sends. Turn it off
+                for a queue, which keeps no order.
             exactly_once: No message may have arrived twice.
+
+        Raises:
+            AssertionError: The check has failed, or the audit was told of no message. The text
+                counts each kind of fault, and shows the first few messages of each.
         """
         __tracebackhide__ = True
         if not (self._sends or self._arrivals):
@@ -139,8 +188,10 @@ class Audit:
             raise AssertionError("\n".join(lines))
 
     def _examine(self, ordered: bool, exactly_once: bool) -> _Findings:
+        """Go through the arrivals in order, and then look for the sends that never arrived."""
         findings, sends = _Findings(), dict(self._sends)
         first_at: dict[_Identity, float] = {}
+        # For each key, the message sent last among those that have arrived so far.
         newest: dict[str, _Identity] = {}
         for identity, seconds in list(self._arrivals):
             key, send, arrival = identity[0], sends.get(identity), (seconds, "received")
@@ -170,6 +221,7 @@ class Audit:
         return findings
 
     def _among_faults(self, moments: list[Moment]) -> Iterator[str]:
+        """The lines that show a message's moments, marked with ">", among the nearest faults."""
         faults, near = list(self._history.moments), set[int]()
         for moment in moments:
             index = sum(fault.seconds < moment.seconds for fault in faults)

@@ -1,4 +1,16 @@
-"""Faults drawn from the simulator's seed. None of them destroys a message."""
+"""Chaos: random faults, drawn from the simulator's seed. None of them destroys a message.
+
+A timer draws one fault at a time, with its segment, broker and other arguments, and calls the
+operation of that name. So each shows in the history like a call of the test's own.
+
+- The waits between faults are exponential, and average about one interval. A share of them are very
+  short instead, because the worst moment for a fault is during the recovery from another.
+- A fault that needs a `with` block lasts for a random time of up to ten intervals, so they overlap.
+- A fault that cannot be done just now, such as a merge with one active segment, is skipped.
+
+Users record seeds. Any change to the order or the number of draws here, or to the faults that are
+drawn by default, gives those seeds other runs.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -36,10 +48,10 @@ Fault: TypeAlias = Literal[
 
 _MAX_ACTIVE_SEGMENTS = 6
 _MAX_DRAWS = 200
-# The worst moment for a fault is just after another, so this share of them follow at once.
+# This share of the faults follow the previous one at once, within about `_BURST_SECONDS`.
 _CHANCE_OF_A_BURST = 0.3
 _BURST_SECONDS = 0.02
-# How long a lasting fault may take, in intervals.
+# The longest that a `with` block may last, in intervals. One of these is drawn for each.
 _DURATIONS = (0.1, 1, 1, 3, 10)
 _BYTES_A_SECOND = (2_000, 20_000, 200_000)
 _MESSAGES_A_SECOND = (1, 10, 100)
@@ -47,17 +59,20 @@ _TRANSIENT_ERRORS = ("ServiceNotReady", "TooManyRequests", "MetadataError", "Per
 
 
 def default_faults(sim: Administration) -> list[Fault]:
-    """What `chaos` draws from unless it is told."""
+    """The faults that `chaos` draws from unless it is given a list."""
     if sim._proxy is not None:
         left_out = []
     elif sim._deployment.listeners:
         left_out = ["proxy_outage"]
-    else:  # so that the seeds that users have recorded for a bare cluster draw the same faults
+    else:
+        # Seeds that users have recorded for a plain cluster must keep drawing the same faults.
         left_out = ["proxy_outage", "bandwidth", "publish_rate"]
     return [fault for fault in get_args(Fault) if fault not in left_out]
 
 
 class Chaos:
+    """Injects faults into one topic and its cluster, from `start` until `stop`."""
+
     def __init__(
         self, sim: Administration, topic: str, faults: Sequence[Fault], interval: float
     ) -> None:
@@ -68,12 +83,14 @@ class Chaos:
         self._lasting: dict[ExitStack, None] = {}
 
     def start(self) -> None:
+        """Set the timer for the next fault."""
         mean = self._interval / (1 - _CHANCE_OF_A_BURST)
         if self._rng.random() < _CHANCE_OF_A_BURST:
             mean = min(_BURST_SECONDS, self._interval) * self._rng.random() ** 2
         self._timer.start(mean * self._rng.expovariate(1), self._inject_and_reschedule)
 
     def stop(self) -> None:
+        """Cancel the timer, end the faults in force, and call off the refusals that still wait."""
         self._timer.cancel()
         for fault in list(self._lasting):
             self._end(fault)
@@ -81,10 +98,13 @@ class Chaos:
             self._sim._deployment.command_faults.forget_refusals()
 
     def inject_one(self) -> None:
-        with suppress(ValueError):  # it cannot be done just now, as a move to a broker that is down
+        """Draw one fault, and inject it if that can be done now."""
+        # An operation raises for what cannot be done, such as a move to a broker that is down.
+        with suppress(ValueError):
             self._inject(self._rng.choice(self._faults))
 
     def inject_first(self) -> None:
+        """Draw until a fault has been injected. Raises ValueError if none of them can be."""
         moments = self._sim._history.moments
         before = len(moments)
         for _ in range(_MAX_DRAWS):
@@ -103,7 +123,8 @@ class Chaos:
         active = sorted((each for each in segments if not each.sealed), key=_start)
         index, broker = rng.randrange(len(active)), rng.randrange(len(sim._brokers))
         chosen = active[index].id
-        recent = rng.choice(segments[-2 * len(active) :]).id  # which may be sealed
+        # Unlike `chosen`, this segment may be a sealed one.
+        recent = rng.choice(segments[-2 * len(active) :]).id
         match fault:
             case "split" if len(active) < _MAX_ACTIVE_SEGMENTS:
                 sim.split(topic, chosen)
@@ -124,7 +145,8 @@ class Chaos:
                 self._for_a_while(sim.storage_failure(topic, recent))
             case "outage":
                 self._for_a_while(sim.outage(rng.choice([broker, broker, None])))
-            case "restart" if sim._brokers[broker].is_up:  # one that the test has killed stays so
+            # A broker that the test has killed must stay down.
+            case "restart" if sim._brokers[broker].is_up:
                 sim.restart(broker)
             case "cut":
                 self._break_connections(sim.cut, Connection.cut, broker)
@@ -153,9 +175,10 @@ class Chaos:
         break_one: Callable[[Connection], None],
         broker: int | None,
     ) -> None:
-        """Mostly one alone, which leaves its client with half a view."""
+        """Cut or silence connections. Mostly it is one alone, while its client's others work on."""
         if self._sim._proxy is not None and self._rng.random() < 0.3:
-            broker = None  # which includes the connections for lookups
+            # Without a broker's number, the proxy's connections for lookups are included.
+            broker = None
         connections = self._sim._connections(broker)
         if connections and self._rng.random() < 0.7:
             break_one(self._rng.choice(connections))
@@ -164,6 +187,7 @@ class Chaos:
             break_all(broker)
 
     def _for_a_while(self, fault: AbstractContextManager[None]) -> None:
+        """Enter a fault's `with` block now, and leave it after a random time."""
         ending = ExitStack()
         ending.enter_context(fault)
         self._lasting[ending] = None

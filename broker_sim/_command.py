@@ -1,4 +1,4 @@
-"""The `broker-sim` command."""
+"""The `broker-sim` command, which serves a simulated cluster to other processes."""
 
 import json
 import logging
@@ -58,6 +58,7 @@ def main(brokers: int, port: int, proxy: bool, listeners: bool, as_json: bool) -
 
 
 async def _serve(opening: AbstractAsyncContextManager[Simulator], as_json: bool) -> int:
+    """Print the URLs, serve until SIGINT or SIGTERM, and return that signal's number."""
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         async with opening as sim:
             urls = {"url": sim.url, "pulsar_url": sim.pulsar_url, "admin_url": sim.admin_url}

@@ -1,4 +1,4 @@
-"""The verbs that disturb brokers and connections, and leave what is stored alone."""
+"""The operations that disturb brokers and connections, and leave what is stored alone."""
 
 import math
 from collections.abc import Iterator
@@ -19,6 +19,8 @@ from ._serving.proxy import Proxy
 
 
 class Faults(Operable):
+    """The part of `Simulator` that injects faults. Brokers are numbered from 0."""
+
     def __init__(
         self, deployment: Deployment, brokers: list[Broker], proxy: Proxy | None, history: History
     ) -> None:
@@ -27,9 +29,20 @@ class Faults(Operable):
 
     @block_operation
     def outage(self, broker: int | None = None) -> Iterator[None]:
-        """Crash all brokers, or the one of that number (from 0), until the block ends.
+        """Crash brokers until the `with` block ends.
 
-        Data and ports are kept. Segments of a crashed broker move to any that is still up.
+        Their connections end, and new ones fail. Data and ports are kept. The segments of a crashed
+        broker move to any broker that is still up.
+
+        Args:
+            broker: The number of one broker, from 0. By default all of them crash.
+
+        Raises:
+            ValueError: There is no such broker.
+
+        Example:
+            with sim.outage():
+                sim.split("orders", 0)
         """
         with ExitStack() as outages:
             for each in self._one_or_all(broker):
@@ -38,7 +51,11 @@ class Faults(Operable):
 
     @block_operation
     def proxy_outage(self) -> Iterator[None]:
-        """Crash the proxy until the block ends. All connections end, and the brokers stay up."""
+        """Crash the proxy until the `with` block ends. All connections end, and brokers stay up.
+
+        Raises:
+            ValueError: The simulator was opened without `proxy=True`.
+        """
         if self._proxy is None:
             raise ValueError("There is no proxy; ask for one with open_simulator(proxy=True)")
         with self._proxy.down():
@@ -46,32 +63,65 @@ class Faults(Operable):
 
     @operation
     def kill(self, broker: int) -> None:
-        """Crash a broker as `outage` does, until `restart`."""
+        """Crash one broker as `outage` does, until `restart` is called for it.
+
+        Raises:
+            ValueError: There is no broker of that number. They count from 0.
+        """
         self._broker(broker).kill()
 
     @operation
     def restart(self, broker: int) -> None:
-        """Start a broker that was killed. One that is running is killed first."""
+        """Start a broker that was killed. One that is running is killed first.
+
+        A broker within an `outage` block stays down until the block ends.
+
+        Raises:
+            ValueError: There is no broker of that number. They count from 0.
+        """
         self._broker(broker).restart()
 
     @operation
     def cut(self, broker: int | None = None) -> None:
-        """Close the connections of all brokers, or of one. New ones are accepted at once."""
+        """Close the present connections of clients. New ones are accepted at once.
+
+        Requests to the admin service are not affected.
+
+        Args:
+            broker: The number of one broker, from 0. By default all connections are closed.
+
+        Raises:
+            ValueError: There is no such broker.
+        """
         for connection in self._connections(broker):
             connection.cut()
 
     @operation
     def silence(self, broker: int | None = None) -> None:
-        """Let nothing more pass on the present connections of all brokers, or of one.
+        """Let nothing more pass on the present connections, as if the network dropped it all.
 
-        Not even a close does, so the broker keeps their producers and consumers for a minute.
+        Not even a close passes, so the broker keeps their producers and consumers for a minute. New
+        connections work.
+
+        Args:
+            broker: The number of one broker, from 0. By default all connections fall silent.
+
+        Raises:
+            ValueError: There is no such broker.
         """
         for connection in self._connections(broker):
             connection.silence()
 
     @block_operation
     def latency(self, seconds: float) -> Iterator[None]:
-        """Hold each read and write of every connection for a random time, up to that long."""
+        """Hold up each read and write of every connection, until the `with` block ends.
+
+        Args:
+            seconds: The longest wait. Each is drawn at random, and nothing is reordered.
+
+        Raises:
+            ValueError: `seconds` is negative or not a finite number.
+        """
         if not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
             raise ValueError(f"seconds must be a number from 0 up, not {seconds!r}")
         self._deployment.command_faults.latencies.append(seconds)
@@ -82,9 +132,16 @@ class Faults(Operable):
 
     @block_operation
     def bandwidth(self, *, up: float | None = None, down: float | None = None) -> Iterator[None]:
-        """Limit the bytes a second from clients (`up`), to them (`down`), or both.
+        """Slow the link between the clients and the cluster, until the `with` block ends.
 
         All connections share the limit. A client that sends faster fills a buffer, and then waits.
+
+        Args:
+            up: The bytes a second from clients, or None for no limit.
+            down: The bytes a second to clients, or None for no limit.
+
+        Raises:
+            ValueError: Neither limit is given, or one is below 1.
         """
         if up is None and down is None:
             raise ValueError("bandwidth needs up, down or both, in bytes a second")
@@ -98,55 +155,110 @@ class Faults(Operable):
 
     @block_operation
     def publish_rate(self, where: str, rate: float) -> Iterator[None]:
-        """Limit each segment of a topic, or of a "tenant/namespace", to `rate` messages a second.
+        """Apply Pulsar's `publishRate` until the `with` block ends.
 
-        Over it, the broker stops reading the producer's whole connection, as Pulsar does.
+        Nothing is refused. Over the rate, the broker stops reading the producer's whole connection.
+
+        Args:
+            where: A topic that exists, or a namespace written "tenant/namespace".
+            rate: The messages a second that each segment or partition takes.
+
+        Raises:
+            ValueError: There is no such topic, or `rate` is below 1.
         """
         if not isinstance(where, str):
             raise ValueError(f'where must be a topic or "tenant/namespace", not {where!r}')
         _require_rate("rate", rate, "messages")
         if not is_namespace(where):
-            self._cluster.logs_of(where := path_of(where))  # which raises if there is no such topic
+            # This raises if there is no such topic.
+            self._cluster.logs_of(where := path_of(where))
         with self._deployment.publish_rates.limiting(where, rate):
             yield
 
     @block_operation
     def delay(self, what: PushOrReceipt) -> Iterator[None]:
-        """Hold back these pushes or receipts until the block ends. All else overtakes them."""
+        """Hold back one kind of push or receipt, and send them all when the `with` block ends.
+
+        Everything else overtakes them. The first layout of a new watch is not held back.
+
+        Args:
+            what: "layouts", "assignments", "send_receipts" or "ack_receipts".
+
+        Raises:
+            ValueError: `what` is none of these.
+        """
         require_one_of("what", what, get_args(PushOrReceipt))
         with self._deployment.command_faults.delaying(what):
             yield
 
     @block_operation
     def drop(self, what: PushOrReceipt) -> Iterator[None]:
-        """Lose these pushes or receipts until the block ends."""
+        """Lose one kind of push or receipt, until the `with` block ends.
+
+        The broker acts as if it had sent them. The first layout of a new watch is not lost.
+
+        Args:
+            what: "layouts", "assignments", "send_receipts" or "ack_receipts".
+
+        Raises:
+            ValueError: `what` is none of these.
+        """
         require_one_of("what", what, get_args(PushOrReceipt))
         with self._deployment.command_faults.dropping(what):
             yield
 
     @operation
     def refuse_next(self, request: RequestKind, error: str = "ServiceNotReady") -> None:
-        """Refuse one request of that kind, from any client, with the error of that Pulsar name."""
+        """Refuse the next request of one kind, from whichever client. Each call refuses one more.
+
+        After a refused send the producer must attach again, as on Pulsar, unless the error is
+        "ChecksumError" or "NotAllowedError".
+
+        Args:
+            request: "connect", "lookup", "watch", "producer", "send", "subscribe", "join" or "ack".
+            error: The name of one of Pulsar's `ServerError` codes.
+
+        Raises:
+            ValueError: The request or the error is unknown.
+        """
         require_one_of("request", request, get_args(RequestKind))
         require_one_of("error", error, tuple(ServerError.__members__))
         self._deployment.command_faults.refuse_next(request, ServerError[error])
 
     @unrecorded_operation
     def expire_token(self, token: str) -> None:
-        """End the life of one of `tokens` now. Its connections are challenged within a second."""
+        """Make a token expire now. The connections that use it are challenged within a second.
+
+        Raises:
+            ValueError: The token is not among the `tokens` given to `open_simulator`.
+        """
         self._deployment.tokens.expire(token)
         self._history.note("expire_token(...)")
 
     @operation
     def unload(self, topic: str, segment_id: int | None = None) -> None:
-        """Close the producers and consumers of a topic or one segment, as when segments move."""
+        """Unload a topic's segments, which closes their producers and consumers.
+
+        This is what a broker does when it sheds load. The next lookup finds each segment an owner.
+
+        Args:
+            topic: A scalable or a classic topic.
+            segment_id: One segment or partition. By default all are unloaded.
+
+        Raises:
+            ValueError: There is no such topic or segment.
+        """
         logs = self._cluster.logs_of(path_of(topic))
         for log in logs.values() if segment_id is None else [self._log(topic, segment_id)]:
             log.unload()
 
     @operation
     def move_segment(self, topic: str, segment_id: int, *, to: int) -> None:
-        """Unload a segment, and give it to the broker of that number."""
+        """Unload a segment, and make the broker numbered `to` its owner.
+
+        Raises:
+            ValueError: There is no such topic, segment or broker, or that broker is down.
+        """
         log = self._log(topic, segment_id)
         self._require_up(to)
         log.unload()
@@ -154,13 +266,26 @@ class Faults(Operable):
 
     @operation
     def move_controller(self, topic: str, *, to: int) -> None:
-        """Make that broker the topic's controller. Members stay connected, and are not told."""
+        """Make the broker numbered `to` the topic's controller.
+
+        Members stay connected to the old controller, and are not told. The new one does not know
+        which segments were drained.
+
+        Raises:
+            ValueError: There is no such topic or broker, or that broker is down.
+        """
         self._require_up(to)
         self._cluster.move_controller(path_of(topic), to)
 
     @block_operation
     def storage_failure(self, topic: str, segment_id: int) -> Iterator[None]:
-        """Close one segment's producers and consumers, and refuse new ones until the block ends."""
+        """Make one segment's storage unavailable until the `with` block ends.
+
+        Its producers and consumers are closed, and new ones are refused with PersistenceError.
+
+        Raises:
+            ValueError: There is no such topic or segment.
+        """
         log = self._log(topic, segment_id)
         log.unload()
         log.storage_failures += 1
@@ -181,7 +306,8 @@ class Faults(Operable):
         return self._brokers if broker is None else [self._broker(broker)]
 
     def _connections(self, broker: int | None = None) -> list[Connection]:
-        if broker is None and self._proxy is not None:  # some of which lead to no broker
+        # The proxy also has connections for lookups, which lead to no broker.
+        if broker is None and self._proxy is not None:
             return list(self._proxy.connections)
         return [connection for each in self._one_or_all(broker) for connection in each.connections]
 

@@ -1,10 +1,15 @@
-"""What was done to a cluster, and when."""
+"""The record of what a test has done to a cluster, and when.
+
+A simulator writes it, and an `Audit` reads it to show the faults around a lost message.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 
 class Moment(NamedTuple):
+    """One thing that happened, with its time in seconds since the history began."""
+
     seconds: float
     what: str
 
@@ -13,6 +18,8 @@ class Moment(NamedTuple):
 
 
 class History:
+    """A list of moments, oldest first, timed by `clock`."""
+
     def __init__(self, clock: Callable[[], float]) -> None:
         self.moments: list[Moment] = []
         self._clock, self._start = clock, clock()

@@ -1,4 +1,4 @@
-"""Starts a simulated cluster, and judges its clients when it ends."""
+"""`open_simulator`, which builds a cluster, serves it, and reports violations at the end."""
 
 import heapq
 import itertools
@@ -44,10 +44,15 @@ async def open_simulator(
     grace_period: float = 5,
     drain_poll: float = 2,
 ) -> AsyncIterator[Simulator]:
-    """Run a simulated cluster for the length of the block.
+    """Run a simulated Pulsar cluster for the length of an `async with` block, under trio.
+
+    For plain code and asyncio, use `broker_sim.blocking.open_simulator`.
 
     Args:
-        seed: For the simulator's own choices, such as the order in which it lists segments.
+        brokers: How many brokers to run, from 1 to 100. Segments and controllers go to them in
+            turn.
+        seed: Decides the simulator's own random choices, such as the order in which it lists
+            segments and the faults of `chaos`.
         port: The first of three for each broker on 127.0.0.1 (pulsar, ws, http); 0 picks free ones.
         in_memory: Use no sockets, which suits a mock clock. Only dagwatch clients in the same
             `trio.run` can then connect.
@@ -55,10 +60,12 @@ async def open_simulator(
         proxy: Put a Pulsar Proxy in front. The URLs and the three ports are then the proxy's, and
             no broker can be reached directly.
         listeners: Give each broker two advertised listeners. Lookups name "internal", which cannot
-            be reached, unless they ask for "external". Layouts and redirects always do.
+            be reached, unless they ask for "external". Layouts and redirects always name
+            "internal".
         ssl_context: A server's context. With it, every port speaks only TLS.
         tokens: Let in only these tokens, each for that many seconds from now, or for `math.inf`.
-        deduplication: As Pulsar's `brokerDeduplicationEnabled`.
+        deduplication: Drop a send whose sequence id its producer has used before, as Pulsar does
+            with `brokerDeduplicationEnabled`.
         entry_index: Number each segment's messages for clients that ask, as Pulsar does with its
             `AppendIndexMetadataInterceptor`.
         storage_delay: How many seconds a send is under way, where a fault can catch it.
@@ -66,6 +73,22 @@ async def open_simulator(
         grace_period: How many seconds a disconnected member keeps its segments.
         drain_poll: How many seconds the controller waits before it first looks whether sealed
             segments are drained. The wait doubles each time that none is.
+
+    Yields:
+        The `Simulator`, whose ports are open.
+
+    Raises:
+        ValueError: An option is invalid.
+        OSError: A port is taken.
+        AssertionError: With `strict`, a client has broken a rule. If the block raises an exception
+            of its own, the rule is added to that as a note instead.
+
+    Example:
+        async with (
+            broker_sim.open_simulator(brokers=3) as sim,
+            dagwatch.open_client(sim.url) as client,
+        ):
+            sim.create("orders")
     """
     if brokers not in range(1, _MAX_BROKERS + 1):
         raise ValueError(f"brokers must be from 1 to {_MAX_BROKERS}, not {brokers!r}")
@@ -103,7 +126,7 @@ async def open_simulator(
     deployment = Deployment(Cluster(brokers, env), Tokens(tokens), ssl_context)
     nodes = [Broker(deployment, number) for number in range(brokers)]
     front = Proxy(deployment, nodes) if proxy else None
-    # Carried past the nursery by hand, which would otherwise wrap it in an ExceptionGroup.
+    # The block's exception is carried past the nursery, which would wrap it in an ExceptionGroup.
     raised: BaseException | None = None
     with ExitStack() as cleanup:
         async with trio.open_nursery() as nursery:
@@ -149,6 +172,11 @@ def _advertise(deployment: Deployment, brokers: int, *, proxy: bool, listeners: 
 
 
 class Scheduler:
+    """Makes the model's delayed calls, in the order of their times and then of their requests.
+
+    One task makes them all, which is far cheaper than a task for each.
+    """
+
     def __init__(self) -> None:
         self._due: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()

@@ -1,4 +1,15 @@
-"""Makes each verb act on the simulator's own thread, wherever it is called, and be remembered."""
+"""The decorators that make a method of `Simulator` an *operation*, which a test can call.
+
+An operation runs on the simulator's own thread, whichever thread calls it, because the model has no
+locks. Most are also recorded in the history, as they were written, once they have succeeded.
+
+`Simulator` gets its operations from a chain of classes, each with one subject:
+
+    Operable            the hooks that the decorators use
+      Faults            crashes, and faults of the network             _faults.py
+        Administration  what an operator does to topics                _administration.py
+          Simulator     the URLs, the stored messages, and chaos       _simulator.py
+"""
 
 import warnings
 import weakref
@@ -14,13 +25,19 @@ T = TypeVar("T")
 
 
 class Operable:
+    """What the decorators need of a simulator. The threaded simulator overrides both methods."""
+
     _history: History
 
     def _call(self, action: Callable[[], T]) -> T:
+        """Run `action` on the simulator's thread, and return its result."""
         return action()
 
     def _require_running(self) -> None:
-        """A simulator that is closed can still be read."""
+        """Raise ValueError if the simulator is closed and can tell.
+
+        Only recorded operations ask, so that a closed simulator can still be read.
+        """
 
 
 OperableT = TypeVar("OperableT", bound=Operable)
@@ -29,7 +46,7 @@ OperableT = TypeVar("OperableT", bound=Operable)
 def unrecorded_operation(
     method: Callable[Concatenate[OperableT, P], T],
 ) -> Callable[Concatenate[OperableT, P], T]:
-    """For one that is no fault, and so stays out of the history."""
+    """Make an operation that is not recorded by its call, such as one that only reads."""
 
     def call(self: OperableT, /, *arguments: P.args, **options: P.kwargs) -> T:
         return self._call(lambda: method(self, *arguments, **options))
@@ -41,6 +58,8 @@ def unrecorded_operation(
 def operation(
     method: Callable[Concatenate[OperableT, P], T],
 ) -> Callable[Concatenate[OperableT, P], T]:
+    """Make an operation that acts once, and is recorded in the history."""
+
     def call(self: OperableT, /, *arguments: P.args, **options: P.kwargs) -> T:
         self._require_running()
         outcome = method(self, *arguments, **options)
@@ -54,7 +73,11 @@ def operation(
 def block_operation(
     method: Callable[Concatenate[OperableT, P], Iterator[None]],
 ) -> Callable[Concatenate[OperableT, P], AbstractContextManager[None]]:
-    """For a generator that begins a fault, yields, and ends it."""
+    """Make an operation for a `with` statement from a generator that begins, yields and ends.
+
+    Its beginning and its end are both recorded. A call whose result is never entered does nothing,
+    so it gives a RuntimeWarning.
+    """
     fault = contextmanager(method)
 
     def call(

@@ -1,4 +1,7 @@
-"""The `simulator` fixture. Every run of pytest imports this, so it imports nothing until used."""
+"""The pytest plugin with the `simulator` fixture.
+
+Every run of pytest imports this module, so it imports the simulator only when a test asks for it.
+"""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -24,7 +27,8 @@ def simulator(request: pytest.FixtureRequest) -> Iterator["Simulator"]:
     from .blocking import open_simulator
 
     options = {}
-    for marker in reversed(list(request.node.iter_markers("simulator"))):  # the closest wins
+    # The marker closest to the test is applied last, so it wins.
+    for marker in reversed(list(request.node.iter_markers("simulator"))):
         if marker.args:
             raise TypeError("the simulator marker takes only keywords, as in simulator(brokers=3)")
         options.update(marker.kwargs)

@@ -1,4 +1,16 @@
-"""Runs that repeat exactly: every source of chance and of time follows the seed."""
+"""Runs that repeat exactly, because every source of randomness and of time follows the seed.
+
+A mock clock alone is not enough. For the length of a run, these are replaced:
+
+    the order of trio's ready tasks           drawn from the seed
+    `SystemRandom`, for a backoff's jitter    drawn from the seed
+    `secrets.token_hex`, for made-up names    drawn from the seed
+    `time.time`, `time_ns`, `perf_counter`    read from the mock clock
+    the host names of simulators in memory    counted from 1 again
+
+The cluster runs in memory, so the kernel's timing plays no part. The replacements in the standard
+library act on the calling thread only, and other threads keep the real time and randomness.
+"""
 
 import itertools
 import os
@@ -25,8 +37,10 @@ from ._simulator import Simulator
 T = TypeVar("T")
 
 SEED_VARIABLE = "BROKER_SIM_SEED"
-_START_NS = 1_767_225_600 * 10**9  # of the year 2026
-# A client yields when `perf_counter` has moved, which a mock clock never does in a busy loop.
+# Every run begins at midnight UTC on 1 January 2026.
+_START_NS = 1_767_225_600 * 10**9
+# A busy client yields to other tasks once `perf_counter` has moved on, and a mock clock stands
+# still while any task is busy. So each reading moves it on by this much.
 _SECONDS_PER_READING = 0.00005
 
 
@@ -37,11 +51,31 @@ def simulate(
     time_limit: float = 6 * 3600,
     **options: Any,
 ) -> None:
-    """Run `await scenario(sim)` for each seed, in memory and on a mock clock.
+    """Run a trio scenario against a simulator once for each seed, in memory and on a mock clock.
 
-    Each has a `trio.run` of its own, and a simulator with the `options` of `open_simulator`. A seed
-    repeats its run exactly. An exception comes out with a note of the command that replays it.
-    After `time_limit` seconds of the mock clock, that is a TimeoutError.
+    A seed repeats its run exactly, and waits take no real time. The first exception ends the runs,
+    and carries a note with the command that replays it. That command sets the environment variable
+    BROKER_SIM_SEED, which replaces `seeds`.
+
+    Args:
+        scenario: An async function that takes the `Simulator`.
+        seeds: One for each run. Each run has a `trio.run` and a simulator of its own.
+        time_limit: How many seconds of the mock clock a run may take.
+        **options: Those of `open_simulator`, except `seed` and `in_memory`.
+
+    Raises:
+        TimeoutError: A run has not ended within `time_limit`.
+        AssertionError: A client has broken a rule of the protocol, unless `strict` is False.
+        RuntimeError: It was called from within trio. Call it from a plain function.
+        TypeError: `seed` or `in_memory` is among the options.
+        ValueError: The seeds or an option are invalid.
+
+    Example:
+        async def scenario(sim):
+            async with dagwatch.open_client(sim.url) as client:
+                ...
+
+        broker_sim.simulate(scenario, seeds=range(100), brokers=3)
     """
 
     async def main(seed: int) -> None:
@@ -60,7 +94,8 @@ def simulate(
     for seed in _seeds_to_run(seeds):
         try:
             run_exactly(partial(main, seed), seed)
-        except BaseException as error:  # pytest's failures and timeouts are no Exception
+        # pytest's failures and timeouts do not derive from Exception.
+        except BaseException as error:
             error.add_note(f"Replay it with: {SEED_VARIABLE}={seed} {_this_command()}")
             raise
 
@@ -118,7 +153,8 @@ def _replaced_in_this_thread(
         with _replaced(owner, name, choose):
             yield
     finally:
-        thread = -1  # a module that was imported meanwhile may have kept `choose`
+        # A module imported meanwhile may have kept `choose`, which must now call the original.
+        thread = -1
 
 
 def _seeds_to_run(seeds: Iterable[int]) -> list[int]:
@@ -134,9 +170,10 @@ def _seeds_to_run(seeds: Iterable[int]) -> list[int]:
 
 
 def _this_command() -> str:
+    """The shell command that runs the present test, or the present program, again."""
     if test := os.environ.get("PYTEST_CURRENT_TEST"):
         file, _, name = test.rpartition(" ")[0].partition("::")  # without " (call)"
-        # That is relative to pytest's root, which may lie above.
+        # The file's path is relative to pytest's root, which may lie above the working directory.
         candidates = (folder / file for folder in (Path.cwd(), *Path.cwd().parents))
         path = os.path.relpath(next(filter(Path.is_file, candidates), file))
         return shlex.join(["pytest", f"{path}::{name}"])

@@ -1,4 +1,7 @@
-"""The simulator's public face."""
+"""`Simulator`, with the operations that write, damage and read stored messages directly.
+
+It inherits its other operations from `Administration` and `Faults`.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,6 +20,15 @@ from ._operations import block_operation, operation, unrecorded_operation
 
 @dataclass(frozen=True, slots=True)
 class StoredMessage:
+    """A message as the simulator stores it. `Simulator.messages` returns these.
+
+    Attributes:
+        key: Its key, or None if it has none.
+        value: Its payload, or None for a null value.
+        properties: The properties that its producer gave it.
+        segment_id: The segment that holds it, or the partition's number on a classic topic.
+    """
+
     key: str | None
     value: bytes | None
     properties: Mapping[str, str]
@@ -24,24 +36,33 @@ class StoredMessage:
 
 
 class Simulator(Administration):
-    """A Pulsar cluster in memory. Get one from `open_simulator`.
+    """A simulated Pulsar cluster. Get one from `open_simulator`.
 
-    Its verbs act at once, during an outage too, and raise ValueError for what cannot be done.
+    Give a client its `url` or `pulsar_url`, and then call its operations to change topics, inject
+    faults and look at what is stored. They are synchronous, work during an outage too, and raise
+    ValueError for what cannot be done. A topic is named as a client names it: "orders" is short for
+    the topic of that name in public/default.
+
+    Example:
+        sim.create("orders", segments=2)
+        with sim.outage():
+            sim.split("orders", 0)
+        values = [message.value for message in sim.messages("orders")]
     """
 
     @property
     def url(self) -> str:
-        """The `ws://` or `wss://` URL of all brokers."""
+        """The `ws://` or `wss://` URL, for dagwatch clients. It names all brokers, or the proxy."""
         return self._url_of_all("ws")
 
     @property
     def pulsar_url(self) -> str:
-        """The `pulsar://` or `pulsar+ssl://` URL of all brokers."""
+        """The `pulsar://` or `pulsar+ssl://` URL, which names all brokers, or the proxy."""
         return self._url_of_all("pulsar")
 
     @property
     def admin_url(self) -> str:
-        """The `http://` or `https://` URL of the first broker, or of the proxy.
+        """The admin service's `http://` or `https://` URL, at the first broker or the proxy.
 
         With `listeners` it names all brokers.
         """
@@ -53,33 +74,53 @@ class Simulator(Administration):
 
     @property
     def violations(self) -> list[str]:
-        """The rules that clients have broken. Clear it to forgive them."""
+        """The rules that clients have broken so far, such as sending a key to the wrong segment.
+
+        With `strict`, any that are left at the end raise AssertionError. A test that breaks a rule
+        on purpose can clear this list.
+        """
         return self._deployment.violations
 
     @property
     def history(self) -> list[tuple[float, str]]:
-        """The verbs that have acted so far, each with its seconds since the start."""
+        """The changes and faults so far, oldest first, as `(seconds since the start, text)`."""
         return [(moment.seconds, moment.what) for moment in self._history.moments]
 
     @block_operation
     def chaos(
         self, topic: str, *, interval: float = 1, faults: Iterable[Fault] | None = None
     ) -> Iterator[None]:
-        """Draw faults from the seed: one at once, and then about one every `interval` seconds.
+        """Inject random faults until the `with` block ends. None of them destroys a message.
 
-        `faults` names the verbs to draw from. None of them destroys a message.
+        They are drawn from the simulator's seed, and the first comes at once. At the end of the
+        block all faults end too, except that silenced connections stay silent.
+
+        Args:
+            topic: The topic whose segments the faults act on.
+            interval: About how many seconds lie between two faults, on average.
+            faults: The names of the operations to draw from, such as `["split", "cut"]`. By default
+                all that suit this simulator.
+
+        Raises:
+            ValueError: There is no such topic, an argument is invalid, or none of the faults can be
+                done now.
+
+        Example:
+            with sim.chaos("orders", interval=0.5):
+                await send_many_messages()
         """
         self._cluster.logs_of(path_of(topic))
         if not (isinstance(interval, int | float) and 0 < interval < math.inf):
             raise ValueError(f"interval must be a number of seconds above 0, not {interval!r}")
-        # Sorted, since the order of a set would differ from one process to the next.
+        # They are sorted, because the order of a set would differ from one process to the next.
         chosen = sorted(default_faults(self) if faults is None else faults)
         if isinstance(faults, str) or not chosen:
-            raise ValueError(f"faults must be a list of at least one verb's name, not {faults!r}")
+            raise ValueError(f"faults must be a list of at least one fault's name, not {faults!r}")
         for fault in chosen:
             require_one_of("a fault", fault, get_args(Fault))
         chaos = Chaos(self, topic, chosen, interval)
-        chaos.inject_first()  # or a short block would pass with no fault at all
+        # Otherwise a short block could pass with no fault at all.
+        chaos.inject_first()
         chaos.start()
         try:
             yield
@@ -97,10 +138,21 @@ class Simulator(Administration):
         publish_time: datetime | None = None,
         transaction: Transaction | None = None,
     ) -> None:
-        """Store one batch in an active segment, with no producer.
+        """Store one batch in an active segment, without a producer.
 
-        An "aborted" batch is never delivered. An "open" one holds back itself and all after it
-        until `end_transactions`.
+        Args:
+            topic: A scalable or a classic topic.
+            segment_id: The segment, or the partition's number.
+            values: The payload of each message, where None is a null value.
+            keys: The key of each message, or None. On a scalable topic they must hash to this
+                segment.
+            publish_time: An aware datetime. By default it is now.
+            transaction: An "aborted" batch is never delivered. An "open" one holds back itself and
+                all after it until `end_transactions`.
+
+        Raises:
+            ValueError: There is no such active segment, a key belongs to another, the batch is too
+                large, or an argument is invalid.
         """
         log = self._log(topic, segment_id)
         log.require_active("append to")
@@ -125,7 +177,11 @@ class Simulator(Administration):
 
     @operation
     def end_transactions(self, topic: str, *, commit: bool) -> None:
-        """Commit or abort every open batch of a topic, in sealed segments too."""
+        """Commit or abort every batch that was appended as "open", in sealed segments too.
+
+        Raises:
+            ValueError: There is no such topic.
+        """
         for log in self._cluster.logs_of(path_of(topic)).values():
             log.end_transactions(commit=commit)
 
@@ -133,7 +189,19 @@ class Simulator(Administration):
     def corrupt(
         self, topic: str, segment_id: int, entry: int = -1, *, kind: Damage = "checksum"
     ) -> None:
-        """Damage an entry for all later deliveries. `entry` indexes those stored, like a list."""
+        """Damage a stored entry, for all its later deliveries.
+
+        Args:
+            topic: A scalable or a classic topic.
+            segment_id: The segment, or the partition's number.
+            entry: An index into the entries still stored, as for a list. By default the newest.
+            kind: "checksum" fails the checksum, and "payload" does not decompress. "count_high",
+                "count_low" and "count_zero" claim a wrong number of messages, and "size" claims to
+                expand to 1 GiB. "chunked" and "encrypted" mark the entry as such.
+
+        Raises:
+            ValueError: There is no such entry, it is damaged already, or `kind` is unknown.
+        """
         ledgers = self._log(topic, segment_id).ledgers
         if entry not in range(-(count := len(ledgers.stored)), count):
             raise ValueError(f"Segment {segment_id} has no entry {entry!r}; it stores {count:,}")
@@ -142,7 +210,14 @@ class Simulator(Administration):
 
     @unrecorded_operation
     def messages(self, topic: str) -> list[StoredMessage]:
-        """All that a new consumer could read now, segment by segment, parents first."""
+        """Return every message that a new consumer could read now, segment by segment.
+
+        Parents come before their children. Damaged entries, aborted transactions and all that an
+        open transaction holds back are left out.
+
+        Raises:
+            ValueError: There is no such topic.
+        """
         stored = []
         for segment_id, log in self._cluster.logs_of(path_of(topic)).items():
             batches = (read(entry.content) for entry in log.ledgers.deliverable())
@@ -154,9 +229,12 @@ class Simulator(Administration):
 
     @unrecorded_operation
     def backlog(self, topic: str, subscription: str) -> int:
-        """How many messages a subscription has yet to acknowledge, whether delivered or not.
+        """Return how many messages a subscription has yet to acknowledge, delivered or not.
 
         A segment on which it has no cursor counts whole.
+
+        Raises:
+            ValueError: There is no such topic, or the subscription has no cursor on it.
         """
         logs = self._cluster.logs_of(path_of(topic)).values()
         if not any(subscription in log.cursors for log in logs):

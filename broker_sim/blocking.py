@@ -1,4 +1,8 @@
-"""The simulator on a thread of its own, for plain code and for asyncio."""
+"""The simulator on a thread of its own, for plain code and for asyncio.
+
+That thread runs trio and serves the cluster on loopback. An operation that is called from any other
+thread is handed over to it, and the caller waits for the result.
+"""
 
 import threading
 from collections.abc import Callable
@@ -20,7 +24,12 @@ _Opening = AbstractAsyncContextManager[broker_sim.Simulator]
 
 
 class Simulator(broker_sim.Simulator):
-    """Its verbs may be called from any thread or loop, and return once they have acted."""
+    """A `broker_sim.Simulator` that serves on its own thread. Get one from `open_simulator`.
+
+    Its operations may be called from any thread or event loop, and return once they have acted.
+    After
+    `close`, `messages` and `backlog` still show what was stored.
+    """
 
     def __init__(self, opening: _Opening) -> None:
         self._closing = trio.Event()
@@ -44,7 +53,11 @@ class Simulator(broker_sim.Simulator):
             error.add_note(str(violation))
 
     def close(self) -> None:
-        """Stop serving, and raise AssertionError if a client broke a rule. It may be repeated."""
+        """Stop serving, and wait for the thread to end. Calling it again does nothing.
+
+        Raises:
+            AssertionError: A client has broken a rule of the protocol, unless `strict` is False.
+        """
         if self._thread.is_alive():
             self._call(self._closing.set)
             self._thread.join()
@@ -63,7 +76,7 @@ class Simulator(broker_sim.Simulator):
             return action()
         outcome: Future[T] = Future()
         try:
-            # Not trio.from_thread, which refuses a caller that runs trio itself.
+            # trio.from_thread would refuse a caller that runs trio itself.
             self._token.run_sync_soon(answer)
         except trio.RunFinishedError:
             return action()
@@ -85,6 +98,7 @@ class Simulator(broker_sim.Simulator):
     async def _serve(self, opening: _Opening, started: Future[None]) -> None:
         self._token = trio.lowlevel.current_trio_token()
         async with opening as simulator:
+            # Share the opened simulator's state, so that the inherited operations act on it.
             vars(self).update(vars(simulator))
             started.set_result(None)
             await self._closing.wait()

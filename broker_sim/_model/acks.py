@@ -1,4 +1,16 @@
-"""What a subscription has acknowledged in one log. Entries are named by their index."""
+"""What one subscription has acknowledged in one log, as Pulsar's managed cursor records it.
+
+Entries are named by their index in the log:
+
+    index     0   1   2   3   4   5   6
+              A   A   A   .   A   p   .       A acknowledged, p partly, . not at all
+                      ^   ^
+    mark-delete position  first_unacked
+
+Everything before `first_unacked` is acknowledged. Later entries can be acknowledged individually,
+and a batch in part. Acknowledging the entry at `first_unacked` moves it on to the next gap. No
+acknowledgement is ever undone: a seek replaces the whole `AckState`.
+"""
 
 from dagwatch._protocol.ack_sets import all_bits
 
@@ -7,17 +19,20 @@ from .ledgers import Ledgers, ReadPosition
 
 
 class AckState:
+    """The mark-delete position of a cursor, and the acknowledgements beyond it."""
+
     def __init__(self, ledgers: Ledgers, start: ReadPosition) -> None:
         self.ledgers, self.entries = ledgers, ledgers.entries
         self.first_unacked = start.next_index
         self._start = start
         self._individually_acked: set[int] = set()
+        # For each such entry, a bit for each message that is still unacknowledged.
         self._partly_acked: dict[int, int] = {}
         self._acked_messages = count_messages(self.entries, before=start.next_index)
 
     @property
     def mark_delete_position(self) -> Position:
-        """Pulsar's mark-delete position: everything up to it is acknowledged."""
+        """The position up to which, inclusive, everything is acknowledged."""
         if self.first_unacked == self._start.next_index:
             return self._start.mark_delete_position
         return self.entries[self.first_unacked - 1].position
@@ -31,6 +46,7 @@ class AckState:
         return count_messages(self.entries) - self._acked_messages
 
     def is_unacked(self, index: int) -> bool:
+        """Whether any message of the entry is still unacknowledged."""
         return index >= self.first_unacked and index not in self._individually_acked
 
     def unacked_bits(self, index: int) -> int:
@@ -40,7 +56,10 @@ class AckState:
         return self._partly_acked.get(index) or all_bits(self.entries[index].messages)
 
     def acknowledge(self, index: int, still_unacked: int) -> int:
-        """Returns how many messages this was the first acknowledgement of."""
+        """Acknowledge all messages of an entry but those whose bits are set in `still_unacked`.
+
+        Returns how many of them had not been acknowledged before.
+        """
         before = self.unacked_bits(index)
         if after := before & still_unacked:
             self._partly_acked[index] = after

@@ -1,4 +1,15 @@
-"""The state that all brokers share, and every change to it."""
+"""The state that all brokers share, and every change to it.
+
+This stands for Pulsar's metadata store, BookKeeper and load manager together. A broker keeps no
+data of its own: it is a number that logs name as their owner, and topics as their controller. So a
+crash loses nothing that was stored, and any other broker can take over at once.
+
+A split, a merge or a rebucket happens in Pulsar's order, which clients must cope with:
+
+1. The lineage gets the new segments, and each of them a log.
+2. The old segments are sealed, which disconnects their producers.
+3. Only after `push_delay` are the watches and the groups told of the new layout.
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
@@ -16,23 +27,32 @@ from .policies import Policies, PolicyStore
 
 @dataclass(eq=False)
 class Topic:
+    """The metadata of a scalable topic, and the groups that its controller keeps."""
+
     lineage: Lineage
     properties: dict[str, str]
     # The subscriptions that the admin service created, with their types.
     registered: dict[str, str] = field(default_factory=dict)
-    # A new topic has none until something needs one.
+    # The number of the controller's broker. A new topic has none until something needs one.
     controller: int | None = None
     groups: dict[str, Group] = field(default_factory=dict)
 
     @property
     def known_subscriptions(self) -> list[str]:
-        """Only these subscriptions get a cursor on a new segment, and hold back pruning."""
+        """The subscriptions that the admin service created, or that have a member.
+
+        Only these get a cursor on each new segment, and hold back pruning.
+        """
         joined = [name for name, group in self.groups.items() if group.members]
         return list(dict.fromkeys([*self.registered, *joined]))
 
 
 class Cluster:
-    """Topics are named by their path, `tenant/namespace/topic`."""
+    """All topics, logs and policies, and which brokers are up.
+
+    Topics are keyed by their path, `tenant/namespace/topic`, and logs by their name with its
+    scheme.
+    """
 
     def __init__(self, brokers: int, env: Environment) -> None:
         self.env = env
@@ -41,7 +61,8 @@ class Cluster:
         self.topics: dict[str, Topic] = {}
         self.classic_partitions: dict[str, int] = {}
         self.logs: dict[str, Log] = {}
-        # Called when the topic with that path changes, or any topic of that namespace.
+        # The callbacks of the open watches, in the order of their arrival. Those under a path are
+        # called when that topic changes, and those under a namespace when it gains or loses one.
         self.observers: dict[str, dict[Callable[[], None], None]] = {}
         self._policies = PolicyStore()
         # The URL of the cluster that each of these namespaces has moved to.
@@ -55,7 +76,11 @@ class Cluster:
         return self.topics[path]
 
     def lineage_for_classic_name(self, path: str) -> Lineage:
-        """The real layout if there is one, or else a made-up one, even where nothing exists."""
+        """The layout that a watch on a classic name gets.
+
+        It is the scalable topic's if there is one. Otherwise it is made up from the partitions,
+        even if no such topic exists.
+        """
         if path in self.topics:
             return self.topics[path].lineage
         synthetic = Lineage(path, self._now_ms)
@@ -81,7 +106,10 @@ class Cluster:
             self._add_log(name)
 
     def add_partitions(self, path: str, total: int) -> None:
-        """Every partition gets the subscriptions of the first. No watch is told."""
+        """Grow a classic topic. Every partition gets the first one's durable subscriptions.
+
+        No watch is told.
+        """
         if not (before := self.classic_partitions.get(path)):
             raise ConflictError(f"Topic persistent://{path} is not the partitioned topic.")
         if total < before:
@@ -95,14 +123,14 @@ class Cluster:
             log.add_cursor(subscription)
 
     def set_policies(self, scope: str, changes: Mapping[str, object]) -> None:
-        """The scope is a namespace, or a topic's name with its scheme."""
+        """Change the policies of a scope: a namespace, or a topic's name with its scheme."""
         self._policies.update(scope, changes)
         for name, log in self.logs.items():
             if scope in (log.namespace, topic_of(name)):
                 log.set_policies(self.policies_of(name))
 
     def policies_of(self, name: str) -> Policies:
-        """Of a topic, a segment or a partition, named with its scheme. It need not exist."""
+        """The policies for a topic, a segment or a partition of that name, which need not exist."""
         return self._policies.in_force(namespace_of(name), topic_of(name))
 
     def creates_topics(self, path: str) -> bool:
@@ -110,12 +138,14 @@ class Cluster:
         return self._policies.in_force(namespace_of(path)).auto_topic_creation
 
     def migrate_namespace(self, namespace: str, url: str) -> None:
+        """Move a namespace to the cluster at `url`."""
         self._migrations[namespace] = url
         for log in self.logs.values():
             if log.namespace == namespace:
                 log.migrate(url)
 
     def migrate(self, path: str) -> None:
+        """Turn a classic topic into a scalable one, whose first segments follow its partitions."""
         if path in self.topics:
             raise ConflictError(f"Topic is already scalable: topic://{path}")
         names = self._classic_logs(path)
@@ -128,10 +158,11 @@ class Cluster:
         lineage.begin(len(names))
         topic = Topic(lineage, {})
         self._add(topic)
-        # Only here does the push come before the seal.
+        # A migration pushes its layout first and seals afterwards, unlike any other change.
         self.env.call_later(self.env.push_delay, lambda: self._seal(topic))
 
     def change(self, path: str, edit: Callable[[Lineage], None]) -> None:
+        """Apply a split, a merge or a rebucket, in the order that the module describes."""
         topic = self.topic(path)
         edit(topic.lineage)
         self._elect(topic)
@@ -146,6 +177,7 @@ class Cluster:
         self._delete_log(segment.name)
 
     def prune_drained(self, path: str) -> list[int]:
+        """Prune the sealed segments that every known subscription has drained; return their ids."""
         topic, pruned = self.topic(path), []
         for segment in list(topic.lineage.segments.values()):  # parents come first
             needed = any(not self._is_drained(name, segment) for name in topic.known_subscriptions)
@@ -155,7 +187,10 @@ class Cluster:
         return pruned
 
     def delete(self, path: str, *, force: bool) -> None:
-        """Its watches are told nothing. Without force, segments in use survive."""
+        """Delete a scalable topic. Without `force`, the logs that have clients survive.
+
+        Watches on the topic are told nothing, and those on its namespace are.
+        """
         for segment in self.topic(path).lineage.segments.values():
             if segment.legacy_name is None and (force or not self.logs[segment.name].in_use):
                 self._delete_log(segment.name)
@@ -171,15 +206,17 @@ class Cluster:
         self._policies.forget(f"persistent://{path}")
 
     def register(self, path: str, subscription: str, kind: str) -> None:
+        """Create a subscription as the admin service does, with a cursor on each active segment."""
         topic = self.topic(path)
         topic.registered.setdefault(subscription, kind)
         for segment in topic.lineage.segments.values():
             if not segment.sealed:
                 self.logs[segment.name].add_cursor(subscription)
-        self._notify(path)  # one of many things that make a broker repeat an epoch
+        # Pulsar pushes the unchanged layout here, as it does on many occasions.
+        self._notify(path)
 
     def unregister(self, path: str, subscription: str) -> None:
-        """Its members are told nothing, and a cursor that has consumers survives."""
+        """Delete a subscription. Its members are not told, and a cursor with consumers survives."""
         topic = self.topic(path)
         topic.registered.pop(subscription, None)
         if subscription in topic.groups:
@@ -195,21 +232,25 @@ class Cluster:
         return topic.groups[subscription]
 
     def leave(self, topic: Topic, subscription: str, name: str, consumer_id: int) -> None:
-        """The last to leave takes along what is known to be drained. An eviction does not."""
+        """Take a member out of its group.
+
+        When the last one leaves, the controller forgets which segments were drained. When the last
+        one is evicted, it does not.
+        """
         if group := topic.groups.get(subscription):
             group.leave(name, consumer_id)
             if not group.members:
                 topic.groups.pop(subscription).lose_controller()
 
     def logs_of(self, path: str) -> dict[int, Log]:
-        """By segment id, of a scalable or a classic topic."""
+        """The logs of a scalable or a classic topic, by segment id."""
         if path not in self.classic_partitions:
             self.topic(path)
         segments = self.lineage_for_classic_name(path).segments
         return {n: self.logs[s.name] for n, s in segments.items() if s.name in self.logs}
 
     def classic_logs_of(self, path: str) -> list[Log]:
-        """Of a classic topic, migrated or not, or of one partition."""
+        """The logs of a classic topic, migrated or not, or the log of one partition."""
         if log := self.logs.get(f"persistent://{path}"):
             return [log]
         if path not in self.classic_partitions:
@@ -226,6 +267,7 @@ class Cluster:
         return self.deduplication_by_namespace.get(log.namespace, self.env.deduplication)
 
     def names_in(self, namespace: str, properties: Mapping[str, str]) -> set[str]:
+        """The scalable topics of a namespace that have all of these properties."""
         return {
             f"topic://{path}"
             for path, topic in self.topics.items()
@@ -234,14 +276,17 @@ class Cluster:
         }
 
     def choose_broker(self) -> int | None:
+        """The next broker in turn that is up, or None if all are down."""
         return next(n for n in self._brokers_in_turn if n in self.up) if self.up else None
 
     def elect_controller(self, topic: Topic, candidate: int | None = None) -> int | None:
+        """Return the topic's controller. If it has none, elect `candidate` or the next broker."""
         if self._elect(topic, candidate):
             self._notify(topic.lineage.path)
         return topic.controller
 
     def lose_broker(self, broker: int) -> None:
+        """Act on a broker's crash: its logs are unloaded, and its topics lose their controller."""
         self.up.discard(broker)
         for log in self.logs.values():
             if log.owner == broker or not self.up:
@@ -263,7 +308,7 @@ class Cluster:
         topic.groups = {name: each for name, each in topic.groups.items() if each.members}
 
     def _elect(self, topic: Topic, candidate: int | None = None) -> bool:
-        """Returns whether the topic has a new controller."""
+        """Elect a controller if there is none, without telling the watches. True if it did."""
         if topic.controller is not None or not self.up:
             return False
         topic.controller = self.choose_broker() if candidate is None else candidate
@@ -272,7 +317,7 @@ class Cluster:
         return True
 
     def _is_drained(self, subscription: str, segment: Segment) -> bool:
-        """Never, for a subscription that has no cursor there."""
+        """Whether a subscription has finished a sealed segment. Without a cursor it has not."""
         log = self.logs.get(segment.name)
         cursor = log.cursors.get(subscription) if log else None
         return cursor is not None and cursor.is_drained
@@ -288,7 +333,7 @@ class Cluster:
         return partition_names(path, self.classic_partitions[path])
 
     def _require_room(self, path: str, count: int, refusal: type[ChangeError]) -> None:
-        """Each partition counts as a topic, and segments do not count."""
+        """Enforce `max_topics_per_namespace`, for which partitions count and segments do not."""
         namespace = namespace_of(path)
         if limit := self._policies.in_force(namespace).max_topics_per_namespace:
             existing = sum(name.startswith(f"persistent://{namespace}/") for name in self.logs)
@@ -314,7 +359,7 @@ class Cluster:
         self._notify(path.rpartition("/")[0])
 
     def _create_logs(self, topic: Topic) -> None:
-        """Give each segment a log, and each new one the protected subscriptions."""
+        """Give each new segment a log, with a cursor for each known subscription."""
         for segment in topic.lineage.segments.values():
             log = self.logs.get(segment.name) or self._add_log(segment.name)
             if log.segment is not segment:
@@ -339,7 +384,11 @@ class Cluster:
 
 
 def seek_scalable(cluster: Cluster, path: str, subscription: str, publish_ms: int) -> None:
-    """A segment that was sealed by that time is skipped instead, which closes no consumer."""
+    """Move a subscription to a publish time on every segment, as the admin service does.
+
+    A segment that was sealed by that time is acknowledged whole instead, which disconnects no
+    consumer. No cursor is created, and the controller is not told.
+    """
     segments = cluster.topic(path).lineage.segments
     to_reset = []
     for n, log in cluster.logs_of(path).items():
@@ -354,6 +403,7 @@ def seek_scalable(cluster: Cluster, path: str, subscription: str, publish_ms: in
 
 
 def seek_classic(logs: Iterable[Log], subscription: str, publish_ms: int) -> None:
+    """Move a subscription to a publish time on those partitions that have its cursor."""
     _reset([(log, publish_ms) for log in logs], subscription)
 
 
@@ -365,7 +415,7 @@ def skip_all(logs: Iterable[Log], subscription: str) -> None:
 
 
 def _reset(times: list[tuple[Log, int]], subscription: str) -> None:
-    """It is not atomic: a log on which the search fails does not hold back the others."""
+    """Seek on each log. As on Pulsar, one whose search fails does not hold back the others."""
     failures = []
     for log, publish_ms in times:
         if subscription in log.cursors:

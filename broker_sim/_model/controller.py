@@ -1,4 +1,24 @@
-"""The members of one subscription, as the topic's controller keeps them."""
+"""What a topic's controller does for one subscription: it assigns segments to the members.
+
+One broker is the controller of a scalable topic. The consumers that join a subscription there are
+the *members* of its *group*, and are known by name:
+
+    join --> connected -- its connection ends --> in its grace period -- it passes --> evicted
+               |   ^                                      |
+             leave +------------ joins again -------------+
+
+A member keeps its segments through the grace period. An assignment is never stored. It is computed
+from the members' names and the eligible segments, and pushed when either changes:
+
+1. For a stream, a segment is eligible if it is not drained and all its ancestors are, which keeps
+   each key in order. For a checkpoint group every segment is.
+2. The eligible segments, in the order of their ranges, go round robin to the sorted names.
+3. If a stream has more members than segments, they share segments, up to one member a bucket.
+
+The controller learns that a segment is drained only by polling, at intervals that double while it
+finds nothing. It keeps that knowledge in memory alone, so a new controller starts from the oldest
+segments again. The members' names outlive it, and each gets a new grace period.
+"""
 
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
@@ -16,12 +36,16 @@ _MAX_POLL_SECONDS = 15 * 60
 
 @dataclass(eq=False)
 class Member:
+    """A consumer in a group. Its `client` is None while it is disconnected."""
+
     eviction: Timer
     id: int = -1
     client: Client | None = None
 
 
 class Group:
+    """The members of one subscription, and what the controller knows to be drained."""
+
     def __init__(
         self, lineage: Lineage, is_drained: Callable[[Segment], bool], env: Environment
     ) -> None:
@@ -35,7 +59,7 @@ class Group:
 
     @property
     def _waits_for_parents(self) -> bool:
-        """A checkpoint group is dealt every segment at once, parents and children alike."""
+        """Whether children wait until their parents are drained, as they do for a stream."""
         return MemberType.STREAM in self._kinds
 
     @property
@@ -43,7 +67,7 @@ class Group:
         return MemberType.CHECKPOINT in self._kinds
 
     def blocked_segments(self) -> set[int]:
-        """Those that wait for an ancestor to be drained."""
+        """The ids of the segments that wait for an ancestor to be drained."""
         return set(self._lineage.segments) - self._drained - {each.id for each in self._eligible()}
 
     def assignments(self) -> dict[str, schema.Assignment]:
@@ -54,7 +78,11 @@ class Group:
         }
 
     def join(self, command: schema.ScalableTopicSubscribe, client: Client) -> schema.Assignment:
-        """Under a name in use, this takes the member over and disturbs nobody."""
+        """Add a member and return its assignment.
+
+        A join under a name in use takes that member over. The others are then not pushed to, unless
+        this is the first join of a stream member that the controller has seen.
+        """
         name, kind = command.consumer_name, command.consumer_type
         needs_rebalance = name not in self.members or (
             kind == MemberType.STREAM and not self._waits_for_parents
@@ -62,7 +90,8 @@ class Group:
         self._kinds.add(kind)
         member = self.members.setdefault(name, Member(Timer(self._env)))
         member.eviction.cancel()
-        member.client = None  # it gets this assignment in the reply, and not as a push
+        # It gets this assignment in the reply, so the rebalance must not push it too.
+        member.client = None
         if needs_rebalance:
             self._rebalance()
         member.id, member.client = command.consumer_id, client
@@ -73,7 +102,11 @@ class Group:
             self._remove(name)
 
     def disconnect(self, name: str) -> None:
-        """By name alone, so the end of an old connection silences the member's newer one."""
+        """Start a member's grace period, because a connection that it joined on has ended.
+
+        Pulsar goes by the name alone, so the end of an old connection also stops the pushes to a
+        member that has since joined on a new one.
+        """
         member = self.members.get(name)
         if member and member.client:
             self._start_grace(name)
@@ -83,6 +116,7 @@ class Group:
             self._rebalance()
 
     def lose_controller(self) -> None:
+        """Forget what only the controller's memory held, and stop its timers."""
         self._kinds.clear()
         self._drained.clear()
         self._poll.cancel()
@@ -91,6 +125,7 @@ class Group:
             member.eviction.cancel()
 
     def regain_controller(self) -> None:
+        """Give each member a grace period in which to join at the new controller."""
         for name in self.members:
             self._start_grace(name)
 
@@ -155,6 +190,7 @@ def _next_to_read(lineage: Lineage, drained: Container[int]) -> list[Segment]:
 def _assign(
     segments: Iterable[Segment], members: Iterable[str], *, may_share: bool
 ) -> dict[str, list[schema.AssignedSegment]]:
+    """Divide the segments among the members. A member that is left over gets an empty list."""
     ordered = sorted(segments, key=lambda segment: (segment.start, segment.end, segment.id))
     names = sorted(members)
     shares: dict[str, list[schema.AssignedSegment]] = {name: [] for name in names}
@@ -189,7 +225,8 @@ def _describe(segment: Segment, *, shared: bool) -> schema.AssignedSegment:
         hash_end=segment.end,
         segment_topic=segment.name,
     )
-    if shared:  # each sharer is given the whole list
+    # Each member that shares is told all the buckets. The segment's dispatcher divides them.
+    if shared:
         splits = segment.bucket_splits
         for start, after in zip([0, *splits], [*splits, RING], strict=True):
             assigned.bucket_ranges.add(start=start, end=after - 1)

@@ -1,4 +1,22 @@
-"""A subscription on one log: who may attach to it, and when it has reached its end."""
+"""One subscription on one log: who may attach to it, and when its consumers are told of the end.
+
+A cursor stands for Pulsar's subscription together with its managed cursor. It has two parts with
+different lifetimes:
+
+- The `AckState` lasts until a seek. A durable cursor keeps it through unloads and crashes. A
+  reader's cursor is not durable, and is deleted with its consumer.
+- The `Dispatcher` lasts from the first consumer to the last. The first consumer decides its type,
+  and a consumer that asks for another type meanwhile is refused.
+
+A cursor is *drained* when its log is sealed and it has no backlog. Pulsar 5.0.1 then sends
+REACHED_END_OF_TOPIC to all consumers, but only at these moments:
+
+- at the seal, and when an open transaction ends;
+- after each ACK;
+- when permits first make it read past the last entry since the log was loaded, or since a rewind.
+
+So a consumer that attaches to a drained cursor may never be told.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -22,14 +40,17 @@ from .lineage import RING
 
 
 class Cursor:
+    """A subscription's acknowledgements on one log, and its consumers there."""
+
     def __init__(
         self, ledgers: Ledgers, context: LogContext, start: ReadPosition, *, durable: bool
     ) -> None:
         self.durable = durable
         self.acks = AckState(ledgers, start)
-        # That of its latest consumers, since the log was loaded.
+        # The subscription type of its latest consumers since the log was loaded, for the
+        # statistics.
         self.last_type: int | None = None
-        # For the next SUBSCRIBE only.
+        # Whether a seek has left it fenced, which refuses the next SUBSCRIBE only.
         self.fenced = False
         # Whether a read has found a sealed log's end, since the log was loaded.
         self.has_read_past_end = False
@@ -44,10 +65,12 @@ class Cursor:
 
     @property
     def is_shared(self) -> bool:
+        """Whether it is Shared or Key_Shared at present."""
         return isinstance(self._dispatcher, MultiConsumerDispatcher)
 
     @property
     def is_blocked(self) -> bool:
+        """Whether the subscription as a whole has reached its limit of unacknowledged messages."""
         return isinstance(self._dispatcher, MultiConsumerDispatcher) and self._dispatcher.blocked
 
     @property
@@ -63,6 +86,7 @@ class Cursor:
         )
 
     def add(self, consumer: Consumer, command: schema.Subscribe) -> None:
+        """Attach a consumer, or raise RefusalError if it does not fit with those attached."""
         if self._dispatcher is None:
             self._dispatcher, self._mode = self._new_dispatcher(command), _mode(command)
         elif _mode(command) != self._mode:
@@ -95,13 +119,13 @@ class Cursor:
         self.move_to(position)
 
     def move_to(self, position: ReadPosition) -> None:
-        """In either direction, forgetting all acknowledgements."""
+        """Move forwards or backwards, and forget all acknowledgements."""
         self.acks = AckState(self.acks.ledgers, position)
         if self._dispatcher:
             self._dispatcher.restart(self.acks)
 
     def skip(self, indexes: Iterable[int]) -> None:
-        """The broker acknowledges these entries itself. It tells of no end that this brings."""
+        """Acknowledge entries on the broker's own behalf. No consumer is told of the end."""
         for index in indexes:
             self.acknowledge(index, 0)
         self.dispatch()
@@ -117,7 +141,7 @@ class Cursor:
             self._read_more()
 
     def acknowledge(self, index: int, still_unacked: int) -> None:
-        """Call `settle` after the last of a command."""
+        """Acknowledge one entry. Call `dispatch_and_notify` after the last of an ACK command."""
         (self._dispatcher or self.acks).acknowledge(index, still_unacked)
 
     def acknowledge_before(self, index: int) -> None:
@@ -125,15 +149,18 @@ class Cursor:
             self.acknowledge(self.acks.first_unacked, 0)
 
     def redeliver(self, consumer: Consumer, indexes: Sequence[int] | None) -> None:
+        """Handle a negative ack of those entries, or of all that the consumer has been sent."""
         if self._dispatcher:
             self._dispatcher.redeliver(consumer, indexes)
             if self.is_shared or not self._dispatcher.reads_for(consumer):
                 self.dispatch()
-            else:  # a rewind clears the read that was stuck
+            # A rewind clears the stuck read that `_read_more` describes.
+            else:
                 self.has_read_past_end = False
                 self._read_more()
 
     def make_due(self, index: int) -> None:
+        """Release a delayed entry whose time has come."""
         if isinstance(self._dispatcher, MultiConsumerDispatcher):
             self._dispatcher.make_due(index)
             self.dispatch()
@@ -143,7 +170,7 @@ class Cursor:
             self._dispatcher.dispatch()
 
     def dispatch_and_notify(self) -> None:
-        """Deal, and tell of the end. A seal or an ACK does that; attaching does not."""
+        """Dispatch, and with no backlog left tell the consumers of the end or of a migration."""
         self.dispatch()
         if (url := self._context.migrated_to) and not self.acks.backlog_entries:
             for consumer in list(self.consumers):
@@ -154,7 +181,7 @@ class Cursor:
                 consumer.client.send(schema.ReachedEndOfTopic(consumer_id=consumer.id))
 
     def _read_more(self) -> None:
-        """Deal, and tell of the end if this is the first read to find it.
+        """Dispatch, and tell of the end if this is the first read to find it.
 
         In Pulsar 5.0.1 that read stays stuck in the cursor, and no later one gets so far.
         """
@@ -185,7 +212,8 @@ class Cursor:
 
 def _disconnect(consumers: list[Consumer]) -> None:
     for consumer in consumers:
-        consumer.permits = 0  # or each would be dealt what the one before it gives back
+        # Otherwise each consumer would be sent the entries that the one before it gives back.
+        consumer.permits = 0
     for consumer in consumers:
         consumer.disconnect()
 
@@ -204,7 +232,11 @@ def _mode(command: schema.Subscribe) -> tuple[object, ...]:
 
 
 def _bucket_starts(command: schema.Subscribe) -> list[int] | None:
-    """None unless the ranges cover the ring in order. They need not be the segment's own."""
+    """The first hash of each bucket that a consumer declares.
+
+    Returns None unless its ranges cover the ring in order. A broker does not compare them with the
+    segment's own buckets.
+    """
     ranges = command.keySharedMeta.hashRanges
     starts, afters = [each.start for each in ranges], [each.end + 1 for each in ranges]
     tiled = [0, *afters] == [*starts, RING] and all(each.start <= each.end for each in ranges)

@@ -1,6 +1,27 @@
-"""How each type of subscription deals a log's entries to its consumers.
+"""Dispatchers, which decide which consumer of a subscription is sent which entry of a log.
 
-A dealer lasts from a subscription's first consumer to its last, and so do redelivery counts.
+There is one class for each of Pulsar's subscription types:
+
+    Dispatcher
+      ExclusiveDispatcher           one consumer or reader, in order
+        FailoverDispatcher          one active consumer among several       failover.py
+      MultiConsumerDispatcher       tracks which consumer has each entry
+        SharedDispatcher            consumers take turns
+        KeySharedDispatcher         a key stays with one consumer           key_shared.py
+
+All of them read the log forwards, skip what is acknowledged, and send only to a consumer that has
+permits. An entry is sent whole and costs a permit for each unacknowledged message, so a consumer's
+permits can fall below zero.
+
+An Exclusive dispatcher remembers only how far it has read, and redelivers by rewinding. With
+several consumers, each entry that has been read is in one of these states:
+
+    read --> queued --> pending at a consumer --> acknowledged
+      |       ^  ^              |
+      v       |  +--------------+  a negative ack, or the consumer leaves
+    delayed --+
+
+A dispatcher lasts from a subscription's first consumer to its last, and so do redelivery counts.
 """
 
 import heapq
@@ -24,22 +45,28 @@ ENTRIES_PER_READ = 100
 
 
 class Client(Protocol):
+    """The connection on which a consumer or a member of a group is sent commands."""
+
     def send(self, command: Command, entry: bytes = b"") -> None: ...
 
 
 @dataclass(eq=False)
 class Consumer:
+    """The broker's record of one consumer on one log: its permits and its pending acks."""
+
     client: Client
     id: int
     name: str
+    # Detaches it, and tells its client with CLOSE_CONSUMER.
     disconnect: Callable[[], None]
     epoch: int | None = None
     gets_entry_index: bool = False
-    # The lowest number is preferred. Only Failover goes by it here.
+    # Pulsar's priority level, where the lowest number is preferred. Only Failover uses it here.
     priority: int = 0
     # A batch costs a permit for each message, so the balance can go below zero.
     permits: int = 0
-    # The rest are kept for Shared and Key_Shared only.
+    # The remaining fields are kept for Shared and Key_Shared only. `pending_acks` has the indexes
+    # of entries, whereas `unacknowledged` counts messages.
     pending_acks: set[int] = field(default_factory=set)
     unacknowledged: int = 0
     blocked: bool = False
@@ -57,7 +84,7 @@ class Consumer:
             self.permits += permits
 
     def count_unacknowledged(self, change: int, limit: int) -> None:
-        """Once at the limit, a consumer gets nothing until it is down to half of it."""
+        """Adjust the count. At the limit, the consumer is blocked until it is down to half."""
         self.unacknowledged += change
         if 0 < limit <= self.unacknowledged:
             self.blocked = True
@@ -70,12 +97,15 @@ class Consumer:
 
 
 class Dispatcher(ABC):
+    """What all subscription types share: the consumers, the read position, and sending an entry."""
+
     def __init__(self, acks: AckState, context: LogContext) -> None:
         self.consumers: deque[Consumer] = deque()
         self._context = context
         self.restart(acks)
 
     def restart(self, acks: AckState) -> None:
+        """Read on from the first unacknowledged entry of `acks`."""
         self._acks = acks
         self._unread = acks.first_unacked
 
@@ -86,10 +116,10 @@ class Dispatcher(ABC):
         self.consumers.remove(consumer)
 
     def close(self) -> None:  # noqa: B027
-        """Its last consumer has left."""
+        """Stop any timer, because the last consumer has left."""
 
     def prepare_seek(self) -> list[Consumer]:
-        """Returns the consumers that a seek closes."""
+        """Get ready for a seek, and return the consumers that it disconnects."""
         return list(self.consumers)
 
     def reads_for(self, consumer: Consumer) -> bool:
@@ -102,12 +132,13 @@ class Dispatcher(ABC):
 
     @abstractmethod
     def redeliver(self, consumer: Consumer, indexes: Sequence[int] | None) -> None:
-        """Take back those entries, or all that the consumer holds."""
+        """Take back those entries, or with None all that the consumer has, to send them again."""
 
     def acknowledge(self, index: int, still_unacked: int) -> None:
         self._acks.acknowledge(index, still_unacked)
 
     def _read(self) -> int | None:
+        """Read the next unacknowledged entry, or None at the end or over the dispatch rate."""
         ledgers, limiter = self._acks.ledgers, self._context.dispatch_limiter
         if limiter and limiter.is_exhausted:
             return None
@@ -120,7 +151,7 @@ class Dispatcher(ABC):
         return None
 
     def _send(self, index: int, consumer: Consumer, command: schema.Message) -> int:
-        """Returns the number of unacknowledged messages in the entry."""
+        """Send an entry and charge its permits. Returns how many of its messages are unacked."""
         entry, still_unacked = self._acks.entries[index], self._acks.unacked_bits(index)
         command.consumer_id = consumer.id
         command.message_id.CopyFrom(entry.position.id)
@@ -138,7 +169,10 @@ class Dispatcher(ABC):
 
 
 class ExclusiveDispatcher(Dispatcher):
-    """One consumer or reader, which gets entries in order, delayed or not."""
+    """An Exclusive subscription or a reader: one consumer gets all entries in order.
+
+    As on Pulsar, a delayed entry is sent at once.
+    """
 
     def add(self, consumer: Consumer) -> None:
         if self.consumers:
@@ -151,18 +185,23 @@ class ExclusiveDispatcher(Dispatcher):
 
     def _dispatch_to(self, consumer: Consumer) -> None:
         while consumer.is_ready:
-            # A whole entry for each permit, however many messages that is.
+            # Pulsar reads one entry for each permit, however many messages each entry holds.
             for _ in range(min(consumer.permits, ENTRIES_PER_READ)):
                 if (index := self._read()) is None:
                     return
                 self._send(index, consumer, schema.Message(consumer_epoch=consumer.epoch))
 
     def redeliver(self, consumer: Consumer, indexes: Sequence[int] | None) -> None:
-        self._unread = self._acks.first_unacked  # whichever entries were named
+        # Pulsar ignores which entries were named, and rewinds to the first unacknowledged one.
+        self._unread = self._acks.first_unacked
 
 
 class MultiConsumerDispatcher(Dispatcher):
-    """Remembers who holds each entry, and withholds delayed ones."""
+    """What Shared and Key_Shared have in common.
+
+    It tracks which consumer has each entry, counts redeliveries, holds back delayed entries, and
+    enforces the limits on unacknowledged messages.
+    """
 
     def __init__(self, acks: AckState, context: LogContext) -> None:
         super().__init__(acks, context)
@@ -199,7 +238,8 @@ class MultiConsumerDispatcher(Dispatcher):
 
     def acknowledge(self, index: int, still_unacked: int) -> None:
         newly_acked = self._acks.acknowledge(index, still_unacked)
-        holder = self._delivered_to.get(index)  # not always the consumer that acknowledges
+        # Any consumer may acknowledge an entry, and the one that it was sent to is credited.
+        holder = self._delivered_to.get(index)
         if holder:
             self._count(holder, -newly_acked)
         if not self._acks.is_unacked(index):
@@ -213,20 +253,24 @@ class MultiConsumerDispatcher(Dispatcher):
             self._queue(index)
 
     @abstractmethod
-    def _dispatch(self) -> None: ...
+    def _dispatch(self) -> None:
+        """Send queued and unread entries to the consumers that can take them."""
 
     @abstractmethod
     def _queue(self, index: int) -> None:
         """Keep an entry that has been read until somebody can take it."""
 
     def _begin_read(self) -> None:
-        """The limit is checked between reads only, so the last one can take it far over."""
+        """Start a read of as many entries as the consumers have permits for, up to a maximum.
+
+        Pulsar checks the subscription's limit only between reads, so one read can take it far over.
+        """
         self._check_limit()
         permits = sum(consumer.permits for consumer in self.consumers if consumer.is_ready)
         self._left_of_this_read = 0 if self.blocked else min(permits, ENTRIES_PER_READ)
 
     def _check_limit(self) -> None:
-        """A blocked subscription gets nothing new until it is below half of its limit."""
+        """Block the subscription at its limit of unacked messages, and unblock it below half."""
         limit = self._context.policies.max_unacked_messages_per_subscription
         unacknowledged = sum(consumer.unacknowledged for consumer in self.consumers)
         if 0 < limit <= unacknowledged:
@@ -267,7 +311,7 @@ class MultiConsumerDispatcher(Dispatcher):
 
 
 class SharedDispatcher(MultiConsumerDispatcher):
-    """Entries go to the consumers in turn, and those that came back go first."""
+    """A Shared subscription: consumers take turns, and redeliveries go before unread entries."""
 
     def __init__(self, acks: AckState, context: LogContext) -> None:
         super().__init__(acks, context)

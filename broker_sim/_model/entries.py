@@ -1,4 +1,9 @@
-"""What a log stores: one message or one batch, and the little that a broker knows of it."""
+"""Entries: what a log stores, and how the simulator writes, reads and damages one itself.
+
+An entry is one message or one batch. A broker stores and delivers its bytes unchanged, and reads
+only its metadata. It trusts that metadata without a check, so a damaged entry is delivered like any
+other and costs the permits that it claims.
+"""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Self, TypeAlias, get_args
@@ -19,13 +24,14 @@ from dagwatch._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES
 from .errors import ChangeError
 from .hashing import bucket_hash, set_entry_hash_range, sticky_key
 
-# A cursor keeps a bit for each message that an entry claims to hold.
+# A cursor keeps a bit for each message of an entry, so an absurd claim must be capped.
 _MAX_MESSAGE_COUNT = 2**20
 _BROKER_METADATA_MAGIC = b"\x0e\x02"
 Damage: TypeAlias = Literal[
     "checksum", "payload", "count_high", "count_low", "count_zero", "size", "chunked", "encrypted"
 ]
-# Enough to starve a consumer that gives back permits only for what it could parse.
+# How many messages too many "count_high" claims. It is enough to starve a consumer that gives back
+# permits only for the messages that it could parse.
 _SURPLUS_CLAIM = 1000
 _CHECKSUM_OFFSET = 2
 # Pulsar's EncryptionKeys, with the name "k" and the value "v".
@@ -33,8 +39,10 @@ _ENCRYPTION_KEY = b"\x0a\x01k\x12\x01v"
 
 
 class Position(NamedTuple):
+    """Where an entry is stored: the id of its ledger, and its number within that ledger."""
+
     ledger: int
-    # -1 stands before a ledger's first entry.
+    # Pulsar's entry id. -1 means before the ledger's first entry.
     number: int
 
     @classmethod
@@ -50,16 +58,16 @@ NO_POSITION = Position(-1, -1)
 
 
 class Content(NamedTuple):
-    """An entry's bytes, and what their metadata says. A broker believes it unchecked."""
+    """An entry's bytes, and the facts that a broker takes from their metadata."""
 
     data: bytes
     claimed_count: int = 1
     is_batch: bool = False
     publish_ms: int = 0
     deliver_at_ms: int = 0
-    # From 0 to 65535. It decides the entry's bucket.
+    # A hash from 0 to 65535, which decides the entry's bucket.
     bucket_hash: int = 0
-    # What Key_Shared deals it by, unless that goes by bucket.
+    # The key by which a Key_Shared subscription with AUTO_SPLIT picks the consumer.
     sticky_key: bytes = b""
     is_parsable: bool = True
 
@@ -77,12 +85,15 @@ class Content(NamedTuple):
 
     @property
     def message_count(self) -> int:
+        """The claimed count, brought within the range that a cursor can track."""
         return min(max(self.claimed_count, 1), _MAX_MESSAGE_COUNT)
 
 
 class Entry(NamedTuple):
+    """A stored entry: its content and its place in the log."""
+
     position: Position
-    # As counted when it was stored, whatever has become of its content since.
+    # The number of its messages when it was stored. Later damage to the content does not change it.
     messages: int
     # How many messages the log has had in earlier entries.
     preceding: int
@@ -90,14 +101,14 @@ class Entry(NamedTuple):
 
     @property
     def indexed_data(self) -> bytes:
-        """Headed by the number of its last message in the log."""
+        """The bytes behind broker entry metadata, which gives the index of the last message."""
         about = schema.BrokerEntryMetadata(index=self.preceding + self.messages - 1)
         head = about.SerializeToString()
         return b"".join((_BROKER_METADATA_MAGIC, len(head).to_bytes(4), head, self.content.data))
 
 
 def count_messages(entries: Sequence[Entry], before: int | None = None) -> int:
-    """In a whole log, or in its entries before an index."""
+    """How many messages a log has ever stored, or has stored before the entry at `before`."""
     end = len(entries) if before is None else before
     return entries[end - 1].preceding + entries[end - 1].messages if end else 0
 
@@ -110,7 +121,11 @@ def make_batch(
     *,
     set_partition_key: bool = False,
 ) -> Content:
-    """With `names_its_key`, a batch of one key has that as its own, as Key_Shared needs."""
+    """Build a batch as a producer would.
+
+    With `set_partition_key`, a batch whose messages all have one key carries that key in its own
+    metadata too, which Key_Shared on a classic topic needs.
+    """
     payload = encode_batch(keys, values, {})
     metadata = schema.MessageMetadata(
         producer_name="broker_sim",
@@ -129,7 +144,7 @@ def make_batch(
 
 
 def read(content: Content) -> Contents | None:
-    """None if it is damaged."""
+    """Decode the messages of an entry, or return None if it is damaged."""
     try:
         return decode_batch(*unpack_entry(content.data))
     except UnreadableEntryError:
@@ -137,18 +152,21 @@ def read(content: Content) -> Contents | None:
 
 
 def damage(content: Content, kind: Damage) -> Content:
+    """Return a copy of an intact entry with one kind of damage."""
     if kind not in get_args(Damage):
         raise ChangeError(f"kind must be one of {', '.join(get_args(Damage))}, not {kind!r}")
     if (intact := read(content)) is None:
         raise ChangeError("That entry is corrupt already")
     metadata, payload = unpack_entry(content.data)
     if kind == "checksum":
-        data = bytearray(pack_entry(metadata, payload))  # it may have come without a checksum
+        # It is packed anew, because the producer may have sent it without a checksum.
+        data = bytearray(pack_entry(metadata, payload))
         data[_CHECKSUM_OFFSET] ^= 1
         return content._replace(data=bytes(data))
-    # Whatever it was, it starts as a plain batch, so that the damage is its only flaw.
+    # Rebuild it as a plain, uncompressed batch, so that the damage is its only flaw.
     payload, count = encode_batch(intact.keys, intact.values, {}), len(intact.values)
-    if kind == "count_low" and count == 1:  # or it would claim none
+    # One fewer than one would be "count_zero", so a lone message is doubled first.
+    if kind == "count_low" and count == 1:
         payload, count = payload * 2, 2
     metadata.ClearField("compression")
     metadata.num_messages_in_batch, metadata.uncompressed_size = count, len(payload)

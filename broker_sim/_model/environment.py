@@ -1,4 +1,4 @@
-"""What the model needs from outside: time, chance, and the simulator's settings."""
+"""What the model gets from outside: time, randomness and settings, and the timers built on them."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -10,6 +10,12 @@ from .policies import Policies
 
 @dataclass(kw_only=True)
 class Environment:
+    """The clock, the seeded randomness and the settings of one simulator.
+
+    The settings are the options of `open_simulator` with the same names. Any change to the order of
+    draws from `rng` changes the run of every recorded seed.
+    """
+
     rng: Random
     clock_ms: Callable[[], int]
     call_later: Callable[[float, Callable[[], None]], None]
@@ -19,17 +25,19 @@ class Environment:
     drain_poll: float
     deduplication: bool
     entry_index: bool
-    # Shared by all logs, and never consecutive, so that no client can come to rely on that.
+    # All logs draw from this. The ids are never consecutive, so that no client can rely on that.
     ledger_ids: Iterator[int] = field(default_factory=lambda: itertools.count(1, 2))
 
 
 class Timer:
+    """One call at a later time, which can be cancelled or replaced."""
+
     def __init__(self, env: Environment) -> None:
         self._env = env
         self._pending: object | None = None
 
     def start(self, delay: float, callback: Callable[[], None]) -> None:
-        """This replaces any call that is pending."""
+        """Call back after `delay` seconds, in place of any call that is pending."""
         self._pending = call = object()
 
         def fire() -> None:
@@ -43,7 +51,11 @@ class Timer:
 
 
 class RateLimiter:
-    """It can be overspent, as by a whole batch, and later periods then pay the debt off."""
+    """Allows a count in each period, as Pulsar's dispatch rate and subscribe rate do.
+
+    `rate` is `(count, seconds)`. The balance can be overdrawn, as by a whole batch, and later
+    periods then pay off the debt. No timer runs while the balance is full.
+    """
 
     def __init__(
         self, env: Environment, rate: tuple[int, int], on_refill: Callable[[], None] = lambda: None
@@ -70,12 +82,14 @@ class RateLimiter:
 
 @dataclass(eq=False, slots=True)
 class LogContext:
+    """The facts about one log that its cursors, dispatchers and policy monitor also read."""
+
     name: str
     env: Environment
     policies: Policies = field(default_factory=Policies)
     # The indexes of delayed entries whose time has not come.
     not_due: set[int] = field(default_factory=set)
-    # Shared by all subscriptions, where there is a dispatch rate.
+    # The log's dispatch rate, if it has one. All subscriptions draw on it together.
     dispatch_limiter: RateLimiter | None = None
     # The URL of the cluster that the namespace has moved to.
     migrated_to: str | None = None

@@ -1,4 +1,11 @@
-"""A Failover subscription: one consumer is active, and the others stand by."""
+"""A Failover subscription: one consumer is active, and the others stand by.
+
+The candidates are the consumers with the lowest priority level, sorted by name. Partition n goes to
+the n-th of them, wrapping round, and any other log goes by a hash of its name.
+
+After each change of the active consumer, dispatch pauses for a second. Then every consumer is told
+whether it is active, and the active one reads from the first unacknowledged entry.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -16,7 +23,10 @@ _POINTS_FOR_EACH_CONSUMER = 100
 
 
 class FailoverDispatcher(ExclusiveDispatcher):
-    """After each change of the active consumer it pauses, rewinds, and tells all of them."""
+    """Dispatches as Exclusive does, to whichever consumer is active.
+
+    `on_resume` is called at the end of a pause, if the active consumer has permits.
+    """
 
     def __init__(self, acks: AckState, context: LogContext, on_resume: Callable[[], None]) -> None:
         super().__init__(acks, context)
@@ -54,7 +64,7 @@ class FailoverDispatcher(ExclusiveDispatcher):
         return [active] if active else []
 
     def _choose(self) -> bool:
-        """Returns whether the active consumer has changed."""
+        """Pick the active consumer, and pause if it has changed. Returns whether it has."""
         best = min(consumer.priority for consumer in self.consumers)
         ranked = sorted(
             (consumer for consumer in self.consumers if consumer.priority == best),

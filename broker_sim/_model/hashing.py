@@ -1,4 +1,17 @@
-"""Where an entry belongs. A real broker checks none of it, although a mistake reorders keys."""
+"""How a key's hash decides a segment, an entry bucket and a consumer.
+
+On a scalable topic, the 32 bits of a key's Murmur3 hash are used in two halves:
+
+    high 16 bits   the segment whose hash range holds them
+    low 16 bits    the entry bucket within that segment
+
+A producer must send each key to its segment, keep each batch within one bucket, and write the least
+and the greatest low half into the batch's metadata. A real broker checks none of this, although a
+mistake reorders keys. The simulator checks it all and reports a violation.
+
+Key_Shared with AUTO_SPLIT, and Failover on a topic without partitions, pick a consumer by
+consistent hashing instead, on a `HashRing`.
+"""
 
 import base64
 import binascii
@@ -18,7 +31,10 @@ T = TypeVar("T")
 
 
 def bucket_hash(metadata: schema.MessageMetadata) -> int:
-    """A broker trusts the stamp, and hashes the entry's own key only where there is none."""
+    """The 16-bit hash that decides an entry's bucket.
+
+    A broker trusts `entry_hash_min`, and hashes the entry's partition key only if that is missing.
+    """
     if metadata.HasField("entry_hash_min"):
         return metadata.entry_hash_min
     keyless = f"{metadata.producer_name}-{metadata.sequence_id}"
@@ -27,7 +43,10 @@ def bucket_hash(metadata: schema.MessageMetadata) -> int:
 
 
 def sticky_key(metadata: schema.MessageMetadata) -> bytes:
-    """An entry's ordering key, or else its partition key, or else one that no other entry has."""
+    """The key by which Key_Shared with AUTO_SPLIT dispatches an entry.
+
+    It is the ordering key, or else the partition key, or else a key that no other entry has.
+    """
     if metadata.HasField("ordering_key"):
         return metadata.ordering_key
     if not metadata.HasField("partition_key"):
@@ -41,11 +60,13 @@ def sticky_key(metadata: schema.MessageMetadata) -> bytes:
 
 
 def set_entry_hash_range(metadata: schema.MessageMetadata, keys: Iterable[str | None]) -> None:
+    """Write the range of the keys' bucket hashes into a batch's metadata, as a producer must."""
     if low_bits := _low_bits(keys):
         metadata.entry_hash_min, metadata.entry_hash_max = min(low_bits), max(low_bits)
 
 
 def find_misrouted_key(segment: Segment, keys: Iterable[str | None]) -> str | None:
+    """The first of the keys that does not belong to the segment, if there is one."""
     for key in dict.fromkeys(keys):
         if key is not None and not segment.start <= _hash(key) // 65536 <= segment.end:
             return key
@@ -55,6 +76,7 @@ def find_misrouted_key(segment: Segment, keys: Iterable[str | None]) -> str | No
 def find_routing_violation(
     segment: Segment, metadata: schema.MessageMetadata, contents: Contents
 ) -> str | None:
+    """The routing rule that an entry sent to this segment breaks, if it breaks one."""
     if (key := find_misrouted_key(segment, contents.keys)) is not None:
         return f"a key goes to the segment of its hash's high 16 bits, but {key!r} came here"
     low_bits = _low_bits(contents.keys)
@@ -78,12 +100,15 @@ def _low_bits(keys: Iterable[str | None]) -> list[int]:
 
 
 def java_hash(data: bytes) -> int:
-    """Murmur3 without its sign bit."""
+    """Murmur3 without its sign bit, as Pulsar's `Murmur3_32Hash` gives it."""
     return mmh3.hash(data, signed=False) & 0x7FFFFFFF
 
 
 class HashRing(Generic[T]):
-    """A hash belongs to the consumer of the first point that is not below it, going round."""
+    """Consistent hashing: a hash belongs to the owner of the first point at or above it.
+
+    Beyond the last point, the ring wraps round to the first.
+    """
 
     def __init__(self, points: Mapping[int, T]) -> None:
         self._points = sorted(points)

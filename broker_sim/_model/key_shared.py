@@ -1,7 +1,12 @@
-"""Key_Shared subscriptions, which deal by entry bucket or by the hash of an entry's own key.
+"""Key_Shared subscriptions, which dispatch by entry bucket or by the hash of an entry's key.
 
-Either way each entry falls in a *slot*, and each slot has one owner among the consumers. A slot
-that changes its owner waits until the old one holds none of its entries, which keeps a key's order.
+Either way each entry falls into a *slot*, and each slot has one owner among the consumers. The
+slots are assigned anew whenever a consumer joins or leaves.
+
+The invariant is that all pending entries of a slot are at one consumer, which keeps each key in
+order. So a slot whose owner has changed is *draining*: its entries queue up until the old owner has
+acknowledged or given back all that it was sent. Other slots go on meanwhile.
+`allowOutOfOrderDelivery` turns this off.
 """
 
 import heapq
@@ -20,10 +25,13 @@ _KEY_SLOTS = 65535
 
 
 class KeySharedDispatcher(MultiConsumerDispatcher):
+    """Queues entries by slot, and sends each slot's to its owner. Subclasses define the slots."""
+
     def __init__(self, acks: AckState, context: LogContext, *, keeps_order: bool) -> None:
         super().__init__(acks, context)
         self._keeps_order = keeps_order
-        # By slot. The first is a heap, and neither keeps an empty value.
+        # For each slot, `_queued` has a heap of the entries that wait, and `_in_flight` the
+        # consumer with pending entries and their number. A slot with none has no item.
         self._queued: dict[int, list[int]] = {}
         self._in_flight: dict[int, tuple[Consumer, int]] = {}
 
@@ -56,7 +64,8 @@ class KeySharedDispatcher(MultiConsumerDispatcher):
             pass
 
     def _dispatch_round(self) -> bool:
-        # A whole entry for each permit, however many messages that is.
+        """Send one read's worth of entries, queued ones first. Returns whether any was sent."""
+        # Pulsar sends one entry for each permit, however many messages each entry holds.
         budget = {each: each.permits for each in self._owners() if each.is_ready}
         if not budget:
             return False
@@ -72,6 +81,7 @@ class KeySharedDispatcher(MultiConsumerDispatcher):
             else:
                 break
             owner = self._owner_of(slot)
+            # The entry stays queued if its owner can take no more, or if its slot is draining.
             if owner not in budget or self._in_flight.get(slot, (owner,))[0] is not owner:
                 continue
             if self._acks.is_unacked(index := heapq.heappop(self._queued[slot])):
@@ -107,7 +117,10 @@ class KeySharedDispatcher(MultiConsumerDispatcher):
 
 
 class BucketDispatcher(KeySharedDispatcher):
-    """A slot is an entry bucket."""
+    """Key_Shared by entry bucket, by which the members of a group share one segment.
+
+    A slot is a bucket, and `starts` has the first hash of each.
+    """
 
     def __init__(self, acks: AckState, context: LogContext, starts: list[int]) -> None:
         super().__init__(acks, context, keeps_order=True)
@@ -115,7 +128,7 @@ class BucketDispatcher(KeySharedDispatcher):
         self._by_bucket: list[Consumer] = []
 
     def _assign_slots(self) -> None:
-        """Neighbouring buckets stay together, and the last names get any that are left over."""
+        """Give each consumer, in the order of their names, an even run of neighbouring buckets."""
         ranked = sorted(self.consumers, key=lambda consumer: (consumer.name, consumer.id))
         self._by_bucket = []
         for rank, consumer in enumerate(ranked, 1):
@@ -134,7 +147,10 @@ class BucketDispatcher(KeySharedDispatcher):
 
 
 class AutoSplitDispatcher(KeySharedDispatcher):
-    """A slot is the hash of an entry's own key, whatever keys its batch holds."""
+    """Key_Shared with AUTO_SPLIT, which assigns slots by consistent hashing of consumer names.
+
+    A slot is the hash of the entry's own sticky key, whatever keys the messages in its batch have.
+    """
 
     def __init__(self, acks: AckState, context: LogContext, *, keeps_order: bool) -> None:
         super().__init__(acks, context, keeps_order=keeps_order)

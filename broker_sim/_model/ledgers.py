@@ -1,4 +1,20 @@
-"""A log's entries in their ledgers: which are still stored, and which can be delivered."""
+"""The entries of one log in their ledgers, as Pulsar's managed ledger keeps them.
+
+Clients name an entry by its `Position`. The model names it by its *index* in one list that only
+grows, so an index stays valid whatever is trimmed:
+
+    index       0     1   |   2     3   |   4     5
+    position   1:0   1:1  |  3:0   3:1  |  7:0   7:1
+               trimmed        ^                   ^
+                              first_stored        readable_end, if 5 is in an open transaction
+
+Entries are appended to the newest ledger. A rollover starts another, and so does a reload of the
+log after an unload. A trim removes whole ledgers, oldest first. A sealed log, which Pulsar calls
+terminated, takes no more entries.
+
+Pulsar 5.0.1 has several faults with sealed logs that end in an empty ledger or that were reloaded.
+They are reproduced here, each with a note, because a client must cope with them.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -8,38 +24,47 @@ from .entries import Content, Entry, Position, count_messages
 
 
 class ReadPosition(NamedTuple):
-    """Where a cursor is put: the index of its next entry, and the mark that it reports there."""
+    """Where a cursor starts: the index that it reads next, and its mark-delete position there."""
 
     next_index: int
     mark_delete_position: Position
 
 
 class Ledgers:
+    """Which entries of a log are stored, and which of those can be delivered."""
+
     def __init__(self, ids: Iterator[int]) -> None:
         # Trimmed entries stay in the list, without their bytes, so that an index never changes.
         self.entries: list[Entry] = []
         self.first_stored = 0
         self.sealed = False
         self._reloaded_since_seal = False
-        # The broker acknowledges these itself when it reads them: aborted or unparsable ones.
+        # The indexes of aborted and unparsable entries. The broker delivers none of them, and
+        # acknowledges them itself when it reads them.
         self.discarded: set[int] = set()
         self.in_open_transaction: list[int] = []
         self._ids = ids
-        # The next entry goes after the first. The second lags behind it while a ledger is empty.
+        # The next entry is written just after `_head`. `last_confirmed` is Pulsar's last confirmed
+        # entry, which stays behind in the previous ledger while a new one is empty.
         self._head = self.last_confirmed = Position(next(ids), -1)
 
     @property
     def stored(self) -> range:
+        """The indexes of the entries that have not been trimmed."""
         return range(self.first_stored, len(self.entries))
 
     @property
     def readable_end(self) -> int:
-        """An open transaction holds back everything from its first entry on."""
+        """The index at which reading stops: the first entry of an open transaction, or the end."""
         return self.in_open_transaction[0] if self.in_open_transaction else len(self.entries)
 
     @property
     def has_no_ledger(self) -> bool:
-        """Pulsar 5.0.1 loads an empty sealed log with no ledger at all, and then trips on that."""
+        """Whether the log is sealed, empty and reloaded.
+
+        Pulsar 5.0.1 loads such a log with no ledger at all, and then fails whenever it needs the
+        first position.
+        """
         return self._reloaded_since_seal and not self.stored
 
     @property
@@ -66,7 +91,10 @@ class Ledgers:
         return index if found else None
 
     def index_at_time(self, publish_ms: int) -> int | None:
-        """The first entry that is not older, if times rise. None where Pulsar's search fails."""
+        """The index of the first entry published at or after a time, assuming that times rise.
+
+        Returns None where the search of Pulsar 5.0.1 fails.
+        """
         if not self.stored or _publish_ms(self.entries[self.first_stored]) >= publish_ms:
             return self.first_stored
         if (end := self._searchable_end()) == self.first_stored:
@@ -76,12 +104,17 @@ class Ledgers:
         return bisect_left(self.entries, publish_ms, self.first_stored, end, key=_publish_ms)
 
     def deliverable(self, *, newest_first: bool = False) -> Iterator[Entry]:
+        """The entries that a new consumer could be sent now."""
         indexes = range(self.first_stored, self.readable_end)
         ordered = reversed(indexes) if newest_first else indexes
         return (self.entries[index] for index in ordered if index not in self.discarded)
 
     def reported_last(self) -> Entry | None:
-        """Pulsar 5.0.1 searches back from the last position, and gives up in an empty ledger."""
+        """The entry that GET_LAST_MESSAGE_ID reports, if any.
+
+        Pulsar 5.0.1 searches back from the last position, and gives up if that is in an empty
+        ledger.
+        """
         if self.last_confirmed.number < 0:
             return None
         return next(self.deliverable(newest_first=True), None)
@@ -101,11 +134,15 @@ class Ledgers:
         self.in_open_transaction.clear()
 
     def roll_over(self) -> None:
+        """Start a new ledger, unless the current one is empty."""
         if self._head.number >= 0:
             self._head = Position(next(self._ids), -1)
 
     def reload(self) -> None:
-        """Even an empty ledger is replaced, unless the log is sealed."""
+        """Open the log anew after an unload.
+
+        An active log starts a new ledger, even in place of an empty one. A sealed log does not.
+        """
         if self.sealed:
             self._reloaded_since_seal = True
         else:
@@ -137,7 +174,10 @@ class Ledgers:
         return index - self.entries[index].position.number
 
     def _searchable_end(self) -> int:
-        """Once it has reloaded a sealed log, Pulsar 5.0.1 does not search its last ledger."""
+        """The index at which a search by time stops.
+
+        Once it has reloaded a sealed log, Pulsar 5.0.1 does not search its last ledger.
+        """
         if not self._reloaded_since_seal:
             return len(self.entries)
         last_ledger = self._start_of_ledger(len(self.entries) - 1)

@@ -1,4 +1,23 @@
-"""A scalable topic's segments, and how each change makes new ones."""
+"""A scalable topic's segments, and how each change makes new ones.
+
+The active segments always cover the ring of hashes, 0 to 65535, without gap or overlap. A segment's
+range never changes. A change seals the segments that it replaces, and adds their children:
+
+    split 0, then merge 1 and 2          segment   range        state
+
+         +--> 1 --+                      0         0000-ffff    sealed
+    0 ---+        +--> 3                 1         0000-7fff    sealed
+         +--> 2 --+                      2         8000-ffff    sealed
+                                         3         0000-ffff    active
+
+- A split halves the range and the number of entry buckets, and a merge adds both up.
+- A rebucket makes one child with the same range and another number of buckets.
+- A prune forgets a sealed segment that has no parents left.
+
+Each of these raises the epoch by one. Ids only rise, so `segments` lists parents before their
+children, which other modules rely on. The partitions of a migrated classic topic are sealed
+segments too, and are the parents of all its first real segments.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -6,12 +25,18 @@ from dataclasses import dataclass, field
 from .errors import ChangeError
 
 RING = 65536
+# The first segments of a topic share this many entry buckets, and each has at least one.
 _BUCKET_BUDGET = 4
 _MAX_BUCKETS = 1024
 
 
 @dataclass(eq=False)
 class Segment:
+    """A segment as the topic's metadata describes it. Its entries are in a `Log`.
+
+    It owns the hashes from `start` to `end`, both included.
+    """
+
     id: int
     start: int
     end: int
@@ -30,14 +55,18 @@ class Segment:
 
     @property
     def legacy_name(self) -> str | None:
+        """The name of the classic partition that this segment stands for, if it does."""
         return self.name if self.name.startswith("persistent://") else None
 
     @property
     def bucket_splits(self) -> list[int]:
+        """The first hash of each entry bucket but the first."""
         return [i * RING // self.buckets for i in range(1, self.buckets)]
 
 
 class Lineage:
+    """The directed acyclic graph of one topic's segments, which clients see as its layout."""
+
     def __init__(self, path: str, now_ms: Callable[[], int]) -> None:
         self.path = path
         self.epoch = 0
@@ -53,6 +82,11 @@ class Lineage:
         self._seal_and_add_children(list(self.segments.values()), _even_ranges(count), buckets)
 
     def add_partitions(self, names: Sequence[str], *, whole_ring: bool) -> None:
+        """Add a segment for each partition of a classic topic.
+
+        A migration gives each the whole ring, since any key may be in any partition. The layout
+        that a broker makes up for an unmigrated topic divides the ring among them.
+        """
         ranges = [(0, RING - 1)] * len(names) if whole_ring else _even_ranges(len(names))
         for name, (start, end) in zip(names, ranges, strict=True):
             self._add(start, end, 1, name)
@@ -124,6 +158,6 @@ class Lineage:
 
 
 def _even_ranges(count: int) -> list[tuple[int, int]]:
-    """The last one takes the remainder."""
+    """Divide the ring into equal ranges, of which the last also takes the remainder."""
     starts = [n * (RING // count) for n in range(count)]
     return [(start, after - 1) for start, after in zip(starts, [*starts[1:], RING], strict=True)]

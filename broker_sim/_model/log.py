@@ -1,4 +1,13 @@
-"""The storage behind one segment or one partition, and the clients attached to it."""
+"""One segment or one classic partition, with the producers and subscriptions attached to it.
+
+To a Pulsar broker each of these is a persistent topic of its own. It is called a *log* here, so
+that "topic" always means what an application names.
+
+A log has two independent states. It is *loaded* while a broker owns it: a lookup gives it an owner,
+and an unload or that broker's crash takes the owner away and disconnects every client. It is
+*sealed*, for good, once a change of the layout has replaced its segment. A sealed log takes no more
+entries, and can still be read.
+"""
 
 from functools import partial
 from typing import Literal, TypeAlias
@@ -23,6 +32,8 @@ _CHANCE_OF_A_LATE_FENCE = 0.1
 
 
 class Log:
+    """A log's entries, cursors and producers, and the events that affect them all."""
+
     def __init__(self, name: str, env: Environment) -> None:
         self.name = name
         self.namespace = namespace_of(name)
@@ -31,11 +42,13 @@ class Log:
         self.ledgers = Ledgers(env.ledger_ids)
         self.cursors: dict[str, Cursor] = {}
         self.producers: dict[str, Writer] = {}
-        # Clients without the marker that allows a classic topic to be migrated.
+        # The attached producers and consumers that lack the marker of a client for scalable topics.
+        # While there are any, a classic topic cannot be migrated.
         self.legacy_clients: set[object] = set()
-        # Those that failed for the lack of a beginning get no answer until the next unload.
+        # Durable subscriptions whose creation failed because the log `has_no_ledger`. Pulsar 5.0.1
+        # answers no further SUBSCRIBE for them until the next unload.
         self.hung_subscriptions: set[str] = set()
-        # A count, since the blocks that cause them can overlap.
+        # How many `storage_failure` blocks are in force, since they can overlap.
         self.storage_failures = 0
         self.storage = Storage(self.append, partial(env.call_later, env.storage_delay), env.rng)
         self._env = env
@@ -43,7 +56,7 @@ class Log:
         self.monitor = PolicyMonitor(
             self._context, self.ledgers, self.cursors, self._close_producers
         )
-        # By a consumer's name and id, where there is a subscribe rate.
+        # The subscribe rate, if there is one, counts each consumer name and id separately.
         self._subscribe_limiters: dict[tuple[str, int], RateLimiter] = {}
         # Pulsar does not load a log again once its namespace has moved, whatever backlog it has.
         self._was_unloaded_since_migration = False
@@ -71,11 +84,14 @@ class Log:
 
     @property
     def routed_segment(self) -> Segment | None:
-        """The segment whose range its keys must lie in. A partition follows other rules."""
+        """The segment in whose range all keys must lie, or None for a classic partition."""
         return None if self.segment is None or self.segment.legacy_name else self.segment
 
     def backlog(self, subscription: str) -> int:
-        """In messages, where the admin service counts entries."""
+        """A subscription's unacknowledged messages, or all stored ones if it has no cursor here.
+
+        This counts messages, whereas the admin service counts entries.
+        """
         if cursor := self.cursors.get(subscription):
             return cursor.acks.backlog_messages
         entries = self.ledgers.entries
@@ -84,7 +100,7 @@ class Log:
     def add_cursor(
         self, name: str, start: ReadPosition | None = None, *, durable: bool = True
     ) -> Cursor:
-        """By default at the oldest entry. One that exists stays where it is."""
+        """Return a subscription's cursor. A new one begins at `start`, or at the oldest entry."""
         if name not in self.cursors:
             start = start or self.ledgers.earliest
             self.cursors[name] = Cursor(self.ledgers, self._context, start, durable=durable)
@@ -92,7 +108,11 @@ class Log:
         return self.cursors[name]
 
     def note_consumers_changed(self, subscription: str) -> None:
-        """A reader's cursor goes with its last consumer, and any other begins to expire."""
+        """Act on a consumer's arrival or departure.
+
+        A reader's cursor is deleted with its last consumer, and a durable one then begins to
+        expire.
+        """
         cursor = self.cursors[subscription]
         if cursor.durable or cursor.consumers:
             self.monitor.note_activity(subscription)
@@ -100,7 +120,7 @@ class Log:
             del self.cursors[subscription]
 
     def acquire_subscribe_permit(self, consumer_name: str, consumer_id: int) -> bool:
-        """Returns whether the subscribe rate lets this consumer try now."""
+        """Count one attempt against the subscribe rate, and return whether it is allowed."""
         if (rate := self.policies.subscribe_rate) is None:
             return True
         limiter = self._subscribe_limiters.setdefault(
@@ -112,7 +132,7 @@ class Log:
         return True
 
     def set_policies(self, policies: Policies) -> None:
-        """A lowered limit closes nobody who is attached already."""
+        """Put policies into force. A lowered limit disconnects nobody who is attached already."""
         before, self._context.policies = self.policies, policies
         if policies == before:
             return
@@ -129,24 +149,32 @@ class Log:
             cursor.follow_policies()
 
     def migrate(self, url: str) -> None:
-        """Producers are only closed, and learn of the other cluster when they come back."""
+        """Begin to send clients on to the cluster at `url`.
+
+        Producers are only disconnected, and learn of the other cluster when they come back.
+        """
         self._context.migrated_to = url
         self._was_unloaded_since_migration |= self.owner is None
         self.storage.unload(list(self.producers.values()))
         self._dispatch_and_notify()
 
     def seek(self, subscription: str, publish_ms: int) -> None:
-        """This closes the consumers. Even a reader's cursor is kept, for it to come back to."""
+        """Move a cursor to a publish time, which disconnects its consumers.
+
+        Even a reader's cursor is kept, so that the reader finds it when it subscribes again.
+        """
         if (index := self.ledgers.index_at_time(publish_ms)) is None:
             reason = "Reset subscription to publish time error: Incorrect parameter input"
             raise RefusalError(ServerError.UnknownError, reason)
         cursor = self.cursors[subscription]
         cursor.seek(self.ledgers.read_position_at(index))
         cursor.fenced = self._env.rng.random() < _CHANCE_OF_A_LATE_FENCE
+        # A reader's cursor was deleted when its consumer was disconnected, so it is put back.
         self.cursors[subscription] = cursor
         self.monitor.note_new_position(subscription)
 
     def append(self, content: Content, transaction: Transaction | None = None) -> Entry:
+        """Store an entry at once, and dispatch it to the consumers that can take it."""
         index = len(self.ledgers.entries)
         entry = self.ledgers.append(content)
         if transaction == "aborted" or not content.is_parsable:
@@ -170,7 +198,10 @@ class Log:
             raise ChangeError(f"Cannot {operation} {self.name}, which is sealed")
 
     def trim(self, keep: int) -> None:
-        """No consumer is told, not even of an end that this brings it to."""
+        """Remove all ledgers but the newest `keep` that hold entries, and move the cursors on.
+
+        Consumers are not told, not even that this has brought them to the end of a sealed log.
+        """
         was_held_back = bool(self.ledgers.in_open_transaction)
         self.ledgers.trim(keep)
         for cursor in self.cursors.values():
@@ -184,6 +215,7 @@ class Log:
         self._dispatch_and_notify()
 
     def unload(self) -> None:
+        """Take the log from its broker: disconnect all clients, and forget what is not durable."""
         self.storage.unload(list(self.producers.values()))
         for cursor in list(self.cursors.values()):
             cursor.disconnect_consumers()

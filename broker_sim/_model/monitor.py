@@ -1,4 +1,8 @@
-"""What a broker does to one log unasked: it expires subscriptions and messages, and keeps a quota.
+"""The checks that a broker runs on a log by itself: expiry and the backlog quota.
+
+- A subscription that has had no consumer for `subscription_expiration_time` is deleted.
+- An entry older than `message_ttl` is acknowledged for every durable subscription.
+- A backlog over `backlog_quota` disconnects the producers, or loses its oldest entries.
 
 Pulsar looks for such work every few minutes. Here a timer is set only when there is work to come,
 so that a log without these policies costs nothing, and a mock clock skips the waits.
@@ -21,6 +25,8 @@ _EXPIRY_CHECK_SECONDS = 5 * 60
 
 
 class PolicyMonitor:
+    """Enforces one log's policies that act with time. The log tells it of each relevant event."""
+
     def __init__(
         self,
         context: LogContext,
@@ -31,7 +37,8 @@ class PolicyMonitor:
         self._context, self._ledgers, self._cursors = context, ledgers, cursors
         self._close_producers = close_producers
         self._is_quota_check_due = False
-        # The entries that have outlived the TTL. A new TTL gets a new set, and disowns old timers.
+        # The entries that have outlived the TTL. A change of the TTL replaces the set, and timers
+        # that hold the old set then do nothing.
         self._expired: set[int] = set()
 
     @property
@@ -56,7 +63,7 @@ class PolicyMonitor:
         self._plan_quota_check()
 
     def note_new_position(self, name: str) -> None:
-        """A cursor that is made or moved may be behind entries that have expired already."""
+        """Act on a cursor that was made or moved, and may now be behind expired entries."""
         self.note_activity(name)
         self._plan_quota_check()
         if self._expired:
@@ -64,7 +71,7 @@ class PolicyMonitor:
             self._context.env.call_later(_EXPIRY_CHECK_SECONDS, expire)
 
     def note_activity(self, name: str) -> None:
-        """A subscription's time starts anew, and runs only while it has no consumer."""
+        """Restart a subscription's expiry timer, which runs only while it has no consumer."""
         cursor = self._cursors[name]
         minutes = self._context.policies.subscription_expiration_time
         if minutes and not cursor.consumers:
@@ -108,7 +115,10 @@ class PolicyMonitor:
             self._close_producers()
 
     def _evict_backlog(self, target: float) -> None:
-        """As Pulsar does, skip that share of the slowest cursor's entries which is too much."""
+        """Acknowledge the slowest cursor's oldest entries until about `target` bytes are left.
+
+        Like Pulsar, it turns the excess share of bytes into the same share of entries.
+        """
         while (size := self._backlog_size()) > target:
             slowest = min(self._durable_cursors(), key=lambda cursor: cursor.acks.first_unacked)
             first = slowest.acks.first_unacked

@@ -1,4 +1,9 @@
-"""Names as a broker reads them. Deliberately not the client's parser."""
+"""Topic names as a broker reads them.
+
+A *name* has a scheme, as in `topic://public/default/orders`, and a *path* is the part after the
+scheme. This is deliberately not the client's parser, so that a mistake in one shows against the
+other.
+"""
 
 import re
 
@@ -8,7 +13,7 @@ _PARTITION_SUFFIX = re.compile(r"-partition-(\d+)$")
 
 
 def split_name(name: str) -> tuple[str, str]:
-    """The scheme and the path `tenant/namespace/topic`. A short name means a classic topic."""
+    """Split a name into its scheme and its path. A name without a scheme means a classic topic."""
     scheme, qualified, path = name.rpartition("://")
     if not qualified:
         scheme, path = "persistent", path if "/" in path else f"public/default/{path}"
@@ -32,7 +37,7 @@ def partition_index(name: str) -> int | None:
 
 
 def namespace_of(name: str) -> str:
-    """Of a path, or of a name with its scheme."""
+    """The `tenant/namespace` of a path or a name."""
     return "/".join(name.split("://", 1)[-1].split("/")[:2])
 
 
@@ -43,7 +48,7 @@ def topic_of(name: str) -> str:
 
 
 def partition_names(path: str, partitions: int) -> list[str]:
-    """The logs of a classic topic, where 0 partitions means one log without a suffix."""
+    """The names of a classic topic's logs. With 0 partitions it has one, without a suffix."""
     return [f"persistent://{path}-partition-{n}" for n in range(partitions)] or [
         f"persistent://{path}"
     ]

@@ -1,4 +1,8 @@
-"""The policies of namespaces and topics, under Pulsar's names and in its units."""
+"""The policies of namespaces and topics, under Pulsar's names and in its units.
+
+This module only checks and stores their values. `_serving/policy_checks.py` refuses commands by
+them, and `monitor.py` enforces those that act with time.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
@@ -23,7 +27,7 @@ SUBSCRIPTION_TYPES: dict[int, str] = {
 
 
 class _Kind(NamedTuple):
-    """The values that a policy takes."""
+    """The values that a policy takes: a test for them, and a description for error messages."""
 
     description: str
     accepts: Callable[[Any], bool]
@@ -67,7 +71,7 @@ def _policy(kind: _Kind, default: object) -> Any:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Policies:
-    """Those in force for one log, by default Pulsar's own. A limit of 0 means none."""
+    """The policies in force for one log. The defaults are Pulsar's, and a limit of 0 means none."""
 
     max_message_size: int = _policy(_SIZE, 0)
     encryption_required: bool = _policy(_SWITCH, False)
@@ -110,7 +114,7 @@ class PolicyStore:
         self._by_scope: dict[str, dict[str, Any]] = {}
 
     def update(self, scope: str, changes: Mapping[str, object]) -> None:
-        """A value of None lifts a policy. If any change is invalid, none is made."""
+        """Set policies, or lift those whose value is None. If any is invalid, nothing changes."""
         for name, value in changes.items():
             _check(name, value)
             if name in _OF_NAMESPACES_ONLY and "://" in scope:
@@ -126,7 +130,7 @@ class PolicyStore:
         self._by_scope.pop(scope, None)
 
     def in_force(self, namespace: str, topic: str = "") -> Policies:
-        """A topic's own policy overrides its namespace's."""
+        """The policies of a namespace, overridden by those that the topic has of its own."""
         return Policies(**self._by_scope.get(namespace, {}) | self._by_scope.get(topic, {}))
 
 

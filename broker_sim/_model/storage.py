@@ -1,4 +1,18 @@
-"""Writes on their way into a log, and what becomes of them when it is sealed, moved or lost."""
+"""Sends on their way into a log, and what becomes of them when it is sealed or unloaded.
+
+A write takes time, as it does on BookKeeper, so that a fault can catch it half done:
+
+    submit --> under way --+-- `storage_delay` passes --> stored and confirmed
+                           +-- seal ----> stored and confirmed, or failed
+                           +-- unload --> stored or lost, and perhaps never answered
+
+Writes are stored in the order of their arrival. A seal or an unload stores a random number of the
+oldest and none of the rest. So a client can get an error, or no answer, for a send that was stored.
+
+Deduplication goes by the producer's name. A write whose sequence id is not above the highest stored
+is confirmed and dropped. One that collides with a write still under way is refused, since the
+outcome of that one is not known yet.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +26,7 @@ from .entries import Content, Entry
 
 
 class Writer(Protocol):
-    """A producer, as storage sees it."""
+    """A producer, as storage sees it: something to answer or to disconnect."""
 
     @property
     def name(self) -> str: ...
@@ -21,7 +35,7 @@ class Writer(Protocol):
     def encrypts(self) -> bool: ...
 
     def confirm(self, write: "Write", entry: Entry | None) -> None:
-        """With no entry, it was dropped as a duplicate."""
+        """Send the receipt. An `entry` of None means that the write was dropped as a duplicate."""
 
     def reject(self, write: "Write", code: ServerError, reason: str) -> None: ...
 
@@ -30,6 +44,8 @@ class Writer(Protocol):
 
 @dataclass(eq=False)
 class Write:
+    """One SEND that the broker has accepted and not yet answered."""
+
     writer: Writer
     sequence_id: int
     highest_sequence_id: int
@@ -45,6 +61,11 @@ _UNDECIDED = (
 
 
 class Storage:
+    """The writes under way to one log, and the sequence ids by which it deduplicates.
+
+    `append` stores an entry, and `later` calls back after the storage delay.
+    """
+
     def __init__(
         self,
         append: Callable[[Content], Entry],
@@ -54,7 +75,8 @@ class Storage:
         self._append, self._later, self._rng = append, later, rng
         self._under_way: list[Write] = []
         self._when_idle: list[Callable[[], None]] = []
-        # By producer name. They belong to this log alone, so a segment's children start afresh.
+        # The highest sequence ids, by producer name. They belong to this log alone, so
+        # deduplication starts afresh in a segment's children.
         self._highest_accepted: dict[str, int] = {}
         self._highest_stored: dict[str, int] = {}
 
@@ -64,7 +86,8 @@ class Storage:
     def submit(self, write: Write, *, deduplicate: bool) -> None:
         name = write.writer.name
         if deduplicate and write.sequence_id <= self.last_sequence_id(name):
-            # Whatever it holds, and even if it was never stored. This overtakes earlier receipts.
+            # Only the sequence id counts, so this drops even content that was never stored. Its
+            # receipt overtakes those of earlier writes.
             write.writer.confirm(write, None)
         elif deduplicate and write.sequence_id <= self._highest_accepted.get(name, -1):
             write.writer.reject(write, *_UNDECIDED)
@@ -75,13 +98,18 @@ class Storage:
             self._under_way.append(write)
 
     def after_writes(self, callback: Callable[[], None]) -> None:
+        """Call back as soon as no write is under way."""
         if self._under_way:
             self._when_idle.append(callback)
         else:
             callback()
 
     def seal(self, writers: list[Writer]) -> None:
-        """Some first writes are stored and confirmed. Errors and closes follow, in no order."""
+        """End the writes under way as a seal does, and disconnect the producers.
+
+        Some of the oldest are stored and confirmed. The errors for the others and the closes of the
+        producers follow in random order.
+        """
         stored, failed = self._interrupt()
         for write, entry in stored:
             write.writer.confirm(write, entry)
@@ -95,7 +123,10 @@ class Storage:
         self._become_idle()
 
     def unload(self, writers: list[Writer]) -> None:
-        """The closes come first. A stored write may then get a receipt, an error or nothing."""
+        """End the writes under way as an unload or a crash does, and disconnect the producers.
+
+        The closes come first. A write that was stored may then get a receipt, an error or nothing.
+        """
         stored, _ = self._interrupt()
         for writer in writers:
             writer.disconnect()
@@ -113,6 +144,7 @@ class Storage:
         self._become_idle()
 
     def _interrupt(self) -> tuple[list[tuple[Write, Entry]], list[Write]]:
+        """Store a random number of the oldest writes. Returns those, and the ones not stored."""
         writes, self._under_way = self._under_way, []
         reached = self._rng.randint(0, len(writes))
         stored = [(write, self._store(write)) for write in writes[:reached]]

@@ -1,4 +1,9 @@
-"""The admin routes, with Pulsar's own statuses, of which some are surprising."""
+"""Pulsar's admin REST service, as far as clients and tests use it.
+
+The statuses are those of Pulsar 5.0.1, and some are surprising: a split that cannot be made, for
+example, is answered with 500. Requests that need a topic's controller are redirected to its broker
+with 307. The tables at the top list the routes that set a policy, and `AdminCall` has the others.
+"""
 
 import json
 from collections.abc import Callable
@@ -18,9 +23,11 @@ _NO_ROUTE = failure(404, "HTTP 404 Not Found")
 
 
 class _PolicyRoute(NamedTuple):
+    """A route that sets policies with POST and lifts them with DELETE."""
+
     # The policies that it sets, and that a DELETE lifts.
     names: tuple[str, ...]
-    # From the JSON of a POST to their values.
+    # Turns the JSON of a POST into a value for each of those policies.
     read: Callable[[Any], tuple[object, ...]] = lambda value: (value,)
     has_delete: bool = True
     # Whether the value is a query parameter named like the route, and not the body.
@@ -91,6 +98,8 @@ def _changes_in(route: _PolicyRoute, document: object) -> dict[str, object]:
 
 
 class AdminCall:
+    """One request to one broker's admin port. `respond` carries it out."""
+
     def __init__(self, deployment: Deployment, broker: int, request: Request) -> None:
         self._deployment, self._cluster, self._broker = deployment, deployment.cluster, broker
         self._request = request
@@ -176,6 +185,7 @@ class AdminCall:
         return _DONE
 
     def _controller_action(self, path: str, call: list[str]) -> Callable[[Topic], object] | None:
+        """What a request asks the topic's controller to do, or None if there is no such route."""
         cluster, kind = self._cluster, self._parameter("type", "STREAM")
         match call:
             case ["POST", "split", n] if n.isdecimal():
@@ -203,6 +213,7 @@ class AdminCall:
     def _at_controller(
         self, path: str, call: list[str], action: Callable[[Topic], object]
     ) -> Response:
+        """Run the action if this broker is the topic's controller, and otherwise redirect."""
         topic = self._cluster.topics.get(path)
         if topic is None:
             return _internal_error(f"Failed to initialize controller for topic://{path}")
@@ -276,5 +287,6 @@ class AdminCall:
 
 
 def _internal_error(cause: str) -> Response:
+    """The 500 with which Pulsar reports an exception that it has no status for."""
     heading = "--- An unexpected error occurred in the server ---"
     return failure(500, f"\n {heading}\n\nMessage: {cause}\n\nStacktrace:\n")

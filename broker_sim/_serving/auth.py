@@ -1,4 +1,10 @@
-"""Which tokens the brokers accept."""
+"""Token authentication: which tokens are valid, and what happens when one expires.
+
+A client presents its token in CONNECT, and a bad one closes the connection with
+AuthenticationError. When an accepted token expires, the broker sends AUTH_CHALLENGE and waits for a
+fresh one. It closes the connection if the client has not said that it can refresh, or does not
+answer in time.
+"""
 
 import base64
 import json
@@ -12,12 +18,16 @@ from dagwatch._protocol import schema
 from dagwatch._protocol.codes import NO_REQUEST_ID, PROTOCOL_VERSION, ServerError
 from dagwatch._protocol.frames import Command
 
-# Pulsar has one interval for both, of 60 s by default. A test should not have to wait that long.
+# How often expiry is checked, and how long an answer may take. Pulsar has one setting for both, of
+# 60 s by default, but a test should not have to wait that long for a challenge.
 _CHECK_SECONDS, _ANSWER_SECONDS = 1, 60
 
 
 class Tokens:
-    """With no mapping, authentication is off and anyone is let in."""
+    """The tokens that the cluster accepts, each until its expiry.
+
+    With `lifetimes` of None, authentication is off and anyone is let in.
+    """
 
     def __init__(self, lifetimes: Mapping[str, float] | None) -> None:
         self.are_required = lifetimes is not None
@@ -54,6 +64,8 @@ class _Peer(Protocol):
 
 
 class Authentication:
+    """One connection's token, from the handshake through each refresh."""
+
     def __init__(self, peer: _Peer, tokens: Tokens) -> None:
         self._peer, self._tokens = peer, tokens
         self._token: bytes | None = None
@@ -61,15 +73,17 @@ class Authentication:
         self._answered = trio.Event()
 
     def begin(self, command: schema.Connect) -> bool:
+        """Check the token of a CONNECT. If it is bad, close the connection and return False."""
         self._can_refresh = command.feature_flags.supports_auth_refresh
         return self._authenticate(token_in(command))
 
     def refresh(self, command: schema.AuthResponse) -> None:
-        """A good answer gets no reply."""
+        """Check the answer to a challenge. As on Pulsar, a good one gets no reply."""
         self._answered.set()
         self._authenticate(token_in(command.response))
 
     async def watch_expiry(self) -> None:
+        """Challenge the client at each expiry. Raises EOFError to close the connection."""
         while self._tokens.are_required and not self._peer.is_closing:
             await trio.sleep(_CHECK_SECONDS)
             expired = self._token is not None and not self._tokens.accept(self._token)
@@ -98,7 +112,10 @@ class Authentication:
 
 
 def role_of(token: bytes) -> str | None:
-    """A JWT's `sub`, whatever its signature, or else the token's own text. None without a token."""
+    """The role that a token stands for, or None if the token is empty.
+
+    That is a JWT's `sub`, whatever its signature, or else the token's own text.
+    """
     try:
         _, claims, _ = token.split(b".")
         return str(json.loads(base64.urlsafe_b64decode(claims + b"=="))["sub"])

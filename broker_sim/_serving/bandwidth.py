@@ -1,7 +1,8 @@
 """A slow link between the clients and the cluster, which all connections share.
 
-Bytes cross it in slices, and each slice waits until those of all connections before it have
-crossed. What a client sends faster than that stays in its connection's buffer.
+Each direction carries one slice of bytes at a time, of about 20 ms at the present rate. A slice
+books the link from the moment at which it is next free, so busy connections take turns. What a
+client sends faster than that stays in its connection's buffer.
 """
 
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ _MAX_SLICE_BYTES = 64 * 1024
 
 
 class Direction:
-    """One way of the link."""
+    """One direction of the link. Where several limits are in force, the lowest holds."""
 
     def __init__(self) -> None:
         # In bytes a second. A list, since the blocks that cause them can overlap.
@@ -34,6 +35,7 @@ class Direction:
         return max(1, int(min(min(self.limits) * _SECONDS_PER_SLICE, _MAX_SLICE_BYTES)))
 
     async def carry(self, size: int) -> None:
+        """Wait for as long as `size` bytes take to cross, behind those booked already."""
         # It may catch up by one slice, or a real clock's late wake-ups would lower the rate.
         start = max(self._free_at, trio.current_time() - _SECONDS_PER_SLICE)
         self._free_at = start + size / min(self.limits)
@@ -41,6 +43,8 @@ class Direction:
 
 
 class Bandwidth:
+    """The link: `up` is from the clients, and `down` is to them."""
+
     def __init__(self) -> None:
         self.up, self.down = Direction(), Direction()
 

@@ -1,4 +1,4 @@
-"""One broker of the cluster."""
+"""One broker of the cluster, and how it routes each command of a connection to its handler."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,11 +23,14 @@ from .policy_checks import authorize_consumer, refusal_of_member
 from .producers import Producers
 from .server import Server
 
-# After any other failed send, Pulsar stores nothing more of that producer, which keeps its order.
+# These errors concern one entry only. After any other failed send, Pulsar stores nothing more from
+# that producer until it attaches again, which keeps its messages in order.
 _ABOUT_ONE_ENTRY = (ServerError.ChecksumError, ServerError.NotAllowedError)
 
 
 class Broker(Server):
+    """A broker's ports and connections. Its data is in the `Cluster`, and survives a crash."""
+
     def __init__(self, deployment: Deployment, number: int) -> None:
         super().__init__(deployment)
         self.number = number
@@ -59,6 +62,12 @@ class Broker(Server):
 
 
 class BrokerHandler:
+    """Handles the commands of one connection to a broker, as Pulsar's `ServerCnx` does.
+
+    The first must be CONNECT. A handler refuses a command by raising RefusalError, which is
+    answered with ERROR. A command that no handler takes is a violation, and closes the connection.
+    """
+
     def __init__(self, peer: Peer) -> None:
         self.connected = False
         self.authentication = Authentication(peer, peer.deployment.tokens)
@@ -105,7 +114,7 @@ class BrokerHandler:
             self._peer.is_opening_a_watch = False
 
     def _refuse_if_asked(self, command: Command) -> bool:
-        """Whether a test has asked for that."""
+        """Apply a waiting `refuse_next`, and return whether the command is to go no further."""
         if isinstance(command, schema.Producer):
             self._fenced_producers.discard(command.producer_id)
         elif isinstance(command, schema.Send) and command.producer_id in self._fenced_producers:

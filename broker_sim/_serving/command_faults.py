@@ -1,4 +1,8 @@
-"""The faults that act on single commands: those held back, dropped, slowed or refused."""
+"""The faults that act on single commands: `latency`, `delay`, `drop` and `refuse_next`.
+
+A test sets them here. Each connection consults them as it reads and writes, so they apply to all
+clients and brokers alike.
+"""
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
@@ -33,8 +37,10 @@ _REQUESTS: dict[type[Command], RequestKind] = {
 
 
 class CommandFaults:
+    """Which pushes and receipts are delayed or dropped now, and which requests will be refused."""
+
     def __init__(self) -> None:
-        # Counts and lists, since the blocks that cause them can overlap.
+        # These are counts and lists, not flags, because the blocks that set them can overlap.
         self.latencies: list[float] = []
         self._dropping: Counter[PushOrReceipt] = Counter()
         self._delaying: Counter[PushOrReceipt] = Counter()
@@ -61,6 +67,7 @@ class CommandFaults:
                     send()
 
     def pass_on(self, kind: PushOrReceipt, send: Callable[[], None]) -> None:
+        """Call `send` now, later or never, as the faults in force for this kind demand."""
         if self._dropping[kind]:
             return
         if self._delaying[kind]:
@@ -75,6 +82,10 @@ class CommandFaults:
         self._refusals.clear()
 
     def take_refusal(self, command: Command) -> ServerError | None:
+        """Use up the next refusal that waits for this kind of command, if there is one.
+
+        An ack that asks for no receipt cannot be refused, and leaves the refusal waiting.
+        """
         request = _REQUESTS.get(type(command))
         waiting = self._refusals.get(request) if request else None
         if not waiting or (request == "ack" and not command.HasField("request_id")):
@@ -83,7 +94,7 @@ class CommandFaults:
 
 
 def refusal_of(command: Any, error: ServerError) -> Command:
-    """In the reply that Pulsar uses for that kind of request."""
+    """The reply by which Pulsar refuses this kind of command."""
     why: dict[str, Any] = {"error": error, "message": "Refused by the test"}
     match command:
         case schema.Connect():

@@ -1,4 +1,14 @@
-"""Serves one client on either wire, until it leaves, falls silent or breaks the protocol."""
+"""One client connection on either wire: its reader, its writer and its keep-alive.
+
+The reader decodes frames and passes each to the handler. The writer sends what handlers have queued
+on the `Peer`. Any of the connection's tasks ends it by raising EOFError.
+
+A test can break a connection in two ways:
+
+- `cut` closes it, and the broker releases its producers and consumers at once.
+- `silence` models a network that drops every packet. Nothing passes either way, not even a close,
+  so the broker keeps them for two keep-alive intervals.
+"""
 
 from collections.abc import Awaitable, Callable
 from typing import Protocol
@@ -28,23 +38,27 @@ _GONE = (
 
 
 class CommandHandler(Protocol):
-    """A broker's dispatcher, or the proxy's."""
+    """What a connection passes its commands to: a broker's handler, or the proxy's."""
 
     authentication: Authentication
 
     @property
-    def connected(self) -> bool: ...
+    def connected(self) -> bool:
+        """Whether the CONNECT handshake has succeeded."""
 
     def handle(self, frame: Frame) -> None: ...
 
-    def release(self) -> None: ...
+    def release(self) -> None:
+        """Close all that the client has opened on this connection. It may be called again."""
 
 
 class Connection:
+    """Serves one client until it leaves, falls silent, breaks the protocol or is cut off."""
+
     def __init__(self, peer: Peer, handler: CommandHandler) -> None:
         self._peer, self._handler = peer, handler
         self._throttle = Throttle(peer.deployment.publish_rates)
-        # Until the handshake, that is; then the keep-alive takes over.
+        # This deadline is for the handshake. After that, the keep-alive takes over.
         self._scope = trio.CancelScope(relative_deadline=_KEEPALIVE_SECONDS)
         self._heard = True
         self.is_silent = False
@@ -62,7 +76,8 @@ class Connection:
         try:
             with self._scope:
                 await self._serve_until_gone(stream, scheme)
-                if self.is_silent:  # so it cannot know that the client has left
+                # On a silent connection the broker cannot know that the client has left.
+                if self.is_silent:
                     await trio.sleep_forever()
         finally:
             self._handler.release()
@@ -106,7 +121,9 @@ class Connection:
             await self._throttle.wait_until_resumed()
 
     def _handle(self, codec: Codec, data: bytes, *, whole: bool) -> None:
-        if self.is_silent or self._scope.cancel_called:  # it was read in the instant of the cut
+        """Decode and handle received bytes. With `whole`, they must not end within a frame."""
+        # Data can have been read in the very instant of a cut, and must not be acted on.
+        if self.is_silent or self._scope.cancel_called:
             return
         try:
             for frame in codec.feed(data):
@@ -135,7 +152,8 @@ class Connection:
             await trio.sleep(self._peer.cluster.env.rng.uniform(0, max(latencies)))
 
     async def _keep_alive(self) -> None:
-        # Busy or not, as Pulsar does: a ping every interval, and a frame must come before the next.
+        # Like Pulsar, it pings at every interval, busy or not, and expects some frame before the
+        # next.
         while True:
             await trio.sleep(_KEEPALIVE_SECONDS)
             # A broker that is not reading cannot expect to hear anything.

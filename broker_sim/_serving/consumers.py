@@ -1,4 +1,9 @@
-"""The consumers and readers of one connection."""
+"""The commands of the consumers and readers on one connection.
+
+Each consumer here is attached to one log, so an application's consumer of a scalable topic has one
+for each segment that it reads. A reader is a consumer whose subscription is not durable. These
+handlers translate ids into the model's indexes, and `_model/cursor.py` does the rest.
+"""
 
 from functools import partial
 from typing import NamedTuple
@@ -25,6 +30,8 @@ from .policy_checks import check_consumer, open_log
 
 
 class _Attachment(NamedTuple):
+    """A consumer, and the log and cursor that it is attached to."""
+
     log: Log
     subscription: str
     cursor: Cursor
@@ -32,6 +39,8 @@ class _Attachment(NamedTuple):
 
 
 class Consumers:
+    """Handles SUBSCRIBE, FLOW, ACK and the other consumer commands for one connection."""
+
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
         self._attached: dict[int, _Attachment] = {}
@@ -57,7 +66,8 @@ class Consumers:
     def acknowledge(self, command: schema.Ack) -> None:
         attached = self._attached.get(command.consumer_id)
         if attached is None:
-            return  # not even a receipt
+            # Pulsar ignores the ack of a consumer that it does not have, and sends no receipt.
+            return
         log, _, cursor, _ = attached
         receipt = schema.AckResponse(consumer_id=command.consumer_id, request_id=command.request_id)
         cumulative = command.ack_type == AckType.CUMULATIVE
@@ -80,7 +90,9 @@ class Consumers:
                 if cumulative:
                     cursor.acknowledge_before(log.ledgers.index_from(position))
                 if message_id.ack_set and not takes_batch_indexes:
-                    continue  # even one that leaves no message open, and with a good receipt
+                    # Pulsar drops such an ack, even if it completes the batch, and still confirms
+                    # it.
+                    continue
                 if (index := log.ledgers.index_of(position)) is not None:
                     cursor.acknowledge(index, from_words(message_id.ack_set))
         if command.HasField("request_id"):
@@ -126,8 +138,8 @@ class Consumers:
 
     def get_stats(self, command: schema.ConsumerStats) -> None:
         if command.consumer_id not in self._attached:
-            # Pulsar 5.0.1 trips and drops the connection. That is no violation, since the broker
-            # may have closed the consumer while the request was on its way.
+            # Pulsar 5.0.1 fails on this and drops the connection. That is no violation, since the
+            # broker may have closed the consumer while the request was on its way.
             self._peer.send_and_close(schema.Ping())
             return
         _, _, cursor, consumer = self._attached[command.consumer_id]
@@ -146,6 +158,7 @@ class Consumers:
         self._peer.send(schema.Success(request_id=command.request_id))
 
     def close_all(self) -> None:
+        # Permits go first, or each consumer would be sent what the one before it gives back.
         for attached in self._attached.values():
             attached.consumer.permits = 0
         for consumer_id in list(self._attached):
@@ -192,6 +205,7 @@ class Consumers:
 
 
 def _cursor_for(log: Log, command: schema.Subscribe) -> Cursor:
+    """Find or create the cursor that a SUBSCRIBE names, or raise RefusalError."""
     cursor = log.cursors.get(command.subscription)
     if cursor is None:
         cursor = log.add_cursor(command.subscription, _start(log, command), durable=command.durable)
@@ -206,7 +220,11 @@ def _cursor_for(log: Log, command: schema.Subscribe) -> Cursor:
 
 
 def _start(log: Log, command: schema.Subscribe) -> ReadPosition:
-    """A reader's start counts up to one entry past the end. Beyond it, `initialPosition` does."""
+    """Where a new cursor starts.
+
+    A reader's `start_message_id` counts if it is at most one entry past the end. Otherwise, and for
+    a durable subscription, `initialPosition` decides.
+    """
     ledgers, earliest = log.ledgers, command.initialPosition == InitialPosition.EARLIEST
     if not command.durable and command.HasField("start_message_id"):
         start = Position.of(command.start_message_id)

@@ -1,4 +1,4 @@
-"""What every handler can reach: the cluster, the brokers' addresses, and the list of violations."""
+"""What the servers of one simulator share."""
 
 import logging
 import ssl
@@ -17,13 +17,20 @@ _TLS_SCHEME_OF = {"pulsar": "pulsar+ssl", "ws": "wss", "http": "https"}
 
 @dataclass
 class Deployment:
+    """The cluster's state, with its addresses, its security and the network faults in force.
+
+    It also collects *violations*: rules of the protocol that a client has broken. A real broker
+    tolerates many of them silently, and the simulator fails the test for them.
+    """
+
     cluster: Cluster
     tokens: Tokens
     ssl_context: ssl.SSLContext | None
-    # What clients dial: for each broker, or for the proxy alone, its URL by the plaintext name of
-    # its scheme.
+    # The URLs that clients dial: one mapping for each broker, or one for the proxy alone. Its keys
+    # are "pulsar", "ws" and "http", even with TLS.
     urls: list[dict[str, str]] = field(default_factory=list)
-    # What brokers name each other by. Behind a proxy or listeners, no client can reach these.
+    # The URLs by which brokers name each other. With a proxy or listeners, no client can reach
+    # them.
     internal_urls: list[dict[str, str]] = field(default_factory=list)
     # Each advertised listener's URLs, by its name.
     listeners: dict[str, list[dict[str, str]]] = field(default_factory=dict)
@@ -41,5 +48,6 @@ class Deployment:
         return f"{_TLS_SCHEME_OF[scheme] if self.ssl_context else scheme}://{authority}"
 
     def report(self, rule: str) -> None:
+        """Record and log a violation."""
         log.warning("a client broke a rule: %s", rule)
         self.violations.append(rule)

@@ -1,4 +1,7 @@
-"""The JSON in which the admin service describes a topic."""
+"""The JSON in which the admin service describes a scalable topic and gives its statistics.
+
+The keys and shapes are those of Pulsar 5.0.1. As there, `msgBacklog` counts entries, not messages.
+"""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -20,6 +23,7 @@ _RATES_BACK = {"msgRateRedeliver": 0.0, "messageAckRate": 0.0}
 
 
 def topic_document(topic: Topic) -> dict[str, Any]:
+    """A topic's metadata: its layout and its properties."""
     lineage = topic.lineage
     return {
         "epoch": lineage.epoch,
@@ -50,6 +54,7 @@ def _state_name(segment: Segment) -> str:
 
 
 def stats_document(deployment: Deployment, topic: Topic) -> dict[str, Any]:
+    """A topic's statistics: its controller, its segments and its subscriptions."""
     logs = deployment.cluster.logs_of(topic.lineage.path)
     for log in logs.values():
         _load(deployment, log)
@@ -68,6 +73,7 @@ def stats_document(deployment: Deployment, topic: Topic) -> dict[str, Any]:
 
 
 def segment_stats_document(deployment: Deployment, log: Log) -> dict[str, Any]:
+    """One segment's statistics, with the consumers of each subscription."""
     _load(deployment, log)
     return {
         "ownerBroker": _web_address(deployment, log.owner),
@@ -79,13 +85,13 @@ def segment_stats_document(deployment: Deployment, log: Log) -> dict[str, Any]:
 
 
 def _load(deployment: Deployment, log: Log) -> None:
-    """Asking for a segment's figures loads it."""
+    """Give a log an owner if it has none, since Pulsar loads a segment to report on it."""
     if log.owner is None:
         log.owner = deployment.cluster.choose_broker()
 
 
 def _listed(log: Log) -> dict[str, Cursor]:
-    """Readers too, as long as they are attached."""
+    """The cursors that statistics show: durable ones, and readers while they are attached."""
     return {name: each for name, each in log.cursors.items() if each.durable or each.consumers}
 
 
@@ -113,7 +119,8 @@ def _subscription(topic: Topic, name: str, logs: dict[int, Log]) -> dict[str, An
     group = topic.groups.get(name)
     kind = topic.registered.get(name, "STREAM" if group else "QUEUE")
     cursors = {n: listed[name] for n, log in logs.items() if name in (listed := _listed(log))}
-    # Members wait for the same segments under a queue's label, but it does not show.
+    # Pulsar shows blocked segments only for a subscription labelled STREAM, although members wait
+    # for them under any label.
     blocked = group.blocked_segments() if group and kind == "STREAM" else set()
     segments = {
         str(n): _subscription_on_segment(cursors.get(n), n in blocked)
@@ -174,7 +181,10 @@ def _cursor(cursor: Cursor) -> dict[str, Any]:
 
 
 def _consumers(group: Group | None, cursors: dict[int, Cursor]) -> list[dict[str, Any]]:
-    """Members and the consumers on segments, of which `x-seg-3` on segment 3 counts as `x`."""
+    """List a subscription's members and its consumers on segments, merged by name.
+
+    A consumer named `x-seg-3` on segment 3 counts as `x`.
+    """
     segment_ids: dict[str, list[int]] = {}
     attached: dict[str, list[Consumer]] = {}
     for name, assignment in (group.assignments() if group else {}).items():

@@ -1,4 +1,4 @@
-"""One HTTP request and its JSON response."""
+"""HTTP for the admin port: one request and one JSON response on each connection, through h11."""
 
 import json
 from collections.abc import Callable
@@ -14,6 +14,8 @@ _TIMEOUT_SECONDS = 30
 
 
 class Request(NamedTuple):
+    """The parts of an HTTP request that the admin service looks at."""
+
     method: str
     target: str
     content_type: str
@@ -22,12 +24,15 @@ class Request(NamedTuple):
 
 
 class Response(NamedTuple):
+    """An HTTP status, with a `document` to send as JSON or a `location` to redirect to."""
+
     status: int
     document: object = None
     location: str | None = None
 
 
 def failure(status: int, reason: str) -> Response:
+    """An error response, with the body that Pulsar gives one."""
     return Response(status, {"reason": reason})
 
 

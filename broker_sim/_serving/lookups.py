@@ -1,4 +1,9 @@
-"""Who owns a log, and whether a classic topic exists."""
+"""The commands by which a client finds things: lookups, partition counts and watches.
+
+A lookup names the broker that owns a log, and gives the log an owner if it has none. A layout watch
+is sent a topic's whole layout, at first and at each change. A namespace watch is sent a snapshot of
+the topics' names, and then differences.
+"""
 
 from collections.abc import Callable
 
@@ -26,7 +31,7 @@ def look_up(peer: Peer, command: schema.Lookup) -> None:
             brokerServiceUrl=peer.url_of(owner, listener),
             brokerServiceUrlTls=peer.tls_url_of(owner, listener),
             authoritative=True,
-            # As a standalone broker does, and a cluster does not.
+            # A standalone broker sets this flag, and the brokers of a cluster do not.
             proxy_through_service_url=len(deployment.urls) == 1
             and deployment.urls == deployment.internal_urls,
         )
@@ -36,10 +41,15 @@ def look_up(peer: Peer, command: schema.Lookup) -> None:
 def find_owner(
     cluster: Cluster, topic: str, asked: int, authoritative: bool
 ) -> tuple[int, LookupResult]:
-    """The answer of the broker `asked`: the owner, or the broker to ask next."""
+    """What the broker `asked` answers to a lookup: the owner, or the broker to ask next.
+
+    For a log without an owner, it picks the next broker in turn and redirects there. That broker,
+    asked with `authoritative`, takes the log.
+    """
     scheme, path = parse_or_close(topic)
     log = cluster.logs.get(f"{scheme}://{path}")
-    if log is None:  # a made-up name gets an owner too, so a lookup says nothing of existence
+    # Pulsar names an owner even for a topic that does not exist.
+    if log is None:
         return asked, LookupResult.CONNECT
     if log.owner is None:
         chosen = asked if authoritative else cluster.choose_broker()
@@ -62,6 +72,8 @@ def count_partitions(peer: Peer, command: schema.PartitionedMetadata) -> None:
 
 
 class Watches:
+    """The layout watches and namespace watches that are open on one connection."""
+
     def __init__(self, peer: Peer) -> None:
         self._peer, self._cluster = peer, peer.cluster
         self._open: dict[tuple[str, int], tuple[str, Callable[[], None]]] = {}
@@ -93,7 +105,8 @@ class Watches:
             refuse(ServerError.TopicNotFound, f"Scalable topic not found: topic://{path}")
             return
         if missing:
-            cluster.create(path, 1, {})  # even over a classic topic, which it then hides
+            # Pulsar creates it even if a classic topic has that name, which it then hides.
+            cluster.create(path, 1, {})
         self._observe(("layout", session_id), path, push)
         push()
 
@@ -147,7 +160,7 @@ class Watches:
             del self._cluster.observers[subject][observer]
 
     def _dag(self, lineage: Lineage) -> schema.Dag:
-        # In no order, since a real broker promises none.
+        # The segments are shuffled, because a real broker promises no order.
         segments = self._cluster.env.rng.sample(
             list(lineage.segments.values()), len(lineage.segments)
         )

@@ -1,4 +1,8 @@
-"""The group members that joined through one connection."""
+"""The commands by which a consumer joins and leaves a group at the topic's controller.
+
+Only the controller's broker accepts a join. If the topic has no controller, the first broker that
+is asked takes the role. `_model/controller.py` has the group itself.
+"""
 
 from typing import NamedTuple
 
@@ -12,12 +16,16 @@ from .peer import Peer
 
 
 class _Membership(NamedTuple):
+    """The topic, the subscription and the name under which a consumer id has joined."""
+
     path: str
     subscription: str
     name: str
 
 
 class Members:
+    """Handles the joins and leaves of one connection."""
+
     def __init__(self, peer: Peer) -> None:
         self._peer, self._cluster = peer, peer.cluster
         self._joined: dict[int, _Membership] = {}
@@ -34,7 +42,7 @@ class Members:
         self._peer.send(reply)
 
     def leave(self, command: schema.ScalableTopicUnsubscribe) -> None:
-        """It succeeds even for an id that this connection never joined with."""
+        """Take a member out. As on Pulsar, this succeeds even for an id that never joined here."""
         membership = self._joined.pop(command.consumer_id, None)
         if membership and (topic := self._controlled_here(membership.path)):
             self._cluster.leave(
@@ -43,6 +51,7 @@ class Members:
         self._peer.send(schema.Success(request_id=command.request_id))
 
     def close_all(self) -> None:
+        """Start the grace period of every member that joined on this connection."""
         while self._joined:
             path, subscription, name = self._joined.popitem()[1]
             if (topic := self._controlled_here(path)) and subscription in topic.groups:

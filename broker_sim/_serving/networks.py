@@ -1,4 +1,7 @@
-"""Where servers listen: on loopback, or in memory. Each `listen` returns `host:port`."""
+"""Where servers listen: on loopback, or in memory.
+
+Each network's `listen` starts to serve one scheme for one server, and returns the `host:port`.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -12,11 +15,14 @@ from dagwatch._protocol import in_memory
 from .deployment import Deployment
 from .server import Server
 
+# Each simulator in a process gets a host name of its own. A seeded run replaces this counter.
 host_names: Iterator[str] = map("sim{}".format, itertools.count(1))
 _BUFFER_BYTES = 128 * 1024
 
 
 class LoopbackNetwork:
+    """Real TCP ports on 127.0.0.1, which any client can reach. A `first_port` of 0 picks any."""
+
     def __init__(self, nursery: trio.Nursery, cleanup: ExitStack, first_port: int) -> None:
         self._nursery, self._cleanup = nursery, cleanup
         self._ports = itertools.count(first_port) if first_port else itertools.repeat(0)
@@ -34,6 +40,11 @@ class LoopbackNetwork:
 
 
 class MemoryNetwork:
+    """Addresses that only dagwatch clients in the same `trio.run` can reach, with no sockets.
+
+    Since no kernel is involved, a mock clock can tell when all tasks are idle and jump ahead.
+    """
+
     def __init__(self, nursery: trio.Nursery, cleanup: ExitStack, deployment: Deployment) -> None:
         self._nursery, self._cleanup, self._deployment = nursery, cleanup, deployment
         self._host = next(host_names) + in_memory.HOST_SUFFIX
@@ -59,16 +70,19 @@ def unreachable_host(broker: int) -> str:
 
 
 class Pipe(trio.abc.Stream):
-    """The broker's end, whose `other` is the client's.
+    """One end of a connection in memory. Making the broker's end makes the client's, as `other`.
+
+    trio's own memory streams take twice the scheduler's steps, which are most of a run's cost.
 
     While `is_finite` says so, a send waits for room in a buffer, as on a socket. At other times it
-    is taken whole, which saves the scheduler's steps where the other end reads at once anyway.
+    is taken whole, which saves steps where the other end reads at once anyway.
     """
 
     def __init__(self, is_finite: Callable[[], bool], other: "Pipe | None" = None) -> None:
         self.other: Pipe = other or Pipe(is_finite, self)
         self._is_finite = is_finite
-        # The broker's end need not: its writer waits for output between any two rounds.
+        # Only the client's end yields to the scheduler at each send. The broker's writer yields
+        # anyway, when it waits for more output.
         self._yields_to_send = other is not None
         self._unread = bytearray()
         self._is_closed = False

@@ -1,4 +1,8 @@
-"""What the policies refuse, in Pulsar 5.0.1's order of checks and with its codes and words."""
+"""The checks by which policies refuse a producer, an entry or a consumer.
+
+The order of the checks, the error codes and the texts are those of Pulsar 5.0.1, because clients
+tell refusals apart by them.
+"""
 
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError
@@ -59,6 +63,7 @@ def check_producer(log: Log, command: schema.Producer) -> None:
 
 
 def check_entry(log: Log, size: int, metadata: schema.MessageMetadata) -> None:
+    """Raise RefusalError if the policies forbid an entry of `size` bytes with this metadata."""
     policies = log.policies
     if policies.encryption_required and not metadata.encryption_keys:
         raise RefusalError(ServerError.MetadataError, "Messages must be encrypted")
@@ -73,7 +78,10 @@ def check_entry(log: Log, size: int, metadata: schema.MessageMetadata) -> None:
 def refusal_of_member(
     peer: Peer, role: str | None, command: schema.ScalableTopicSubscribe
 ) -> schema.ScalableTopicSubscribeResponse | None:
-    """Unlike a consumer's refusal, this one does not say what is wrong."""
+    """The reply that refuses a join under `subscription_auth_mode`, or None if it may join.
+
+    Unlike a consumer's refusal, it does not say what is wrong.
+    """
     if not _lacks_prefix(peer, role, command.topic, command.subscription):
         return None
     return schema.ScalableTopicSubscribeResponse(
@@ -95,7 +103,11 @@ def authorize_consumer(peer: Peer, role: str | None, command: schema.Subscribe) 
 
 
 def check_consumer(log: Log, command: schema.Subscribe) -> None:
-    """A cursor checks the limit on its own consumers, since their types are compared first."""
+    """Raise RefusalError if the log's policies forbid this consumer.
+
+    The limit for one subscription is left to the cursor, because Pulsar first compares the types of
+    its consumers.
+    """
     policies, is_new = log.policies, command.subscription not in log.cursors
     consumers = sum(len(cursor.consumers) for cursor in log.cursors.values())
     if 0 < policies.max_consumers_per_topic <= consumers:
@@ -115,7 +127,10 @@ def check_consumer(log: Log, command: schema.Subscribe) -> None:
 
 
 def _lacks_prefix(peer: Peer, role: str | None, topic: str, subscription: str) -> bool:
-    """A client without a token has no role, as on a broker without authorization."""
+    """Whether the subscription's name must begin with the client's role, and does not.
+
+    A client without a token has no role and is let in, as on a broker without authorization.
+    """
     if role is None or subscription.startswith(role):
         return False
     return peer.cluster.policies_of(topic).subscription_auth_mode == "Prefix"

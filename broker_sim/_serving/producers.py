@@ -1,4 +1,12 @@
-"""The producers of one connection."""
+"""The producers of one connection: opening them, checking their sends, and closing them.
+
+A producer's name is unique within a log. If another connection holds the name, the broker pings
+that connection first. If it answers, the newcomer is refused with ProducerBusy. If it stays silent
+it is dropped, and the newcomer gets the name.
+
+A real broker checks little of an entry but its checksum. The simulator decodes each one, and
+reports a violation if it is unreadable, miscounted or misrouted. It still stores what Pulsar would.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -22,12 +30,14 @@ _CHECKSUM_MAGIC = b"\x0e\x01"
 
 
 class _LivenessCheck:
+    """Finds out whether a client is still there, when another wants its producer's name."""
+
     def __init__(self, peer: Peer, on_silence: Callable[[], None]) -> None:
         self._peer, self._on_silence = peer, on_silence
         self._waiting: list[Callable[[], None]] = []
 
     def check(self, then: Callable[[], None]) -> None:
-        """Calls back once the client has answered a ping, has left, or has been dropped."""
+        """Ping the client, and call back once it has answered, has left, or has been dropped."""
         if not self._waiting:
             waiting = self._waiting
             self._peer.send(schema.Ping())
@@ -35,7 +45,8 @@ class _LivenessCheck:
         self._waiting.append(then)
 
     def note_departure(self) -> None:
-        # Later, since in a crash the contender's connection ends in this same instant.
+        # The callbacks run later, because in a crash the waiting client's connection ends in this
+        # same instant, and it must not be given the name.
         if self._waiting:
             self._peer.cluster.env.call_later(0, self.conclude)
 
@@ -51,6 +62,8 @@ class _LivenessCheck:
 
 
 class _Producer:
+    """The broker's record of one producer, through which its log's storage answers it."""
+
     def __init__(
         self, peer: Peer, command: schema.Producer, name: str, log: Log, liveness: _LivenessCheck
     ) -> None:
@@ -90,10 +103,12 @@ class _Producer:
 
 
 class Producers:
+    """Handles PRODUCER, SEND and CLOSE_PRODUCER for one connection."""
+
     def __init__(self, peer: Peer) -> None:
         self._peer, self._cluster = peer, peer.cluster
         self._open: dict[int, _Producer] = {}
-        # Requests for a name whose holder has been pinged.
+        # By producer id, the requests that wait while the holder of their name is pinged.
         self._contending: dict[int, schema.Producer] = {}
         # A silent connection's names are freed at once, even if it cannot be written to.
         self._liveness = _LivenessCheck(peer, on_silence=self.close_all)
@@ -103,7 +118,8 @@ class Producers:
 
     def open(self, command: schema.Producer) -> None:
         log = self._cluster.logs.get(command.topic)
-        has_room = log and not is_at_producer_limit(log)  # or it is refused before any ping
+        # At the limit of producers, the request is refused without any ping.
+        has_room = log and not is_at_producer_limit(log)
         holder = log.producers.get(command.producer_name) if log and has_room else None
         if isinstance(holder, _Producer) and holder.liveness is not self._liveness:
             self._contending[command.producer_id] = command
@@ -123,7 +139,8 @@ class Producers:
             metadata, payload = unpack_entry(entry)
         except UnreadableEntryError as error:
             self._peer.deployment.report(f"an entry for {log.name} must be readable, but {error}")
-            if _fails_its_checksum(entry):  # all that a broker checks
+            # A wrong checksum is the only damage for which Pulsar refuses an entry.
+            if _fails_its_checksum(entry):
                 producer.reject(write, ServerError.ChecksumError, "Checksum failed on the broker")
                 return
         else:
@@ -138,6 +155,7 @@ class Producers:
         log.storage.submit(write, deduplicate=self._cluster.deduplicates(log))
 
     def close(self, command: schema.CloseProducer) -> None:
+        """Close a producer. The reply waits until the log's writes under way are answered."""
         self._contending.pop(command.producer_id, None)
         producer = self._open.pop(command.producer_id, None)
 
@@ -152,7 +170,7 @@ class Producers:
             finish()
 
     def close_all(self) -> None:
-        """Writes that are under way are still stored, although nobody will hear of it."""
+        """Detach every producer. Writes under way are still stored, but nobody hears of it."""
         self._contending.clear()
         while self._open:
             self._open.popitem()[1].detach()

@@ -1,8 +1,9 @@
-"""A Pulsar Proxy, the only way to the brokers behind it.
+"""A Pulsar Proxy, which is then the only way to the brokers behind it.
 
 A client's CONNECT decides what its connection is for. Without `proxy_to_broker_url` the proxy
 answers itself, and serves only lookups. With it, the connection is bridged to the broker at that
-address, or to any broker if it is empty, and from then on is as one to that broker.
+address, or to any broker if it is empty. From then on it behaves as a connection to that broker,
+and ends if either the proxy or the broker crashes.
 """
 
 import itertools
@@ -38,12 +39,14 @@ _NO_BROKER: dict[str, Any] = {
 
 
 class Proxy(Server):
+    """The proxy's ports and connections, and its choice of a broker for each."""
+
     def __init__(self, deployment: Deployment, brokers: list[Broker]) -> None:
         super().__init__(deployment)
         self._brokers, self._brokers_in_turn = brokers, itertools.cycle(brokers)
 
     def any_broker(self) -> Broker | None:
-        """The next in turn that is up."""
+        """The next broker in turn that is up, or None if all are down."""
         turns = itertools.islice(self._brokers_in_turn, len(self._brokers))
         return next((broker for broker in turns if broker.is_up), None)
 
@@ -54,7 +57,7 @@ class Proxy(Server):
         return None
 
     def respond(self, request: Request) -> Response:
-        """It follows the brokers' redirects itself, since no client could."""
+        """Pass an admin request to a broker, and follow its redirects, which no client could."""
         broker = self.any_broker()
         while broker is not None and broker.is_up:
             response = broker.respond(request)
@@ -143,7 +146,7 @@ class _ProxyHandler:
         )
 
     def _look_up(self, command: schema.Lookup) -> None:
-        """It follows redirects itself, and drops the name of a listener."""
+        """Answer a lookup. The proxy follows redirects itself, and ignores a listener's name."""
         peer = self._peer
         if (error := peer.deployment.command_faults.take_refusal(command)) is not None:
             peer.send(refusal_of(command, error))

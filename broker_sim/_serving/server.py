@@ -1,4 +1,7 @@
-"""What a broker and the proxy share: each serves three ports, and can go down and come back."""
+"""What a broker and the proxy share: each serves three ports, and can crash and come back.
+
+The ports speak Pulsar's binary protocol, dagwatch's WebSocket protocol and HTTP.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -15,8 +18,11 @@ _TLS_HANDSHAKE_SECONDS = 30
 
 
 class Server(ABC):
+    """Accepts connections while it is up, and cuts them all when it goes down."""
+
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
+        # Dicts serve as ordered sets here, because the order of a set would spoil a replay.
         self.connections: dict[Connection, None] = {}
         self._outages = 0
         self._on_crash: dict[Callable[[], None], None] = {}
@@ -27,7 +33,7 @@ class Server(ABC):
 
     @contextmanager
     def down(self) -> Iterator[None]:
-        """As in a crash: connections end without a word."""
+        """Crash until the block ends. Connections end with no goodbye. Blocks can overlap."""
         self._outages += 1
         for cut in list(self._on_crash):
             cut()
@@ -54,10 +60,12 @@ class Server(ABC):
     def _new_connection(self, scheme: str) -> Connection: ...
 
     async def serve(self, scheme: str, stream: trio.abc.Stream) -> None:
+        """Serve an accepted stream until it ends. A failure is a violation, and is not raised."""
         try:
             await self._serve(scheme, LimitedStream(stream, self._deployment.bandwidth))
         except* Exception as errors:
-            # Such as the WebSocket library's many answers to garbage. It costs this connection.
+            # The WebSocket library, for one, raises many kinds of error on garbage. None of them
+            # may cost more than this connection.
             log.debug("a %s connection failed", scheme, exc_info=errors)
             self._deployment.report(
                 f"the simulator could not serve a {scheme} connection: {errors!r}"
@@ -70,7 +78,9 @@ class Server(ABC):
             if self.is_up and isinstance(stream, trio.SSLStream) and not await _handshake(stream):
                 return
             if not self.is_up:
-                return  # the port stays bound, so that nothing else can take it
+                # A server that is down accepts and closes at once. Its port stays bound, so that
+                # nothing else can take it.
+                return
             if scheme == "http":
                 with trio.CancelScope() as scope, self._cut_on_crash(scope.cancel):
                     await serve_http(stream, self.respond)
@@ -89,7 +99,10 @@ class Server(ABC):
 
 
 async def _handshake(stream: trio.SSLStream[trio.abc.Stream]) -> bool:
-    """A failure is no violation: a client is right to leave if it does not trust us."""
+    """Run the TLS handshake, and return whether it succeeded.
+
+    A failure is no violation, because a client is right to leave if it does not trust the server.
+    """
     with trio.move_on_after(_TLS_HANDSHAKE_SECONDS), suppress(trio.BrokenResourceError):
         await stream.do_handshake()
         return True

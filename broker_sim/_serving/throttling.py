@@ -1,8 +1,13 @@
 """Pulsar's `publishRate`, which refuses nothing and instead stops reading.
 
-Each segment has a bucket of tokens that holds one second's worth, and each message takes one. A
-broker stores all that it has read, so the bucket can go into debt. It then reads nothing more from
-that producer's connection, of any producer or consumer, until the debt is paid.
+Each log has a token bucket that holds one second's worth of messages, and each message takes one
+token. A broker stores all that it has read, so the bucket can go into debt. The broker then reads
+nothing more from that connection until the debt is paid: no other producer's sends, no acks and no
+pings.
+
+A bucket is kept as one number, the time at which it holds exactly no tokens. Each message moves
+that time on by 1 / rate. The bucket is in debt while the time lies in the future, and full when it
+lies a second or more in the past.
 """
 
 from collections.abc import Iterator
@@ -17,6 +22,8 @@ from .._model.names import without_partition
 
 
 class _Limit:
+    """One `publish_rate` block, with a token bucket for each log that it covers."""
+
     def __init__(self, where: str, rate: float) -> None:
         self._where, self._rate = where, rate
         self.lifted = trio.Event()
@@ -42,12 +49,14 @@ class _Limit:
 
 
 class PublishRates:
+    """The publish rates that are in force in the cluster."""
+
     def __init__(self) -> None:
         self.limits: list[_Limit] = []
 
     @contextmanager
     def limiting(self, where: str, rate: float) -> Iterator[None]:
-        """`where` is a namespace, or a topic's name without its scheme."""
+        """Limit a namespace, or a topic given by its path, until the block ends."""
         self.limits.append(limit := _Limit(where, rate))
         try:
             yield
@@ -57,7 +66,7 @@ class PublishRates:
 
 
 class Throttle:
-    """Whether the broker may read from one connection."""
+    """Charges one connection's sends to the limits, and pauses its reader while in debt."""
 
     def __init__(self, rates: PublishRates) -> None:
         self._limits = rates.limits
