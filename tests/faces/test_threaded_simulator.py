@@ -16,7 +16,7 @@ def test_a_wrong_option_or_a_taken_port_is_raised_by_the_open():
         open_simulator(port=taken.getsockname()[1])
 
 
-def test_a_verbs_error_reaches_its_caller_and_the_data_outlives_the_close():
+def test_an_operations_error_reaches_its_caller_and_the_data_outlives_the_close():
     with open_simulator() as sim:
         sim.create("t")
         with pytest.raises(ValueError, match="7"):

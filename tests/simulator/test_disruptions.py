@@ -1,4 +1,4 @@
-"""The simulator's verbs that disturb brokers and connections, as a client meets them."""
+"""The simulator's operations that disturb brokers and connections, as a client meets them."""
 
 import pytest
 import trio
@@ -156,8 +156,8 @@ async def test_chaos_keeps_to_its_faults_and_leaves_none_behind(cluster):
     with cluster.chaos("orders", faults={"outage", "drop", "refuse_next", "split"}):
         await trio.sleep(100)
     history = cluster.history
-    verbs = {what.partition("(")[0] for _, what in history}
-    assert verbs == {"create", "chaos", "outage", "drop", "refuse_next", "split"}
+    operations = {what.partition("(")[0] for _, what in history}
+    assert operations == {"create", "chaos", "outage", "drop", "refuse_next", "split"}
     assert 60 < len([what for _, what in history if not what.endswith("ends")]) < 130
     async with dagwatch.open_client(cluster.url) as client, client.open_producer("orders") as p:
         await p.send(b"calm")
@@ -202,6 +202,6 @@ async def test_chaos_strikes_at_once_and_leaves_a_killed_broker_down(cluster):
     assert "restart(1)" not in [what for _, what in cluster.history]
 
 
-async def test_a_lasting_verb_without_its_with_warns(cluster):
+async def test_a_block_operation_without_its_with_warns(cluster):
     with pytest.warns(RuntimeWarning, match=r"drop\('layouts'\) has done nothing"):
         cluster.drop("layouts")

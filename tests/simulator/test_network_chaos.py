@@ -51,8 +51,10 @@ def test_a_seed_recorded_on_a_bare_cluster_draws_what_it_did():
         with sim.chaos("orders"):
             await trio.sleep(8)
 
-    verbs = [what.partition("(")[0] for _, what in history_of(scenario, 7) if "ends" not in what]
-    assert " ".join(verbs) == (
+    operations = [
+        what.partition("(")[0] for _, what in history_of(scenario, 7) if "ends" not in what
+    ]
+    assert " ".join(operations) == (
         "create refuse_next chaos move_segment storage_failure refuse_next latency restart silence "
         "move_controller restart latency cut"
     )

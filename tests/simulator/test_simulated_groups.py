@@ -1,4 +1,4 @@
-"""The simulated controller's timers, restarts and verbs, which a shared real broker cannot show."""
+"""The simulated controller's timers and restarts, which a shared real broker cannot show."""
 
 import pytest
 import trio

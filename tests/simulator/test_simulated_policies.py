@@ -1,4 +1,4 @@
-"""The simulator's verbs for policies and seeks: their arguments, and all that takes time."""
+"""The operations for policies and seeks: their arguments, and all that takes time."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -81,7 +81,7 @@ async def test_a_topics_policy_reaches_later_segments_and_ends_with_the_topic(si
     assert await send_refusal(line, SEGMENT, size=501) is None
 
 
-def test_the_verbs_work_from_plain_code_and_show_in_the_history():
+def test_the_operations_work_from_plain_code_and_show_in_the_history():
     with broker_sim.blocking.open_simulator() as sim:
         sim.create_classic("old", 2)
         sim.append("old", 0, [b"a"])

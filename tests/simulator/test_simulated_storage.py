@@ -1,4 +1,4 @@
-"""The simulator's verbs for what a segment stores: ledgers, transactions, damage and failures."""
+"""The operations on what a segment stores: ledgers, transactions, damage and failures."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -247,12 +247,12 @@ async def test_a_group_is_still_called_a_stream_after_its_last_eviction(sim, url
     assert (about["type"], about["consumers"]) == ("STREAM", [])
 
 
-async def test_a_storage_verb_that_cannot_be_done_says_why(sim):
+async def test_a_storage_operation_that_cannot_be_done_says_why(sim):
     fill_ledgers(sim, b"ab")
     sim.corrupt("orders", 0)
     sim.split("orders", 0)
     naive = datetime.now(UTC).replace(tzinfo=None)
-    for verb, words in [
+    for operation, words in [
         (lambda: sim.append("orders", 0, [b""]), "sealed"),
         (lambda: sim.append("orders", 9, [b""]), "not found"),
         (lambda: sim.append("orders", 1, []), "at least one"),
@@ -272,5 +272,5 @@ async def test_a_storage_verb_that_cannot_be_done_says_why(sim):
         (lambda: sim.storage_failure("orders", 9).__enter__(), "not found"),
     ]:
         with pytest.raises(ValueError, match=words):
-            verb()
+            operation()
     assert values(sim) == [b"a"]

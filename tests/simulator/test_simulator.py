@@ -97,8 +97,8 @@ async def test_a_fault_catches_writes_under_way_as_on_a_real_broker(fault):
     assert (False in orders, True in unconfirmed) == (fault == "split", fault == "unload")
 
 
-async def test_a_verb_that_cannot_be_done_says_why(sim):
-    for verb, words in [
+async def test_an_operation_that_cannot_be_done_says_why(sim):
+    for operation, words in [
         (lambda: sim.create("orders"), "already exists"),
         (lambda: sim.create("a/b"), "not a topic name"),
         (lambda: sim.create("none", 0), "from 1 to"),
@@ -109,7 +109,7 @@ async def test_a_verb_that_cannot_be_done_says_why(sim):
         (lambda: sim.outage(1).__enter__(), "from 0 to 0"),
     ]:
         with pytest.raises(ValueError, match=words):
-            verb()
+            operation()
 
 
 async def test_an_outage_keeps_data_and_lasts_until_the_outermost_block_ends(sim, url, producer):
