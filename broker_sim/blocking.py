@@ -27,8 +27,7 @@ class Simulator(broker_sim.Simulator):
     """A `broker_sim.Simulator` that serves on its own thread. Get one from `open_simulator`.
 
     Its operations may be called from any thread or event loop, and return once they have acted.
-    After
-    `close`, `messages` and `backlog` still show what was stored.
+    After `close`, `messages` and `backlog` still show what was stored.
     """
 
     def __init__(self, opening: _Opening) -> None:
