@@ -1,1 +1,22 @@
-"""What `aio` and `blocking` share: a thread that runs the core, and the ways across to it."""
+"""The boundary between an application's threads and the I/O thread, which runs the trio core.
+
+`aio` and `blocking` are built on this package, and it is the only code that runs on both sides.
+The rules:
+
+1. The core belongs to the I/O thread. Other threads reach it through the `Portal`, whose calls run
+   in the order in which they were made.
+2. The exceptions are the few methods that `SendBuffer`, `Inbox`, `SubscriptionAccess` and `Status`
+   list as safe on any thread, and `Consumer.stop`. They spare each message a crossing. ruff's
+   SLF001 keeps this package and both faces away from the core's private names.
+3. The I/O thread runs none of the application's code, and takes none of its locks. Logging
+   handlers, `on_event`, message handlers and token functions all run elsewhere.
+4. The caller's own thread takes a message, and decides that one is queued. So a call that is
+   cancelled or times out has neither lost a message nor queued one.
+5. A caller keeps its own time: its timeout holds even if the I/O thread does not answer.
+6. Ctrl-C or a signal handler can come between any two lines on the caller's side. So no lock is
+   held across Python code there, and each change of shared state is one atomic step: assigning an
+   attribute, or a `deque`'s `append`, `popleft`, `remove` or `copy`. CPython makes those atomic
+   with and without the GIL. A sequence of steps is ordered so that stopping anywhere costs at most
+   a needless wake-up.
+7. Threads, waiting, fork and exit come from `host`, which knows what the process has done to them.
+"""

@@ -1,39 +1,132 @@
-"""`on_event`, called on the caller's side."""
+"""Takes `on_event` and logging off the I/O thread, through queues that are bounded."""
 
-import queue
 import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 
-from .._model.events import Event
-from .._model.log import log
-from .._session.settings import EventHandler
+from .._model.events import Corrupt, Event, Failed, Gap, SendFailed
+from .._model.log import log, relay_records_of
+from .future import Channel, Future, Wakeup
+
+_MAX_LOG_RECORDS = 10_000
+_MAX_EVENT_BYTES = 32 * 1024 * 1024
+_EVENT_OVERHEAD_BYTES = 1024
+# Failed sends can come in floods. They leave this much to the rarer events, such as `Reconnected`.
+_RESERVED_EVENT_BYTES = 1024 * 1024
+# Each of these tells of a loss, and only once.
+_NEVER_DROPPED = (Failed, Gap, Corrupt)
+
+relay_records_of("trio-websocket")
 
 
-def deliver(on_event: EventHandler, event: Event) -> None:
-    try:
-        on_event(event)
-    except Exception:
-        log.exception("on_event raised on %s", type(event).__name__)
+class CallbackThread:
+    """Calls functions in order, on a thread where a slow one delays only those behind it."""
 
+    def __init__(self, name: str) -> None:
+        self._calls: Channel[Callable[[], object] | None] = Channel()
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._ended: Future[None] = Future()
 
-class EventThread:
-    """Blocking code has no loop to call back on. Here a slow handler delays only later events."""
-
-    def __init__(self, on_event: EventHandler) -> None:
-        self._on_event = on_event
-        self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._run, name="dagwatch-events", daemon=True)
-
-    def __call__(self, event: Event) -> None:
-        self._events.put(event)
+    def __len__(self) -> int:
+        return len(self._calls)
 
     def start(self) -> None:
         self._thread.start()
 
-    def finish(self, patience: float) -> None:
-        self._events.put(None)
-        if threading.current_thread() is not self._thread:
-            self._thread.join(patience)
+    def call_soon(self, function: Callable[[], object]) -> None:
+        self._calls.put(function)
+
+    def end(self) -> None:
+        """Let the thread end after the calls so far."""
+        self._calls.put(None)
+
+    def join(self, timeout: float) -> None:
+        """After `end`. A callback may wait for this very caller, so there is a timeout."""
+        is_elsewhere = self._thread.ident not in (None, threading.get_ident())
+        if is_elsewhere and self._ended.wait(timeout):
+            self._thread.join()
 
     def _run(self) -> None:
-        for event in iter(self._events.get, None):
-            deliver(self._on_event, event)
+        try:
+            for function in iter(self._calls.get, None):
+                function()
+        finally:
+            self._ended.finish()
+
+
+class LogThread(CallbackThread):
+    """Runs the logging handlers for the records of one I/O thread."""
+
+    def __init__(self) -> None:
+        super().__init__("dagwatch-log")
+        self._dropped = self._reported = 0  # each has one writer
+
+    def emit_soon(self, emit: Callable[[], None]) -> None:
+        if len(self) < _MAX_LOG_RECORDS:
+            self.call_soon(lambda: self._emit(emit))
+        else:
+            self._dropped += 1
+
+    def _emit(self, emit: Callable[[], None]) -> None:
+        # A handler or filter that raises must not cost all later records.
+        with suppress(Exception):
+            emit()
+        if not len(self) and (count := self._dropped - self._reported):
+            self._reported += count
+            with suppress(Exception):
+                log.warning("%d log records were dropped, since a handler was too slow", count)
+
+
+class EventQueue:
+    """Stands in for `on_event` on the I/O thread, and has `schedule` call the true one."""
+
+    def __init__(
+        self,
+        on_event: Callable[[Event], object],
+        schedule: Callable[[Callable[[], None]], object],
+    ) -> None:
+        self._on_event = on_event
+        self._events: deque[Event] = deque()
+        self._added_bytes = self._taken_bytes = 0  # each has one writer
+        self._wakeup = Wakeup(schedule, self._deliver)
+        self._has_warned = False
+
+    def __call__(self, event: Event) -> None:
+        limit = _MAX_EVENT_BYTES - (_RESERVED_EVENT_BYTES if isinstance(event, SendFailed) else 0)
+        if self._added_bytes - self._taken_bytes >= limit and not isinstance(event, _NEVER_DROPPED):
+            if not self._has_warned:
+                self._has_warned = True
+                log.warning("on_event is too slow, so events are dropped; see dropped_events")
+            return
+        self._added_bytes += _size_of(event)
+        self._events.append(event)
+        if not self._wakeup.pending:
+            self._wakeup.request()
+
+    def _deliver(self) -> None:
+        # Only those that are here now, so that an asyncio loop gets to its other work.
+        for _ in range(len(self._events)):
+            self._deliver_next()
+
+    def _deliver_next(self) -> None:
+        event = self._events.popleft()
+        self._taken_bytes += _size_of(event)
+        try:
+            self._on_event(event)
+        except Exception:
+            log.exception("on_event raised on %s", type(event).__name__)
+
+
+class EventThread(CallbackThread):
+    """Calls `on_event` for blocking code, which has no loop to call back on."""
+
+    def __init__(self, on_event: Callable[[Event], object]) -> None:
+        super().__init__("dagwatch-events")
+        self.queue = EventQueue(on_event, self.call_soon)
+
+
+def _size_of(event: Event) -> int:
+    if not isinstance(event, SendFailed):
+        return _EVENT_OVERHEAD_BYTES
+    return _EVENT_OVERHEAD_BYTES + len(event.error.value or b"") + len(event.error.key or "")

@@ -1,134 +1,119 @@
-"""The calls of a consumer that are the same on both faces, because none of them waits."""
+"""Brings a consumer's messages to the caller's thread, and its acks back.
+
+The caller takes each message straight from the inbox, and crosses to the I/O thread only to have
+that filled. Its acks collect in a queue, and one crossing applies all that have come.
+"""
 
 import math
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import TypeVar
 
 import trio
 
-from .._checkpoint.checkpoint import Checkpoint
-from .._checkpoint.consumer import CheckpointConsumer
 from .._consume.access import ConsumerAccess, SubscriptionAccess
 from .._consume.consumer import Consumer
 from .._consume.subscription import Subscriber, require_processing
-from .._consume.subscription_consumers import NACK_DELAY_SECONDS, QueueConsumer
+from .._consume.subscription_consumers import QueueConsumer
 from .._model.arguments import require_seconds_or_zero
 from .._model.message import Message
-from .._model.statistics import ConsumerStatistics
-from .future import Future
-from .handle import Face, Handle
+from .._session.lifecycle import status_of
+from .future import Future, Wakeup
 from .portal import Portal
 
-ConsumerT = TypeVar("ConsumerT", bound=Consumer, covariant=True)
-SubscriberT = TypeVar("SubscriberT", bound=Subscriber, covariant=True)
-
-# Messages that are cut lie outside the budget, so one crossing may cut only a small part of it.
+_MESSAGES_PER_CROSSING = 2000
+_QUEUE_MESSAGES_PER_CROSSING = 100  # more would keep work from the queue's other consumers
+# Decoded messages lie outside the budget, so one crossing may decode only a small part of it.
 _CROSSINGS_PER_BUDGET = 32
 
 
-class Receiving(Face[ConsumerT]):
-    """It takes messages straight from the core's inbox, and crosses only to have that filled."""
+class ConsumerBridge:
+    """Receiving, for a caller on another thread."""
 
-    _messages_per_crossing = 2000
+    def __init__(self, portal: Portal, consumer: Consumer) -> None:
+        self._portal, self._consumer = portal, consumer
+        self._access = ConsumerAccess(consumer)
+        self.inbox = self._access.inbox
+        is_queue = isinstance(consumer, QueueConsumer)
+        self._messages = _QUEUE_MESSAGES_PER_CROSSING if is_queue else _MESSAGES_PER_CROSSING
 
-    def __init__(self, handle: Handle[ConsumerT]) -> None:
-        super().__init__(handle)
-        self._access = ConsumerAccess(self._core)
-        self._inbox = self._access.inbox
+    def pop(self) -> Message | None:
+        """The next decoded message. A forked child gets none, since they are its parent's."""
+        return None if self._portal.is_inherited else self.inbox.pop()
+
+    def take_if_full(self, count: int) -> list[Message]:
+        return [] if self._portal.is_inherited else self.inbox.take_if_full(count)
 
     def receive_nowait(self) -> Message | None:
-        """The next message, or None if none is buffered."""
-        if (message := self._pop()) is None:
+        if (message := self.pop()) is None:
             self._portal.call(self._fill)
-            message = self._pop()
+            message = self.pop()
         return message
 
-    def pause(self) -> None:
-        """Hand out nothing until `resume`. The consumer keeps its segments, and acks go on."""
-        self._portal.call(self._core.pause)
-
-    def resume(self) -> None:
-        self._portal.call(self._core.resume)
+    def fill_when_possible(
+        self, count: int, max_wait: float, timeout: float = math.inf
+    ) -> Future[None]:
+        """Done once the inbox has something to take. It takes nothing, so it may be cancelled."""
+        return self._portal.start(partial(self._wait_and_fill, count, max_wait), timeout)
 
     def stop(self) -> None:
-        """End iteration, and let `process` finish. It is safe in any thread or signal handler."""
         if not self._portal.is_inherited:
-            self._core.stop()
+            self._consumer.stop()
 
-    def statistics(self) -> ConsumerStatistics:
-        return self._portal.call(self._core.statistics)
-
-    def _pop(self) -> Message | None:
-        return None if self._portal.is_inherited else self._inbox.pop()
-
-    def _take_if_full(self, count: int) -> list[Message]:
-        return [] if self._portal.is_inherited else self._inbox.take_if_full(count)
-
-    def _supply(self, count: int, max_wait: float, timeout: float = math.inf) -> Future[None]:
-        return self._portal.start(partial(self._await_supply, count, max_wait), timeout)
-
-    async def _await_supply(self, count: int, max_wait: float) -> None:
+    async def _wait_and_fill(self, count: int, max_wait: float) -> None:
         await self._access.wait_for_messages(count, max_wait)
         self._fill()
 
     def _fill(self) -> None:
-        self._access.fill(
-            self._messages_per_crossing, self._inbox.max_bytes // _CROSSINGS_PER_BUDGET
-        )
+        self._access.fill(self._messages, self.inbox.max_bytes // _CROSSINGS_PER_BUDGET)
 
 
-class Acking(Receiving[SubscriberT]):
-    def __init__(self, handle: Handle[SubscriberT]) -> None:
-        super().__init__(handle)
-        self._acks = SubscriptionAccess(self._core)
-        # Until it is done, this note is in the mailbox and will take all of them along.
-        self._note: Future[None] = Future()
-        self._note.finish()
+class SubscriptionBridge:
+    """Acks, nacks and `process`, for a caller on another thread."""
+
+    def __init__(self, portal: Portal, consumer: Subscriber) -> None:
+        self._portal, self._consumer = portal, consumer
+        self.access = SubscriptionAccess(consumer)
+        self._wakeup = Wakeup(portal.call_soon, self.access.apply_queued_acks)
 
     def ack(self, message: Message) -> None:
-        """Mark this message alone as done. The broker is told in the background."""
-        self._acks.queue_ack(message)
-        if self._note.is_done or self._portal.is_inherited:
-            self._send_a_note()
+        self.access.queue_ack(message)
+        if not self._wakeup.pending or self._portal.is_inherited:  # which raises
+            self._wakeup.request()
 
     def ack_all(self, messages: Iterable[Message]) -> None:
-        if (runs := self._acks.check_all(messages)) is None:
+        if (runs := self.access.check_all(messages)) is None:
             for message in messages:
                 self.ack(message)
         else:
-            self._portal.call_soon(self._acks.apply_acks, runs)
+            self._portal.call_soon(self.access.apply_acks, runs)
 
-    def _send_a_note(self) -> None:
-        note: Future[None] = Future()
-        self._portal.call_soon(self._acknowledge, note)
-        self._note = note
+    def nack(self, message: Message, delay: float) -> None:
+        self.access.check(message)
+        self._portal.call_soon(self.access.nack, message, require_seconds_or_zero("delay", delay))
 
-    def _acknowledge(self, note: Future[None]) -> None:
-        note.finish()
-        self._acks.apply_queued_acks()
+    def prepare_process(
+        self,
+        handler: object,
+        concurrency: int,
+        attempts: int,
+        run_elsewhere: Callable[["Attempt"], object],
+    ) -> Callable[[], Awaitable[None]]:
+        """The core's `process`, with a handler that waits for the true one on the caller's side.
 
+        `run_elsewhere` is called on the I/O thread, and must pass the attempt on.
+        """
 
-class Nacking(Acking[QueueConsumer]):
-    _messages_per_crossing = 100  # more would keep work from other consumers
+        async def stand_in(message: Message) -> None:
+            run_elsewhere(attempt := Attempt(self._portal, message))
+            await attempt.wait()
 
-    def nack(self, message: Message, *, delay: float = NACK_DELAY_SECONDS) -> None:
-        """Have the message delivered again after `delay` seconds, with a higher count."""
-        self._acks.check(message)
-        self._portal.call_soon(self._acks.nack, message, require_seconds_or_zero("delay", delay))
-
-
-class Checkpointing(Receiving[CheckpointConsumer]):
-    def checkpoint(self) -> Checkpoint:
-        """Covers every message returned so far, so take it after processing."""
-        return self._portal.call(self._core.checkpoint)
-
-
-# Runs the core's `process` with a handler that lives on the caller's side.
+        require_processing(handler, concurrency, attempts)
+        status_of(self._consumer).check_open()
+        return partial(self._consumer.process, stand_in, concurrency=concurrency, attempts=attempts)
 
 
-class Turn:
-    """One run of the handler. One that is never reported leaves its message to be taken again."""
+class Attempt:
+    """One run of a handler. If it is never reported, its message is left to be taken again."""
 
     def __init__(self, portal: Portal, message: Message) -> None:
         self.message = message
@@ -137,10 +122,12 @@ class Turn:
         self._is_awaited = True
 
     def report(self, error: Exception | None) -> None:
+        """On the caller's side: the handler has returned, or has raised `error`."""
         self._error = error
         self._portal.call_soon(lambda: self._is_awaited and self._done.set())
 
     async def wait(self) -> None:
+        """On the I/O thread: return or raise as the handler did."""
         try:
             await self._done.wait()
         except trio.Cancelled:
@@ -149,22 +136,3 @@ class Turn:
                 raise
         if self._error is not None:
             raise self._error
-
-
-def bridged_process(
-    portal: Portal,
-    consumer: Subscriber,
-    handler: object,
-    concurrency: int,
-    attempts: int,
-    offer: Callable[[Turn], object],
-) -> Callable[[], Awaitable[None]]:
-    """`offer` is called on the portal's thread, and must pass the turn on."""
-
-    async def bridge(message: Message) -> None:
-        offer(turn := Turn(portal, message))
-        await turn.wait()
-
-    require_processing(handler, concurrency, attempts)
-    consumer._status.check_open()
-    return lambda: consumer.process(bridge, concurrency=concurrency, attempts=attempts)

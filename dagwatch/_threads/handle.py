@@ -1,4 +1,4 @@
-"""An `async with` block of the core, held open on the portal's thread for a face."""
+"""An `async with` block of the core, held open on the I/O thread for an object of a face."""
 
 import asyncio
 from collections.abc import Callable
@@ -12,7 +12,9 @@ from .._session.lifecycle import for_a_face
 from .future import Future
 from .portal import Portal
 
+T = TypeVar("T")
 CoreT = TypeVar("CoreT", covariant=True)
+FaceT = TypeVar("FaceT")
 
 
 class _BodyError(Exception):
@@ -20,48 +22,63 @@ class _BodyError(Exception):
 
 
 class Handle(Generic[CoreT]):
-    """Without a portal it makes one of its own, which ends with it."""
+    """A task that enters the core's block, waits there until `leave` is called, and leaves it.
+
+        open() -> `opened` is done -> leave() or abort() -> `closed` is done -> finish()
+
+    A client or an admin is given no portal, and gets one of its own that ends with it.
+    """
 
     def __init__(
-        self, opening: AbstractAsyncContextManager[CoreT], portal: Portal | None = None
+        self,
+        opener: Callable[[], AbstractAsyncContextManager[CoreT]],
+        portal: Portal | None = None,
     ) -> None:
         self.portal = portal or Portal()
         self.opened: Future[CoreT] = Future()
-        self._owns_portal = portal is None
+        self._opener, self._owns_portal = opener, portal is None
+        self._block: Future[None] = Future()
+        self.closed = self.portal.ended if self._owns_portal else self._block
         self._leaving = trio.Event()
-        self._body_failed = self._is_reported = self._was_cut_short = False
-        self._block = self.portal.start(lambda: self._hold(opening))
-        self._block.when_done(lambda: self._on_end())
-        self.closed: Future[None] = self.portal.ended if self._owns_portal else self._block
+        self._body_failed = self._is_reported = self._was_closed_by_client = False
+        self._block.when_done(self._on_end)
+
+    def open(self) -> None:
+        """Begin to open. Wherever this is interrupted, `abort` undoes it."""
+        self.portal.launch(self._block, self._hold)
         if self._owns_portal:
-            self.portal.on_exit = self._leave_at_exit
+            self.portal.begin_exit = self._leave_at_exit
+            self.portal.start_thread()
 
     def leave(self, body_error: BaseException | None) -> None:
-        """Begin to close. `closed` is done when that is over."""
+        """Begin to close, as the core's block would with this exception."""
         if isinstance(body_error, KeyboardInterrupt | asyncio.CancelledError):
-            self.hurry()
+            self.abort()
         else:
             self.portal.call_soon(self._let_go, body_error is not None)
 
-    def hurry(self) -> None:
-        self._is_reported = True  # the core logs what is unconfirmed
+    def abort(self) -> None:
+        """Begin to close as after a cancellation: within a second, logging what is unconfirmed."""
+        self._is_reported = True
         self.portal.cancel(self._block)
 
     def finish(self) -> None:
-        """Once it is closed: raise what closing has raised, but only the first time."""
+        """After the close, raise what closing has raised, but only the first time."""
         if self._owns_portal:
             self.portal.join()
-        is_reported, self._is_reported = self._is_reported, True
-        if not (is_reported or self._block.was_cut_short or self._was_cut_short):
+        is_quiet = self._is_reported or self._block.was_cancelled or self._was_closed_by_client
+        self._is_reported = True
+        if not is_quiet:
             self._block.result()
 
-    async def _hold(self, opening: AbstractAsyncContextManager[CoreT]) -> None:
+    async def _hold(self) -> None:
         with suppress(_BodyError):
-            async with opening as core:
+            async with self._opener() as core:
                 self.opened.finish(core)
-                self._was_cut_short = True  # as when its client closes, which reports for it
+                # If the wait is cancelled, the client is closing, and reports for this object.
+                self._was_closed_by_client = True
                 await self._leaving.wait()
-                self._was_cut_short = False
+                self._was_closed_by_client = False
                 if self._body_failed:
                     raise _BodyError
 
@@ -86,21 +103,20 @@ class Handle(Generic[CoreT]):
 
 
 class Face(Generic[CoreT]):
+    """The base of every object of `aio` and `blocking` that stands for one of the core."""
+
     def __init__(self, handle: Handle[CoreT]) -> None:
         self._handle, self._portal, self._core = handle, handle.portal, handle.opened.result()
 
 
-FaceT = TypeVar("FaceT")
 MakeFace = Callable[[Handle[CoreT]], FaceT]
 
 
-# Calls the core's `open_client` and `open_admin` for a face, whatever loop the caller runs.
+def check_and_prepare(function: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    """Call the core's `open_client` or `open_admin` right here, whatever loop this thread runs.
 
-
-T = TypeVar("T")
-
-
-def build(function: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    That checks the arguments, and returns a block for the I/O thread to enter.
+    """
     token = for_a_face.set(True)
     try:
         return function(*arguments, **options)

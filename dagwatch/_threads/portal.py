@@ -1,50 +1,59 @@
-"""A thread that runs trio, and one ordered mailbox through which other threads reach it.
+"""The I/O thread of one client or admin, and the ordered mailbox through which others reach it.
 
-Waiting for an answer from another thread costs over 100 µs. Leaving a note costs under 1, since
-only the first note of a burst wakes the thread.
+Waiting for an answer from another thread costs over 100 µs. Leaving a call in the mailbox costs
+under 1, since only the first of a run wakes the thread.
 """
 
-import atexit
 import math
-import os
-import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, TypeVarTuple
 
 import trio
 
-from .._model.errors import ClosedError
-from .._model.log import log
-from .future import Future
+from .._model.errors import ClosedError, CommitError, SendError
+from .._model.log import log, relay
+from . import host
+from .callbacks import LogThread
+from .future import Future, Wakeup
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-_running: set["Portal"] = set()
-# A child process must never finalise what its parent's threads were using.
-_inherited: list["Portal"] = []
+# How long a close waits for the last log records. It may be a handler itself that closes.
+_LAST_RECORDS_SECONDS = 2.0
 
 
 class Portal:
+    """Runs functions and tasks on the I/O thread. Any thread may call any of its methods.
+
+    Calls may be made before `start_thread`, and wait in the mailbox. Once the thread has ended,
+    plain functions run on their caller's thread, and tasks fail with ClosedError.
+    """
+
     def __init__(self) -> None:
-        self.is_inherited = False
+        self.is_inherited = False  # by a forked child, in which the thread does not exist
         self.ended: Future[None] = Future()
-        self.on_exit: Callable[[], None] = self.end
-        self._mailbox: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
-        self._is_armed = False
+        self.begin_exit: Callable[[], None] = self.end
         # The threads that are blocked in a close, perhaps in a signal handler that has interrupted
         # another of our calls. That call cannot go on meanwhile, so the close must not wait for it.
         self.closing_threads: set[int] = set()
+        self._mailbox: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+        self._wakeup = Wakeup(self._schedule, self._drain)
+        self._started: Future[None] = Future()
+        self._token: trio.lowlevel.TrioToken | None = None
         self._nursery: trio.Nursery | None = None
-        started: Future[trio.lowlevel.TrioToken] = Future()
-        # A daemon, so that a forgotten client cannot keep the interpreter from exiting.
-        self._thread = threading.Thread(
-            target=self._run, args=(started,), name="dagwatch-io", daemon=True
-        )
+        self._failure: Exception | None = None  # why trio could not run
+        self._thread, self._logs = host.IoThread(self._run), LogThread()
+
+    @property
+    def has_started(self) -> bool:
+        return self._thread.has_started
+
+    def start_thread(self) -> None:
+        host.register(self)
         self._thread.start()
-        started.wait()
-        self._token = started.result()
+        self._logs.start()
 
     def refuse_if_inherited(self) -> None:
         if self.is_inherited:
@@ -55,90 +64,107 @@ class Portal:
         if self.is_inherited:
             raise _fork_error()
         self._mailbox.append((function, arguments))
-        if not self._is_armed:
-            self._wake()
+        if not self._wakeup.pending:
+            self._wakeup.request()
 
     def call(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-        """Call a plain function and wait for it. Once the thread has ended, it runs right here."""
+        """Call a plain function, and block until it has returned."""
 
         def answer() -> None:
             try:
                 value = function(*arguments)
             except Exception as error:
-                call.finish(error=error)
+                future.finish(error=error)
             else:
-                call.finish(value)
+                future.finish(value)
 
-        if threading.current_thread() is self._thread:  # as from a logging handler
+        if self._thread.is_current:
             return function(*arguments)
-        call: Future[T] = Future()
-        self._send(answer)
-        call.wait()
-        return call.result()
+        future: Future[T] = Future()
+        self.call_soon(answer)
+        future.wait()
+        return future.result()
 
     def start(self, work: Callable[[], Awaitable[T]], timeout: float = math.inf) -> Future[T]:
-        """Its error is TimeoutError after `timeout`, and ClosedError if it is cut short."""
-        call: Future[T] = Future()
-        self.launch(call, work, timeout)
-        return call
+        """Start a task. Its error is TimeoutError after `timeout`, and ClosedError if cancelled."""
+        future: Future[T] = Future()
+        self.launch(future, work, timeout)
+        return future
 
     def launch(
-        self, call: Future[T], work: Callable[[], Awaitable[T]], timeout: float = math.inf
+        self, future: Future[T], work: Callable[[], Awaitable[T]], timeout: float = math.inf
     ) -> None:
-        """As `start`, for a caller who must be able to cancel it wherever Ctrl-C comes."""
+        """As `start`, for a caller who must be able to cancel the task wherever Ctrl-C comes."""
 
         def spawn() -> None:
-            if self._nursery is None:
-                _cut_short(call)
+            if self._failure is not None:
+                future.finish(error=self._failure)
+            elif self._nursery is None:
+                _finish_cancelled(future)
             else:
-                call.scope = trio.move_on_after(timeout)
-                self._nursery.start_soon(_perform, work, call, call.scope)
+                future.scope = trio.move_on_after(timeout)
+                self._nursery.start_soon(_perform, work, future, future.scope)
 
-        if threading.current_thread() is self._thread:
-            raise RuntimeError("dagwatch's own thread, which calls logging handlers, cannot wait")
-        self._send(spawn)
+        # The garbage collector may run an application's finalizer on any thread, this one too.
+        if self._thread.is_current:
+            raise RuntimeError("dagwatch's own thread cannot wait for dagwatch")
+        self.call_soon(spawn)
 
-    def cancel(self, call: Future[Any]) -> None:
+    def cancel(self, future: Future[Any]) -> None:
+        """Cancel a task, without waiting. Its future may never have been launched."""
+
         def interrupt() -> None:
-            if call.is_done:
+            if future.is_done:
                 return
-            if call.scope is None:
-                _cut_short(call)
+            if future.scope is None:
+                _finish_cancelled(future)
             else:
-                call.scope.cancel()
+                future.scope.cancel()
 
-        if not (call.is_done or self.is_inherited):
-            self._send(interrupt)
+        if not (future.is_done or self.is_inherited):
+            self.call_soon(interrupt)
 
-    def abandon(self, call: Future[Any]) -> None:
-        """Cancel it, and block until that has taken effect."""
-        if not self.is_inherited and threading.current_thread() is not self._thread:
-            self.cancel(call)
-            call.wait()
+    def abandon(self, future: Future[Any]) -> None:
+        """Cancel a task whose outcome nobody will read, and log a failure that would be lost."""
+
+        def log_if_raised_only_once() -> None:
+            if isinstance(future.error, SendError | CommitError):
+                log.warning("as a call was cancelled: %s", future.error)
+
+        self.cancel(future)
+        if not future.is_abandoned:
+            future.is_abandoned = True
+            future.when_done(log_if_raised_only_once)
 
     def end(self) -> None:
-        self._send(lambda: self._nursery and self._nursery.cancel_scope.cancel())
+        """Cancel every task, and let the thread end."""
+        self.call_soon(lambda: self._nursery and self._nursery.cancel_scope.cancel())
 
     def join(self) -> None:
-        self._thread.join()
+        """Once it has `ended`, wait for its threads to be gone. If it never started, forget it."""
+        if self.ended.is_done:
+            self._thread.join()
+            self._logs.join(_LAST_RECORDS_SECONDS)
+        elif not self.has_started:
+            host.unregister(self)
 
-    def _send(self, function: Callable[[], object]) -> None:
-        self.refuse_if_inherited()
-        self._mailbox.append((function, ()))
-        self._wake()  # armed or not, since Ctrl-C may have come between arming and waking
+    def finish_exit(self) -> None:
+        if self.has_started:
+            self.ended.wait()
+        self.join()
 
-    def _wake(self) -> None:
-        self._is_armed = True
-        try:
-            self._token.run_sync_soon(self._drain)
-        except trio.RunFinishedError:
-            self._drain()
-        except BaseException:  # Ctrl-C, after which the next note must wake it
-            self._is_armed = False
-            raise
+    def _schedule(self, drain: Callable[[], None]) -> None:
+        if not self._started.is_done:
+            self._started.when_done(lambda: self._schedule(drain))
+        elif self._token is None:  # trio could not run
+            drain()
+        else:
+            try:
+                self._token.run_sync_soon(drain)
+            except trio.RunFinishedError:
+                drain()
 
     def _drain(self) -> None:
-        self._is_armed = False
         # Only what is here now, or a busy caller could keep the connections from their turn.
         for _ in range(len(self._mailbox)):
             try:
@@ -150,21 +176,24 @@ class Portal:
             except Exception:
                 log.exception("a bug in dagwatch has dropped a call; please report it")
 
-    def _run(self, started: Future[trio.lowlevel.TrioToken]) -> None:
-        _running.add(self)
+    def _run(self) -> None:
+        relay.set(self._logs.emit_soon)
         try:
-            trio.run(self._serve, started)
-        except BaseException as error:
-            if started.is_done:
+            self._thread.run_trio(self._serve)
+        except Exception as error:
+            if self._token is not None:
                 raise
-            started.finish(error=error)
+            self._failure = error
         finally:
-            _running.discard(self)
+            host.unregister(self)
+            self._started.finish()
+            self._logs.end()
             self.ended.finish()
 
-    async def _serve(self, started: Future[trio.lowlevel.TrioToken]) -> None:
+    async def _serve(self) -> None:
         async with trio.open_nursery() as self._nursery:
-            started.finish(trio.lowlevel.current_trio_token())
+            self._token = trio.lowlevel.current_trio_token()
+            self._started.finish()
             try:
                 await trio.sleep_forever()
             finally:
@@ -172,45 +201,25 @@ class Portal:
 
 
 async def _perform(
-    work: Callable[[], Awaitable[T]], call: Future[T], scope: trio.CancelScope
+    work: Callable[[], Awaitable[T]], future: Future[T], scope: trio.CancelScope
 ) -> None:
     try:
         with scope:
-            call.finish(await work())
+            future.finish(await work())
     except Exception as error:
-        call.finish(error=error)
+        future.finish(error=error)
     finally:
-        if not call.is_done and trio.current_time() >= scope.deadline:
-            call.timed_out = True
-            call.finish(error=TimeoutError())
-        elif not call.is_done:
-            _cut_short(call)
+        if not future.is_done and trio.current_time() >= scope.deadline:
+            future.timed_out = True
+            future.finish(error=TimeoutError())
+        elif not future.is_done:
+            _finish_cancelled(future)
 
 
-def _cut_short(call: Future[Any]) -> None:
-    call.was_cut_short = True
-    call.finish(error=ClosedError("the client or admin that this belongs to is closed"))
+def _finish_cancelled(future: Future[Any]) -> None:
+    future.was_cancelled = True
+    future.finish(error=ClosedError("the client or admin that this belongs to is closed"))
 
 
 def _fork_error() -> ClosedError:
     return ClosedError("this was opened before the process forked; open a new client in the child")
-
-
-def _after_fork_in_child() -> None:
-    for portal in _running:
-        portal.is_inherited = True
-    _inherited.extend(_running)
-    _running.clear()
-
-
-def _close_at_exit() -> None:
-    portals = list(_running)
-    for portal in portals:
-        portal.on_exit()
-    for portal in portals:
-        portal.join()
-
-
-atexit.register(_close_at_exit)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork_in_child)

@@ -9,12 +9,13 @@ from typing import Any
 
 import trio
 
-from .._model.events import Event
 from .._session.settings import is_plain_function
-from .._threads.callbacks import deliver
+from .._threads.callbacks import EventQueue
+from ._waiting import call_soon_on
 
 
 def called_back_on_this_loop(options: dict[str, Any]) -> dict[str, Any]:
+    """The options, with `on_event` and `token` wrapped so that the I/O thread may call them."""
     try:
         loop = asyncio.get_running_loop()
     except RuntimeError:
@@ -23,20 +24,15 @@ def called_back_on_this_loop(options: dict[str, Any]) -> dict[str, Any]:
             "and dagwatch.blocking in plain code"
         ) from None
     if is_plain_function(on_event := options.get("on_event")):
-        options["on_event"] = partial(_tell, loop, on_event)
+        options["on_event"] = EventQueue(on_event, partial(call_soon_on, loop))
     if callable(token := options.get("token")):
         options["token"] = _awaiting_on(loop, token)
     return options
 
 
-def _tell(
-    loop: asyncio.AbstractEventLoop, on_event: Callable[[Event], object], event: Event
-) -> None:
-    with suppress(RuntimeError):  # the loop is closed
-        loop.call_soon_threadsafe(deliver, on_event, event)
-
-
 def _awaiting_on(loop: asyncio.AbstractEventLoop, function: Callable[[], Any]) -> object:
+    """A token function whose awaiting is done on `loop`. A plain one is called in a thread."""
+
     async def call_async() -> object:
         return await _await_from_trio(loop, function())
 

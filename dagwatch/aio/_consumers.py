@@ -3,38 +3,45 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Self
+from functools import partial
+from typing import Self, TypeVar
 
 from .._checkpoint import consumer as checkpoints
-from .._consume import subscription_consumers as subscribers
-from .._consume.consumer import require_batch
+from .._checkpoint.checkpoint import Checkpoint
+from .._consume import subscription_consumers
+from .._consume.consumer import Consumer, require_batch
 from .._consume.process import Handler
+from .._consume.subscription import Subscriber
+from .._consume.subscription_consumers import NACK_DELAY_SECONDS
 from .._model.errors import ClosedError, EndOfStream
 from .._model.message import Message
+from .._model.statistics import ConsumerStatistics
 from .._session.lifecycle import YIELD_INTERVAL_SECONDS
-from .._threads.consumer import (
-    Acking,
-    Checkpointing,
-    ConsumerT,
-    Nacking,
-    Receiving,
-    SubscriberT,
-    Turn,
-    bridged_process,
-)
-from ._waiting import Closable, done, wait_for
+from .._threads.consumer import Attempt, ConsumerBridge, SubscriptionBridge
+from .._threads.handle import Handle
+from ._waiting import Closable, call_soon_on, done, wait_for
+
+ConsumerT = TypeVar("ConsumerT", bound=Consumer, covariant=True)
+SubscriberT = TypeVar("SubscriberT", bound=Subscriber, covariant=True)
 
 
-class _Consumer(Receiving[ConsumerT], Closable[ConsumerT]):
-    _next_yield = 0.0
+class _Consumer(Closable[ConsumerT]):
+    """The calls that all three consumers have."""
+
+    def __init__(self, handle: Handle[ConsumerT]) -> None:
+        super().__init__(handle)
+        self._bridge = ConsumerBridge(self._portal, self._core)
+        self._inbox = self._bridge.inbox
+        self._next_yield = 0.0
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Message:
-        if time.perf_counter() < self._next_yield and (message := self._pop()):
+        is_ready = time.perf_counter() < self._next_yield and not self._portal.is_inherited
+        if is_ready and (message := self._inbox.pop()):
             return message
         self._portal.refuse_if_inherited()
         try:
@@ -43,89 +50,180 @@ class _Consumer(Receiving[ConsumerT], Closable[ConsumerT]):
             raise StopAsyncIteration from None
 
     async def receive(self) -> Message:
-        """Wait for the next message. If this is cancelled or times out, no message is lost."""
+        """Wait for the next message. If this is cancelled or times out, no message is lost.
+
+        Transient faults are retried in the background, so it never raises them.
+
+        Raises:
+            EndOfStream: The consumer was stopped, or has reached the end that was asked for.
+            GapError, CorruptError: As `on_gap` and `on_corrupt` ask. The next call goes on.
+            ClosedError: The consumer is closed.
+        """
         if time.perf_counter() >= self._next_yield:
             await self._yield()
-        while (message := self._pop()) is None:
-            await wait_for(self._portal, self._supply(1, 0))
+        while (message := self._bridge.pop()) is None:
+            await wait_for(self._portal, self._bridge.fill_when_possible(1, 0))
         return message
 
     async def receive_batch(self, max_messages: int = 500, *, max_wait: float = 0) -> list[Message]:
-        """Wait for one message, and then up to `max_wait` seconds for more. At the end, []."""
+        """Wait for one message, and then up to `max_wait` seconds for `max_messages` in all.
+
+        If this is cancelled, no message is lost. It raises as `receive` does, except at the end.
+
+        Returns:
+            At least one message, or [] at the end of the stream.
+        """
         require_batch(max_messages, max_wait)
         if time.perf_counter() >= self._next_yield:
             await self._yield()
-        batch = self._take_if_full(max_messages)
+        batch = self._bridge.take_if_full(max_messages)
         with suppress(EndOfStream):
             while not batch:
-                await wait_for(self._portal, self._supply(max_messages, max_wait))
+                filled = self._bridge.fill_when_possible(max_messages, max_wait)
+                await wait_for(self._portal, filled)
                 batch = self._inbox.take(max_messages)
         return batch
+
+    def receive_nowait(self) -> Message | None:
+        """Return the next message, or None if none is buffered. It raises as `receive` does."""
+        return self._bridge.receive_nowait()
+
+    def pause(self) -> None:
+        """Hand out nothing until `resume`. The consumer keeps its segments, and acks go on."""
+        self._portal.call(self._core.pause)
+
+    def resume(self) -> None:
+        """Hand out messages again after `pause`."""
+        self._portal.call(self._core.resume)
+
+    def stop(self) -> None:
+        """End iteration, and let `process` finish. It is safe in any thread or signal handler."""
+        self._bridge.stop()
+
+    def statistics(self) -> ConsumerStatistics:
+        """Return a snapshot of the counters, and of what the consumer is waiting for."""
+        return self._portal.call(self._core.statistics)
 
     async def _yield(self) -> None:
         await asyncio.sleep(0)
         self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
 
 
-class _Subscriber(_Consumer[SubscriberT], Acking[SubscriberT]):
+class _Subscriber(_Consumer[SubscriberT]):
+    """The calls of the two consumers whose position the broker keeps."""
+
+    def __init__(self, handle: Handle[SubscriberT]) -> None:
+        super().__init__(handle)
+        self._subscription = SubscriptionBridge(self._portal, self._core)
+
+    def ack(self, message: Message) -> None:
+        """Mark this message alone as done. The broker is told in the background; see `commit`.
+
+        Raises:
+            ValueError: The message came from another consumer.
+            ClosedError: The consumer is closed.
+        """
+        self._subscription.ack(message)
+
+    def ack_all(self, messages: Iterable[Message]) -> None:
+        """As `ack` for each message, but cheaper for a list such as `receive_batch` returns."""
+        self._subscription.ack_all(messages)
+
     async def commit(self) -> None:
-        """Wait until the broker has confirmed every earlier ack, or raise CommitError."""
+        """Wait until the broker has confirmed every earlier ack.
+
+        Raises:
+            CommitError: Some were not confirmed, so their messages may come again.
+        """
         await self._run(self._core.commit)
 
     async def process(self, handler: Handler, *, concurrency: int = 1, attempts: int = 1) -> None:
-        """As `dagwatch.StreamConsumer.process`. Each handler is a task on this loop."""
-        loop, turns = asyncio.get_running_loop(), asyncio.Queue[Turn | BaseException | None]()
+        """Run `await handler(message)` for each message and ack it, until `stop` or a close.
+
+        A handler that raises is run again after a backoff, while other keys go on. After its last
+        attempt the message goes to the consumer's `dead_letter`. Without one, a queue consumer
+        nacks it; on a stream, the running handlers finish and the exception comes out here.
+
+        Args:
+            handler: An async or plain function. Each call is a task on this loop.
+            concurrency: How many run at once; on a stream, one at a time for each key.
+            attempts: How often a message is tried in all.
+        """
+        loop, news = asyncio.get_running_loop(), asyncio.Queue[Attempt | BaseException | None]()
         running: set[asyncio.Task[None]] = set()
 
-        def offer(news: Turn | None) -> None:
-            with suppress(RuntimeError):  # the loop is closed
-                loop.call_soon_threadsafe(turns.put_nowait, news)
+        def tell(item: Attempt | None) -> None:
+            call_soon_on(loop, partial(news.put_nowait, item))
 
-        work = bridged_process(self._portal, self._core, handler, concurrency, attempts, offer)
-        call = self._portal.start(work)
-        call.when_done(lambda: offer(None))
+        work = self._subscription.prepare_process(handler, concurrency, attempts, tell)
+        future = self._portal.start(work)
+        future.when_done(lambda: tell(None))
         try:
-            while (turn := await turns.get()) is not None:
-                if isinstance(turn, BaseException):
-                    raise turn
-                running.add(task := loop.create_task(_handle(handler, turn, turns.put_nowait)))
+            while (item := await news.get()) is not None:
+                if isinstance(item, BaseException):
+                    raise item
+                running.add(task := loop.create_task(_handle(handler, item, news.put_nowait)))
                 task.add_done_callback(running.discard)
             if running:  # a close does not wait for them
                 await asyncio.wait(running)
         except BaseException:
-            # The handlers first, since their messages may go to another consumer afterwards.
+            # The handlers end first, since their messages may go to another consumer afterwards.
             try:
                 for task in running:
                     task.cancel()
                 if running:
                     await asyncio.wait(running)
             finally:
-                self._portal.cancel(call)
-            await done(call)
+                self._portal.cancel(future)
+            await done(future)
             raise
-        if not call.was_cut_short:  # a close ends it quietly, even one that takes the portal along
-            call.result()
+        if not future.was_cancelled:  # a close ends it quietly, even that of the whole client
+            future.result()
 
 
-async def _handle(handler: Handler, turn: Turn, interrupt: Callable[[BaseException], None]) -> None:
+async def _handle(
+    handler: Handler, attempt: Attempt, end_process: Callable[[BaseException], None]
+) -> None:
     try:
-        if inspect.isawaitable(outcome := handler(turn.message)):
+        if inspect.isawaitable(outcome := handler(attempt.message)):
             await outcome
     except Exception as error:
-        turn.report(error)
+        attempt.report(error)
     except BaseException as error:
-        interrupt(error)
+        end_process(error)
     else:
-        turn.report(None)
+        attempt.report(None)
 
 
-class QueueConsumer(_Subscriber[subscribers.QueueConsumer], Nacking):
-    """As `dagwatch.QueueConsumer`."""
+class QueueConsumer(_Subscriber[subscription_consumers.QueueConsumer]):
+    """Shares a subscription's messages with its other consumers, at least once and in no order.
+
+    Get one from `Client.open_queue_consumer`. Iterate over it and `ack`, or call `process`.
+    """
+
+    def nack(self, message: Message, *, delay: float = NACK_DELAY_SECONDS) -> None:
+        """Have the message delivered again after `delay` seconds, with a higher `redelivery_count`.
+
+        It raises as `ack` does.
+        """
+        self._subscription.nack(message, delay)
 
 
-class StreamConsumer(_Subscriber[subscribers.StreamConsumer]):
-    """As `dagwatch.StreamConsumer`."""
+class StreamConsumer(_Subscriber[subscription_consumers.StreamConsumer]):
+    """Shares a subscription's keys with its other members, at least once and each key in order.
+
+    Get one from `Client.open_stream_consumer`. Iterate over it and `ack`, or call `process`. A
+    message that is not acknowledged holds back its segment's children, and the hand-over of its
+    keys to another member.
+    """
 
 
-class CheckpointConsumer(_Consumer[checkpoints.CheckpointConsumer], Checkpointing):
-    """As `dagwatch.CheckpointConsumer`."""
+class CheckpointConsumer(_Consumer[checkpoints.CheckpointConsumer]):
+    """Reads a whole topic, each key in order, from a position that the application keeps.
+
+    Get one from `Client.open_checkpoint_consumer`.
+    """
+
+    def checkpoint(self) -> Checkpoint:
+        """Return the position after every message returned so far, so take it after processing."""
+        return self._portal.call(self._core.checkpoint)

@@ -1,12 +1,10 @@
-"""How asyncio tasks wait for the portal's thread, and open and close what lives there."""
+"""How asyncio tasks wait for the I/O thread, and open and close what lives there."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, TypeVar
 
-from .._model.errors import CommitError, SendError
-from .._model.log import log
 from .._threads.future import Future
 from .._threads.handle import CoreT, Face, FaceT, Handle, MakeFace
 from .._threads.portal import Portal
@@ -14,41 +12,46 @@ from .._threads.portal import Portal
 T = TypeVar("T")
 
 
-def done(call: Future[Any]) -> Awaitable[None]:
-    """Cancelling this leaves the call alone."""
+def call_soon_on(loop: asyncio.AbstractEventLoop, function: Callable[[], object]) -> None:
+    """From any thread. Once the loop is closed, nobody is left to be told."""
+    with suppress(RuntimeError):
+        loop.call_soon_threadsafe(function)
+
+
+def done(future: Future[Any]) -> Awaitable[None]:
+    """Wait for a future, and leave it alone if this is cancelled."""
 
     def wake() -> None:
-        if not future.done():
-            future.set_result(None)
+        if not waiter.done():
+            waiter.set_result(None)
 
-    def cross() -> None:
-        with suppress(RuntimeError):  # the loop is closed
-            future.get_loop().call_soon_threadsafe(wake)
-
-    future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-    call.when_done(cross)
-    return future
+    waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    future.when_done(lambda: call_soon_on(waiter.get_loop(), wake))
+    return waiter
 
 
-async def wait_for(portal: Portal, call: Future[T]) -> T:
+async def wait_for(portal: Portal, future: Future[T]) -> T:
+    """The result of a task on the I/O thread, which is cancelled if this is."""
     try:
-        await done(call)
+        await done(future)
     except asyncio.CancelledError:
-        portal.cancel(call)
-        call.when_done(lambda: _log_if_news(call.error))
+        portal.abandon(future)
         raise
-    return call.result()
-
-
-def _log_if_news(error: BaseException | None) -> None:
-    # These are raised only once, and the cancellation has taken this one's place.
-    if isinstance(error, SendError | CommitError):
-        log.warning("as a call was cancelled: %s", error)
+    return future.result()
 
 
 class Closable(Face[CoreT]):
+    """An open object of `aio`, which may also be closed before its block ends."""
+
     async def aclose(self) -> None:
-        """Finish what is under way, within `close_timeout`, and close. It may be repeated."""
+        """Finish what is under way, within the client's `close_timeout`, and close.
+
+        It may be repeated. If it is cancelled, it gives up on what is unconfirmed within a second.
+
+        Raises:
+            SendError: A message was not stored, and no other call has said so.
+            CommitError: Acks were not confirmed.
+        """
         await _leave(self._handle, None)
 
     async def _run(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -61,8 +64,10 @@ async def opened(
     make_face: MakeFace[CoreT, FaceT],
     portal: Portal | None = None,
 ) -> AsyncIterator[FaceT]:
-    handle = Handle(opening, portal)
+    """Mirror a block of the core, which is entered and left on the I/O thread."""
+    handle = Handle(lambda: opening, portal)
     try:
+        handle.open()
         await done(handle.opened)
         yield make_face(handle)
     except BaseException as error:
@@ -74,15 +79,23 @@ async def opened(
 async def _leave(handle: Handle[Any], body_error: BaseException | None) -> None:
     if handle.portal.is_inherited:
         return
-    if isinstance(body_error, GeneratorExit):  # it is being collected, and cannot wait
+    if not handle.portal.has_started:  # the process could start no thread
+        handle.abort()
+    elif isinstance(body_error, GeneratorExit):  # it is being collected, and cannot wait
         handle.leave(body_error)
         return
+    else:
+        await _close(handle, body_error)
+    handle.finish()
+
+
+async def _close(handle: Handle[Any], body_error: BaseException | None) -> None:
     try:
         await asyncio.sleep(0)  # for the sends that were called earlier, and have given way
         handle.leave(body_error)
         await done(handle.closed)
     except asyncio.CancelledError:
-        handle.hurry()
+        handle.abort()
         await done(handle.closed)
+        handle.finish()
         raise
-    handle.finish()

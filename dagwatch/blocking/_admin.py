@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 from .._admin import client as core
 from .._model.layout import Layout
 from .._net.auth.oauth2 import OAuth2
-from .._threads.handle import build
+from .._threads.handle import check_and_prepare
 from ._waiting import Closable, open_face
 
 T = TypeVar("T")
@@ -22,8 +22,11 @@ def open_admin(
     connect_timeout: float = 10,
     request_timeout: float = 30,
 ) -> "Admin":
-    """As `dagwatch.open_admin`."""
-    opening = build(
+    """Open a client of the admin service at `http://host:8080`. Close it, or use it in `with`.
+
+    The options are those of `dagwatch.open_admin`.
+    """
+    opening = check_and_prepare(
         core.open_admin,
         url,
         token=token,
@@ -31,11 +34,14 @@ def open_admin(
         connect_timeout=connect_timeout,
         request_timeout=request_timeout,
     )
-    return open_face(opening, Admin, None)
+    return open_face(lambda: opening, Admin, None)
 
 
 class Admin(Closable[core.Admin]):
-    """As `dagwatch.Admin`. A change that times out may still be made."""
+    """Manages scalable topics through Pulsar's admin REST API. Get one from `open_admin`.
+
+    A change that times out may still be made.
+    """
 
     def create(
         self,
@@ -45,10 +51,18 @@ class Admin(Closable[core.Admin]):
         properties: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> Layout:
+        """Create a scalable topic with so many segments, and return its layout.
+
+        It is `dagwatch.Admin.create`, and also raises TimeoutError after `timeout` seconds.
+        """
         create = partial(self._core.create, topic, segments, properties=properties)
         return self._ask(create, timeout)
 
     def delete(self, topic: str, *, timeout: float | None = None) -> None:
+        """Delete a topic with all its messages, even one that is in use.
+
+        It is `dagwatch.Admin.delete`, and also raises TimeoutError after `timeout` seconds.
+        """
         self._ask(partial(self._core.delete, topic), timeout)
 
     def topics(
@@ -58,23 +72,47 @@ class Admin(Closable[core.Admin]):
         properties: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> list[str]:
+        """Return the full names of the namespace's scalable topics that have all `properties`.
+
+        It is `dagwatch.Admin.topics`, and also raises TimeoutError after `timeout` seconds.
+        """
         return self._ask(partial(self._core.topics, namespace, properties=properties), timeout)
 
     def layout(self, topic: str, *, timeout: float | None = None) -> Layout:
+        """Return a topic's current layout.
+
+        It is `dagwatch.Admin.layout`, and also raises TimeoutError after `timeout` seconds.
+        """
         return self._ask(partial(self._core.layout, topic), timeout)
 
     def split(self, topic: str, segment_id: int, *, timeout: float | None = None) -> Layout:
+        """Split an active segment into two, and return the new layout.
+
+        It is `dagwatch.Admin.split`, and also raises TimeoutError after `timeout` seconds.
+        """
         return self._ask(partial(self._core.split, topic, segment_id), timeout)
 
     def merge(self, topic: str, a: int, b: int, *, timeout: float | None = None) -> Layout:
+        """Merge two adjacent active segments, and return the new layout.
+
+        It is `dagwatch.Admin.merge`, and also raises TimeoutError after `timeout` seconds.
+        """
         return self._ask(partial(self._core.merge, topic, a, b), timeout)
 
     def rebucket(
         self, topic: str, segment_id: int, buckets: int, *, timeout: float | None = None
     ) -> Layout:
+        """Replace a segment by one with that many buckets, and return the new layout.
+
+        It is `dagwatch.Admin.rebucket`, and also raises TimeoutError after `timeout` seconds.
+        """
         return self._ask(partial(self._core.rebucket, topic, segment_id, buckets), timeout)
 
     def migrate(self, topic: str, *, timeout: float | None = None) -> Layout:
+        """Turn a classic topic into a scalable one, and return its layout.
+
+        It is `dagwatch.Admin.migrate`, and also raises TimeoutError after `timeout` seconds.
+        """
         return self._ask(partial(self._core.migrate, topic), timeout)
 
     def create_subscription(
@@ -85,14 +123,28 @@ class Admin(Closable[core.Admin]):
         mode: Literal["queue", "stream"] = "queue",
         timeout: float | None = None,
     ) -> None:
+        """Register a subscription, so that the broker keeps sealed segments until it has read them.
+
+        It is `dagwatch.Admin.create_subscription`, and also raises TimeoutError after `timeout`
+        seconds.
+        """
         self._ask(partial(self._core.create_subscription, topic, subscription, mode=mode), timeout)
 
     def delete_subscription(
         self, topic: str, subscription: str, *, timeout: float | None = None
     ) -> None:
+        """Delete a subscription, and with it the backlog that it keeps.
+
+        It is `dagwatch.Admin.delete_subscription`, and also raises TimeoutError after `timeout`
+        seconds.
+        """
         self._ask(partial(self._core.delete_subscription, topic, subscription), timeout)
 
     def backlog(self, topic: str, *, timeout: float | None = None) -> dict[str, int]:
+        """Return the backlog of each subscription of a topic, by name.
+
+        It is `dagwatch.Admin.backlog`, and also raises TimeoutError after `timeout` seconds.
+        """
         return self._ask(partial(self._core.backlog, topic), timeout)
 
     def _ask(self, work: Callable[[], Awaitable[T]], timeout: float | None) -> T:

@@ -12,10 +12,11 @@ from .._model.dead_letter import DeadLetter
 from .._model.statistics import Statistics
 from .._net.auth.oauth2 import OAuth2
 from .._produce.options import ClassicHashing, CompressionName
+from .._session.lifecycle import settings_of, status_of
 from .._session.reconnect import Backoff
 from .._session.settings import EventHandler, is_plain_function
 from .._threads.callbacks import EventThread
-from .._threads.handle import CoreT, FaceT, Handle, MakeFace, build
+from .._threads.handle import CoreT, FaceT, Handle, MakeFace, check_and_prepare
 from ._consumers import CheckpointConsumer, QueueConsumer, StreamConsumer
 from ._producer import Producer
 from ._waiting import Closable, open_face
@@ -39,9 +40,17 @@ def open_client(
     on_event: EventHandler | None = None,
     timeout: float | None = None,
 ) -> "Client":
-    """As `dagwatch.open_client`. `on_event` is called on a thread of its own, in order."""
+    """Connect to `pulsar://a:6650,b:6650`, or to a simulator's `ws://` address.
+
+    Opening fails fast. After that the client reconnects for ever, and tells `on_event`, which is
+    called in order on a thread of its own. The options and errors are those of
+    `dagwatch.open_client`, and it raises TimeoutError after `timeout` seconds.
+
+        with dagwatch.blocking.open_client("pulsar://localhost:6650") as client:
+            client.open_producer("orders").send(b"hello")
+    """
     events = EventThread(on_event) if is_plain_function(on_event) else None
-    opening = build(
+    opening = check_and_prepare(
         core.open_client,
         url,
         admin_url=admin_url,
@@ -55,23 +64,36 @@ def open_client(
         close_timeout=close_timeout,
         backoff=backoff,
         fail_fast=fail_fast,
-        on_event=events or on_event,
+        on_event=events.queue if events else on_event,
     )
-    return open_face(opening, partial(Client, events=events), timeout)
+    return open_face(lambda: opening, partial(Client, events=events), timeout)
 
 
 class Client(Closable[core.Client]):
-    """As `dagwatch.Client`."""
+    """Opens watches, producers and consumers, which share its connections and its I/O thread.
+
+    Get one from `open_client`. It is safe in any thread, but not across a fork. Closing it closes
+    all that it has opened, and so does the normal end of the process.
+    """
 
     def __init__(self, handle: Handle[core.Client], events: EventThread | None) -> None:
         super().__init__(handle)
         self._events = events
         if events is not None:
+            handle.closed.when_done(events.end)
             events.start()
 
     def open_watch(
         self, topic: str, *, create: bool = False, timeout: float | None = None
     ) -> Watch:
+        """Follow a topic's layout. Opening waits for the first one.
+
+        `create=True` makes a scalable topic if there is none. Otherwise that is a
+        TopicNotFoundError.
+
+        The options and errors are those of `dagwatch.Client.open_watch`. It returns the open
+        object, or raises TimeoutError after `timeout` seconds.
+        """
         return self._open(Watch, timeout, partial(self._core.open_watch, topic, create=create))
 
     def open_namespace_watch(
@@ -81,6 +103,11 @@ class Client(Closable[core.Client]):
         properties: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> NamespaceWatch:
+        """Follow the scalable topics of `tenant/namespace` that have all `properties`.
+
+        The options and errors are those of `dagwatch.Client.open_namespace_watch`. It returns
+        the open object, or raises TimeoutError after `timeout` seconds.
+        """
         opener = partial(self._core.open_namespace_watch, namespace, properties=properties)
         return self._open(NamespaceWatch, timeout, opener)
 
@@ -98,6 +125,11 @@ class Client(Closable[core.Client]):
         classic_hashing: ClassicHashing = "murmur3",
         timeout: float | None = None,
     ) -> Producer:
+        """Open a producer, which sends to a topic through splits, merges and outages.
+
+        The options and errors are those of `dagwatch.Client.open_producer`. It returns the open
+        object, or raises TimeoutError after `timeout` seconds.
+        """
         opener = partial(
             self._core.open_producer,
             topic,
@@ -127,6 +159,11 @@ class Client(Closable[core.Client]):
         on_corrupt: OnCorrupt = "hold",
         timeout: float | None = None,
     ) -> QueueConsumer:
+        """Join a subscription whose consumers share its messages, in no order.
+
+        The options and errors are those of `dagwatch.Client.open_queue_consumer`. It returns the
+        open object, or raises TimeoutError after `timeout` seconds.
+        """
         opener = partial(
             self._core.open_queue_consumer,
             topic,
@@ -158,6 +195,11 @@ class Client(Closable[core.Client]):
         classic_mode: ClassicMode = "exclusive",
         timeout: float | None = None,
     ) -> StreamConsumer:
+        """Join a subscription whose members share its keys, and get each key in order.
+
+        The options and errors are those of `dagwatch.Client.open_stream_consumer`. It returns
+        the open object, or raises TimeoutError after `timeout` seconds.
+        """
         opener = partial(
             self._core.open_stream_consumer,
             topic,
@@ -186,6 +228,11 @@ class Client(Closable[core.Client]):
         on_corrupt: OnCorrupt = "hold",
         timeout: float | None = None,
     ) -> CheckpointConsumer:
+        """Read a whole topic, each key in order, from a position that the caller keeps.
+
+        The options and errors are those of `dagwatch.Client.open_checkpoint_consumer`. It
+        returns the open object, or raises TimeoutError after `timeout` seconds.
+        """
         opener = partial(
             self._core.open_checkpoint_consumer,
             topic,
@@ -199,6 +246,7 @@ class Client(Closable[core.Client]):
         return self._open(CheckpointConsumer, timeout, opener)
 
     def statistics(self) -> Statistics:
+        """Return a snapshot of the client's state: whether it is connected, and if not, why."""
         return self._portal.call(self._core.statistics)
 
     def _open(
@@ -207,9 +255,9 @@ class Client(Closable[core.Client]):
         timeout: float | None,
         opener: Callable[[], AbstractAsyncContextManager[CoreT]],
     ) -> FaceT:
-        self._core._status.check_open()
-        return open_face(self._portal.call(opener), make_face, timeout, self._portal)
+        status_of(self._core).check_open()
+        return open_face(opener, make_face, timeout, self._portal)
 
     def _after_close(self) -> None:
         if self._events is not None:
-            self._events.finish(self._core._pool.settings.close_timeout)
+            self._events.join(settings_of(self._core).close_timeout)

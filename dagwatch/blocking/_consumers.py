@@ -1,42 +1,42 @@
 """The three consumers, for plain code."""
 
-import inspect
-import math
-import queue
-from collections.abc import Awaitable, Callable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Self
+from typing import Self, TypeVar
 
 from .._checkpoint import consumer as checkpoints
-from .._consume import subscription_consumers as subscribers
-from .._consume.access import SubscriptionAccess
-from .._consume.consumer import require_batch
+from .._checkpoint.checkpoint import Checkpoint
+from .._consume import subscription_consumers
+from .._consume.consumer import Consumer, require_batch
 from .._consume.process import Handler
 from .._consume.subscription import Subscriber
+from .._consume.subscription_consumers import NACK_DELAY_SECONDS
 from .._model.errors import ClosedError, EndOfStream
 from .._model.message import Message
-from .._threads.consumer import (
-    Acking,
-    Checkpointing,
-    ConsumerT,
-    Nacking,
-    Receiving,
-    SubscriberT,
-    Turn,
-    bridged_process,
-)
-from .._threads.future import Future
+from .._model.statistics import ConsumerStatistics
+from .._threads.consumer import ConsumerBridge, SubscriptionBridge
+from .._threads.handle import Handle
+from ._process import run_process
 from ._waiting import Closable, Deadline, unless_idle, wait_for
-from ._workers import workers
+
+ConsumerT = TypeVar("ConsumerT", bound=Consumer, covariant=True)
+SubscriberT = TypeVar("SubscriberT", bound=Subscriber, covariant=True)
 
 
-class _Consumer(Receiving[ConsumerT], Closable[ConsumerT]):
+class _Consumer(Closable[ConsumerT]):
+    """The calls that all three consumers have."""
+
+    def __init__(self, handle: Handle[ConsumerT]) -> None:
+        super().__init__(handle)
+        self._bridge = ConsumerBridge(self._portal, self._core)
+        self._inbox = self._bridge.inbox
+
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Message:
-        if message := self._pop():
+        if not self._portal.is_inherited and (message := self._inbox.pop()):
             return message
         self._portal.refuse_if_inherited()
         try:
@@ -45,39 +45,98 @@ class _Consumer(Receiving[ConsumerT], Closable[ConsumerT]):
             raise StopIteration from None
 
     def receive(self, *, timeout: float | None = None) -> Message:
-        """Wait for the next message. If this times out, no message is lost."""
+        """Wait for the next message.
+
+        Transient faults are retried in the background, so it never raises them.
+
+        Raises:
+            TimeoutError: None came within `timeout` seconds. No message is lost by that.
+            EndOfStream: The consumer was stopped, or has reached the end that was asked for.
+            GapError, CorruptError: As `on_gap` and `on_corrupt` ask. The next call goes on.
+            ClosedError: The consumer is closed.
+        """
         deadline = None if timeout is None else Deadline(timeout, "no message came")
-        while (message := self._pop()) is None:
+        while (message := self._bridge.pop()) is None:
             deadline = deadline or Deadline(None, "no message came")
-            wait_for(self._portal, self._supply(1, 0, deadline.left), deadline)
+            wait_for(self._portal, self._bridge.fill_when_possible(1, 0, deadline.left), deadline)
         return message
 
     def receive_batch(
         self, max_messages: int = 500, *, max_wait: float = 0, timeout: float | None = None
     ) -> list[Message]:
-        """Wait for one message, and then up to `max_wait` seconds for more. At the end, [].
+        """Wait for one message, and then up to `max_wait` seconds for `max_messages` in all.
 
-        At `timeout` it returns what there is, or raises if that is nothing.
+        At `timeout` it returns what there is, or raises TimeoutError if that is nothing. Otherwise
+        it raises as `receive` does, except at the end.
+
+        Returns:
+            At least one message, or [] at the end of the stream.
         """
         require_batch(max_messages, max_wait)
         deadline = Deadline(timeout, "no message came")
-        batch = self._take_if_full(max_messages)
+        batch = self._bridge.take_if_full(max_messages)
         with suppress(EndOfStream):
             while not batch:
-                supply = self._supply(max_messages, max_wait, deadline.left)
-                with suppress(TimeoutError):
-                    wait_for(self._portal, supply, deadline)
+                filled = self._bridge.fill_when_possible(max_messages, max_wait, deadline.left)
+                try:
+                    wait_for(self._portal, filled, deadline)
+                except TimeoutError:
+                    if batch := self._inbox.take(max_messages):
+                        break
+                    raise
                 batch = self._inbox.take(max_messages)
-                if supply.timed_out and not batch:
-                    raise deadline.error()
         return batch
 
+    def receive_nowait(self) -> Message | None:
+        """Return the next message, or None if none is buffered. It raises as `receive` does."""
+        return self._bridge.receive_nowait()
 
-class _Subscriber(_Consumer[SubscriberT], Acking[SubscriberT]):
+    def pause(self) -> None:
+        """Hand out nothing until `resume`. The consumer keeps its segments, and acks go on."""
+        self._portal.call(self._core.pause)
+
+    def resume(self) -> None:
+        """Hand out messages again after `pause`."""
+        self._portal.call(self._core.resume)
+
+    def stop(self) -> None:
+        """End iteration, and let `process` finish. It is safe in any thread or signal handler."""
+        self._bridge.stop()
+
+    def statistics(self) -> ConsumerStatistics:
+        """Return a snapshot of the counters, and of what the consumer is waiting for."""
+        return self._portal.call(self._core.statistics)
+
+
+class _Subscriber(_Consumer[SubscriberT]):
+    """The calls of the two consumers whose position the broker keeps."""
+
+    def __init__(self, handle: Handle[SubscriberT]) -> None:
+        super().__init__(handle)
+        self._subscription = SubscriptionBridge(self._portal, self._core)
+
+    def ack(self, message: Message) -> None:
+        """Mark this message alone as done. The broker is told in the background; see `commit`.
+
+        Raises:
+            ValueError: The message came from another consumer.
+            ClosedError: The consumer is closed.
+        """
+        self._subscription.ack(message)
+
+    def ack_all(self, messages: Iterable[Message]) -> None:
+        """As `ack` for each message, but cheaper for a list such as `receive_batch` returns."""
+        self._subscription.ack_all(messages)
+
     def commit(self, *, timeout: float | None = None) -> None:
-        """Wait until the broker has confirmed every earlier ack, or raise CommitError."""
-        core = self._core
-        commit = partial(unless_idle, self._acks.has_nothing_to_commit, core.commit)
+        """Wait until the broker has confirmed every earlier ack.
+
+        Raises:
+            CommitError: Some were not confirmed, so their messages may come again.
+            TimeoutError: `timeout` seconds have passed. The acks are still sent.
+        """
+        is_idle = self._subscription.access.has_nothing_to_commit
+        commit = partial(unless_idle, is_idle, self._core.commit)
         self._run(commit, timeout, "the acks were not confirmed")
 
     def process(
@@ -88,73 +147,52 @@ class _Subscriber(_Consumer[SubscriberT], Acking[SubscriberT]):
         attempts: int = 1,
         timeout: float | None = None,
     ) -> None:
-        """As `dagwatch.StreamConsumer.process`, with a plain function as the handler.
+        """Run `handler(message)` for each message and ack it, until `stop` or a close.
 
-        That runs on this thread, or with `concurrency` above 1 on a pool of threads. On Ctrl-C
-        or a timeout, it first waits for those of the pool that are running.
+        A handler that raises is run again after a backoff, while other keys go on. After its last
+        attempt the message goes to the consumer's `dead_letter`. Without one, a queue consumer
+        nacks it; on a stream, the running handlers finish and the exception comes out here.
+
+        Args:
+            handler: A plain function. It runs on this thread, or on a pool of `concurrency`.
+            concurrency: How many run at once; on a stream, one at a time for each key.
+            attempts: How often a message is tried in all.
+            timeout: After this many seconds it raises TimeoutError. Then, as on Ctrl-C, it first
+                waits for the handlers of the pool that are running.
         """
-        if inspect.iscoroutinefunction(handler):
-            raise TypeError("handler must be a plain function here; dagwatch.aio runs async ones")
         deadline = Deadline(timeout, "process() was not stopped")
-        turns = queue.SimpleQueue[Turn | BaseException | None]()
-        work = bridged_process(self._portal, self._core, handler, concurrency, attempts, turns.put)
-        call: Future[bool] = Future()
-        call.when_done(lambda: turns.put(None))
-        try:
-            with workers(concurrency) as run:
-                self._portal.launch(call, partial(_process_for, self._core, work, deadline.left))
-                for turn in iter(turns.get, None):
-                    if isinstance(turn, BaseException):
-                        raise turn
-                    run(partial(_handle, handler, turn, turns.put))
-        except BaseException:
-            # Only now, since their messages may go to another consumer afterwards.
-            self._portal.abandon(call)
-            raise
-        if not call.was_cut_short and call.result():
-            raise deadline.error()
+        run_process(self._portal, self._subscription, handler, concurrency, attempts, deadline)
 
 
-async def _process_for(
-    consumer: Subscriber, work: Callable[[], Awaitable[None]], seconds: float
-) -> bool:
-    """Returns whether time ran out. That ends it as `stop` does, so no handler's error is lost."""
+class QueueConsumer(_Subscriber[subscription_consumers.QueueConsumer]):
+    """Shares a subscription's messages with its other consumers, at least once and in no order.
 
-    def wind_down() -> None:
-        SubscriptionAccess(consumer).end_process()
+    Get one from `Client.open_queue_consumer`. Iterate over it and `ack`, or call `process`.
+    """
 
-    if seconds == math.inf:
-        await work()
-        return False
-    timer = consumer._pool.timers.call_later(seconds, wind_down)
-    try:
-        await work()
-        return not timer.pending
-    finally:
-        timer.cancel()
+    def nack(self, message: Message, *, delay: float = NACK_DELAY_SECONDS) -> None:
+        """Have the message delivered again after `delay` seconds, with a higher `redelivery_count`.
+
+        It raises as `ack` does.
+        """
+        self._subscription.nack(message, delay)
 
 
-def _handle(handler: Handler, turn: Turn, interrupt: Callable[[BaseException], None]) -> None:
-    try:
-        outcome = handler(turn.message)
-    except Exception as error:
-        turn.report(error)
-    except BaseException as error:
-        interrupt(error)
-    else:
-        if inspect.isawaitable(outcome):  # its work is not done, so it must not be acknowledged
-            interrupt(TypeError("the handler returned an awaitable; dagwatch.aio awaits those"))
-        else:
-            turn.report(None)
+class StreamConsumer(_Subscriber[subscription_consumers.StreamConsumer]):
+    """Shares a subscription's keys with its other members, at least once and each key in order.
+
+    Get one from `Client.open_stream_consumer`. Iterate over it and `ack`, or call `process`. A
+    message that is not acknowledged holds back its segment's children, and the hand-over of its
+    keys to another member.
+    """
 
 
-class QueueConsumer(_Subscriber[subscribers.QueueConsumer], Nacking):
-    """As `dagwatch.QueueConsumer`."""
+class CheckpointConsumer(_Consumer[checkpoints.CheckpointConsumer]):
+    """Reads a whole topic, each key in order, from a position that the application keeps.
 
+    Get one from `Client.open_checkpoint_consumer`.
+    """
 
-class StreamConsumer(_Subscriber[subscribers.StreamConsumer]):
-    """As `dagwatch.StreamConsumer`."""
-
-
-class CheckpointConsumer(_Consumer[checkpoints.CheckpointConsumer], Checkpointing):
-    """As `dagwatch.CheckpointConsumer`."""
+    def checkpoint(self) -> Checkpoint:
+        """Return the position after every message returned so far, so take it after processing."""
+        return self._portal.call(self._core.checkpoint)

@@ -1,4 +1,4 @@
-"""How plain threads wait for the portal's thread, and open and close what lives there."""
+"""How plain threads wait for the I/O thread, and open and close what lives there."""
 
 import math
 import threading
@@ -16,9 +16,14 @@ from .._threads.portal import Portal
 
 T = TypeVar("T")
 
+# The I/O thread normally ends a task at its timeout. A caller gives it this long to say so.
+_GRACE_SECONDS = 1.0
+# An aborted close takes under a second, unless the I/O thread does not answer at all.
+_ABORT_SECONDS = 1 + _GRACE_SECONDS
+
 
 class Deadline:
-    """A call's `timeout`, over all its waits."""
+    """A call's `timeout`, over all its waits. `what` begins the text of its TimeoutError."""
 
     def __init__(self, timeout: float | None, what: str) -> None:
         self._timeout = math.inf if timeout is None else require_seconds_or_zero("timeout", timeout)
@@ -32,19 +37,36 @@ class Deadline:
         return TimeoutError(f"{self._what} within {self._timeout:g} s")
 
 
-def wait_for(portal: Portal, call: Future[T], deadline: Deadline) -> T:
-    """The call has its own deadline, so that its outcome and a timeout never cross."""
+def wait_for(portal: Portal, future: Future[T], deadline: Deadline) -> T:
+    """The result of a task that was started with `deadline.left` as its timeout.
+
+    The task times itself out, so that its outcome and the timeout cannot cross. Only if the I/O
+    thread does not answer does the caller give up by itself.
+    """
     try:
-        call.wait()
+        if not future.wait(deadline.left + _GRACE_SECONDS) or future.timed_out:
+            raise deadline.error()
     except BaseException:
-        portal.cancel(call)
+        portal.abandon(future)
         raise
-    if call.timed_out:
+    return future.result()
+
+
+def await_done(future: Future[Any], deadline: Deadline) -> None:
+    """Wait for a future that has no timeout of its own, and leave it alone if time runs out."""
+    if not future.wait(deadline.left):
         raise deadline.error()
-    return call.result()
+
+
+async def unless_idle(is_idle: Callable[[], bool], work: Callable[[], Awaitable[None]]) -> None:
+    """Run work that beats any timeout, even 0, if it has nothing to wait for."""
+    with trio.CancelScope(shield=is_idle()):
+        await work()
 
 
 class Closable(Face[CoreT]):
+    """An open object of `blocking`: a context manager that also has `close`."""
+
     def __enter__(self) -> Self:
         return self
 
@@ -52,9 +74,17 @@ class Closable(Face[CoreT]):
         self._leave(error, None)
 
     def close(self, *, timeout: float | None = None) -> None:
-        """Finish what is under way, within `close_timeout`, and close. It may be repeated.
+        """Finish what is under way, within the client's `close_timeout`, and close.
 
-        After a shorter `timeout` it hurries, as on Ctrl-C, and raises TimeoutError.
+        It may be repeated, and called from any thread or a signal handler.
+
+        Args:
+            timeout: After this many seconds it gives up on what is unconfirmed, as on Ctrl-C.
+
+        Raises:
+            SendError: A message was not stored, and no other call has said so.
+            CommitError: Acks were not confirmed.
+            TimeoutError: `timeout` has passed. The object is closed all the same.
         """
         self._leave(None, timeout)
 
@@ -67,8 +97,7 @@ class Closable(Face[CoreT]):
             handle.leave(body_error)
             await_done(handle.closed, deadline)
         except BaseException:
-            handle.hurry()
-            handle.closed.wait()
+            _abort(handle)
             raise
         finally:
             self._portal.closing_threads.discard(threading.get_ident())
@@ -76,37 +105,39 @@ class Closable(Face[CoreT]):
         handle.finish()
 
     def _after_close(self) -> None:
-        """End what the face itself has started."""
+        """Wait for what the face itself has started."""
 
     def _run(self, work: Callable[[], Awaitable[T]], timeout: float | None, what: str) -> T:
         deadline = Deadline(timeout, what)
-        return wait_for(self._portal, self._portal.start(work, deadline.left), deadline)
-
-
-async def unless_idle(is_idle: Callable[[], bool], work: Callable[[], Awaitable[None]]) -> None:
-    """Work that has nothing to wait for beats any timeout, even 0."""
-    with trio.CancelScope(shield=is_idle()):
-        await work()
+        future: Future[T] = Future()
+        try:
+            self._portal.launch(future, work, deadline.left)
+            return wait_for(self._portal, future, deadline)
+        except BaseException as error:
+            if error is not future.error:
+                self._portal.abandon(future)
+            raise
 
 
 def open_face(
-    opening: AbstractAsyncContextManager[CoreT],
+    opener: Callable[[], AbstractAsyncContextManager[CoreT]],
     make_face: MakeFace[CoreT, FaceT],
     timeout: float | None,
     portal: Portal | None = None,
 ) -> FaceT:
-    deadline = Deadline(timeout, "it did not open")
-    handle = Handle(opening, portal)
+    """Open an object of the core on the I/O thread, or leave nothing open."""
+    deadline, handle = Deadline(timeout, "it did not open"), Handle(opener, portal)
     try:
+        handle.open()
         await_done(handle.opened, deadline)
         return make_face(handle)
     except BaseException:
-        handle.hurry()
-        handle.closed.wait()
-        handle.finish()
+        _abort(handle)
         raise
 
 
-def await_done(call: Future[Any], deadline: Deadline) -> None:
-    if not call.wait(deadline.left):
-        raise deadline.error()
+def _abort(handle: Handle[Any]) -> None:
+    handle.abort()
+    if handle.portal.has_started and not handle.portal.is_inherited:
+        handle.closed.wait(_ABORT_SECONDS)
+    handle.finish()

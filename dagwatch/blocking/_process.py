@@ -1,0 +1,130 @@
+"""`process` for plain code: the core chooses the messages, and the caller's threads handle them."""
+
+import inspect
+import queue
+import threading
+from collections.abc import Awaitable, Callable
+from contextvars import copy_context
+from functools import partial
+
+import trio
+
+from .._consume.process import Handler
+from .._threads.consumer import Attempt, SubscriptionBridge
+from .._threads.future import Channel, Future
+from .._threads.portal import Portal
+from ._waiting import Deadline
+
+
+def run_process(
+    portal: Portal,
+    bridge: SubscriptionBridge,
+    handler: Handler,
+    concurrency: int,
+    attempts: int,
+    deadline: Deadline,
+) -> None:
+    if inspect.iscoroutinefunction(handler):
+        raise TypeError("handler must be a plain function here; dagwatch.aio runs async ones")
+    news: Channel[Attempt | BaseException | None] = Channel()
+    work = bridge.prepare_process(handler, concurrency, attempts, news.put)
+    future: Future[bool] = Future()
+    future.when_done(lambda: news.put(None))
+    pool = _HandlerPool(concurrency)
+    try:
+        pool.start()
+        portal.launch(future, partial(_run_for, deadline.left, work, bridge.access.end_process))
+        for item in iter(news.get, None):
+            if isinstance(item, BaseException):
+                raise item
+            pool.run(partial(_handle, handler, item, news.put))
+        pool.finish()
+    except BaseException:
+        # The handlers end first, since their messages may go to another consumer afterwards.
+        try:
+            pool.finish()
+        finally:
+            portal.cancel(future)
+        if not portal.is_inherited:
+            future.wait()
+        raise
+    if not future.was_cancelled and future.result():
+        raise deadline.error()
+
+
+async def _run_for(
+    seconds: float, work: Callable[[], Awaitable[None]], end: Callable[[], None]
+) -> bool:
+    """Returns whether time ran out. That ends it as `stop` does, so no handler's error is lost."""
+    timed_out, failure = False, None
+
+    async def end_in_time() -> None:
+        nonlocal timed_out
+        await trio.sleep(seconds)
+        timed_out = True
+        end()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(end_in_time)
+        try:
+            await work()
+        except Exception as error:  # carried past the nursery, which would wrap it in a group
+            failure = error
+        nursery.cancel_scope.cancel()
+    if failure is not None:
+        raise failure
+    return timed_out
+
+
+def _handle(
+    handler: Handler, attempt: Attempt, end_process: Callable[[BaseException], None]
+) -> None:
+    try:
+        outcome = handler(attempt.message)
+    except Exception as error:
+        attempt.report(error)
+    except BaseException as error:
+        end_process(error)
+    else:
+        if inspect.isawaitable(outcome):  # its work is not done, so it must not be acknowledged
+            end_process(TypeError("the handler returned an awaitable; dagwatch.aio awaits those"))
+        else:
+            attempt.report(None)
+
+
+class _HandlerPool:
+    """The threads that run handlers. A pool of one has none, and uses its caller's.
+
+    A ThreadPoolExecutor would refuse jobs once the main thread has returned.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._jobs = queue.SimpleQueue[Callable[[], None] | None]()
+        self._threads = [
+            threading.Thread(
+                target=copy_context().run, args=(self._work,), name="dagwatch-handler", daemon=True
+            )
+            for _ in range(size if size > 1 else 0)
+        ]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def run(self, job: Callable[[], None]) -> None:
+        if self._threads:
+            self._jobs.put(job)
+        else:
+            job()
+
+    def finish(self) -> None:
+        """Wait for all jobs. It may be repeated."""
+        for _ in self._threads:
+            self._jobs.put(None)
+        for thread in self._threads:
+            if thread.is_alive():
+                thread.join()
+
+    def _work(self) -> None:
+        for job in iter(self._jobs.get, None):
+            job()
