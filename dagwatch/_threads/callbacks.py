@@ -28,9 +28,6 @@ class CallbackThread:
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._ended: Future[None] = Future()
 
-    def __len__(self) -> int:
-        return len(self._calls)
-
     def start(self) -> None:
         self._thread.start()
 
@@ -63,7 +60,7 @@ class LogThread(CallbackThread):
         self._dropped = self._reported = 0  # each has one writer
 
     def emit_soon(self, emit: Callable[[], None]) -> None:
-        if len(self) < _MAX_LOG_RECORDS:
+        if len(self._calls) < _MAX_LOG_RECORDS:
             self.call_soon(lambda: self._emit(emit))
         else:
             self._dropped += 1
@@ -72,7 +69,7 @@ class LogThread(CallbackThread):
         # A handler or filter that raises must not cost all later records.
         with suppress(Exception):
             emit()
-        if not len(self) and (count := self._dropped - self._reported):
+        if not len(self._calls) and (count := self._dropped - self._reported):
             self._reported += count
             with suppress(Exception):
                 log.warning("%d log records were dropped, since a handler was too slow", count)

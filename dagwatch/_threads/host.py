@@ -3,10 +3,13 @@
 import atexit
 import os
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 import trio
+
+_SIGNAL_CHECK_SECONDS = 0.5
 
 
 class Gate:
@@ -21,7 +24,14 @@ class Gate:
         self._lock.release()
 
     def wait(self, timeout: float) -> None:
-        self._lock.acquire(timeout=timeout if timeout < threading.TIMEOUT_MAX else -1)
+        # Python runs signal handlers on the main thread. But a signal does not wake that if it
+        # comes just before the wait, or if the system gives it to another thread.
+        is_main = threading.get_ident() == threading.main_thread().ident
+        step = _SIGNAL_CHECK_SECONDS if is_main else threading.TIMEOUT_MAX
+        deadline = time.monotonic() + timeout
+        while not self._lock.acquire(timeout=min(timeout, step)):
+            if (timeout := deadline - time.monotonic()) <= 0:
+                return
 
 
 class IoThread:

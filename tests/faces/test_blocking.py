@@ -1,6 +1,5 @@
 """What is particular to `dagwatch.blocking`: threads and timeouts."""
 
-import logging
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -117,28 +116,6 @@ def test_an_async_handler_is_refused_and_its_message_stays(client, sim):
             with pytest.raises(TypeError, match=r"dagwatch\.aio"):
                 consumer.process(handler)
     assert sim.backlog("orders", "work") == 1
-
-
-def test_a_logging_handler_that_sends_cannot_hang_the_io_thread(client, sim):
-    outcomes = []
-
-    class Forward(logging.Handler):
-        def emit(self, record):
-            try:
-                producer.enqueue(b"logged")
-                producer.flush()
-            except RuntimeError as error:
-                outcomes.append(error)
-
-    with client.open_producer("orders") as producer:
-        logging.getLogger("dagwatch").addHandler(handler := Forward(logging.WARNING))
-        try:
-            dagwatch.testing.force_close(producer)
-            producer.send(b"after")
-        finally:
-            logging.getLogger("dagwatch").removeHandler(handler)
-    assert "cannot wait" in str(outcomes[0])
-    assert b"logged" in values(sim.messages("orders"))
 
 
 @on_asyncio

@@ -190,6 +190,24 @@ def test_stop_from_a_signal_handler_ends_process_cleanly(sim):
     assert sim.backlog("orders", "work") == 0
 
 
+def test_a_signal_that_the_system_gives_to_another_thread_still_ends_a_wait(sim):
+    code = """
+        import signal
+        def signal_this_thread_once_main_waits():
+            while sys._current_frames()[threading.main_thread().ident].f_code.co_name != "wait":
+                time.sleep(0.01)
+            signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+        with blocking.open_client(url) as client:
+            consumer = client.open_stream_consumer("orders", "work")
+            signal.signal(signal.SIGTERM, lambda *_: consumer.stop())
+            threading.Timer(0.05, signal_this_thread_once_main_waits).start()
+            print(list(consumer))
+    """
+    with program(sim, code) as process:
+        assert outcome(process) == ("[]\n", "", 0)
+
+
 def test_handlers_go_on_once_the_main_thread_has_returned(sim):
     code = """
         def handle(message):
