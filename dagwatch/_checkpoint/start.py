@@ -65,9 +65,8 @@ class Starts:
 
     async def _at_the_end(self) -> State:
         entry_ids = await self._jobs.run(self._layout.segments.values(), after_the_last)
-        # A migration seals the partitions only after its layout, so those may still grow.
         segments = self._layout.segments.values()
-        return self._state(entry_ids, {s.id for s in segments if s.sealed and not s._is_partition})
+        return self._state(entry_ids, {s.id for s in segments if not s._may_grow})
 
     async def _at_time(self, publish_ms: int) -> State:
         segments = self._layout.segments.values()

@@ -17,11 +17,11 @@ class LastEntry:
         self, timers: Timers, is_waiting: Callable[[], bool], attach_again: Callable[[], None]
     ) -> None:
         self._timers, self._is_waiting, self._attach_again = timers, is_waiting, attach_again
-        self._is_at_risk = self._was_waiting = False
+        self._is_at_risk = self._was_waiting = self._has_attached_again = False
         self._timer = Timer()
 
     def note_attachment(self, *, may_grow: bool) -> None:
-        self._is_at_risk = may_grow
+        self._is_at_risk = may_grow and not self._has_attached_again
 
     def note_arrival(self) -> None:
         self._was_waiting = False
@@ -38,6 +38,7 @@ class LastEntry:
     def _look(self) -> None:
         is_waiting = self._is_waiting()
         if is_waiting and self._was_waiting:
+            self._has_attached_again = True
             self._attach_again()
         else:
             self._was_waiting = is_waiting

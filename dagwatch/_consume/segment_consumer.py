@@ -116,7 +116,9 @@ class SegmentConsumer(SegmentSession):
     def attach(self, connection: Connection) -> None:
         self.consumer_id, self._grants = self.pool.new_id(), []
         connection.listen(self.consumer_id, self._on_frame)
-        self.last_entry.note_attachment(may_grow=not self.is_sealed)
+        self.last_entry.note_attachment(may_grow=self.may_grow)
+        if self.is_sealed:  # a migrated partition, for which no further layout need come
+            self.last_entry.note_seal()
         self.run_in_attempt(partial(self._subscribe, connection))
 
     def detach(self, connection: Connection) -> None:

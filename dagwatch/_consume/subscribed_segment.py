@@ -181,9 +181,8 @@ class SubscribedSegment(AckingSegment):
         command = claim.subscribe(self, self.consumer_id, self.holder.options, start)
         await self.subscribe(connection, command)
         self._has_cursor, self.obstacle = True, None
-        # Pulsar 5.0.1 tells of a drained segment's end only once after loading it. A partition may
-        # still take messages for a moment after a layout has called it sealed.
-        is_closed = self.was_drained or (self.is_sealed and not self.segment._is_partition)
+        # Pulsar 5.0.1 tells of a drained segment's end only once after loading it.
+        is_closed = self.was_drained or not self.may_grow
         is_drained = is_closed and not await has_backlog(self, connection, self.consumer_id)
         self.attached()
         self.seek_guard.note_attachment()
