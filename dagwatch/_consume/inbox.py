@@ -31,8 +31,8 @@ def supplier_of(message: Message) -> Supplier:
     return cast(Delivery, message._info).supplier
 
 
-def value_bytes(messages: Iterable[Message]) -> int:
-    return sum([len(value) for message in messages if (value := message.value)])
+def _payload_bytes(messages: Iterable[Message]) -> int:
+    return sum([len(payload) for message in messages if (payload := message._payload)])
 
 
 class Inbox:
@@ -91,7 +91,7 @@ class Inbox:
 
     @property
     def ready_bytes(self) -> int:
-        return value_bytes(self.ready.copy())
+        return _payload_bytes(self.ready.copy())
 
     @property
     def taken(self) -> int:
@@ -145,13 +145,13 @@ class Inbox:
                     self.ready.append(message)
                 else:
                     self._added -= 1
-                    self._added_bytes -= len(message.value or b"")
+                    self._added_bytes -= len(message._payload or b"")
                     take_back(message)
         if self.on_withdrawal:
             self.on_withdrawal(supplier)
 
     def _add(self, messages: list[Message]) -> None:
-        size = value_bytes(messages)
+        size = _payload_bytes(messages)
         self._added += len(messages)
         self._added_bytes += size
         self._ready_bytes_at_most += size

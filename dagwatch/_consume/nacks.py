@@ -98,4 +98,4 @@ class Nacks:
         delivery.record.retried_locally = True
         again = replace(delivery, redelivery_count=delivery.redelivery_count + 1)
         inbox = delivery.supplier.context.inbox
-        inbox.offer_again(Message(message.value, message.key, again, message._index))
+        inbox.offer_again(Message(message._payload, message.key, again, message._index))

@@ -1,22 +1,30 @@
-"""A received message, and its id."""
+"""A received message, and its id.
+
+A broker stores and delivers entries, and an entry holds one message or a batch of them. A consumer
+makes a `Message` for each, so a message is kept small: it holds its value, its key and its index in
+the entry. All else is in one `EntryInfo` that the entry's messages share, and is derived from that
+on request.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from itertools import repeat
-from typing import NamedTuple
+from itertools import repeat, starmap
+from typing import Any, NamedTuple, Self
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _LAST_MS = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MILLISECOND
+_PICKLE_VERSION = 1
 
 
 def time_from_ms(milliseconds: int) -> datetime:
-    # Producers set these times, and some write nanoseconds.
+    # Producers set these times, and some write nanoseconds, which would overflow a datetime.
     return _EPOCH + min(milliseconds, _LAST_MS) * _MILLISECOND
 
 
 def time_to_ms(name: str, time: object) -> int:
+    """Check the caller's argument `name`, and return it in milliseconds since 1970."""
     if not isinstance(time, datetime):
         raise TypeError(f"{name} must be a datetime, not {type(time).__name__}")
     if time.utcoffset() is None:
@@ -29,8 +37,14 @@ def time_to_ms(name: str, time: object) -> int:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class MessageId:
-    """Opaque and hashable. Its `str()` is stable, and unique in its topic."""
+    """Identifies one stored message within its topic.
 
+    A send returns one, and a received message has it as `message.id`. It is the same on every
+    redelivery. Ids can be compared for equality, hashed and pickled, and have no order. `str(id)`
+    is stable and unique in the topic, so it can serve as a key for dropping repeats.
+    """
+
+    # Pickles hold these fields by position, so their order is fixed.
     _segment_id: int
     _ledger: int
     _entry: int
@@ -44,7 +58,7 @@ class MessageId:
 
 
 class Extras(NamedTuple):
-    """The fields that most messages lack."""
+    """The fields that most messages lack. An `event_ms` of 0 means that there is no event time."""
 
     properties: Mapping[str, str]
     event_ms: int
@@ -52,7 +66,11 @@ class Extras(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class EntryInfo:
-    """What the messages of one stored entry share."""
+    """What the messages of one entry share.
+
+    A message that a consumer handed out has a subclass, `Delivery`, which leads back to that
+    consumer. One that was unpickled or deep-copied has this class itself.
+    """
 
     topic: str
     segment_id: int
@@ -60,60 +78,142 @@ class EntryInfo:
     entry: int
     publish_ms: int
     redelivery_count: int
-    extras: Mapping[int, Extras]
+    extras: Mapping[int, Extras]  # by index in the entry, only for the messages that have any
 
 
 class Message:
-    """A received message. All but `value` and `key` is derived on request, which keeps it cheap."""
+    """A message that a consumer has received.
 
-    __slots__ = ("_index", "_info", "key", "value")
+    `pickle` and `copy.deepcopy` give a message with the same contents and no consumer, which suits
+    a process pool or a task queue. Acknowledge the original, since such a copy cannot be
+    acknowledged. The result of `copy.copy` keeps its consumer, and can stand in for the original.
+
+    Example:
+        async for message in consumer:
+            print(message.key, message.value, message.publish_time)
+            consumer.ack(message)
+    """
+
+    __slots__ = ("_index", "_info", "_payload", "key", "value")
+
+    value: bytes | None
+    """The bytes that were sent, or None for a null message.
+
+    You may assign to it. That changes neither the consumer's statistics nor what a nack brings.
+    """
+
+    key: str | None
+    """The key that it was sent with, or None."""
 
     def __init__(self, value: bytes | None, key: str | None, info: EntryInfo, index: int) -> None:
-        self.value = value
+        # `value` is the application's to change, so dagwatch itself reads only `_payload`.
+        self.value = self._payload = value
         self.key = key
         self._info = info
         self._index = index
 
     @property
     def id(self) -> MessageId:
+        """Its id, which is unique in its topic and the same on every redelivery."""
         info = self._info
         return MessageId(info.segment_id, info.ledger, info.entry, self._index)
 
     @property
     def topic(self) -> str:
+        """The full name of its topic, such as `topic://public/default/orders`."""
         return self._info.topic
 
     @property
     def properties(self) -> Mapping[str, str]:
+        """The properties that it was sent with, or an empty mapping."""
         extras = self._info.extras.get(self._index)
         return extras.properties if extras else {}
 
     @property
     def publish_time(self) -> datetime:
+        """When its batch was published, in UTC, by the producer's clock."""
         return time_from_ms(self._info.publish_ms)
 
     @property
     def event_time(self) -> datetime | None:
+        """The `event_time` that it was sent with, in UTC, or None."""
         extras = self._info.extras.get(self._index)
         return time_from_ms(extras.event_ms) if extras and extras.event_ms else None
 
     @property
     def redelivery_count(self) -> int:
+        """How often it has come again after a nack or an eviction; 0 at first.
+
+        A broker does not count a redelivery that follows a lost consumer, so this cannot catch a
+        message that crashes the process. On a checkpoint consumer it is always 0.
+        """
         return self._info.redelivery_count
 
     def __repr__(self) -> str:
-        size = "null" if self.value is None else f"{len(self.value)} bytes"
+        size = "null" if self._payload is None else f"{len(self._payload)} bytes"
         return f"<Message {self.id} key={self.key!r}, {size}>"
+
+    def __copy__(self) -> Self:
+        # Without this, `copy.copy` would go through `__getstate__` and lose the consumer.
+        twin = type(self)(self._payload, self.key, self._info, self._index)
+        twin.value = self.value
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The contents for `pickle` and `deepcopy`.
+
+        This is a stored format, which every later release must read. It holds only built-in types,
+        so that a pickle names no private module.
+        """
+        info = self._info
+        extras = info.extras.get(self._index)
+        state = {
+            "version": _PICKLE_VERSION,
+            "topic": info.topic,
+            "id": (info.segment_id, info.ledger, info.entry, self._index),
+            "key": self.key,
+            "payload": self._payload,
+            "properties": dict(self.properties),
+            "publish_ms": info.publish_ms,
+            "event_ms": extras.event_ms if extras else 0,
+            "redelivery_count": info.redelivery_count,
+        }
+        if self.value is not self._payload:
+            state["value"] = self.value
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] > _PICKLE_VERSION:
+            raise ValueError(
+                f"the pickled message is of the newer version {state['version']}, and this "
+                f"dagwatch reads up to version {_PICKLE_VERSION}; upgrade dagwatch"
+            )
+        segment_id, ledger, entry, self._index = state["id"]
+        self.key, self._payload = state["key"], state["payload"]
+        self.value = state.get("value", self._payload)
+        self._info = EntryInfo(
+            topic=state["topic"],
+            segment_id=segment_id,
+            ledger=ledger,
+            entry=entry,
+            publish_ms=state["publish_ms"],
+            redelivery_count=state["redelivery_count"],
+            extras={self._index: Extras(state["properties"], state["event_ms"])},
+        )
 
 
 def make_messages(
-    values: Sequence[bytes | None], keys: Sequence[str | None], info: EntryInfo
+    payloads: Sequence[bytes | None], keys: Sequence[str | None], info: EntryInfo
 ) -> list[Message]:
-    """All of an entry's, for a third less than calling the class would cost."""
-    messages = list(map(object.__new__, repeat(Message, len(values))))
-    for message, value, key, index in zip(messages, values, keys, range(len(keys)), strict=True):
-        message.value = value
-        message.key = key
+    """Make all the messages of one entry.
+
+    This is a consumer's hottest loop. It does the work of `Message.__init__` in place, which
+    spares a call for each message.
+    """
+    messages: list[Message] = list(starmap(object.__new__, repeat((Message,), len(payloads))))
+    for index, message in enumerate(messages):
+        message.value = message._payload = payloads[index]
+        message.key = keys[index]
         message._info = info
         message._index = index
     return messages
