@@ -104,10 +104,18 @@ class Channel(Generic[T]):
                 return
             gate.open()
 
-    def get(self) -> T:
+    def wait(self, timeout: float = math.inf) -> bool:
+        """Block until there is an item. Returns whether there is."""
         while not self._items:
             self._readers.clear()
             self._readers.append(gate := Gate())
             if not self._items:
-                gate.wait(math.inf)
+                gate.wait(timeout)
+            if gate in self._readers:  # nobody has opened it, so the time is up
+                break
+        return bool(self._items)
+
+    def get(self) -> T:
+        while not self.wait():
+            pass
         return self._items.popleft()

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from functools import partial
+from typing import TypeVar
 
 import trio
 
@@ -13,7 +14,9 @@ from .._consume.process import Handler
 from .._threads.consumer import Attempt, SubscriptionBridge
 from .._threads.future import Channel, Future
 from .._threads.portal import Portal
-from ._waiting import Deadline
+from ._waiting import GRACE_SECONDS, Deadline
+
+T = TypeVar("T")
 
 
 def run_process(
@@ -34,7 +37,7 @@ def run_process(
     try:
         pool.start()
         portal.launch(future, partial(_run_for, deadline.left, work, bridge.access.end_process))
-        for item in iter(news.get, None):
+        while (item := _next_news(news, pool, deadline)) is not None:
             if isinstance(item, BaseException):
                 raise item
             pool.run(partial(_handle, handler, item, news.put))
@@ -46,10 +49,20 @@ def run_process(
         finally:
             portal.cancel(future)
         if not portal.is_inherited:
-            future.wait()
+            future.wait(deadline.left + GRACE_SECONDS)
         raise
     if not future.was_cancelled and future.result():
         raise deadline.error()
+
+
+def _next_news(news: Channel[T], pool: "_HandlerPool", deadline: Deadline) -> T:
+    """The I/O thread ends `process` on time. If it does not answer, the caller gives up itself."""
+    while True:
+        was_idle = pool.is_idle
+        if news.wait(deadline.left + GRACE_SECONDS):
+            return news.get()
+        if was_idle:
+            raise deadline.error()
 
 
 async def _run_for(
@@ -100,6 +113,7 @@ class _HandlerPool:
 
     def __init__(self, size: int) -> None:
         self._jobs = queue.SimpleQueue[Callable[[], None] | None]()
+        self._unfinished: set[Callable[[], None]] = set()
         self._threads = [
             threading.Thread(
                 target=copy_context().run, args=(self._work,), name="dagwatch-handler", daemon=True
@@ -107,12 +121,17 @@ class _HandlerPool:
             for _ in range(size if size > 1 else 0)
         ]
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._unfinished
+
     def start(self) -> None:
         for thread in self._threads:
             thread.start()
 
     def run(self, job: Callable[[], None]) -> None:
         if self._threads:
+            self._unfinished.add(job)
             self._jobs.put(job)
         else:
             job()
@@ -128,3 +147,4 @@ class _HandlerPool:
     def _work(self) -> None:
         for job in iter(self._jobs.get, None):
             job()
+            self._unfinished.discard(job)

@@ -17,9 +17,9 @@ from .._threads.portal import Portal
 T = TypeVar("T")
 
 # The I/O thread normally ends a task at its timeout. A caller gives it this long to say so.
-_GRACE_SECONDS = 1.0
+GRACE_SECONDS = 1.0
 # An aborted close takes under a second, unless the I/O thread does not answer at all.
-_ABORT_SECONDS = 1 + _GRACE_SECONDS
+_ABORT_SECONDS = 1 + GRACE_SECONDS
 
 
 class Deadline:
@@ -44,7 +44,7 @@ def wait_for(portal: Portal, future: Future[T], deadline: Deadline) -> T:
     thread does not answer does the caller give up by itself.
     """
     try:
-        if not future.wait(deadline.left + _GRACE_SECONDS) or future.timed_out:
+        if not future.wait(deadline.left + GRACE_SECONDS) or future.timed_out:
             raise deadline.error()
     except BaseException:
         portal.abandon(future)

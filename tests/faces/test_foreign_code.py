@@ -1,0 +1,121 @@
+"""The I/O thread runs none of the application's code, and no caller's timeout depends on it."""
+
+import logging
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+import dagwatch
+from dagwatch import blocking
+from dagwatch._threads import callbacks
+from tests.support.faces import eventually, force_close
+from tests.support.waiting import PATIENCE, values
+
+
+@contextmanager
+def handling(emit, level=logging.DEBUG):
+    """A handler on the root logger, which like any other holds its lock while it emits."""
+    root, handler = logging.getLogger(), logging.Handler()
+    handler.emit, earlier = emit, root.level
+    root.setLevel(level)
+    root.addHandler(handler)
+    try:
+        yield
+    finally:
+        root.removeHandler(handler)
+        root.setLevel(earlier)
+
+
+def test_a_logging_handler_may_send_while_the_connection_is_cut(sim):
+    with blocking.open_client(sim.pulsar_url) as client:
+        producer = client.open_producer("orders")
+
+        def forward(record):
+            if record.name == "app":
+                sim.cut()  # so that the I/O thread logs while this thread holds the handler's lock
+            if record.name in ("app", "dagwatch"):
+                producer.send(record.getMessage().encode(), timeout=PATIENCE)
+
+        with handling(forward, logging.WARNING):
+            logging.getLogger("app").warning("hello")
+            eventually(lambda: b"disconnected" in b"".join(values(sim.messages("orders"))))
+    assert b"hello" in values(sim.messages("orders"))
+
+
+@pytest.mark.parametrize("wire", ["pulsar_url", "url"])
+def test_no_record_is_handled_on_the_io_thread_and_each_names_its_source(face, sim, wire):
+    seen = []
+    with handling(lambda record: seen.append((threading.current_thread().name, record))):
+        with face.open_client(getattr(sim, wire)) as client, client.open_watch("orders") as watch:
+            force_close(watch)
+    assert "dagwatch-io" not in {thread for thread, _ in seen}
+    loss = next(record for _, record in seen if "forced closed" in record.getMessage())
+    assert (loss.name, loss.levelname) == ("dagwatch", "WARNING")
+    assert "_session" in loss.pathname
+
+
+def test_a_logging_handler_may_open_a_client_while_logging_is_being_configured(sim):
+    logging.getLogger("dagwatch").setLevel(logging.NOTSET)  # which empties its cache of levels
+    with logging._lock:  # as `dictConfig` holds it
+        client = blocking.open_client(sim.pulsar_url, timeout=PATIENCE)
+        client.open_producer("orders", timeout=PATIENCE).send(b"configured")
+    client.close()
+    assert values(sim.messages("orders")) == [b"configured"]
+
+
+def test_a_stuck_logging_handler_costs_records_but_no_memory_and_that_is_said(sim, monkeypatch):
+    monkeypatch.setattr(callbacks, "_MAX_LOG_RECORDS", 2)
+    release, texts = threading.Event(), []
+
+    def stick(record):
+        if record.name == "dagwatch":
+            release.wait(PATIENCE)
+            texts.append(record.getMessage())
+
+    with blocking.open_client(sim.pulsar_url) as client:
+        watch = client.open_watch("orders")
+        dagwatch_log = logging.getLogger("dagwatch")
+        dagwatch_log.addFilter(stick)
+        try:
+            for count in range(1, 6):
+                force_close(watch)
+                eventually(lambda count=count: watch.statistics().reconnects == count)
+            release.set()
+            eventually(lambda: any("records were dropped" in text for text in texts))
+        finally:
+            dagwatch_log.removeFilter(stick)
+    assert sum("forced closed" in text for text in texts) < 5
+
+
+def test_every_timeout_holds_while_the_io_thread_does_not_answer(sim, monkeypatch):
+    for name in ("_waiting.GRACE_SECONDS", "_process.GRACE_SECONDS", "_waiting._ABORT_SECONDS"):
+        monkeypatch.setattr(f"dagwatch.blocking.{name}", 0.01)
+    release = threading.Event()
+    with blocking.open_client(sim.pulsar_url) as client:
+        producer = client.open_producer("orders")
+        small = client.open_producer("orders", max_buffer_bytes=4096)
+        consumer = client.open_queue_consumer("orders", "work")
+        client._portal.call_soon(release.wait, PATIENCE)
+        try:
+            with pytest.raises(dagwatch.SendError, match="may yet be stored"):
+                producer.send(b"late", timeout=0.01)
+            small.enqueue(bytes(2000))
+            for call in (
+                lambda: small.enqueue(bytes(2000), timeout=0.01),
+                lambda: small.enqueue_many([bytes(2000)], timeout=0.01),
+                lambda: producer.enqueue(b"").wait(timeout=0.01),
+                lambda: producer.flush(timeout=0.01),
+                lambda: consumer.receive(timeout=0.01),
+                lambda: consumer.receive_batch(timeout=0.01),
+                lambda: consumer.commit(timeout=0.01),
+                lambda: consumer.process(id, timeout=0.01),
+                lambda: client.open_watch("orders", timeout=0.01),
+                lambda: consumer.close(timeout=0.01),
+            ):
+                with pytest.raises(TimeoutError):
+                    call()
+        finally:
+            release.set()
+        producer.flush(timeout=PATIENCE)
+    assert b"late" in values(sim.messages("orders"))
