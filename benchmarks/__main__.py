@@ -1,11 +1,13 @@
 """The command behind `make bench`."""
 
+import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
@@ -38,6 +40,23 @@ def _without_peer(row: Row) -> Row:
     if row.base is None or row.base.is_ours:
         return row
     return replace(row, base=None, must=None, aim=None)
+
+
+def _against(row: Row, commit: str, checkout: str) -> Row:
+    earlier = replace(row.ours, checkout=checkout, calls=f"at {commit}")
+    return replace(row, base=earlier, must=None, aim=None)
+
+
+@contextmanager
+def _checkout_of(commit: str) -> Iterator[str]:
+    """A folder that holds the package `dagwatch` as it was at that commit."""
+    command = ["git", "archive", "--end-of-options", commit, "dagwatch"]
+    archive = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True)
+    if archive.returncode:
+        raise click.UsageError(f"--against {commit}: {archive.stderr.decode().strip()}")
+    with TemporaryDirectory() as folder:
+        subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+        yield folder
 
 
 def _require_installed(rows: list[Row]) -> None:
@@ -73,6 +92,7 @@ def _broker(given: Urls | None, *, needed: bool) -> Iterator[Urls | None]:
     "--broker", nargs=2, metavar="URL ADMIN_URL", help="Use one that is running and warm."
 )
 @click.option("--no-peers", is_flag=True, help="Measure only dagwatch.")
+@click.option("--against", metavar="COMMIT", help="Compare with dagwatch there, not with peers.")
 @click.option("--profile", "profiling", is_flag=True, help="Profile our side once instead.")
 @click.option("--top", default=20, type=click.IntRange(1), help="The entries of a profile.")
 def main(
@@ -82,6 +102,7 @@ def main(
     scale: float,
     broker: Urls | None,
     no_peers: bool,
+    against: str | None,
     profiling: bool,
     top: int,
 ) -> None:
@@ -98,6 +119,10 @@ def main(
     for name, rows in tables.items():
         rows = [row.scaled(scale) for row in rows]
         tables[name] = list(map(_without_peer, rows)) if no_peers or profiling else rows
+    if against is not None:
+        checkout = click.get_current_context().with_resource(_checkout_of(against))
+        for name, rows in tables.items():
+            tables[name] = [_against(row, against, checkout) for row in rows]
     rows = [row for each in tables.values() for row in each]
     _require_installed(rows)
 

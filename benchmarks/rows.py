@@ -166,7 +166,7 @@ TARGETS = [
     Row("blocking-produce", BLOCKING_ENQUEUE, ENQUEUE, 2, 1.2),
     Row("aio-produce", AIO_ENQUEUE, ENQUEUE, 2, 1.2),
     Row("aio-produce-peer", AIO_ENQUEUE, PULSAR_AIO_SEND, 0.15, 0.05),
-    Row("lanes-64", _wide(ENQUEUE), ENQUEUE, 2, 1.3),
+    Row("produce-64-segments", _wide(ENQUEUE), ENQUEUE, 2, 1.3),
     Row("produce-1KiB", _large(ENQUEUE), _large(PULSAR_SEND_ASYNC), 0.8, 0.4),
     Row("stream-100B", STREAM, PULSAR_STREAM, 0.6, 0.25),
     Row("stream-rate", STREAM, PULSAR_STREAM, 1.3, 3, "rate"),
@@ -185,7 +185,7 @@ TARGETS = [
 OTHERS = [
     Row("send-cpu", SEND, PULSAR_SEND),
     Row("cumulative-ack", RECEIVE_BATCH, PULSAR_CUMULATIVE),
-    Row("feeds-64", _wide(STREAM), STREAM),
+    Row("stream-64-segments", _wide(STREAM), STREAM),
     Row("foreign-consume", _foreign(STREAM), _foreign(PULSAR_STREAM)),
     Row("properties-produce", _with_properties(ENQUEUE), _with_properties(PULSAR_SEND_ASYNC)),
     Row("properties-consume", _with_properties(STREAM), _with_properties(PULSAR_STREAM)),

@@ -1,6 +1,7 @@
 """Runs a trial once: prepares its topic, starts a worker, and checks what the worker did."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -24,10 +25,14 @@ Urls = tuple[str, str]
 
 
 @asynccontextmanager
-async def _started(module: str, *arguments: str) -> AsyncIterator[trio.Process]:
+async def _started(
+    module: str, *arguments: str, checkout: str | None = None
+) -> AsyncIterator[trio.Process]:
     command = [sys.executable, "-m", module, *arguments]
+    # Python looks in the working folder first, so a dagwatch there hides this one.
+    variables = os.environ | {"PYTHONPATH": str(_ROOT)}
     process = await trio.lowlevel.open_process(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=_ROOT
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=checkout or _ROOT, env=variables
     )
     assert process.stdin is not None
     assert process.stdout is not None
@@ -42,7 +47,7 @@ async def _started(module: str, *arguments: str) -> AsyncIterator[trio.Process]:
 
 async def _work(job: Job, once_subscribed: Callable[[], Awaitable[None]] | None = None) -> Figures:
     output = b""
-    async with _started("benchmarks.worker", job.to_json()) as worker:
+    async with _started("benchmarks.worker", job.to_json(), checkout=job.trial.checkout) as worker:
         assert worker.stdout is not None
         async for data in worker.stdout:
             output += data

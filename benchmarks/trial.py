@@ -32,6 +32,7 @@ class Trial:
     backlog: Literal["plain", "properties", "foreign"] = "plain"
     server: Server = "broker"
     max_rounds: int | None = None
+    checkout: str | None = None  # a folder with another dagwatch, to run in place of this one
 
     @property
     def distribution(self) -> str:

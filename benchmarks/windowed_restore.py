@@ -64,8 +64,10 @@ async def probe_behind_aborts(client: dagwatch.Client, url: str) -> None:
         await send(client, topic, 5 * KEYS)
         options = f"--count {count} --txn {count} --abort --no-batching".split()
         await java_peer("produce", url, topic, *options)
+        # This read comes first because it waits for the abort, which follows its own reply.
+        newest = (await read(client, topic, None))[0][-1]
         restored, statistics, _ = await read(client, topic, dagwatch.BeforeNewest(0))
-        assert restored[-1] == (await read(client, topic, None))[0][-1]
+        assert restored[-1] == newest
         attempts.append(statistics.probe_attempts)
         print(f"behind {count} aborted: {attempts[-1]}, in {statistics.probe_seconds:.3f} s")
     print(f"median attempts {median(attempts)}; {machine()}")

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -45,6 +46,14 @@ def test_the_command_prints_the_named_row_as_markdown():
     assert done.returncode == 0, done.stderr
     table = [line for line in done.stdout.splitlines() if line.startswith("| ")]
     assert [line.split(" | ")[0] for line in table] == ["| Row", "| queue-100B"]
+
+
+async def test_a_trial_with_a_checkout_runs_the_dagwatch_that_is_there(tmp_path):
+    (tmp_path / "dagwatch.py").write_text("raise SystemExit(7)")
+    trial = replace(SMALLEST_OF_EACH["trio-dagwatch_async.enqueue"], checkout=str(tmp_path))
+    async with open_runner(None) as runner:
+        with pytest.raises(TrialError, match="status 7"):
+            await runner.run(trial)
 
 
 async def test_the_sides_take_turns_to_go_first():
