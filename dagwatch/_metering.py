@@ -149,7 +149,7 @@ def _merge(readings: Readings, metric: Metric, labels: Labels, value: float) -> 
 
 def _add(readings: Readings, resource: Resource, metrics: Iterable[Metric]) -> None:
     status, statistics = resource._status, resource.statistics()
-    subscription = resource._engine.options.subscription if isinstance(resource, Subscriber) else ""
+    subscription = resource._options.subscription if isinstance(resource, Subscriber) else ""
     labels = Labels(status.source, status.topic or "", subscription)
     for metric in metrics:
         value = getattr(statistics, metric.field, None)

@@ -1,1 +1,9 @@
-"""The checkpoint consumer: readers whose positions the caller keeps."""
+"""The checkpoint consumer, which reads a whole topic from a position that the caller keeps.
+
+It is a `Consumer` of `dagwatch/_consume`, with the same inbox and the same way of receiving. In
+place of a subscription it has a reader on each segment, that is, a consumer with a non-durable
+cursor. So the broker keeps nothing for it, and the client must know where each reader is, put
+that into a `Checkpoint`, and notice when retention has deleted messages that were not yet read.
+
+Start reading at `consumer.py`. `topic_reader.py` explains how a checkpoint is taken.
+"""

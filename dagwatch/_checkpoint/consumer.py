@@ -10,17 +10,22 @@ from .._session.pool import ConnectionPool
 from .._topic.segment import SegmentJobs
 from .checkpoint import Checkpoint
 from .start import Probe, Start, Starts
-from .topic_reader import CheckpointEngine
+from .topic_reader import TopicReader
 
 
 class CheckpointConsumer(Consumer):
     """Reads a whole topic, each key in order, and leaves no trace on the broker.
 
-    Get one from `Client.open_checkpoint_consumer`. It keeps no message alive, so the topic's
-    retention must outlast any downtime.
-    """
+    Get one from `Client.open_checkpoint_consumer`. It has no subscription and takes no acks: save
+    a `checkpoint()`, and pass that as `start=` to go on from there. It keeps no message alive, so
+    the topic's retention must outlast any downtime.
 
-    _engine: CheckpointEngine
+    Example:
+        start = Checkpoint.from_bytes(saved) if saved else "earliest"
+        async with client.open_checkpoint_consumer("orders", start=start) as consumer:
+            while batch := await consumer.receive_batch():
+                store(batch, consumer.checkpoint().to_bytes())  # in one transaction
+    """
 
     def __init__(
         self,
@@ -32,20 +37,36 @@ class CheckpointConsumer(Consumer):
         start: Start,
         stop_at_end: bool,
     ) -> None:
-        super().__init__(pool, topic, create=create)
-        self._engine = CheckpointEngine(self._session, options)
+        super().__init__(pool, topic, options)
+        self._reader = TopicReader(self._shared, topic, create=create)
+        self._topics, self._session = [self._reader], self._reader.watch
         self._start, self._stop_at_end = start, stop_at_end
         self._probe = Probe()
 
     @trio.lowlevel.enable_ki_protection
     def checkpoint(self) -> Checkpoint:
-        """Covers every message returned so far, so take it after processing. It never raises."""
-        if not self._engine.has_begun and isinstance(self._start, Checkpoint):
+        """Return the position just after every message that has been handed out so far.
+
+        Take it when those messages are processed. Stored in one transaction with their results,
+        it gives exactly once. It asks the broker nothing and never raises, not even after a close.
+
+        Returns:
+            A value for `start=`, which stays good through any splits and merges. Its `to_bytes`
+            gives the form to store.
+        """
+        # Without `fail_fast`, the caller can get here before the start has been resolved.
+        has_begun = self._reader.layout is not None
+        if not has_begun and isinstance(self._start, Checkpoint):
             return self._start
-        is_latest = not self._engine.has_begun and self._start == "latest"
-        return Checkpoint(self._engine.snapshot()._replace(is_latest=is_latest))
+        is_latest = not has_begun and self._start == "latest"
+        return Checkpoint(self._reader.snapshot()._replace(is_latest=is_latest))
 
     def statistics(self) -> ConsumerStatistics:
+        """Return a snapshot of the consumer's state and counters. It never raises.
+
+        Its `waiting_for` explains any stall in a sentence, and its `error` is the fatal error. The
+        `probe_*` fields describe the search for the newest message, if the start is a BeforeNewest.
+        """
         return ConsumerStatistics(
             **self._consumer_statistics(),
             probe_attempts=self._probe.attempts,
@@ -55,12 +76,14 @@ class CheckpointConsumer(Consumer):
 
     async def _open(self) -> None:
         await super()._open()
-        layout = self._session.layout
+        watch = self._reader.watch
+        layout = watch.layout
         assert layout is not None
-        starts = Starts(SegmentJobs(self._session, self._settle), layout, self._engine.reads)
+        starts = Starts(SegmentJobs(watch, self._settle), layout, self._shared.reads)
         state = await starts.resolve(self._start)
         self._probe, bounds = starts.probe, None
-        if self._stop_at_end:  # a sealed segment tells of its own end
+        if self._stop_at_end:
+            # Only active segments need a bound, since the broker reports a sealed one's end.
             bounds = await starts.ends([segment.id for segment in layout.active])
-        self._engine.begin_at(state, layout, bounds)
+        self._reader.begin_at(state, layout, bounds)
         await self._settle()

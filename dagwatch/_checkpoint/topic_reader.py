@@ -1,67 +1,80 @@
-"""A checkpoint consumer reads every segment itself, each once all before it are finished."""
+"""A topic whose position the caller keeps, and how a checkpoint of it is taken.
+
+Each segment has a `SegmentReader`, which is started once the segment's ancestors are done. A
+segment's messages pass three points, and a checkpoint must name the first:
+
+    with the application  |  decoded, in the inbox  |  fetched, in the reader  |  on the broker
+                          ^ the checkpoint          ^ the reader's `state`
+
+Handing out a message records nothing, so that it stays cheap and another thread can do it. So
+`snapshot` works the position out afterwards. It begins with each reader's state, and goes back:
+
+- for a segment whose GapError still waits in the inbox, to its state before that gap, so that a
+  consumer that starts from the checkpoint reports the gap again;
+- for a segment that has messages in the inbox, to just before the first of them.
+
+A pruned segment's reader stays until it has delivered what it had fetched, and then the gap.
+"""
 
 from collections.abc import Mapping
 from typing import cast
 
+from .._consume.assignment import LineageAssignment
 from .._consume.losses import PRUNED
-from .._consume.options import ConsumerOptions
-from .._consume.topic_consumer import TopicConsumer
-from .._model.errors import GapError
+from .._consume.topic_consumer import SharedParts, TopicConsumer, TopicState
+from .._model.errors import CorruptError, GapError
 from .._model.layout import Layout, Segment
-from .._model.lineage import descendants, readable
-from .._topic.dag_watch import DagWatch
+from .._model.names import TopicName
 from .._topic.readers import EntryId
 from .position import BEGINNING
 from .segment_reader import Reading, SegmentReader
 from .state import SegmentState, State
 
 
-class CheckpointEngine(TopicConsumer[SegmentReader]):
-    def __init__(self, watch: DagWatch, options: ConsumerOptions) -> None:
-        super().__init__(watch, options)
+class TopicReader(TopicConsumer[SegmentReader]):
+    """The topic of a checkpoint consumer: its segment readers, and snapshots of their positions."""
+
+    def __init__(self, shared: SharedParts, name: TopicName, *, create: bool) -> None:
+        super().__init__(shared, name, create=create)
+        self._assignment = LineageAssignment(self, is_done=lambda reader: reader.is_done)
         self._highest_id = -1
-        self._has_bounds = self._is_stopped = self._is_exhausted = False
-        self._has_raised_at_end = False
-        self._is_starting = self._must_start_again = False
-        # Segments that are gone, each with the error before whose raising a checkpoint keeps it.
+        self._stops_at_end = False
+        self._has_given_final_error = False
+        self._is_reconciling = self._must_reconcile_again = False
+        # For segments that no longer have a reader: the gap, and the state that a snapshot keeps
+        # until that is raised.
         self._gone: dict[int, tuple[GapError, SegmentState]] = {}
 
-    @property
-    def is_exhausted(self) -> bool:
-        return self._is_exhausted
-
-    def conclude(self) -> None:
-        held = next((feed.held_at for feed in self.feeds.values() if feed.held_at), None)
-        if held is None or self._has_raised_at_end:
-            super().conclude()
-        else:
-            self._has_raised_at_end = True
-            self.inbox.report(held)
-
     def begin_at(self, state: State, layout: Layout, bounds: Mapping[int, EntryId] | None) -> None:
-        """`state` and `bounds` go with `layout`. With bounds, later segments are not read."""
-        self._layout = layout
-        for number, saved in state.segments.items():
-            if number not in layout.segments and not saved.finished:
-                self._report_gone(number, saved)
+        """Start reading at `state`.
+
+        `state` and `bounds` were worked out for `layout`, which the watch may have left behind by
+        now. `bounds` has the last entry to read of each active segment, for `stop_at_end`. With
+        bounds, segments that appear later are not read.
+        """
+        self.layout = layout
+        for segment_id, saved in state.segments.items():
+            if segment_id not in layout.segments and not saved.finished:
+                self._report_gone(segment_id, saved)
         if state.segments:
             self._report_unseen(state.highest_id, layout)
-        for number, segment in layout.segments.items():
-            saved = state.segments.get(number, SegmentState(BEGINNING))
-            self._add_feed(segment, saved, (bounds or {}).get(number))
-        self._has_bounds = bounds is not None
-        assert self._watch.layout is not None
-        self.follow(self._watch.layout)
+        for segment_id, segment in layout.segments.items():
+            saved = state.segments.get(segment_id, SegmentState(BEGINNING))
+            self._add_reader(segment, saved, (bounds or {}).get(segment_id))
+        self._stops_at_end = bounds is not None
+        assert self.watch.layout is not None
+        self._follow(self.watch.layout)
 
     def snapshot(self) -> State:
-        """After every message that has left the inbox, and every gap that has been raised."""
-        segments = {number: feed.state for number, feed in self.feeds.items()}
-        gaps = {n: feed.last_gap for n, feed in self.feeds.items() if feed.last_gap} | self._gone
-        for number, (error, before) in gaps.items():
+        """The position after every message that has left the inbox, and every raised gap."""
+        readers = self.segment_consumers
+        segments = {segment_id: reader.state for segment_id, reader in readers.items()}
+        gaps = {n: reader.last_gap for n, reader in readers.items() if reader.last_gap} | self._gone
+        for segment_id, (error, before) in gaps.items():
             if error in self.inbox.errors:
-                segments[number] = before
+                segments[segment_id] = before
         seen: set[object] = set()
-        for message in self.inbox.ready.copy():
+        for message in self.inbox.ready.copy():  # a copy, since other threads may be taking some
             reading = cast(Reading, message._info)
             if reading.supplier not in seen:
                 seen.add(reading.supplier)
@@ -70,32 +83,79 @@ class CheckpointEngine(TopicConsumer[SegmentReader]):
                 segments[reading.segment_id] = SegmentState(position, False, created_ms)
         return State(self._status.topic, segments, self._highest_id)
 
-    def stop(self) -> None:
-        self._is_stopped = True
-        for feed in list(self.feeds.values()):
-            feed.stop()
+    def take_final_error(self) -> CorruptError | None:
+        # A quiet end would claim that all was read, although a corrupt entry held some of it back.
+        held = next((r.held_at for r in self.segment_consumers.values() if r.held_at), None)
+        if held is None or self._has_given_final_error:
+            return None
+        self._has_given_final_error = True
+        return held
 
-    def _add_feed(self, segment: Segment, saved: SegmentState, bound: EntryId | None) -> None:
-        feed = SegmentReader(self._context, segment, saved, bound, self._on_feed_change)
-        self.feeds[segment.id] = feed
-        self._highest_id = max(self._highest_id, segment.id)
+    # Starting and stopping readers.
+
+    def reconcile(self) -> None:
+        # A reader that starts at its bound is done at once, and so calls this again from inside
+        # `start`. That call only asks for another round, so a long lineage does not recurse.
+        self._must_reconcile_again = True
+        if self._is_reconciling:
+            return
+        self._is_reconciling = True
+        while self._must_reconcile_again:
+            self._must_reconcile_again = False
+            assert self.layout is not None
+            current = [self.segment_consumers[n] for n in self._assignment.select(self.layout)]
+            for reader in current:
+                if not reader.is_started and self.state is TopicState.ACTIVE:
+                    reader.start()
+        self._is_reconciling = False
+        # Either no segment is left, or each that could be read is stuck at a corrupt entry.
+        self.is_exhausted = self._stops_at_end and all(reader.held_at for reader in current)
+        self._status.wake()
+
+    def _stop_reading(self) -> None:
+        self.state = TopicState.STOPPED
+        self._assignment.stop()
+        for reader in list(self.segment_consumers.values()):
+            reader.stop()
 
     def _adopt(self, layout: Layout) -> None:
         for segment in layout.segments.values():
-            if feed := self.feeds.get(segment.id):
+            if reader := self.segment_consumers.get(segment.id):
                 if segment.sealed:
-                    feed.send_ack()
-                    feed.last_entry.note_seal()
-            elif not self._has_bounds:
-                self._add_feed(segment, SegmentState(BEGINNING), None)
-        self._start_what_is_readable()
+                    reader.note_seal()
+            elif not self._stops_at_end:
+                self._add_reader(segment, SegmentState(BEGINNING), None)
+        self.reconcile()
+
+    def _add_reader(self, segment: Segment, saved: SegmentState, bound: EntryId | None) -> None:
+        reader = SegmentReader(self._context, segment, saved, bound, self._on_reader_change)
+        self.segment_consumers[segment.id] = reader
+        self._highest_id = max(self._highest_id, segment.id)
+
+    def _on_reader_change(self, reader: SegmentReader) -> None:
+        self._forget_if_gone(reader)
+        self.reconcile()
+
+    # Segments that are pruned.
 
     def _on_pruned(self, segment_id: int) -> None:
-        self.feeds[segment_id].vanish()
-        self._forget_if_gone(self.feeds[segment_id])
+        self.segment_consumers[segment_id].vanish()
+        self._forget_if_gone(self.segment_consumers[segment_id])
+
+    def _forget_if_gone(self, reader: SegmentReader) -> None:
+        """Remove the reader of a pruned segment, once it has nothing left to deliver."""
+        assert self.layout is not None
+        if reader.segment.id in self.layout.segments:
+            return
+        if reader.held_at:  # its corrupt entry can never be fetched again, so the rest is a gap
+            reader.vanish()
+        if reader.state.finished:
+            self.segment_consumers.pop(reader.segment.id, None)
+            if reader.last_gap:
+                self._remember_gap(reader.segment.id, *reader.last_gap)
 
     def _report_pruned(self, segment_id: int) -> None:
-        if not self._has_bounds:
+        if not self._stops_at_end:  # or else that segment lay beyond the end
             self._report_gone(segment_id, SegmentState(BEGINNING))
 
     def _report_gone(self, segment_id: int, saved: SegmentState) -> None:
@@ -105,74 +165,24 @@ class CheckpointEngine(TopicConsumer[SegmentReader]):
         self.losses.report_gap(error)
 
     def _remember_gap(self, segment_id: int, error: GapError, saved: SegmentState) -> None:
-        if not self.inbox.errors:
+        if not self.inbox.errors:  # no earlier gap is still to be raised
             self._gone.clear()
         self._gone[segment_id] = error, saved
 
-    def _on_feed_change(self, feed: SegmentReader) -> None:
-        self._forget_if_gone(feed)
-        self._start_what_is_readable()
-
-    def _forget_if_gone(self, feed: SegmentReader) -> None:
-        assert self._layout is not None
-        if feed.segment.id in self._layout.segments:
-            return
-        if feed.held_at:
-            feed.vanish()
-        if feed.state.finished:
-            self.feeds.pop(feed.segment.id, None)
-            if feed.last_gap:
-                self._remember_gap(feed.segment.id, *feed.last_gap)
-
-    def _start_what_is_readable(self) -> None:
-        # A feed that starts at its bound is done at once, and calls this again.
-        self._must_start_again = True
-        if self._is_starting:
-            return
-        self._is_starting = True
-        while self._must_start_again:
-            self._must_start_again = False
-            current = self._readable()
-            for feed in current:
-                if not (feed.is_started or self._is_stopped):
-                    feed.start()
-        self._is_starting = False
-        self._is_exhausted = self._has_bounds and all(feed.held_at for feed in current)
-        self._status.wake()
-
-    def _readable(self) -> list[SegmentReader]:
-        layout = self._layout
-        assert layout is not None
-        unfinished = {number: feed for number, feed in self.feeds.items() if not feed.is_done}
-        # Pruning has unlinked these from their children, which must still wait for their buffers.
-        pruned = [feed for number, feed in unfinished.items() if number not in layout.segments]
-        heirs = {
-            segment.id
-            for feed in pruned
-            for segment in layout.segments.values()
-            if _inherits_from(segment, feed.segment)
-        }
-        numbers = readable(layout, layout.segments.keys() - unfinished.keys())
-        return pruned + [
-            unfinished[n] for n in sorted(numbers - heirs - descendants(layout, heirs))
-        ]
+    # Explaining a stall.
 
     def _explain_stall(self) -> str | None:
-        assert self._layout is not None
-        for segment in self._layout.segments.values():
-            feed = self.feeds.get(segment.id)
-            if feed is None or feed.is_started or feed.is_done:
+        assert self.layout is not None
+        readers = self.segment_consumers
+        for segment in self.layout.segments.values():
+            reader = readers.get(segment.id)
+            if reader is None or reader.is_started or reader.is_done:
                 continue
-            for parent in filter(None, map(self.feeds.get, segment.parents)):
+            for parent in filter(None, map(readers.get, segment.parents)):
                 if parent.is_started and not parent.is_done:
                     state = f"{parent.segment.id} ({parent.prefetch.messages:,} buffered)"
                     return f"segment {segment.id} waits for its parent {state}"
-        for number, feed in self.feeds.items():
-            if self._has_bounds and feed.is_attached and not feed.has_entries:
-                return f"segment {number} waits for its last entries; a transaction may be open"
+        for segment_id, reader in readers.items():
+            if self._stops_at_end and reader.is_attached and not reader.has_entries:
+                return f"segment {segment_id} waits for its last entries; a transaction may be open"
         return None
-
-
-def _inherits_from(segment: Segment, elder: Segment) -> bool:
-    shares_keys = elder._is_partition or (segment.start <= elder.end and elder.start <= segment.end)
-    return shares_keys and segment.id > elder.id and not segment._is_partition

@@ -1,1 +1,21 @@
-"""One engine of segment feeds, an inbox and acknowledgements, and the consumers on it."""
+"""Consumers: from a topic's segments to the application, and its acks back to the broker.
+
+A consumer is three levels of objects:
+
+    Consumer                 the public object: the inbox, the memory budget, receiving and acks
+      TopicConsumer          one for each topic: its DAG watch and its segment consumers
+        Assignment           decides which of the topic's segments are read now
+        SegmentConsumer      one for each segment: a consumer on the broker that owns it
+
+Which segments to read is decided apart from who keeps the position. Each public consumer is a
+combination of the two:
+
+    public class          which segments (Assignment)      who keeps the position (TopicConsumer)
+    QueueConsumer         QueueAssignment: all unfinished  SubscribedTopic: the broker
+    StreamConsumer        StreamAssignment: its share      SubscribedTopic: the broker
+    CheckpointConsumer    LineageAssignment: parents first TopicReader: the caller's checkpoint
+
+Start reading at `consumer.py` and `subscription.py`. The last row's classes for the position are
+in `dagwatch/_checkpoint`. All of this runs on the client's trio loop; `access.py` lists the few
+calls that `aio` and `blocking` may make from other threads.
+"""

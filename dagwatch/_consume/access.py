@@ -4,24 +4,19 @@ Each method says on which thread it may be called. The rules are in `dagwatch/_t
 """
 
 from collections.abc import Iterable
-from typing import TypeAlias
 
 from .._model.message import Message
 from .._session.status import OPEN
-from .acking_segment import AckableDelivery
 from .consumer import Consumer
-from .subscription import Subscriber
+from .subscription import AckRuns, Subscriber
 from .subscription_consumers import QueueConsumer
-
-# Checked acks: for each run of messages from one entry, its delivery and their indexes in it.
-AckRuns: TypeAlias = list[tuple[AckableDelivery, list[int]]]
 
 
 class ConsumerAccess:
     """The inbox of any consumer, and the ways to have it filled."""
 
     def __init__(self, consumer: Consumer) -> None:
-        self.inbox = consumer._engine.inbox
+        self.inbox = consumer._inbox
         self._consumer = consumer
 
     def fill(self, count: int, max_bytes: int) -> None:
@@ -32,7 +27,7 @@ class ConsumerAccess:
 
     async def wait_for_messages(self, count: int, max_wait: float) -> None:
         """On the I/O thread: wait for one message, and then up to `max_wait` for `count`."""
-        await self._consumer._await_supply(count, max_wait)
+        await self._consumer._wait_for_messages(count, max_wait)
 
 
 class SubscriptionAccess:
@@ -41,14 +36,19 @@ class SubscriptionAccess:
     def __init__(self, consumer: Subscriber) -> None:
         self._consumer, self._status = consumer, consumer._status
 
-    # Any thread may call these.
+    # Any thread may call these. An exception at any line, such as a KeyboardInterrupt, leaves no
+    # wrong state: the checks only cache what has passed, and an ack is queued by one `append`.
 
     def check(self, message: Message) -> None:
         """Raise unless this consumer has handed the message out, and still takes acks."""
         self._consumer._delivery_of(message)
 
     def check_all(self, messages: Iterable[Message]) -> AckRuns | None:
-        """The acks of a list that is all good. For None, go one by one, which names any fault."""
+        """Check a list of messages, and return their acks for `apply_acks`.
+
+        It returns None for anything but a list of valid messages. The caller then acks them one
+        by one, which raises at the one that is at fault.
+        """
         return self._consumer._runs_of(messages)
 
     def queue_ack(self, message: Message) -> None:
@@ -71,12 +71,14 @@ class SubscriptionAccess:
         self._consumer._apply_acks(runs)
 
     def nack(self, message: Message, delay: float) -> None:
+        """Nack a message that has passed `check`. After a close it does nothing."""
         assert isinstance(self._consumer, QueueConsumer)
         if not self._status.is_closed:
             self._consumer._nack(message, delay)
 
     def has_nothing_to_commit(self) -> bool:
-        return self._consumer._engine.acks_confirmed and not self._consumer._queued_acks
+        """Whether no ack is queued, unsent or waiting for its receipt."""
+        return self._consumer._are_acks_confirmed() and not self._consumer._queued_acks
 
     def end_process(self) -> None:
         """Have `process` return once its running handlers have finished, as after `stop`."""

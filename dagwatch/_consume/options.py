@@ -1,4 +1,4 @@
-"""A consumer's options, checked once."""
+"""A consumer's options, which check themselves once. `Client`'s openers say what each means."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
@@ -14,6 +14,8 @@ ClassicMode: TypeAlias = Literal["exclusive", "failover", "key_shared"]
 
 @dataclass(frozen=True, kw_only=True)
 class ConsumerOptions:
+    """The options that every kind of consumer has."""
+
     max_buffer_bytes: int
     on_gap: OnGap
     on_corrupt: OnCorrupt
@@ -26,6 +28,8 @@ class ConsumerOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class SubscriptionOptions(ConsumerOptions):
+    """The options of a queue or a stream consumer."""
+
     subscription: str
     name: str
     start: End

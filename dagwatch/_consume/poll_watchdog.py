@@ -1,4 +1,18 @@
-"""`max_poll_interval`. No broker evicts a consumer that answers pings and does no work."""
+"""Eviction by `max_poll_interval`: a consumer whose application is stuck gives up what it holds.
+
+No broker evicts a consumer that answers pings and does no work, so the consumer does it itself.
+A *stall* is anything that waits for the application, together with a value that changes whenever
+the application does its part:
+
+    what waits                                     found by             its progress
+    messages that nobody receives                  Subscriber           messages taken, or handled
+    a hand-over, or a sealed segment's children    StreamAssignment     the segment's acks
+    a message of a segment that members share      StreamAssignment     which one is the oldest
+
+The watchdog collects the stalls ten times in each interval. One that it finds every time for a
+whole interval, with the same progress, evicts the consumer. That releases all its segments and
+leaves its group (`SubscribedTopic.evict`), and the application's next receive rejoins.
+"""
 
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
@@ -12,13 +26,15 @@ _LOOKS_PER_INTERVAL = 10
 
 
 class Stall(NamedTuple):
-    """Something waits for the application. `progress` changes whenever that does its part."""
+    """Something that waits for the application. With other `progress`, it is another stall."""
 
-    what: str
+    what: str  # begins the reason that is given for an eviction
     progress: Hashable
 
 
 class PollWatchdog:
+    """Calls `on_expiry` with a reason when one stall has lasted for `interval` seconds."""
+
     def __init__(
         self,
         timers: Timers,

@@ -1,4 +1,21 @@
-"""`process`: workers that run a handler, retry it, and ack."""
+"""`process`: workers that take messages from the inbox, run the handler on them, and ack.
+
+    Inbox --> KeyScheduler --> a worker runs the handler
+                   ^                 |
+                   |                 +--> it returns: ack
+                   +--- backoff <----+--> it raises, and attempts are left
+                                     +--> it raises at the last attempt: send a dead letter and
+                                          ack; or else nack (a queue) or end (a stream)
+
+A worker is a trio task that handles one message after another. There is one at first, and another
+starts whenever all are busy, up to `concurrency`. A worker that finds nothing to do waits, unless
+another is waiting already, in which case it ends. So an arrival wakes one task only. A message
+that waits for its backoff occupies no worker.
+
+No message is lost on any way out. When a segment is released or reconnects, those of its messages
+that are not running go back to it, and the broker delivers them again. When `process` ends, all
+that it has not finished returns to the front of the inbox.
+"""
 
 import inspect
 import time
@@ -23,7 +40,11 @@ SendToDeadLetter: TypeAlias = Callable[[Message, Exception], Awaitable[None]]
 
 
 class Processing:
-    """Workers start as they are needed, and one at most is idle, so an arrival wakes only that."""
+    """One call of `process`.
+
+    `nack` is how a queue consumer gives back a message that has failed. A stream has none, and so
+    its keys are kept in order.
+    """
 
     def __init__(
         self,
@@ -35,12 +56,12 @@ class Processing:
         send_to_dead_letter: SendToDeadLetter | None,
         nack: Callable[[Message], None] | None,
     ) -> None:
-        self.starts = 0
+        self.starts = 0  # of jobs, which the poll watchdog takes as progress
         self._consumer, self._handler = consumer, handler
         self._concurrency, self._attempts = concurrency, attempts
         self._send_to_dead_letter, self._nack = send_to_dead_letter, nack
         self._is_ordered = nack is None
-        self._inbox, self._status = consumer._engine.inbox, consumer._status
+        self._inbox, self._status = consumer._inbox, consumer._status
         self._scheduler = KeyScheduler(self._inbox.max_bytes // 2)
         self._running: dict[Job, None] = {}
         self._workers = 0
@@ -49,23 +70,30 @@ class Processing:
 
     @property
     def has_waiting(self) -> bool:
-        return bool(self._scheduler.waiting or self._scheduler.due)
+        """Whether messages wait for their key or for a worker."""
+        return bool(self._scheduler.queued or self._scheduler.ready)
 
     @property
     def is_handling(self) -> bool:
         return bool(self._running)
 
-    def defers(self, supplier: Supplier) -> bool:
-        """Whether its messages wait for a backoff, a resume or a turn, and none for a handler."""
+    def is_postponing(self, supplier: Supplier) -> bool:
+        """Whether some of a segment's messages wait here, and no handler is running on any.
+
+        They then wait for a backoff, a `resume` or their turn, so a hand-over that lacks their
+        acks is no sign of a stuck handler.
+        """
         is_running = any(supplier_of(job.message) is supplier for job in self._running)
         return not is_running and self._scheduler.has_some_of(supplier)
 
     def note_nack(self, message: Message) -> None:
+        """Keep a message that was nacked from being acked when its handler returns."""
         for job in self._running:
             job.is_nacked |= job.message is message
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
+        """Work until the end. An error comes out as itself, and never in an exception group."""
         self._inbox.on_withdrawal = self._withdraw
         interruption: BaseException | None = None
         try:
@@ -106,6 +134,7 @@ class Processing:
         self._workers -= 1
 
     def _next_job(self) -> Job | None:
+        """A job that may run now. If the consumer has ended or failed, this ends the workers."""
         consumer, scheduler = self._consumer, self._scheduler
         if self._is_ending:
             return None
@@ -113,8 +142,8 @@ class Processing:
             if not self._inbox.is_open:
                 consumer._fill(0)  # raises, unless it is only paused
                 return None
-            if scheduler.due:
-                return scheduler.due.popleft()
+            if scheduler.ready:
+                return scheduler.ready.popleft()
             while scheduler.has_room and (message := consumer.receive_nowait()):
                 if job := scheduler.admit(message, message.key if self._is_ordered else None):
                     return job
@@ -125,10 +154,12 @@ class Processing:
         return None
 
     async def _run(self, job: Job) -> None:
+        """Make one attempt, and act on its outcome."""
         message, delivery = job.message, delivery_of(job.message)
         self.starts += 1
-        self._scheduler.recall_attempts(job)
-        # After a reconnect, another copy of it may have been handled just now.
+        self._scheduler.restore_attempts(job)
+        # A false state is ACKED: after a reconnect, another copy may have been handled just now.
+        # And a job whose attempts are used up is here only to retry its dead letter.
         if delivery.record.states[message._index] and job.attempts < self._attempts:
             job.attempts += 1
             job.error = await self._call_handler(message)
@@ -185,18 +216,18 @@ class Processing:
 
     def _retry(self, job: Job) -> None:
         delivery, pool = delivery_of(job.message), self._consumer._pool
-        if not delivery.is_current:
+        if not delivery.is_current:  # the broker delivers it again, and that copy is the retry
             self._scheduler.remember_attempts(job)
             delivery.supplier.take_back(job.message)
             self._finish(job)
             return
         del self._running[job]
-        self._scheduler.rest(job)
+        self._scheduler.delay(job)
         job.delays = job.delays or Delays(pool.settings.backoff)
-        job.timer = pool.timers.call_later(job.delays.take(), partial(self._rouse, job))
+        job.timer = pool.timers.call_later(job.delays.take(), partial(self._end_delay, job))
 
-    def _rouse(self, job: Job) -> None:
-        self._scheduler.rouse(job)
+    def _end_delay(self, job: Job) -> None:
+        self._scheduler.end_delay(job)
         self._status.wake()
 
     def _finish(self, job: Job) -> None:
@@ -206,16 +237,19 @@ class Processing:
             self._status.wake()
 
     def end(self, failure: Exception | None) -> None:
+        """Start no more jobs. Once the running ones finish, `run` raises the first failure."""
         self._is_ending = True
         self._failure = self._failure or failure
         self._status.wake()
 
     def _withdraw(self, supplier: Supplier) -> None:
+        """Give a segment consumer back those of its messages that are not running."""
         for message in self._scheduler.remove(supplier):
             delivery_of(message).supplier.take_back(message)
         self._status.wake()
 
     def _put_back(self, messages: list[Message]) -> None:
+        """Return messages to the inbox, except those that the broker delivers again anyway."""
         for message in messages:
             if not delivery_of(message).is_current:
                 delivery_of(message).supplier.take_back(message)

@@ -1,10 +1,19 @@
-"""What the queue and the stream consumer offer beyond receiving: acks, commits and `process`."""
+"""What the queue and the stream consumer offer beyond receiving: acks, commits and `process`.
+
+A message points to its delivery, and that to its segment consumer and to the ack states of its
+entry. So an ack goes straight there, past the topic, and only marks the message; the segment
+consumer sends the marks in the background. `commit` sends them now and waits for the receipts.
+
+An ack is *lost* if the client gives up on it, as when its segment has gone to another consumer.
+Its message may then come again, which the next `commit` reports, once.
+"""
 
 import inspect
+from abc import abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import ClassVar, TypeGuard
+from typing import ClassVar, TypeAlias, TypeGuard
 
 import trio
 
@@ -12,27 +21,33 @@ from .._admin.client import Admin
 from .._model.arguments import require_int
 from .._model.errors import CommitError, DagwatchError
 from .._model.events import Evicted
-from .._model.layout import Layout
 from .._model.log import log
 from .._model.message import Message
 from .._model.names import TopicName
 from .._session.pool import ConnectionPool
 from .._session.status import OPEN
-from .._topic.segment import SegmentJobs
-from .acking_segment import AckableDelivery, by_delivery
+from .acking_segment import AckableDelivery, by_delivery, delivery_of
 from .acks import ACKED, DELIVERED
+from .assignment import Assignment
+from .batch_index_acks import BatchIndexAcks
 from .consumer import Consumer
-from .latest import skip_history_if_new
 from .options import SubscriptionOptions
 from .poll_watchdog import PollWatchdog, Stall
 from .process import Handler, Processing, SendToDeadLetter
-from .registration import Registration
-from .subscription_engine import SubscriptionEngine
+from .subscribed_segment import SubscribedSegment
+from .subscribed_topic import SubscribedTopic
+from .subscribing import Mode
+from .topic_consumer import TopicConsumer
 
+# Checked acks: for each run of messages from one entry, its delivery and their indexes in it.
+AckRuns: TypeAlias = list[tuple[AckableDelivery, list[int]]]
+
+# A commit waits for `request_timeout` in this many steps, so that a step can be left uncounted.
 _COMMIT_STEPS = 4
 
 
 def require_processing(handler: object, concurrency: object, attempts: object) -> None:
+    """Check the arguments of `process`."""
     if not callable(handler):
         raise TypeError(f"handler must be a function, not {type(handler).__name__}")
     if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
@@ -42,8 +57,10 @@ def require_processing(handler: object, concurrency: object, attempts: object) -
 
 
 class Subscriber(Consumer):
-    _engine_type: ClassVar[type[SubscriptionEngine]]
-    _engine: SubscriptionEngine
+    """The base of the queue and the stream consumer, whose position the broker keeps."""
+
+    _mode: ClassVar[Mode]
+    _topics: list[SubscribedTopic]
 
     def __init__(
         self,
@@ -54,21 +71,63 @@ class Subscriber(Consumer):
         create: bool,
         admin: Admin | None,
     ) -> None:
-        super().__init__(pool, topic, create=create)
-        self._engine = self._engine_type(self._session, options)
-        self._registration = Registration(pool, admin, options.subscription, self._engine.mode)
-        self._liveness: PollWatchdog | None = None
+        super().__init__(pool, topic, options)
+        self._options = options
+        self._topics = [self._new_topic(topic, create=create, admin=admin)]
+        self._session = self._topics[0].watch
+        self._evicted_topics: list[SubscribedTopic] = []  # they rejoin at the next receive
+        self._poll_watchdog: PollWatchdog | None = None
         self._processing: Processing | None = None
         self._send_to_dead_letter: SendToDeadLetter | None = None
-        self._reported_lost_acks = 0
+        self._batch_index_acks = BatchIndexAcks()
+        self._takes_acks = True  # even during a close, until that lets go of the segments
         self._queued_acks: deque[Message] = deque()  # made on other threads, and not yet applied
-        self._last_delivery: AckableDelivery | None = (
-            None  # checked already, and good for its other messages
+        # The delivery that was last found to be ours. Its other messages need no check.
+        self._last_delivery: AckableDelivery | None = None
+        # How often acks were lost, how many of those times were reported, and the latest reason.
+        self._lost_acks = self._reported_lost_acks = 0
+        self._why_acks_were_lost = ""
+
+    def _new_topic(self, name: TopicName, *, create: bool, admin: Admin | None) -> SubscribedTopic:
+        return SubscribedTopic(
+            self._shared,
+            name,
+            self._options,
+            create=create,
+            mode=self._mode,
+            admin=admin,
+            new_assignment=self._new_assignment,
+            on_lost_acks=self._note_lost_acks,
         )
+
+    # What the queue and the stream consumer each supply.
+
+    @abstractmethod
+    def _new_assignment(
+        self, topic: TopicConsumer[SubscribedSegment]
+    ) -> Assignment[SubscribedSegment]:
+        """The object that chooses which segments of that topic are read."""
+
+    def _nack_for_process(self) -> Callable[[Message], None] | None:
+        """How `process` gives back a message that has failed. A stream has no way to."""
+        return None
+
+    # The public calls.
 
     @trio.lowlevel.enable_ki_protection
     def ack(self, message: Message) -> None:
-        """Mark this message alone as done. The broker is told in the background."""
+        """Mark a message as done, so that it is not delivered again.
+
+        It covers this message alone, so acks may come in any order, and a second one is harmless.
+        The broker is told in the background; use `commit` to know that it has the ack.
+
+        Args:
+            message: One that this consumer has handed out.
+
+        Raises:
+            ValueError: If the message came from another consumer.
+            ClosedError: If the consumer is closed, unless a fatal error has closed it.
+        """
         delivery = self._last_delivery
         if (
             type(message) is not Message
@@ -76,15 +135,24 @@ class Subscriber(Consumer):
             or self._status.state is not OPEN
         ):
             delivery = self._delivery_of(message)
-        record, index, acks = delivery.record, message._index, delivery.supplier.acks
-        # What `acknowledge` does for all but the first message of an entry, in fewer calls.
-        if record in acks.unsent and record.states[index] == DELIVERED:
-            record.states[index] = ACKED
+        entry_acks, index, acks = delivery.record, message._index, delivery.supplier.acks
+        # This is `acknowledge` in fewer calls, for an entry that already has an ack to send.
+        if entry_acks in acks.unsent and entry_acks.states[index] == DELIVERED:
+            entry_acks.states[index] = ACKED
             acks.out -= 1
         else:
-            delivery.supplier.acknowledge(record, index)
+            delivery.supplier.acknowledge(entry_acks, index)
 
     def ack_all(self, messages: Iterable[Message]) -> None:
+        """Acknowledge each of the messages, as `ack` does. For a list, this is faster.
+
+        Args:
+            messages: Any that this consumer has handed out, such as a `receive_batch`.
+
+        Raises:
+            ValueError: At a message from another consumer. Those before it are acknowledged.
+            ClosedError: If the consumer is closed, unless a fatal error has closed it.
+        """
         if (runs := self._runs_of(messages)) is None:
             for message in messages:
                 self.ack(message)
@@ -93,32 +161,42 @@ class Subscriber(Consumer):
 
     @trio.lowlevel.enable_ki_protection
     async def commit(self) -> None:
-        """Wait until the broker has confirmed every earlier ack.
+        """Send every ack made so far, and wait until the broker has confirmed them.
 
-        Raises CommitError after `request_timeout`, in which case the acks are still sent when that
-        is possible; and once if an ack came after its segment had gone to another consumer, or if
-        the broker keeps refusing it, or if the broker is set to drop the acks of part of a batch.
+        Raises:
+            CommitError: After `request_timeout`; the acks are then still sent when that is
+                possible. It is also raised, once, if acks were lost: because their segment had
+                gone to another consumer or was rewound, because the broker keeps refusing them,
+                or because it is set to drop the acks of part of a batch.
+            ClosedError: If the consumer is closed.
+            DagwatchError: The fatal error that has closed it.
+
+        Example:
+            consumer.ack(message)
+            await consumer.commit()  # before the work, for at most once
+            await handle(message)
         """
         await trio.lowlevel.checkpoint_if_cancelled()
-        self._status.check_open()
-        engine, status = self._engine, self._status
-        self._apply_queued_acks()
-        reported, is_settled = self._reported_lost_acks, engine.send_acks()
-        timeout = self._pool.settings.request_timeout
+        status = self._status
+        status.check_open()
+        reported, timeout = self._reported_lost_acks, self._pool.settings.request_timeout
+        is_settled = self._send_acks()
         await trio.lowlevel.checkpoint()
         steps_left = _COMMIT_STEPS
         while steps_left and not is_settled():
             with trio.move_on_after(timeout / _COMMIT_STEPS):
                 await status.wait_until(is_settled)
-            # On a slow link a receipt is queued behind prefetched messages, and that is no silence.
-            steps_left -= not engine.awaits_a_backed_up_link
+            # On a slow link a receipt is queued behind prefetched messages. The broker is not
+            # silent then, so such a step does not count towards the timeout.
+            steps_left -= not all(topic.receipts_are_queued for topic in self._topics)
         if is_settled():
-            await engine.check_partial_acks()
+            for topic in self._topics:
+                await topic.check_partial_acks(self._batch_index_acks)
         if status.error is not None:
-            self._status.check_open()
-        if engine.lost_acks > reported:
-            self._reported_lost_acks = engine.lost_acks
-            why = "it was closed" if self._status.is_closed else engine.why_acks_were_lost
+            status.check_open()
+        if self._lost_acks > reported:
+            self._reported_lost_acks = self._lost_acks
+            why = "it was closed" if status.is_closed else self._why_acks_were_lost
         elif not is_settled():
             why = f"after {timeout:g} s, {status.waiting_for or 'the broker has sent no receipt'}"
         else:
@@ -128,55 +206,87 @@ class Subscriber(Consumer):
         )
 
     async def process(self, handler: Handler, *, concurrency: int = 1, attempts: int = 1) -> None:
-        """Run `await handler(message)` for each message and ack it, until `stop` or a close.
+        """Call `handler` with each message and then ack that, until `stop` or a close.
 
-        Up to `concurrency` handlers run at once; on a stream, one at a time for each key. A handler
-        that raises is run again after a backoff, while other keys go on. After `attempts` in all,
-        the message goes to the consumer's `dead_letter`. Without one, a queue consumer nacks it;
-        on a stream, the running handlers finish and the exception comes out here.
+        A handler that raises is run again after the client's backoff, while other keys go on.
+        After its last attempt the message goes to the consumer's `dead_letter`. Without one, a
+        queue consumer nacks it, and a stream consumer raises the exception from here. If this is
+        cancelled or raises, the messages that it has not finished are the next to be received.
+
+        Args:
+            handler: An async function of one message. A plain one works too, but blocks the
+                event loop while it runs.
+            concurrency: The most handlers to run at once. On a stream, the messages of one key
+                still run one at a time, in order.
+            attempts: How often to run the handler on one message, counting the first time.
+
+        Raises:
+            Exception: On a stream without `dead_letter`, what the handler raised at its last
+                attempt, once the other running handlers have finished.
+            DagwatchError: What `receive` raises, except at a stop or a close; or the error of a
+                dead letter that can never be sent, which is a ValueError if it is too large.
+            ClosedError: If the consumer is closed before the call.
+            RuntimeError: If `process` is running already.
+
+        Example:
+            async def handle(message):
+                await charge(message.key, message.value)
+
+            await consumer.process(handle, concurrency=16, attempts=3)
         """
         require_processing(handler, concurrency, attempts)
         self._status.check_open()
         if self._processing is not None:
             raise RuntimeError("process() is running already; raise its concurrency instead")
-        self._processing = self._new_processing(handler, concurrency, attempts)
-        try:
-            await self._processing.run()
-        finally:
-            self._processing = None
-
-    def _new_processing(self, handler: Handler, concurrency: int, attempts: int) -> Processing:
-        return Processing(
+        self._processing = Processing(
             self,
             handler,
             concurrency,
             attempts,
             send_to_dead_letter=self._send_to_dead_letter,
-            nack=None,
+            nack=self._nack_for_process(),
         )
+        try:
+            await self._processing.run()
+        finally:
+            self._processing = None
+
+    # Checking acks. Any thread may call these three, and an exception at any line does no harm:
+    # all that they change is `_last_delivery`, in one step, to a delivery that has passed.
 
     def _delivery_of(self, message: Message) -> AckableDelivery:
+        """The message's delivery. Raises unless it is this consumer's, and acks are still taken."""
         if not isinstance(message, Message):
             raise TypeError(f"message must be a Message, not {type(message).__name__}")
         delivery = message._info
-        if not self._has_lent(delivery):
+        if not self._has_delivered(delivery):
             raise ValueError(f"{message} came from another consumer; acknowledge it there")
-        if self._engine.is_leaving and self._status.error is None:
+        # After a fatal error an ack passes quietly, so that a ClosedError does not hide the cause.
+        if not self._takes_acks and self._status.error is None:
             raise self._status.closed_error()
         self._last_delivery = delivery
         return delivery
 
-    def _runs_of(
-        self, messages: Iterable[Message]
-    ) -> list[tuple[AckableDelivery, list[int]]] | None:
-        """Only for a list that is all good. Others go one by one, which names any fault."""
-        if type(messages) is list and not self._engine.is_leaving:
+    def _runs_of(self, messages: Iterable[Message]) -> AckRuns | None:
+        """Group a list of valid messages by entry.
+
+        For anything else it returns None. The caller then acks one by one, which names any fault.
+        """
+        if type(messages) is list and self._takes_acks:
             with suppress(AttributeError):
                 runs = list(by_delivery(messages))
-                return runs if all(self._has_lent(delivery) for delivery, _ in runs) else None
+                return runs if all(self._has_delivered(delivery) for delivery, _ in runs) else None
         return None
 
+    def _has_delivered(self, delivery: object) -> TypeGuard[AckableDelivery]:
+        return (
+            isinstance(delivery, AckableDelivery) and delivery.supplier.context.inbox is self._inbox
+        )
+
+    # Applying, sending and counting acks.
+
     def _apply_queued_acks(self) -> None:
+        # Other threads may append meanwhile, so this takes only as many as there are now.
         queued = self._queued_acks
         self._apply_acks(by_delivery([queued.popleft() for _ in range(len(queued))]))
 
@@ -185,52 +295,42 @@ class Subscriber(Consumer):
             for delivery, indexes in runs:
                 delivery.supplier.acknowledge_all(delivery.record, indexes)
 
-    def _has_lent(self, delivery: object) -> TypeGuard[AckableDelivery]:
-        return (
-            isinstance(delivery, AckableDelivery)
-            and delivery.supplier.context.inbox is self._engine.inbox
-        )
+    def _send_acks(self) -> Callable[[], bool]:
+        """Send the acks made so far. Returns a test of whether those are confirmed or lost."""
+        self._apply_queued_acks()
+        tests = [topic.send_acks() for topic in self._topics]
+        return lambda: all(is_settled() for is_settled in tests)
 
-    async def _open(self) -> None:
-        await super()._open()
-        engine, watch = self._engine, self._session
-        options = engine.options
-        assert watch.layout is not None
-        if options.start == "latest":
-            jobs = SegmentJobs(watch, self._settle)
-            claim = engine.first_claim(watch.layout)
-            await skip_history_if_new(jobs, watch.layout, options, claim)
-        # After that, since it makes missing cursors at the earliest message.
-        await self._registration.open(watch.layout)
-        await self._abort_open_if_stopped()
-        self._registration.follow(watch.layout)
-        engine.begin()
-        await self._settle()
-        if (interval := options.max_poll_interval) is not None:
-            self._liveness = PollWatchdog(self._pool.timers, interval, self._stalls, self._evict)
-            self._liveness.start()
+    def _are_acks_confirmed(self) -> bool:
+        return all(topic.acks_confirmed for topic in self._topics)
 
-    def _explain_opening(self) -> str:
-        if obstacle := self._registration.obstacle:
-            return f"the subscription waits for the admin service: {obstacle}"
-        return super()._explain_opening()
+    def _note_lost_acks(self, why: str) -> None:
+        self._lost_acks += 1
+        self._why_acks_were_lost = why
 
-    def _follow(self, layout: Layout) -> None:
-        super()._follow(layout)
-        self._registration.follow(layout)
+    def _count_unacked(self) -> int:
+        # The segment consumers count a message from when it is decoded, but the application has
+        # it only once it has left the inbox.
+        ready = self._inbox.ready.copy()
+        in_inbox = sum(delivery_of(m).record.states[m._index] == DELIVERED for m in ready)
+        return max(sum(topic.unacked for topic in self._topics) - in_inbox, 0)
 
-    def _stalls(self) -> Iterator[Stall]:
-        engine, processing = self._engine, self._processing
-        if engine.is_evicted or self._status.is_closing:
+    # Eviction by `max_poll_interval`, whose model is in `poll_watchdog.py`.
+
+    def _find_stalls(self) -> Iterator[Stall]:
+        inbox, processing = self._inbox, self._processing
+        if self._evicted_topics or self._status.is_closing:
             return
-        for feed, stall in engine.hand_overs():
-            if not (processing and processing.defers(feed)):
-                yield stall
-        messages_wait = bool(engine.inbox)
+        for topic in self._topics:
+            for subscribed, stall in topic.assignment.hand_overs():
+                if not (processing and processing.is_postponing(subscribed)):
+                    yield stall
+        messages_wait = bool(inbox)
         if processing:
+            # While no handler runs, messages wait only for a backoff, which is no stall.
             messages_wait = processing.is_handling and (messages_wait or processing.has_waiting)
-        if messages_wait and engine.inbox.is_open and not self._gathering:
-            progress = processing.starts if processing else engine.inbox.taken
+        if messages_wait and inbox.is_open and not self._batches_waiting:
+            progress = processing.starts if processing else inbox.taken
             yield Stall("messages have waited, with no receive,", progress)
 
     def _evict(self, reason: str) -> None:
@@ -239,34 +339,63 @@ class Subscriber(Consumer):
             self._status.name,
             reason,
         )
-        self._engine.evict()
+        for topic in self._topics:
+            self._evicted_topics.append(topic)
+            topic.evict()
         self._status.emit(Evicted, reason=reason)
         self._status.wake()
 
     def _on_demand(self) -> None:
-        if self._engine.is_evicted:
-            self._engine.rejoin()
+        while self._evicted_topics:
+            self._evicted_topics.pop().rejoin()
+
+    # Opening and closing.
+
+    async def _open(self) -> None:
+        await super()._open()
+        for topic in self._topics:
+            await topic.prepare(self._settle)
+        await self._abort_open_if_stopped()
+        for topic in self._topics:
+            topic.begin()
+        await self._settle()
+        if (interval := self._options.max_poll_interval) is not None:
+            timers = self._pool.timers
+            self._poll_watchdog = PollWatchdog(timers, interval, self._find_stalls, self._evict)
+            self._poll_watchdog.start()
+
+    def _explain_opening(self) -> str:
+        for topic in self._topics:
+            if error := topic.registration.last_error:
+                return f"the subscription waits for the admin service: {error}"
+        return super()._explain_opening()
 
     async def _flush(self) -> None:
-        engine, lost_before = self._engine, self._engine.lost_acks
-        self._apply_queued_acks()
-        engine.send_acks()
-        await self._status.wait_until(lambda: engine.acks_confirmed)
-        if engine.lost_acks > lost_before and not self._status.is_closed:
-            self._leave_unconfirmed(engine.why_acks_were_lost)
+        lost_before = self._lost_acks
+        self._send_acks()
+        await self._status.wait_until(self._are_acks_confirmed)
+        if self._lost_acks > lost_before and not self._status.is_closed:
+            self._report_unconfirmed_acks(self._why_acks_were_lost)
         if not self._status.is_closed:
             self._status.forget_outage()
-            await engine.leave()
+            self._stop_taking_acks()
+            for topic in self._topics:
+                await topic.leave()
 
     def _release(self, cause: DagwatchError) -> None:
-        if not self._engine.acks_confirmed:
-            self._leave_unconfirmed(self._status.waiting_for or "the broker sent no receipt")
+        if not self._are_acks_confirmed():
+            self._report_unconfirmed_acks(self._status.waiting_for or "the broker sent no receipt")
+        self._stop_taking_acks()
         super()._release(cause)
-        self._registration.stop()
-        if self._liveness:
-            self._liveness.stop()
+        if self._poll_watchdog:
+            self._poll_watchdog.stop()
 
-    def _leave_unconfirmed(self, why: str) -> None:
+    def _stop_taking_acks(self) -> None:
+        self._takes_acks = False
+        self._batch_index_acks.stop()
+
+    def _report_unconfirmed_acks(self, why: str) -> None:
+        """Have the close raise CommitError, unless there is a fatal error to raise."""
         if self._status.error is None:
             self._unreported = CommitError(
                 f"{self._status.name} closed with unconfirmed acks, whose messages may come again; "

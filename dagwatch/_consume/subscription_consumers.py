@@ -1,16 +1,18 @@
-"""The public queue and stream consumers."""
+"""The public queue and stream consumers. Each is a `Subscriber` with an assignment of its own."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import trio
 
 from .._model.arguments import require_seconds_or_zero
 from .._model.message import Message
+from .assignment import QueueAssignment
 from .nacks import Nacks
-from .process import Handler, Processing
-from .queue_engine import QueueEngine
-from .stream_engine import StreamEngine
+from .stream_assignment import StreamAssignment
+from .subscribed_segment import SubscribedSegment
 from .subscription import Subscriber
+from .topic_consumer import TopicConsumer
 
 NACK_DELAY_SECONDS = 1.0
 
@@ -18,14 +20,38 @@ NACK_DELAY_SECONDS = 1.0
 class QueueConsumer(Subscriber):
     """Shares a subscription's messages with its other consumers, at least once and in no order.
 
-    Get one from `Client.open_queue_consumer`.
+    Get one from `Client.open_queue_consumer`. Acknowledge each message when its work is done, or
+    let `process` do that. What is unacknowledged when a connection or the consumer ends is
+    delivered again. Leaving the block waits for the receipts of the acks, and raises CommitError
+    if some are not confirmed.
+
+    Example:
+        async with client.open_queue_consumer("jobs", "workers") as consumer:
+            async for message in consumer:
+                if await try_to_run(message.value):
+                    consumer.ack(message)
+                else:
+                    consumer.nack(message, delay=10)
     """
 
-    _engine_type = QueueEngine
+    _mode = "queue"
 
     @trio.lowlevel.enable_ki_protection
     def nack(self, message: Message, *, delay: float = NACK_DELAY_SECONDS) -> None:
-        """Have the message delivered again after `delay` seconds, with a higher count."""
+        """Have a message delivered again, with a higher `redelivery_count`.
+
+        A broker redelivers only whole batches. So while others of its batch are still in use, the
+        message comes again to this consumer; otherwise it may go to any.
+
+        Args:
+            message: One that this consumer has handed out.
+            delay: How many seconds to wait first. The consumer keeps this time, not the broker,
+                so a reconnect or a close cuts it short.
+
+        Raises:
+            ValueError: If the message came from another consumer, or the delay is negative.
+            ClosedError: If the consumer is closed, unless a fatal error has closed it.
+        """
         self._delivery_of(message)
         self._nack(message, require_seconds_or_zero("delay", delay))
 
@@ -36,27 +62,32 @@ class QueueConsumer(Subscriber):
 
     @cached_property
     def _nacks(self) -> Nacks:
-        return Nacks(self._pool.timers, self._engine.batch_index_acks)
+        return Nacks(self._pool.timers, self._batch_index_acks)
 
-    def _new_processing(self, handler: Handler, concurrency: int, attempts: int) -> Processing:
-        def nack(message: Message) -> None:
-            self._nacks.add(message, NACK_DELAY_SECONDS)
+    def _nack_for_process(self) -> Callable[[Message], None]:
+        return partial(self._nacks.add, delay=NACK_DELAY_SECONDS)
 
-        return Processing(
-            self,
-            handler,
-            concurrency,
-            attempts,
-            send_to_dead_letter=self._send_to_dead_letter,
-            nack=nack,
-        )
+    def _new_assignment(self, topic: TopicConsumer[SubscribedSegment]) -> QueueAssignment:
+        return QueueAssignment(topic)
 
 
 class StreamConsumer(Subscriber):
     """Shares a subscription's keys with its other members, at least once and each key in order.
 
-    Get one from `Client.open_stream_consumer`. A message that is not acknowledged holds back its
-    segment's children, and the hand-over of its keys to another member.
+    Get one from `Client.open_stream_consumer`. The order holds across splits and merges, and a key
+    is with one connected member at a time. To keep those promises, a message that is not
+    acknowledged holds back its segment's children, and the hand-over of its keys to another
+    member. There is no `nack`; `process` retries a message in its place. Leaving the block waits
+    for the receipts of the acks, and raises CommitError if some are not confirmed.
+
+    Example:
+        async with client.open_stream_consumer("orders", "billing") as consumer:
+            async for message in consumer:
+                await charge(message.key, message.value)
+                consumer.ack(message)
     """
 
-    _engine_type = StreamEngine
+    _mode = "stream"
+
+    def _new_assignment(self, topic: TopicConsumer[SubscribedSegment]) -> StreamAssignment:
+        return StreamAssignment(topic, self._options)

@@ -1,10 +1,26 @@
-"""What every kind of consumer does with a layout: it keeps a feed for each segment."""
+"""A consumer's part for one topic: it follows the layout, with a consumer for each segment.
 
+    DagWatch --layout--> TopicConsumer --starts and stops--> SegmentConsumer --entries--> Inbox
+                              |
+                              +--asks which segments to read--> Assignment
+
+A segment consumer is made when a layout first lists its segment, and is kept until the segment is
+pruned, whether or not it is being read. So it also remembers that its segment is finished.
+
+The two subclasses differ in who keeps the position: the broker (`SubscribedTopic`), or the caller
+(`TopicReader`, in `dagwatch/_checkpoint`).
+"""
+
+import enum
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
-from .._model.errors import EndOfStream, TopicReplacedError
+from .._model.errors import DagwatchError, TopicReplacedError
 from .._model.layout import Layout
+from .._model.names import TopicName
+from .._net.timers import Timer
+from .._session.pool import ConnectionPool
+from .._session.status import Status
 from .._topic.dag_watch import DagWatch
 from .flow import Budget
 from .inbox import Inbox
@@ -13,86 +29,117 @@ from .options import ConsumerOptions
 from .reads import Reads
 from .segment_consumer import ConsumerContext, SegmentConsumer
 
-SegmentT = TypeVar("SegmentT", bound=SegmentConsumer, covariant=True)
+SegmentT = TypeVar("SegmentT", bound=SegmentConsumer)
 
+# Bounds the work that a layout with an absurdly high segment id can cause.
 _MAX_UNSEEN_IDS = 65536
 
 
+class SharedParts(NamedTuple):
+    """What a consumer owns, and all of its topics use."""
+
+    pool: ConnectionPool
+    status: Status
+    options: ConsumerOptions
+    inbox: Inbox
+    budget: Budget
+    reads: Reads
+
+
+class TopicState(enum.Enum):
+    """Whether a topic consumer may hold segments: ACTIVE <-> EVICTED, and from both to STOPPED."""
+
+    ACTIVE = enum.auto()
+    EVICTED = enum.auto()  # by `max_poll_interval`, until the application's next receive
+    STOPPED = enum.auto()
+
+
 class TopicConsumer(ABC, Generic[SegmentT]):
-    def __init__(self, watch: DagWatch, options: ConsumerOptions) -> None:
-        self.inbox = Inbox(options.max_buffer_bytes, watch.status.wake)
-        self.losses = Losses(watch.status, self.inbox, options)
-        self.reads = Reads()
-        self.feeds: dict[int, SegmentT] = {}
-        self._watch, self._status = watch, watch.status
-        budget = Budget(options.max_buffer_bytes)
-        self._context = ConsumerContext(watch, self.inbox, budget, self.losses, self.reads)
-        self._layout: Layout | None = None
+    """Owns a topic's DAG watch and its segment consumers, and reports segments that are lost."""
 
-    @property
-    def buffered_bytes(self) -> int:
-        return self.inbox.ready_bytes + self._context.budget.used
+    def __init__(self, shared: SharedParts, name: TopicName, *, create: bool) -> None:
+        self.watch = DagWatch(
+            shared.pool, shared.status, name, create=create, on_layout=self._follow
+        )
+        self.inbox = shared.inbox
+        self.losses = Losses(shared.status, shared.inbox, shared.options)
+        self.segment_consumers: dict[int, SegmentT] = {}  # by segment id
+        # The layout that the segment consumers go by. It is None until reading begins, although
+        # the watch has one sooner.
+        self.layout: Layout | None = None
+        self.state = TopicState.ACTIVE
+        self.is_exhausted = False  # it was to stop at an end, and no more messages will arrive
+        self._status = shared.status
+        self._context = ConsumerContext(
+            self.watch, shared.inbox, shared.budget, self.losses, shared.reads
+        )
+        self._reconcile_timer = Timer()
 
-    @property
-    def has_begun(self) -> bool:
-        return self._layout is not None
+    # What each subclass supplies.
 
-    @property
-    def unacked(self) -> int:
-        return 0
+    @abstractmethod
+    def reconcile(self) -> None:
+        """Ask the assignment which segments to read now, and make that so."""
+
+    @abstractmethod
+    def _adopt(self, layout: Layout) -> None:
+        """Add a consumer for each new segment, tell those of sealed segments, and reconcile."""
+
+    @abstractmethod
+    def _on_pruned(self, segment_id: int) -> None:
+        """Deal with the consumer of a segment that the layout no longer lists."""
+
+    @abstractmethod
+    def _stop_reading(self) -> None:
+        """Enter the state STOPPED, and close every segment consumer at once."""
+
+    @abstractmethod
+    def _explain_stall(self) -> str | None:
+        """Why some or all segments deliver nothing, if there is a reason."""
+
+    def take_final_error(self) -> DagwatchError | None:
+        """The error to raise before the end of an exhausted topic. It is returned only once."""
+        return None
+
+    # The common part.
 
     @property
     def waiting_for(self) -> str | None:
-        for feed in self.feeds.values():
-            if feed.held_at is not None:
-                return str(feed.held_at)
+        """This topic's sentence for `statistics().waiting_for`."""
+        segment_consumers = self.segment_consumers.values()
+        for segment_consumer in segment_consumers:
+            if segment_consumer.held_at is not None:
+                return str(segment_consumer.held_at)
         if reason := self._explain_stall():
             return reason
-        if any(feed.prefetch.is_full for feed in self.feeds.values()):
+        if any(each.prefetch.is_full for each in segment_consumers):
             return "the buffer is full, and waits for the application to receive"
         return None
 
-    @property
-    def is_exhausted(self) -> bool:
-        """Whether nothing more will arrive."""
-        return False
+    def reconcile_soon(self) -> None:
+        """Reconcile in a moment. This is for callbacks that may run inside `reconcile` itself."""
+        if not self._reconcile_timer.pending:
+            self._reconcile_timer = self.watch.pool.timers.call_later(0, self.reconcile)
 
-    def conclude(self) -> None:
-        """All has been handed out. Raise EndOfStream, or first queue an error that comes before."""
-        raise EndOfStream(f"{self._status.name} has reached the end that it was to stop at")
+    def stop(self) -> None:
+        """Close every session of this topic, without waiting. It may be repeated."""
+        self._stop_reading()
+        self.watch.stop()
 
-    def begin(self) -> None:
-        """Start reading. Until now, layouts were of no concern."""
-        assert self._watch.layout is not None
-        self._layout = self._watch.layout
-        self._adopt(self._layout)
-
-    def follow(self, layout: Layout) -> None:
-        earlier = self._layout
+    def _follow(self, layout: Layout) -> None:
+        earlier = self.layout
         if earlier is None:
             return
         if layout.changes_since(earlier).replaced:
             message = f"{layout.topic} was deleted and created again; open a new consumer"
             self._status.fail(TopicReplacedError(message))
             return
-        self._layout = layout
-        for segment_id in [number for number in self.feeds if number not in layout.segments]:
+        self.layout = layout
+        for segment_id in [each for each in self.segment_consumers if each not in layout.segments]:
             self._on_pruned(segment_id)
             self.losses.forget(segment_id)
         self._report_unseen(max(earlier.segments), layout)
         self._adopt(layout)
-
-    @abstractmethod
-    def stop(self) -> None: ...
-
-    @abstractmethod
-    def _adopt(self, layout: Layout) -> None: ...
-
-    @abstractmethod
-    def _on_pruned(self, segment_id: int) -> None: ...
-
-    @abstractmethod
-    def _explain_stall(self) -> str | None: ...
 
     def _report_unseen(self, highest_known: int, layout: Layout) -> None:
         # Ids are consecutive, so a hole is a segment that came and went while we were cut off.

@@ -38,8 +38,8 @@ async def test_members_share_a_classic_topic_and_take_over_from_each_other(
         trio.open_nursery() as nursery,
     ):
         if mode == "failover":  # until each partition has its final active consumer
-            feeds = [member._engine.feeds for member in members]
-            await until(lambda: all(feeds[n % 3][n].is_delivering for n in range(4)))
+            held = [member._topics[0].segment_consumers for member in members]
+            await until(lambda: all(held[n % 3][n].is_delivering for n in range(4)))
         for number, member in enumerate(members):
             nursery.start_soon(member.process, lambda m, n=number: handled.append((n, m)))
         for value in (b"0", b"1"):

@@ -82,7 +82,11 @@ async def test_a_new_subscription_gets_past_an_empty_sealed_segment_that_was_rel
     await backend.unload()
     async with client.open_queue_consumer(topic, "new") as consumer:
         assert (await take(consumer, 1))[0].key == "a"
-        await until(lambda: all(consumer._engine.feeds[number].is_finished for number in (0, 1)))
+        await until(
+            lambda: all(
+                consumer._topics[0].segment_consumers[number].is_finished for number in (0, 1)
+            )
+        )
 
 
 async def test_only_what_was_acknowledged_is_gone_even_inside_a_batch(client, tap, producer, topic):

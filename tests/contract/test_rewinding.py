@@ -46,7 +46,7 @@ async def test_a_running_consumer_replays_the_sealed_segments_too(
         await take_in_turn(consumer, 2 * len(KEYS))
         await consumer.commit()
         # Until it has let go of the drained segments, which a stream does on the controller's word.
-        await until(lambda: all(consumer._engine.feeds[n].is_idle for n in splits))
+        await until(lambda: all(consumer._topics[0].segment_consumers[n].is_idle for n in splits))
 
         await rewind(backend, topic)
         replayed = rounds_by_key(await take_in_turn(consumer, 2 * len(KEYS)))
@@ -74,7 +74,9 @@ async def test_several_members_replay_each_key_in_order(backend, client, admin, 
             for member in members:
                 nursery.start_soon(member.process, handle)
             await until(lambda: len(handled) >= 2 * len(KEYS))
-            await until(lambda: all(member._engine.feeds[0].is_idle for member in members))
+            await until(
+                lambda: all(member._topics[0].segment_consumers[0].is_idle for member in members)
+            )
             for member in members:
                 await member.commit()
             handled.clear()

@@ -14,13 +14,15 @@ import trio
 
 from dagwatch import ConnectError
 from dagwatch._checkpoint.segment_reader import SegmentReader
-from dagwatch._checkpoint.topic_reader import CheckpointEngine
+from dagwatch._checkpoint.topic_reader import TopicReader
 from dagwatch._consume.acking_segment import AckingSegment
 from dagwatch._consume.acks import EntryAcks
+from dagwatch._consume.assignment import LineageAssignment
 from dagwatch._consume.flow import Budget
 from dagwatch._consume.rewinds import Rewinds
-from dagwatch._consume.stream_engine import StreamEngine
+from dagwatch._consume.stream_assignment import StreamAssignment
 from dagwatch._consume.subscribed_segment import SubscribedSegment
+from dagwatch._consume.subscription_type import EXCLUSIVE
 from dagwatch._model.routing import hash_key
 from dagwatch._net.dial import KeptAliveStream
 from dagwatch._produce.batch import Batch
@@ -94,14 +96,14 @@ async def dead_connection_goes_unnoticed(receive_some, self, max_bytes=None):
         await trio.sleep_forever()
 
 
-@plant(CheckpointEngine, "_readable", "checkpoint", "split")
-def reader_takes_children_before_parents(_, self):
-    return [feed for feed in self.feeds.values() if not feed.is_done]
+@plant(LineageAssignment, "select", "checkpoint", "split")
+def reader_takes_children_before_parents(_, self, layout):
+    return {n: EXCLUSIVE for n, reader in self._segment_consumers.items() if not reader.is_done}
 
 
-@plant(StreamEngine, "_claims", "stream", "split")
-def member_takes_children_before_parents(claims, self):
-    return dict.fromkeys(self.feeds, self.usual_claim) | claims(self)
+@plant(StreamAssignment, "select", "stream", "split")
+def member_takes_children_before_parents(select, self, layout):
+    return dict.fromkeys(self._segment_consumers, EXCLUSIVE) | select(self, layout)
 
 
 @plant(AckingSegment, "_make_messages", "crash", "queue")
@@ -117,11 +119,11 @@ def hand_over_does_not_wait_for_acks(step, self):
         self._let_go()
 
 
-@plant(CheckpointEngine, "snapshot", "checkpoint", "leave")
+@plant(TopicReader, "snapshot", "checkpoint", "leave")
 def checkpoint_covers_what_is_only_fetched(snapshot, self):
     state = snapshot(self)
-    for number, feed in self.feeds.items():
-        state.segments[number] = feed.state._replace(position=feed.track.fetched)
+    for segment_id, reader in self.segment_consumers.items():
+        state.segments[segment_id] = reader.state._replace(position=reader.track.fetched)
     return state
 
 

@@ -24,7 +24,7 @@ def _places_held(consumers, segment_id):
     """Of the entries that a consumer has fetched or handed out, or has no ack receipt for."""
     places = set()
     for consumer in consumers:
-        if feed := consumer._engine.feeds.get(segment_id):
+        if feed := consumer._topics[0].segment_consumers.get(segment_id):
             acks = feed.acks
             in_flight = [each for group in acks._in_flight.values() for each in group.records]
             held = [*acks._records.values(), *acks.unsent, *in_flight, *feed.prefetch._arrivals]

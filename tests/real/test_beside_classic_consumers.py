@@ -57,8 +57,8 @@ async def test_a_member_shares_a_subscription_with_a_classic_consumer(
             trio.open_nursery() as nursery,
         ):
             nursery.start_soon(new.process, lambda m: handled.append(("new", m.key, m.value)))
-            await until(lambda: new._engine.feeds[1].is_delivering)
-            await until(lambda: new._engine.feeds[3].is_delivering)
+            await until(lambda: new._topics[0].segment_consumers[1].is_delivering)
+            await until(lambda: new._topics[0].segment_consumers[3].is_delivering)
             for value in (b"0", b"1", b"2"):
                 await send_to_all_keys(producer, value)
             await until(lambda: len(handled) >= 3 * len(KEYS))

@@ -231,7 +231,7 @@ async def test_a_queue_consumer_fetches_far_ahead_only_while_it_is_fast(sim, cli
             consumer.ack_all(await consumer.receive_batch(200, max_wait=1))
             await trio.sleep(pause)
         await trio.sleep(0.001)
-        return consumer._engine.feeds[0].prefetch.messages
+        return consumer._topics[0].segment_consumers[0].prefetch.messages
 
     for _ in range(150):
         sim.append("orders", 0, [b""] * 200)

@@ -45,7 +45,7 @@ async def test_a_seek_that_reaches_the_parent_late_is_noticed(sim, member, lag, 
     sim._log("orders", 1).seek("s", 0)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(rewind_the_parent)
-        await until(lambda: not member._engine.feeds[1].is_attached)
+        await until(lambda: not member._topics[0].segment_consumers[1].is_attached)
         assert await read(member) == order
 
 
@@ -103,7 +103,7 @@ async def test_an_unload_is_not_taken_for_a_seek(sim, member, events):
     events.clear()
     sim.unload("orders")
     began = trio.current_time()
-    await until(lambda: not member._engine.feeds[1].is_attached)
+    await until(lambda: not member._topics[0].segment_consumers[1].is_attached)
     assert await read(member, 1) == [b"next"]
     assert trio.current_time() - began < 0.5
     await trio.sleep(60)
@@ -152,7 +152,7 @@ async def test_a_queue_notices_a_seek_between_a_parents_end_and_the_layout(sim, 
     await read(consumer, 1)
     with sim.delay("layouts"):
         sim.rebucket("orders", 0, 1)
-        await until(lambda: consumer._engine.feeds[0].is_finished)
+        await until(lambda: consumer._topics[0].segment_consumers[0].is_finished)
         sim.seek("orders", "work", "earliest")
     with trio.fail_after(2):
         assert await read(consumer, 1) == [b"parent"]

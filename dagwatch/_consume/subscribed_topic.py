@@ -1,0 +1,228 @@
+"""A topic whose position the broker keeps, in a subscription. Queues and streams both use it.
+
+`reconcile` is the one place where segments are taken and released. It tells each
+`SubscribedSegment` how the assignment wants it subscribed, or that it is not wanted, and the
+segment then gets there by itself: it attaches, or hands over once its acks are confirmed. Each
+step of a segment is passed on to the assignment, which may ask for another `reconcile`.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
+
+from .._admin.client import Admin
+from .._model.layout import Layout
+from .._model.names import TopicName
+from .._topic.segment import SegmentJobs
+from .assignment import Assignment
+from .batch_index_acks import DROPPED, BatchIndexAcks
+from .options import SubscriptionOptions
+from .subscribed_segment import SubscribedSegment
+from .subscribing import Mode, Registration, skip_history_if_new
+from .topic_consumer import SharedParts, TopicConsumer, TopicState
+
+NewAssignment: TypeAlias = Callable[
+    [TopicConsumer[SubscribedSegment]], Assignment[SubscribedSegment]
+]
+
+
+class SubscribedTopic(TopicConsumer[SubscribedSegment]):
+    """One topic of a queue or stream consumer: its segments, their acks and its registration."""
+
+    def __init__(
+        self,
+        shared: SharedParts,
+        name: TopicName,
+        options: SubscriptionOptions,
+        *,
+        create: bool,
+        mode: Mode,
+        admin: Admin | None,
+        new_assignment: NewAssignment,
+        on_lost_acks: Callable[[str], None],
+    ) -> None:
+        super().__init__(shared, name, create=create)
+        self.options = options
+        self.registration = Registration(shared.pool, admin, options.subscription, mode)
+        self.assignment = new_assignment(self)
+        self._mode: Mode = mode
+        self._on_lost_acks = on_lost_acks
+
+    # Opening and closing.
+
+    async def prepare(self, settle: Callable[[], Awaitable[None]]) -> None:
+        """Set the subscription up, once the watch has a layout. `settle` waits for sessions."""
+        watch = self.watch
+        assert watch.layout is not None
+        if self.options.start == "latest":
+            jobs = SegmentJobs(watch, settle)
+            await skip_history_if_new(jobs, watch.layout, self.options, self._mode)
+        # This comes second, because registering creates missing cursors at the earliest message.
+        await self.registration.open(watch.layout)
+
+    def begin(self) -> None:
+        """Start reading, by the watch's present layout."""
+        layout = self.watch.layout
+        assert layout is not None
+        self.registration.follow(layout)
+        self.layout = layout
+        self._adopt(layout)
+
+    async def leave(self) -> None:
+        """Close the segments and then leave the group. A clean close does this after its acks."""
+        self._drop_segments()
+        await self.assignment.leave()
+
+    def _stop_reading(self) -> None:
+        self._drop_segments()
+        self.assignment.stop()
+        self.registration.stop()
+
+    def _drop_segments(self) -> None:
+        self.state = TopicState.STOPPED
+        for subscribed in list(self.segment_consumers.values()):
+            subscribed.drop()
+            self.assignment.note_change(subscribed)
+
+    # Taking and releasing segments.
+
+    def reconcile(self) -> None:
+        if self.state is TopicState.STOPPED or self.layout is None:
+            return
+        if self._is_ready_to_leave_the_group():
+            self.assignment.leave_until_needed()
+        wanted = self.assignment.select(self.layout) if self.state is TopicState.ACTIVE else {}
+        for segment_id, subscribed in list(self.segment_consumers.items()):
+            # A segment that fails for good as it starts stops the whole consumer, in this loop.
+            if self.state in (TopicState.ACTIVE, TopicState.EVICTED):
+                subscribed.want(wanted.get(segment_id))
+
+    def evict(self) -> None:
+        """Release every segment without waiting for the application, and then leave the group."""
+        self.state = TopicState.EVICTED
+        for subscribed in list(self.segment_consumers.values()):
+            subscribed.recall()
+        self.reconcile()
+
+    def rejoin(self) -> None:
+        """End an eviction."""
+        if self.state is TopicState.EVICTED:
+            self.state = TopicState.ACTIVE
+            self.reconcile()
+
+    def _is_ready_to_leave_the_group(self) -> bool:
+        # The segments are closed first, or their next owners would find them taken.
+        return (
+            self.state is TopicState.EVICTED
+            and self.assignment.is_member
+            and all(each.is_idle for each in self.segment_consumers.values())
+        )
+
+    def _follow(self, layout: Layout) -> None:
+        super()._follow(layout)
+        self.registration.follow(layout)
+
+    def _adopt(self, layout: Layout) -> None:
+        self.assignment.note_layout(layout)
+        for segment in layout.segments.values():
+            if segment.id not in self.segment_consumers:
+                self.segment_consumers[segment.id] = SubscribedSegment(
+                    self._context, segment, self, ordered=self._mode == "stream"
+                )
+            elif segment.sealed:
+                self.segment_consumers[segment.id].note_seal()
+        self.reconcile()
+
+    def _on_pruned(self, segment_id: int) -> None:
+        subscribed = self.segment_consumers.pop(segment_id)
+        is_gap = not subscribed.is_finished and self.assignment.is_responsible_for(segment_id)
+        if is_gap:
+            self.assignment.note_gap(segment_id)
+        subscribed.drop()
+        self.feed_changed(subscribed)
+        if is_gap:
+            self._report_pruned(segment_id)
+
+    # What its segment consumers call.
+
+    def feed_attached(self, subscribed: SubscribedSegment) -> None:
+        self.assignment.note_attachment(subscribed)
+
+    def feed_closed_by_broker(self, subscribed: SubscribedSegment) -> None:
+        self.assignment.note_close_by_broker()
+
+    def feed_changed(self, subscribed: SubscribedSegment) -> None:
+        self.assignment.note_change(subscribed)
+        if self._is_ready_to_leave_the_group():
+            self.reconcile_soon()
+
+    def note_lost_acks(self, subscribed: SubscribedSegment, why: str) -> None:
+        # The acks of a pruned segment are no loss, since none of its messages can come again.
+        if subscribed.segment.id in self.segment_consumers:
+            self._on_lost_acks(why)
+        self._status.wake()
+
+    # Acks.
+
+    @property
+    def unacked(self) -> int:
+        """How many decoded messages are not acknowledged, including those still in the inbox."""
+        return sum(each.acks.out for each in self.segment_consumers.values())
+
+    @property
+    def acks_confirmed(self) -> bool:
+        return all(each.acks.all_confirmed for each in self.segment_consumers.values())
+
+    @property
+    def receipts_are_queued(self) -> bool:
+        """Whether every unconfirmed ack is on a connection that is busy with earlier messages."""
+        return all(
+            each.acks.all_confirmed or each.is_catching_up
+            for each in self.segment_consumers.values()
+        )
+
+    def send_acks(self) -> Callable[[], bool]:
+        """Send the acks made so far. Returns a test of whether those are confirmed or given up."""
+        rounds = [
+            (each, each.acks.end_round())
+            for each in self.segment_consumers.values()
+            if not each.acks.all_confirmed
+        ]
+        for subscribed, _ in rounds:
+            subscribed.send_acks()
+        return lambda: all(each.acks.has_confirmed(ended) for each, ended in rounds)
+
+    async def check_partial_acks(self, setting: BatchIndexAcks) -> None:
+        """Count confirmed acks of part of a batch as lost, if this broker drops those."""
+        partial = [
+            (each, entry_id)
+            for each in self.segment_consumers.values()
+            if (entry_id := each.acks.partial_entry_id)
+        ]
+        for subscribed, entry_id in partial:
+            setting.find_out(subscribed, entry_id)
+        if partial:
+            await self._status.wait_until(lambda: not setting.is_probing)
+            for subscribed, _ in partial:
+                subscribed.acks.forget_partial()
+            if setting.are_dropped:
+                self.note_lost_acks(partial[0][0], DROPPED)
+
+    # Explaining a stall.
+
+    @property
+    def waiting_for(self) -> str | None:
+        if self.state is TopicState.EVICTED:
+            return "it was evicted by max_poll_interval, and rejoins at the next receive"
+        return super().waiting_for
+
+    def _explain_stall(self) -> str | None:
+        if reason := self.assignment.explain():
+            return reason
+        segment_consumers = self.segment_consumers.values()
+        for subscribed in segment_consumers:
+            if reason := subscribed.withheld.reason:
+                return reason
+        is_classic = self.layout is not None and self.layout.classic
+        if is_classic and all(each.is_finished for each in segment_consumers):
+            return "the topic is terminated, and all of it is acknowledged"
+        return None
