@@ -117,12 +117,11 @@ _claim_exports(globals())
 
 logging.getLogger("dagwatch").addHandler(logging.NullHandler())
 
-if TYPE_CHECKING:
-    pass
-else:
+# Hidden from type checkers, which would otherwise accept any attribute of the package.
+if not TYPE_CHECKING:
 
     def __getattr__(name):
-        # On first use, so that a program pays only for what it needs.
+        # These modules are imported on first use, so that a program pays only for what it needs.
         if name in ("aio", "blocking", "otel", "prometheus", "testing"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

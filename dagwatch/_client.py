@@ -1,4 +1,9 @@
-"""The client: the owner of all connections and tasks."""
+"""`open_client` and `Client`: where the options are checked and the layers are put together.
+
+`open_client` owns the nursery in which the connection pool runs; no other block has one. Each
+opener checks its arguments at the call and builds a resource, which opens when its block is entered
+(`_session/lifecycle.py`). The client keeps a list of what is open, so that it can close that first.
+"""
 
 import secrets
 import ssl
@@ -32,14 +37,16 @@ from ._model.log import log
 from ._model.names import TopicName, parse_label, parse_namespace
 from ._net.auth.security import Security, require_no_downgrade
 from ._net.auth.tokens import TokenOption
+from ._net.connection import Connection
 from ._net.http import HttpClient
 from ._produce.options import ClassicHashing, CompressionName, ProducerOptions
 from ._produce.producer import Producer
 from ._session.lifecycle import Resource, ResourceT, opened, require_trio
 from ._session.pool import ConnectionPool
-from ._session.presence import Presence
-from ._session.reconnect import Backoff
+from ._session.reconnect import Backoff, lasting_connection_seconds
+from ._session.session import Session
 from ._session.settings import EventHandler, Settings
+from ._session.status import Status
 from ._topic.watches import NamespaceWatch, Watch
 
 SubscriberT = TypeVar("SubscriberT", bound=Subscriber)
@@ -63,27 +70,51 @@ def open_client(
     fail_fast: bool = True,
     on_event: EventHandler | None = None,
 ) -> AbstractAsyncContextManager["Client"]:
-    """Connect to `pulsar://a:6650,b:6650`, or to a simulator's `ws://` address.
+    """Connect to a Pulsar cluster, for the length of a block.
 
-    Opening fails fast. After that the client reconnects for ever, and tells `on_event`.
+    Opening fails fast. After that the client reconnects for ever, and tells `on_event`. All
+    durations are in seconds.
 
     Args:
-        admin_url: Lets consumers register their subscriptions, so that the broker keeps sealed
-            segments until they are read.
+        url: The service URL of brokers or of a proxy, such as `pulsar://a:6650,b:6650`. Use
+            `pulsar+ssl://` for TLS. `ws://` and `wss://` are for the simulator only.
+        admin_url: The admin service, such as `http://a:8080`. It lets consumers register their
+            subscriptions, so that the broker keeps sealed segments until they are read.
         token: A string, an `OAuth2`, or a function that is asked for a token at each connect,
             each admin request and each expiry. A plain function runs in a thread, so it may block.
         ssl_context: For `pulsar+ssl://` and `wss://`, and for `admin_url` with them. By default
             the system's authorities are trusted. It may hold a client certificate.
         listener: The advertised listener to ask for in lookups, such as "external".
-        reader_prefix: Begins the name of every temporary subscription. Under
+        reader_prefix: How the name of every temporary subscription begins. Under
             `subscriptionAuthMode=Prefix`, give your role.
-        connect_timeout: For dialling and the handshake, shared among the addresses. A token
-            function has as long again.
-        request_timeout: For any one request.
+        connect_timeout: The limit for dialling and the handshake, shared among the URL's
+            addresses. A token function has as long again.
+        request_timeout: The limit for any one request.
         keepalive: Ping after this much silence, and drop the connection after as much again.
-        close_timeout: For flushing sends and acks when a block is left.
-        fail_fast: False retries a first attach like a reconnect, so that a service can start while
-            the broker is down. Only a watch's block then waits to be entered.
+        close_timeout: How long leaving a block waits for sends and acks that are under way.
+        backoff: The delays between attempts to reconnect; by default from 0.1 to 30 seconds.
+        fail_fast: False retries a first attempt like a reconnect, so that a service can start while
+            the broker is down. Blocks are then entered at once, except that a watch waits for its
+            first value, and a fatal error is raised by a later call.
+        on_event: A function that is given each `Event` of the client and of all that it opens. If
+            it raises, that is logged. Under trio it must be a plain function that does not block.
+
+    Returns:
+        A context manager that yields the `Client`. Leaving it closes all that the client has open.
+
+    Raises:
+        ValueError, TypeError: An argument is wrong. The rest come on entering the block.
+        ConnectError: No address can be reached, or a certificate is not trusted.
+        ProtocolError: What answers at the address is not a Pulsar broker.
+        AuthError: The broker wants credentials, or rejects them.
+        UnsupportedBrokerError: The broker offers no scalable topics.
+
+    Example:
+        With `dagwatch.blocking`, leave out `async` and `await`::
+
+            async with dagwatch.open_client("pulsar://localhost:6650") as client:
+                async with client.open_producer("orders", create=True) as producer:
+                    await producer.send(b"paid", key="customer-7")
     """
     require_trio("open_client")
     addresses = parse_service_url(url)
@@ -112,9 +143,10 @@ def open_client(
 @asynccontextmanager
 @trio.lowlevel.enable_ki_protection
 async def _run_client(settings: Settings, admin: Admin | None) -> AsyncIterator["Client"]:
+    """Run the connection pool in a nursery, and keep a client open on it during the block."""
     pool = ConnectionPool(settings)
     client = Client(pool, admin)
-    # Carried past the nursery by hand, which would otherwise wrap it in an ExceptionGroup.
+    # The body's exception is raised outside the nursery, which would wrap it in an ExceptionGroup.
     raised: BaseException | None = None
     try:
         async with trio.open_nursery() as nursery:
@@ -139,28 +171,87 @@ async def _run_client(settings: Settings, admin: Admin | None) -> AsyncIterator[
 class Client(Resource):
     """Opens watches, producers and consumers, which share its connections.
 
-    Get one from `open_client`. A topic is named `orders`, `tenant/namespace/orders`, `topic://...`
-    or `persistent://...`, and each form means the topic that exists, scalable or classic.
-    `create=True` makes a scalable topic if there is none, and never on a reconnect.
+    Get one from `open_client`. Each `open_*` method checks its arguments at once, and returns a
+    context manager that does the opening. With `fail_fast=False`, the errors that they list for
+    entering the block are retried if they can pass, and otherwise may come from a later call.
+
+    A topic is named `orders`, `tenant/namespace/orders`, `topic://...` or `persistent://...`, and
+    each form means the topic that exists, scalable or classic. `create=True` makes a scalable topic
+    of one segment if there is none of either kind, and never does so on a reconnect.
+
+    Example:
+        With `dagwatch.blocking`, leave out `async` and `await`::
+
+            async with (
+                dagwatch.open_client("pulsar://localhost:6650") as client,
+                client.open_producer("orders") as producer,
+                client.open_queue_consumer("orders", "billing") as consumer,
+            ):
+                await producer.send(b"paid")
+                consumer.ack(await consumer.receive())
     """
 
     def __init__(self, pool: ConnectionPool, admin: Admin | None) -> None:
         super().__init__(pool, "client", None, self._emit_if_alone)
-        self._objects: dict[Resource, None] = {}
-        self._session = Presence(pool, self._status, is_alone=lambda: not self._objects)
+        self._objects: dict[Resource, None] = {}  # those that are open, as an ordered set
+        self._session = _ClientSession(pool, self._status, is_alone=lambda: not self._objects)
         self._admin = admin
         self._reports_this_outage = True
+        # For the metrics, which read the objects from other threads and keep their last counts.
         self._token = trio.lowlevel.current_trio_token()
         self._on_object_closed: list[Callable[[Resource], None]] = []
 
     def open_watch(self, topic: str, *, create: bool = False) -> AbstractAsyncContextManager[Watch]:
-        """Follow a topic's layout. Opening waits for the first one."""
+        """Follow a topic's layout: its segments, and how they are split and merged.
+
+        Args:
+            topic: A name such as `orders` or `tenant/namespace/orders`, of a scalable or a classic
+                topic.
+            create: Whether to create a scalable topic if there is none of either kind.
+
+        Returns:
+            A context manager that yields a `Watch`, once the first layout has come.
+
+        Raises:
+            ValueError, TypeError: An argument is wrong. The rest come on entering the block.
+            TopicNotFoundError: The topic does not exist, and `create` is false.
+            ConnectError, RequestTimeoutError: A broker cannot be reached, or does not answer.
+            AuthError, BrokerError: A broker denies or refuses the request.
+            ClosedError: The client is closed.
+
+        Example:
+            With `dagwatch.blocking`, leave out `async` and `await`::
+
+                async with client.open_watch("orders") as watch:
+                    async for layout in watch:
+                        print(len(layout.active), "active segments")
+        """
         return self._adopt(Watch(self._pool, _topic(topic, create), create=create))
 
     def open_namespace_watch(
         self, namespace: str, *, properties: Mapping[str, str] | None = None
     ) -> AbstractAsyncContextManager[NamespaceWatch]:
-        """Follow the scalable topics of `tenant/namespace` that have all `properties`."""
+        """Follow which scalable topics a namespace holds.
+
+        Args:
+            namespace: Its name, as `tenant/namespace`.
+            properties: If given, only the topics that have all these properties and values count.
+
+        Returns:
+            A context manager that yields a `NamespaceWatch`, once the first set of names has come.
+
+        Raises:
+            ValueError, TypeError: An argument is wrong. The rest come on entering the block.
+            ConnectError, RequestTimeoutError: A broker cannot be reached, or does not answer.
+            AuthError, BrokerError: A broker denies or refuses the request.
+            ClosedError: The client is closed.
+
+        Example:
+            With `dagwatch.blocking`, leave out `async` and `await`::
+
+                async with client.open_namespace_watch("public/default") as watch:
+                    print(sorted(watch.names))
+        """
         filters = require_filters(properties)
         return self._adopt(NamespaceWatch(self._pool, parse_namespace(namespace), filters))
 
@@ -177,17 +268,41 @@ class Client(Resource):
         classic_batch_by_key: bool = True,
         classic_hashing: ClassicHashing = "murmur3",
     ) -> AbstractAsyncContextManager[Producer]:
-        """Send to a topic.
+        """Open a producer, which keeps each key's messages in order through splits and outages.
 
         Args:
-            name: Must be unique among the topic's live producers, and is by default.
-            linger: How long an enqueued message waits for others to share its batch.
-            max_buffer_bytes: For messages without an outcome. When it is full, callers wait.
-            send_timeout: Counts from each call; None waits for ever.
+            topic: A name such as `orders` or `tenant/namespace/orders`, of a scalable or a classic
+                topic.
+            create: Whether to create a scalable topic if there is none of either kind.
+            name: The producer's name, which must be unique among the topic's live producers. The
+                default is a random one.
+            compression: "lz4", "zstd", "snappy", "zlib" or None. It applies to whole batches.
+            linger: How many seconds an enqueued message waits for others to share its batch.
+            max_buffer_bytes: The memory for messages that are not confirmed yet; at least 4,096.
+                When it is full, callers wait.
+            send_timeout: The seconds from each call until its message fails with `SendError`. It
+                must be longer than `linger`. None waits for ever.
             classic_batch_by_key: On a classic topic, each entry holds one key and names it, as
                 Key_Shared consumers need. False fills batches, which is faster with many keys.
-            classic_hashing: How a key chooses a classic topic's partition. "java_string" is the
-                classic Java client's default, and "boost" that of pulsar-client.
+            classic_hashing: How a key chooses a classic topic's partition: "murmur3", "java_string"
+                (the classic Java client's default) or "boost" (that of pulsar-client).
+
+        Returns:
+            A context manager that yields a `Producer`. Leaving it waits for what was enqueued, and
+            raises `SendError` if any of that is not confirmed.
+
+        Raises:
+            ValueError, TypeError: An argument is wrong. The rest come on entering the block.
+            TopicNotFoundError: The topic does not exist, and `create` is false.
+            ConnectError, RequestTimeoutError: A broker cannot be reached, or does not answer.
+            AuthError, BrokerError: A broker denies or refuses the request.
+            ClosedError: The client is closed.
+
+        Example:
+            With `dagwatch.blocking`, leave out `async` and `await`::
+
+                async with client.open_producer("orders", create=True) as producer:
+                    await producer.send(b"paid", key="customer-7")
         """
         options = ProducerOptions(
             name=_given_or_unique(name),
@@ -216,16 +331,47 @@ class Client(Resource):
     ) -> AbstractAsyncContextManager[QueueConsumer]:
         """Join a subscription whose consumers share its messages, in no order.
 
+        Delivery is at least once: what is not acknowledged comes again.
+
         Args:
-            name: Must be unique among the subscription's live consumers, and is by default.
-            start: Counts only if the subscription is new.
-            max_buffer_bytes: A target for what is fetched ahead.
-            max_poll_interval: If messages wait this long and none is asked for, the consumer
-                gives up what it holds until its next receive. None turns that off.
-            dead_letter: Where `process` sends a message after its last attempt.
-            on_gap: "raise" adds a GapError to the `Gap` event of a segment deleted unread.
-            on_corrupt: "hold" leaves an unreadable entry unacknowledged, "raise" adds a
-                CorruptError, and "skip" acknowledges it for the whole subscription.
+            topic: A name such as `orders` or `tenant/namespace/orders`, of a scalable or a classic
+                topic.
+            subscription: The subscription's name. The broker keeps its position, and creates it if
+                it is new.
+            create: Whether to create a scalable topic if there is none of either kind.
+            name: The consumer's name, which must be unique among the subscription's live consumers.
+                The default is a random one.
+            start: Where a new subscription starts: "earliest" or "latest". One that exists goes on
+                from its position.
+            max_buffer_bytes: A target for how much is fetched ahead of the application.
+            max_poll_interval: If messages wait this many seconds and none is asked for, the
+                consumer gives up what it holds until its next receive. None turns that off.
+            dead_letter: Where `process` sends a message whose last attempt has failed.
+            on_gap: What to do about a segment that was deleted before it was read. "continue" emits
+                a `Gap` event, and "raise" also raises one `GapError` from a receive.
+            on_corrupt: What to do about an entry that cannot be read. "hold" leaves it
+                unacknowledged, "raise" also raises one `CorruptError`, and "skip" acknowledges it
+                for the whole subscription.
+
+        Returns:
+            A context manager that yields a `QueueConsumer`. Leaving it waits for the acks that were
+            made, and raises `CommitError` if any is not confirmed.
+
+        Raises:
+            ValueError, TypeError: An argument is wrong. The rest come on entering the block.
+            TopicNotFoundError: The topic does not exist, and `create` is false.
+            AdminError: The admin service refuses to register the subscription.
+            ConnectError, RequestTimeoutError: A broker cannot be reached, or does not answer.
+            AuthError, BrokerError: A broker denies or refuses the request.
+            ClosedError: The client is closed.
+
+        Example:
+            With `dagwatch.blocking`, leave out `async` and `await`::
+
+                async with client.open_queue_consumer("jobs", "workers") as consumer:
+                    async for message in consumer:
+                        print(message.value)
+                        consumer.ack(message)
         """
         options = SubscriptionOptions(
             subscription=subscription,
@@ -253,15 +399,54 @@ class Client(Resource):
         on_corrupt: OnCorrupt = "hold",
         classic_mode: ClassicMode = "exclusive",
     ) -> AbstractAsyncContextManager[StreamConsumer]:
-        """Join a subscription whose members share its keys, and get each key in order.
+        """Join a subscription whose members share its keys, and get each key's messages in order.
 
-        The options are those of `open_queue_consumer`. `max_poll_interval` also limits how long
-        a hand-over waits for an ack, and a held entry stops its segment and its descendants.
+        The order holds across splits and merges. Delivery is at least once: what is not
+        acknowledged comes again.
 
         Args:
+            topic: A name such as `orders` or `tenant/namespace/orders`, of a scalable or a classic
+                topic.
+            subscription: The subscription's name. The broker keeps its position, and creates it if
+                it is new.
+            create: Whether to create a scalable topic if there is none of either kind.
+            name: The consumer's name, which must be unique among the subscription's live consumers.
+                The default is a random one.
+            start: Where a new subscription starts: "earliest" or "latest". One that exists goes on
+                from its position.
+            max_buffer_bytes: A target for how much is fetched ahead of the application.
+            max_poll_interval: If messages wait this many seconds and none is asked for, or another
+                member or a segment's children wait that long for an ack, the consumer gives up
+                what it holds until its next receive. None turns that off.
+            dead_letter: Where `process` sends a message whose last attempt has failed.
+            on_gap: What to do about a segment that was deleted before it was read. "continue" emits
+                a `Gap` event, and "raise" also raises one `GapError` from a receive.
+            on_corrupt: What to do about an entry that cannot be read. "hold" stops its segment and
+                that segment's descendants, "raise" also raises one `CorruptError`, and "skip"
+                acknowledges it for the whole subscription.
             classic_mode: The subscription type on a classic topic. With "exclusive", one member
                 reads each partition until it leaves. "failover" spreads the partitions, and
                 "key_shared" the keys, among members that may be classic clients too.
+
+        Returns:
+            A context manager that yields a `StreamConsumer`. Leaving it waits for the acks that
+            were made, and raises `CommitError` if any is not confirmed.
+
+        Raises:
+            ValueError, TypeError: An argument is wrong. The rest come on entering the block.
+            TopicNotFoundError: The topic does not exist, and `create` is false.
+            AdminError: The admin service refuses to register the subscription.
+            ConnectError, RequestTimeoutError: A broker cannot be reached, or does not answer.
+            AuthError, BrokerError: A broker denies or refuses the request.
+            ClosedError: The client is closed.
+
+        Example:
+            With `dagwatch.blocking`, leave out `async` and `await`::
+
+                async with client.open_stream_consumer("orders", "billing") as consumer:
+                    async for message in consumer:
+                        print(message.key, message.value)
+                        consumer.ack(message)
         """
         options = SubscriptionOptions(
             subscription=subscription,
@@ -286,15 +471,45 @@ class Client(Resource):
         on_gap: OnGap | None = None,
         on_corrupt: OnCorrupt = "hold",
     ) -> AbstractAsyncContextManager[CheckpointConsumer]:
-        """Read a whole topic, each key in order, from a position that the caller keeps.
+        """Read a whole topic, each key in order, from a position that the application keeps.
+
+        It needs no subscription and no acks. Save `consumer.checkpoint()`, and pass it as `start`
+        to go on from there.
 
         Args:
-            start: "earliest", "latest", a datetime, a Checkpoint or a BeforeNewest.
-            stop_at_end: End at what the topic holds now; with CorruptError if an entry is held.
-            on_gap: If retention has passed the position, "continue" emits `Gap` and "raise" adds
-                a GapError. The default is "raise" when the start is a Checkpoint.
-            on_corrupt: "hold" stops an unreadable entry's segment and its descendants, "raise"
-                adds a CorruptError, and "skip" passes it.
+            topic: A name such as `orders` or `tenant/namespace/orders`, of a scalable or a classic
+                topic.
+            create: Whether to create a scalable topic if there is none of either kind.
+            start: "earliest", "latest", an aware datetime (a publish time), a `Checkpoint` or a
+                `BeforeNewest`.
+            stop_at_end: Whether to end at what the topic holds when the consumer opens. If an
+                unreadable entry is held, it ends with `CorruptError`.
+            max_buffer_bytes: A target for how much is fetched ahead of the application.
+            on_gap: What to do if messages were deleted before they were read. "continue" emits a
+                `Gap` event, and "raise" also raises one `GapError` from a receive. The default is
+                "raise" if `start` is a Checkpoint, and otherwise "continue".
+            on_corrupt: What to do about an entry that cannot be read. "hold" stops its segment and
+                that segment's descendants, "raise" also raises one `CorruptError`, and "skip"
+                passes over it.
+
+        Returns:
+            A context manager that yields a `CheckpointConsumer`.
+
+        Raises:
+            ValueError, TypeError: An argument is wrong. The rest come on entering the block.
+            TopicNotFoundError: The topic does not exist, and `create` is false.
+            CheckpointError: `start` is a checkpoint of another topic.
+            ConnectError, RequestTimeoutError: A broker cannot be reached, or does not answer.
+            AuthError, BrokerError: A broker denies or refuses the request.
+            ClosedError: The client is closed.
+
+        Example:
+            With `dagwatch.blocking`, leave out `async` and `await`::
+
+                async with client.open_checkpoint_consumer("orders", stop_at_end=True) as consumer:
+                    async for message in consumer:
+                        print(message.value)
+                    saved = consumer.checkpoint().to_bytes()
         """
         require_start(start)
         if on_gap is None:
@@ -312,7 +527,22 @@ class Client(Resource):
         return self._adopt(consumer)
 
     async def aclose(self) -> None:
-        """Close every object of this client, and then its connections. It may be repeated."""
+        """Close all that this client has open, and then its connections, as leaving its block does.
+
+        It first waits up to `close_timeout` in all for sends and acks that are under way, or less
+        than a second if it is cancelled. It may be repeated, and called from any task. Afterwards
+        the client's objects and openers raise `ClosedError`.
+
+        Raises:
+            SendError: A producer's message was not confirmed, and no call has said so.
+            CommitError: A consumer's acknowledgements were not confirmed.
+            DagwatchError: The fatal error of the client or of an object, if no call has raised it.
+
+        Example:
+            Shut down from a task other than the one that holds the block::
+
+                await client.aclose()
+        """
         try:
             await super().aclose()
         finally:
@@ -320,6 +550,7 @@ class Client(Resource):
 
     @asynccontextmanager
     async def _adopt(self, resource: ResourceT) -> AsyncIterator[ResourceT]:
+        """Keep a resource open during a block, listed among those to close with the client."""
         self._status.check_open()
         self._objects[resource] = None
         try:
@@ -352,10 +583,11 @@ class Client(Resource):
     async def _adopt_with_dead_letters(
         self, consumer: SubscriberT, subscription: str, target: DeadLetter
     ) -> AsyncIterator[SubscriberT]:
+        """Open a consumer together with the producer of its dead letters."""
         name = TopicName.parse(target.topic)
         options = producer_options(_given_or_unique(None), BUFFER_BYTES)
         producer = Producer(self._pool, name, options, create=True)
-        # The clients that have stayed on a classic topic could not read a scalable one's letters.
+        # A classic topic gets a classic dead-letter topic, so that classic clients can read both.
         producer._session.same_kind_as = consumer._session
         async with self._adopt(consumer), self._adopt(producer):
             dead_letters = DeadLetters(producer, subscription, target, self.open_queue_consumer)
@@ -365,7 +597,10 @@ class Client(Resource):
             yield consumer
 
     def _emit_if_alone(self, event: Event) -> None:
-        # Otherwise each object reports the same outage under its own topic.
+        """Pass on the client's own events, but an outage's only if it began with nothing open.
+
+        Otherwise each open object reports the same outage under its own topic.
+        """
         if isinstance(event, Disconnected):
             self._reports_this_outage = not self._objects
         on_event = self._pool.settings.on_event
@@ -377,14 +612,14 @@ class Client(Resource):
         for resource in objects:
             resource._begin_close()
         for resource in objects:
-            await resource._wind_down()
+            await resource._flush_and_stop()
 
     def _release(self, cause: DagwatchError) -> None:
         for resource in list(self._objects):
             if self._status.error is not None and not resource._status.is_closed:
                 resource._status.fail(cause)
             resource._stop(cause)
-            resource._orphaned = True
+            resource._client_is_closed = True
             resource._status.wake()
 
     def _raise_unreported(self) -> None:
@@ -393,12 +628,36 @@ class Client(Resource):
         super()._raise_unreported()
 
     def _crash(self, bug: Exception) -> None:
+        """Fail the client and all its objects, after an exception in one of the pool's tasks."""
         log.error("a bug in dagwatch has stopped the client", exc_info=bug)
         error = DagwatchError(
             f"a bug in dagwatch has stopped the client; please report it: {bug!r}"
         )
         error.__cause__ = bug
         self._status.fail(error)
+
+
+class _ClientSession(Session):
+    """The client's own session, which keeps the service connection up while nothing else needs it.
+
+    It sends nothing, so all that it can show is that the connection lasts. That counts as served
+    only while the client has nothing open; otherwise the watches decide (`_session/reconnect.py`).
+    """
+
+    def __init__(self, pool: ConnectionPool, status: Status, is_alone: Callable[[], bool]) -> None:
+        super().__init__(pool, status, "the client")
+        self._is_alone = is_alone
+
+    def attach(self, connection: Connection) -> None:
+        self.attached()
+        self.served_after(lasting_connection_seconds(self.pool.settings.backoff))
+
+    def detach(self, connection: Connection) -> None:
+        """Do nothing, since the broker keeps nothing for this session."""
+
+    def served(self) -> None:
+        if self._is_alone():
+            super().served()
 
 
 def _topic(name: str, create: bool) -> TopicName:

@@ -1,4 +1,8 @@
-"""Joins a consumer to the producer of its dead letters."""
+"""Dead letters: the messages that a consumer's `process` has given up on, sent to another topic.
+
+This needs both a consumer and a producer, whose layers do not import each other, so it lies above
+them. The client opens the two, and gives the consumer `DeadLetters.send_to_dead_letter`.
+"""
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
@@ -10,11 +14,13 @@ from ._model.message import Message
 from ._produce.options import ProducerOptions
 from ._produce.producer import Producer
 from ._protocol.refusals import is_held_by_another
+from ._session.lifecycle import status_of
 
 _MAX_ERROR_CHARACTERS = 1000
 
 
 def producer_options(name: str, max_buffer_bytes: int) -> ProducerOptions:
+    """The options of a dead-letter producer, which are the defaults of `open_producer`."""
     return ProducerOptions(
         name=name,
         compression=None,
@@ -27,6 +33,8 @@ def producer_options(name: str, max_buffer_bytes: int) -> ProducerOptions:
 
 
 class DeadLetters:
+    """Sends one consumer's dead letters, with properties that say where each came from and why."""
+
     def __init__(
         self,
         producer: Producer,
@@ -39,22 +47,24 @@ class DeadLetters:
         self._is_prepared = target.subscription is None
 
     async def prepare(self) -> None:
-        """Create the subscription that keeps the dead letters."""
+        """Create the subscription that keeps the dead letters, if one is named. It may be repeated.
+
+        A subscription is created by opening a consumer on it, which is closed again at once.
+        """
         if self._is_prepared:
             return
-        producer = self._producer  # which creates the topic, and may still be opening
-        await producer._status.wait_until(
-            lambda: producer._status.has_opened or producer._status.is_closed
-        )
+        # The producer creates the topic, and with `fail_fast=False` it may still be opening.
+        producer = status_of(self._producer)
+        await producer.wait_until(lambda: producer.has_opened or producer.is_closed)
         topic, subscription = self._target.topic, self._target.subscription
         try:
             async with self._open_consumer(topic, subscription, max_buffer_bytes=1) as consumer:
-                status = consumer._status
+                status = status_of(consumer)
                 await status.wait_until(
                     lambda: (
                         status.has_opened
-                        or consumer._status.is_closed
-                        or any(map(is_held_by_another, status.obstacles))
+                        or status.is_closed
+                        or any(map(is_held_by_another, status.attach_errors))
                     )
                 )
         except DagwatchError as error:
@@ -63,6 +73,7 @@ class DeadLetters:
         self._is_prepared = True
 
     async def send_to_dead_letter(self, message: Message, error: Exception) -> None:
+        """Return once the dead letter is stored. `error` is what the handler raised last."""
         await self.prepare()
         # The first three are the names that Pulsar's other clients use.
         origin = {

@@ -1,4 +1,16 @@
-"""One connection to a broker: one reader, one writer, and plain calls for everything else."""
+"""One connection to a broker, from the dial until its loss. It is never opened a second time.
+
+`run` does all the I/O, with these tasks:
+
+    reader       Hands a reply to its request's callback, and a pushed command to the listener
+                 for its id. It answers pings.
+    writer       Takes frames from the write queue, joins them and writes them.
+    keepalive    Ends the connection if it stays silent (`pings.py`).
+    challenges   Fetches a new token when the broker asks for one.
+
+Everything else is a plain call that queues a frame or registers a callback. So no caller can be
+cancelled in the middle of a write, and the reader never waits for the application.
+"""
 
 import enum
 import math
@@ -25,10 +37,14 @@ from .._protocol.refusals import refusal, rejects_credentials
 from .auth.security import Security
 from .auth.tokens import Token
 from .dial import KeptAliveStream, dial, with_port_advice
-from .handshake import accept_answer, greeting, renewal
-from .keepalive import Keepalive
-from .pings import Deadline, Pings
-from .proxy import ProxyTarget, with_bridge_advice
+from .handshake import (
+    ProxyTarget,
+    accept_answer,
+    auth_response,
+    connect_command,
+    with_bridge_advice,
+)
+from .pings import Deadline, Keepalive, Pings
 from .requests import Reply, ReplyT, Requests
 from .timers import Timer, Timers
 from .wire import Wire, open_wire
@@ -36,7 +52,7 @@ from .wire import Wire, open_wire
 _JOINED_WRITE_BYTES = 1024 * 1024
 
 # The field that says whom a pushed command is for. One client never uses an id for two things.
-_ADDRESSEE: dict[type[Command], str] = {
+_RECIPIENT_FIELD: dict[type[Command], str] = {
     schema.ScalableTopicUpdate: "session_id",
     schema.WatchScalableTopicsUpdate: "watch_id",
     schema.SendReceipt: "producer_id",
@@ -60,13 +76,13 @@ _WITH_A_REASON = frozenset(
 class Purpose(enum.Enum):
     """What a connection carries."""
 
-    GENERAL = enum.auto()
+    GENERAL = enum.auto()  # watches, consumers and lookups
     LOOKUPS = enum.auto()  # nothing else, so a proxy can serve it without a broker
     PUBLISHING = enum.auto()  # producers only, since a broker may stop reading it
 
 
 # Finds open connections that can show whether the broker of a silent one is up.
-FindWitnesses = Callable[["Connection"], Awaitable[Sequence["Connection"]]]
+FindOtherConnections = Callable[["Connection"], Awaitable[Sequence["Connection"]]]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -80,7 +96,11 @@ class ConnectionSettings:
 
 
 class Connection:
-    """The reader never waits for the application, and no caller can be cancelled in mid-write."""
+    """A connection to one address, with its requests and its listeners.
+
+    `on_open` is called after the handshake. If it was, `on_loss` is called once when the connection
+    ends, before the open requests fail. `proxy_to` asks a proxy for a bridge (`handshake.py`).
+    """
 
     def __init__(
         self,
@@ -91,7 +111,7 @@ class Connection:
         *,
         proxy_to: ProxyTarget | None,
         purpose: Purpose,
-        find_witnesses: FindWitnesses,
+        find_others: FindOtherConnections,
         on_open: Callable[["Connection"], None],
         on_loss: Callable[[DagwatchError], None],
     ) -> None:
@@ -100,8 +120,8 @@ class Connection:
         self.was_opened = False
         self.pings = Pings(lambda: self.send(schema.Ping()), timers)
         self._settings, self._timers = settings, timers
-        self._find_witnesses = find_witnesses
-        self._ping_after_traffic = 0  # the first to follow the last message or receipt
+        self._find_others = find_others
+        self._ping_after_traffic = 0  # the number of the first ping after the last send or push
         self._on_open, self._on_loss = on_open, on_loss
         self._tokens = deque([token], maxlen=2)  # a late refusal may still quote the older
         self._challenged = trio.Event()
@@ -110,8 +130,8 @@ class Connection:
         self._scope = trio.CancelScope()
         self._requests = Requests(address, self.set_deadline, settings.request_timeout)
         self._listeners: dict[int, Callable[[Frame], None]] = {}
-        # It stays small: messages are pulled from their sources, and requests await replies.
-        self._outbox: deque[Frame | Iterator[Frame]] = deque()
+        # It needs no limit: a producer queues one iterator, and not its messages.
+        self._write_queue: deque[Frame | Iterator[Frame]] = deque()
         self._idle_writer = trio.lowlevel.ParkingLot()
 
     @property
@@ -124,7 +144,7 @@ class Connection:
         return self._stream is not None and self._stream.alive_at > self.pings.unanswered_since
 
     def has_outlasted(self, silent: "Connection") -> bool:
-        """Whether it was open already when that connection last showed life."""
+        """Whether this connection was already open when the silent one last showed life."""
         assert self._stream is not None
         assert silent._stream is not None
         return self._stream.opened_at <= silent._stream.alive_at
@@ -132,7 +152,7 @@ class Connection:
     def set_deadline(
         self, seconds: float, on_expiry: Callable[[], None], *, round_trips: int = 2
     ) -> Timer:
-        """A timer that on a busy connection lasts for at least that many round trips as well."""
+        """Start a timer for a reply. On a busy connection it also lasts that many round trips."""
         return Deadline(
             seconds,
             on_expiry,
@@ -143,12 +163,17 @@ class Connection:
         )
 
     def send(self, command: Command) -> None:
+        """Queue a command. Once the connection is lost, it is dropped."""
         self.send_from(Frame(command))
 
     def send_from(self, source: Frame | Iterator[Frame]) -> None:
-        """An iterator is asked for each frame when that can be written, in turn with the others."""
+        """Queue a frame, or an iterator of frames.
+
+        The writer takes one frame from each iterator in turn, and only when it is about to write.
+        So producers share the connection fairly, and a batch is encoded at the last moment.
+        """
         if self._loss is None:
-            self._outbox.append(source)
+            self._write_queue.append(source)
             self._idle_writer.unpark()
 
     def request(
@@ -158,6 +183,11 @@ class Connection:
         expected: type[ReplyT],
         on_outcome: Callable[[ReplyT | DagwatchError], None],
     ) -> None:
+        """Give a command a request id and send it. `on_outcome` gets the reply or an error, once.
+
+        If the connection is lost already, that happens within this call. `about` names the request
+        in errors.
+        """
         if self._loss is not None:
             on_outcome(self._loss)
             return
@@ -165,7 +195,7 @@ class Connection:
         self.send(command)
 
     async def call(self, command: Command, about: str, expected: type[ReplyT]) -> ReplyT:
-        """`request`, for a task."""
+        """Send a request from a task. Return its reply, or raise its error."""
         put, outcomes = trio.open_memory_channel[ReplyT | DagwatchError](1)
         self.request(command, about, expected, put.send_nowait)
         outcome = await outcomes.receive()
@@ -174,11 +204,12 @@ class Connection:
             raise outcome
         return outcome
 
-    def listen(self, addressee: int, on_frame: Callable[[Frame], None]) -> None:
-        self._listeners[addressee] = on_frame
+    def listen(self, recipient_id: int, on_frame: Callable[[Frame], None]) -> None:
+        """Pass on the commands that the broker pushes for a watch, producer or consumer id."""
+        self._listeners[recipient_id] = on_frame
 
-    def stop_listening(self, addressee: int) -> None:
-        self._listeners.pop(addressee, None)
+    def stop_listening(self, recipient_id: int) -> None:
+        self._listeners.pop(recipient_id, None)
 
     def abort(self, cause: DagwatchError) -> DagwatchError:
         """End the connection and report the loss at once. Returns the first cause."""
@@ -188,15 +219,15 @@ class Connection:
             self._loss = cause
             self._scope.cancel()
             self._listeners.clear()
-            self._outbox.clear()
+            self._write_queue.clear()
             if self.was_opened:
                 self._on_loss(cause)
                 self._requests.fail_all(cause)
         return self._loss
 
-    async def run(self, patience: float) -> DagwatchError:
-        """Dial and shake hands within `patience` seconds, serve, and return why it ended."""
-        self._scope.deadline = trio.current_time() + patience
+    async def run(self, timeout_seconds: float) -> DagwatchError:
+        """Dial and shake hands within the timeout, serve, and return why it ended."""
+        self._scope.deadline = trio.current_time() + timeout_seconds
         try:
             with self._scope:
                 await self._serve()
@@ -210,12 +241,13 @@ class Connection:
         except* DagwatchError as errors:
             self.abort(first_error(errors))
         # Only the deadline ends it without a cause.
-        silence = f"{self.address} stayed silent for {patience:.3g} s"
+        silence = f"{self.address} stayed silent for {timeout_seconds:.3g} s"
         if self.proxy_to is not None and self._stream is not None:
             return self.abort(ConnectError(with_bridge_advice(silence, self.proxy_to)))
         return self.abort(ConnectError(f"{silence}; check that it is a broker"))
 
     def _with_advice(self, fault: str) -> str:
+        """Add a remedy to a failure that came between the dial and the end of the handshake."""
         if self.was_opened or self._stream is None:
             return fault
         if self.proxy_to is not None:  # an earlier connection has shown that the port is right
@@ -226,26 +258,28 @@ class Connection:
         security = self._settings.security
         dialled = await dial(self.address, security.context_for(self.address))
         stream = self._stream = KeptAliveStream(dialled, self.address)
-        keepalive = Keepalive(stream, self._settings.keepalive, self.pings.send, self._ask_others)
+        keepalive = Keepalive(stream, self._settings.keepalive, self.pings.send, self._ping_others)
         async with stream, open_wire(stream, self.address) as wire, trio.open_nursery() as nursery:
             nursery.start_soon(self._write, wire)
             nursery.start_soon(self._answer_challenges)
             by_certificate = security.may_have_certificate
-            self.send(greeting(self.proxy_to, self._tokens[-1], by_certificate=by_certificate))
+            self.send(
+                connect_command(self.proxy_to, self._tokens[-1], by_certificate=by_certificate)
+            )
             while True:
                 for frame in await wire.receive():
                     if self._loss is not None:
                         break
                     if type(frame.command) in _WITH_A_REASON:
-                        self._screen(frame.command)
+                        self._check_reason(frame.command)
                     if self.was_opened:
                         self._dispatch(frame, keepalive)
                     else:
                         self._open(frame.command, wire)
-                        # Only now: a broker closes on anything that comes before its answer.
+                        # A broker closes the connection on a ping that precedes its CONNECTED.
                         nursery.start_soon(keepalive.run)
 
-    def _screen(self, command: Any) -> None:
+    def _check_reason(self, command: Any) -> None:
         """Take tokens out of a broker's words, and raise if it has rejected the credentials."""
         if command.message:
             command.message = self._hide_tokens(command.message)
@@ -264,31 +298,31 @@ class Connection:
 
     @trio.lowlevel.enable_ki_protection
     async def _answer_challenges(self) -> None:
-        """In a task of its own, so that traffic goes on while the token is fetched."""
+        """Renew the token on request. It is a task so that traffic goes on during a fetch."""
         while True:
             await self._challenged.wait()
             self._challenged = trio.Event()
             self._settings.security.tokens.discard(self._tokens[-1])
             token = await self._settings.security.tokens.fetch(self._settings.connect_timeout)
             self._tokens.append(token)
-            self.send(renewal(token))
+            self.send(auth_response(token))
             log.debug("renewed the credentials at %s", self.address)
 
     @trio.lowlevel.enable_ki_protection
     async def _write(self, wire: Wire) -> None:
         while True:
-            while not self._outbox:
+            while not self._write_queue:
                 await self._idle_writer.park()
-            for data in join_frames(wire.codec, self._drain_outbox(), _JOINED_WRITE_BYTES):
+            for data in join_frames(wire.codec, self._drain_write_queue(), _JOINED_WRITE_BYTES):
                 await wire.send(data)
 
-    def _drain_outbox(self) -> Iterator[Frame]:
-        while self._outbox:
-            source = self._outbox.popleft()
+    def _drain_write_queue(self) -> Iterator[Frame]:
+        while self._write_queue:
+            source = self._write_queue.popleft()
             if isinstance(source, Frame):
                 yield source
             elif frame := next(source, None):
-                self._outbox.append(source)
+                self._write_queue.append(source)
                 self._ping_after_traffic = self.pings.sent + 1
                 yield frame
 
@@ -304,14 +338,14 @@ class Connection:
 
     def _dispatch(self, frame: Frame, keepalive: Keepalive) -> None:
         command = frame.command
-        if field := _ADDRESSEE.get(type(command)):
+        if field := _RECIPIENT_FIELD.get(type(command)):
             self._ping_after_traffic = self.pings.sent + 1
             if on_frame := self._listeners.get(getattr(command, field)):
                 on_frame(frame)
         elif isinstance(command, Reply):
             self._requests.answer(command)
         elif isinstance(command, schema.Ping):
-            keepalive.note_brokers_ping()
+            keepalive.note_broker_ping()
             self.send(schema.Pong())
         elif isinstance(command, schema.Pong):
             self.pings.note_pong()
@@ -324,10 +358,12 @@ class Connection:
         return has_sent and self._purpose is Purpose.PUBLISHING
 
     def _is_busy(self) -> bool:
+        """Whether other traffic could explain why a pong has not come."""
         return self._loss is None and (self.is_catching_up or self._may_be_unread())
 
-    async def _ask_others(self) -> list[KeptAliveStream]:
-        witnesses = await self._find_witnesses(self) if self._may_be_unread() else ()
-        for witness in witnesses:
-            witness.pings.send()
-        return [witness._stream for witness in witnesses if witness._stream]
+    async def _ping_others(self) -> list[KeptAliveStream]:
+        """If the broker may only be throttling, ping other connections; return their streams."""
+        others = await self._find_others(self) if self._may_be_unread() else ()
+        for other in others:
+            other.pings.send()
+        return [other._stream for other in others if other._stream]

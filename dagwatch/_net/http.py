@@ -1,4 +1,8 @@
-"""Just enough HTTP for the admin service, over the same dialling as the other connections."""
+"""A small HTTP/1.1 client for the admin service, on h11 and the same dialling as brokers get.
+
+It follows redirects, and moves on to the next address when one cannot be reached. It never repeats
+a request that may have been carried out.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +25,8 @@ _MAX_REDIRECTS = 20
 
 
 class Response(NamedTuple):
+    """An HTTP response, with the address that gave it."""
+
     address: Address
     status: int
     body: bytes
@@ -29,6 +35,8 @@ class Response(NamedTuple):
 
 
 class _Request(NamedTuple):
+    """An HTTP request, which can be sent to any address."""
+
     method: str
     target: str  # after the address's own path
     body: bytes
@@ -46,7 +54,10 @@ class _UnreachedError(Exception):
 
 
 class HttpClient:
-    """One connection for each request, so that none can go stale and none is ever repeated."""
+    """Sends requests to the addresses of an admin URL.
+
+    Each request has a connection of its own, so no connection can go stale and force a repeat.
+    """
 
     def __init__(
         self,
@@ -60,21 +71,22 @@ class HttpClient:
         self._connect_timeout, self._request_timeout = connect_timeout, request_timeout
 
     async def request(self, method: str, target: str, json_body: bytes = b"") -> Response:
+        """Return the response, whatever its status, or raise if none came."""
         token = await self.security.tokens.fetch(self._connect_timeout)
         try:
-            return await self._pursue(_Request(method, target, json_body, token))
+            return await self._ask_in_turn(_Request(method, target, json_body, token))
         except DagwatchError as error:
             error.args = (token.hide_in(str(error)),)
             raise
 
-    async def _pursue(self, request: _Request) -> Response:
+    async def _ask_in_turn(self, request: _Request) -> Response:
         """Ask the given addresses in turn, until one answers or its redirect can be followed.
 
         A broker redirects what only a topic's controller can do, and names its internal address.
         Where that cannot be reached, the controller may still be among the given addresses.
         """
         untried = list(self._addresses)
-        dead_ends: dict[Address, DagwatchError] = {}
+        unreachable: dict[Address, DagwatchError] = {}
         first_failure: DagwatchError | None = None
         while untried:
             try:
@@ -84,26 +96,26 @@ class HttpClient:
                 raise failure from failure.__cause__
             del untried[: untried.index(response.address) + 1]
             try:
-                final = await self._follow_redirects(response, request, dead_ends)
+                final = await self._follow_redirects(response, request, unreachable)
             except _UnreachedError as unreached:
                 first_failure = first_failure or unreached.cause
                 continue
-            if first_failure:  # it comes first from now on, since a dead end can be slow to show
+            if first_failure:  # ask this one first from now on, since a failed dial can be slow
                 self._addresses = tuple(dict.fromkeys([response.address, *self._addresses]))
             return final
         assert first_failure is not None
         raise first_failure
 
     async def _follow_redirects(
-        self, response: Response, request: _Request, dead_ends: dict[Address, DagwatchError]
+        self, response: Response, request: _Request, unreachable: dict[Address, DagwatchError]
     ) -> Response:
         for _ in range(_MAX_REDIRECTS):
             if response.status not in (307, 308):
                 return response
-            address, target = _destination(response, request.target, self._addresses)
+            address, target = _redirect_target(response, request.target, self._addresses)
             request = request._replace(target=target)
-            if address in dead_ends:
-                raise _UnreachedError(dead_ends[address])
+            if address in unreachable:
+                raise _UnreachedError(unreachable[address])
             try:
                 response = await self._exchange([address], request)
             except _UnreachedError as unreached:
@@ -111,32 +123,35 @@ class HttpClient:
                     f"{response.address} redirected {request}, but {unreached.cause}; "
                     "if that address is an internal one, list every broker in the admin URL",
                 )
-                dead_ends[address] = unreached.cause
+                unreachable[address] = unreached.cause
                 raise
         raise ProtocolError(f"{response.address} redirected {request} too many times")
 
     async def _exchange(self, addresses: Sequence[Address], request: _Request) -> Response:
+        """Send the request to the first of the addresses that can be dialled."""
         address, stream = await self._connect(addresses)
         async with stream:
             with trio.move_on_after(self._request_timeout):
-                return await _converse(stream, address, request)
+                return await _send_and_receive(stream, address, request)
         raise timeout_error(address, str(request), self._request_timeout)
 
     async def _connect(self, addresses: Sequence[Address]) -> tuple[Address, trio.abc.Stream]:
         failures: list[DagwatchError] = []
-        patience = self._connect_timeout / len(addresses)
+        timeout = self._connect_timeout / len(addresses)
         for address in addresses:
             try:
-                with trio.fail_after(patience):
+                with trio.fail_after(timeout):
                     return address, await dial(address, self.security.context_for(address))
             except trio.TooSlowError:
-                failures.append(ConnectError(f"{address} stayed silent for {patience:.3g} s"))
+                failures.append(ConnectError(f"{address} stayed silent for {timeout:.3g} s"))
             except ConnectError as error:
                 failures.append(error)
         raise _UnreachedError(summarize_failures(failures))
 
 
-async def _converse(stream: trio.abc.Stream, address: Address, request: _Request) -> Response:
+async def _send_and_receive(
+    stream: trio.abc.Stream, address: Address, request: _Request
+) -> Response:
     http = h11.Connection(h11.CLIENT)
     status, location, first_bytes, body = 0, "", b"", bytearray()
     try:
@@ -181,7 +196,9 @@ def _encode(http: h11.Connection, address: Address, request: _Request) -> bytes:
     return head + http.send(h11.Data(request.body)) + http.send(h11.EndOfMessage())
 
 
-def _destination(redirect: Response, target: str, given: Sequence[Address]) -> tuple[Address, str]:
+def _redirect_target(
+    redirect: Response, target: str, given: Sequence[Address]
+) -> tuple[Address, str]:
     """The address and the target that a redirect leads to."""
     try:
         url = urlsplit(urljoin(f"{redirect.address}{target}", redirect.location))

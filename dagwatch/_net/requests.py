@@ -1,4 +1,4 @@
-"""The requests of one connection that await a reply."""
+"""Matching a broker's replies to the requests of one connection, by request id."""
 
 import itertools
 from collections.abc import Callable
@@ -29,6 +29,8 @@ Reply = (
 
 
 class _Request(NamedTuple):
+    """A request that awaits its reply."""
+
     about: str
     expected: type[Command]
     on_outcome: Callable[[Any], None]
@@ -40,7 +42,10 @@ def timeout_error(address: Address, about: str, seconds: float) -> RequestTimeou
 
 
 class Requests:
-    """Every request gets exactly one outcome: its reply, a refusal, a timeout or the loss."""
+    """The open requests of a connection.
+
+    Each gets exactly one outcome: its reply, a refusal, a timeout, or the loss of the connection.
+    """
 
     def __init__(
         self,
@@ -61,18 +66,20 @@ class Requests:
         expected: type[ReplyT],
         on_outcome: Callable[[ReplyT | DagwatchError], None],
     ) -> int:
+        """Register a request and start its deadline. Returns the request id to send it with."""
         request_id = next(self._ids)
         timer = self._set_deadline(self._timeout, partial(self._expire, request_id))
         self._open[request_id] = _Request(about, expected, on_outcome, timer)
         return request_id
 
     def answer(self, reply: Reply) -> None:
+        """Complete the request that a reply is for. A reply after a timeout is ignored."""
         request = self._open.pop(reply.request_id, None)
         if request is None:
             return
         request.timer.cancel()
-        if denial := _denial(reply):
-            request.on_outcome(refusal(*denial, by=self._address, of=request.about))
+        if code_and_text := _refusal_in(reply):
+            request.on_outcome(refusal(*code_and_text, by=self._address, of=request.about))
         elif isinstance(reply, request.expected):
             request.on_outcome(reply)
         else:
@@ -90,7 +97,8 @@ class Requests:
         request.on_outcome(timeout_error(self._address, request.about, self._timeout))
 
 
-def _denial(reply: Reply) -> tuple[int, str] | None:
+def _refusal_in(reply: Reply) -> tuple[int, str] | None:
+    """The error code and text of a reply that is a refusal, or None if it is a success."""
     match reply:
         case (
             schema.Error()

@@ -1,4 +1,4 @@
-"""Callbacks at a time. One task serves them all, so that a session needs no task of its own."""
+"""Callbacks that run after a delay. One task serves them all, so a session needs no task."""
 
 import heapq
 import itertools
@@ -9,6 +9,8 @@ import trio
 
 
 class Timer:
+    """A callback that runs at most once. `Timer()` is not pending, and suits an initial value."""
+
     __slots__ = ("callback",)
 
     def __init__(self, callback: Callable[[], None] | None = None) -> None:
@@ -28,6 +30,12 @@ class Timer:
 
 
 class Timers:
+    """A client's timers, in a heap by due time. Those that are due together run in the order set.
+
+    A cancelled timer stays in the heap until it reaches the top. A callback must not raise, since
+    that would end the task, and with it the client.
+    """
+
     def __init__(self) -> None:
         self._heap: list[tuple[float, int, Timer]] = []
         self._order = itertools.count()

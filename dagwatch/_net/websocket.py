@@ -1,4 +1,7 @@
-"""The simulator's wire: msgpack frames in WebSocket messages."""
+"""The simulator's wire: msgpack frames in WebSocket messages. It is not Pulsar's WebSocket API.
+
+It is a module of its own so that only the users of `ws://` import trio-websocket.
+"""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
@@ -26,7 +29,9 @@ _NOT_THE_SIMULATOR = "ws:// is for broker_sim; a real broker needs pulsar://"
 async def open_websocket_wire(
     stream: trio.abc.Stream, address: Address
 ) -> AsyncIterator["_WebSocketWire"]:
+    """Make the WebSocket handshake on a stream, and run the library's reader during the block."""
     # It ends by cancellation, with no closing handshake that a dead peer could hold up.
+    # What the body raises is kept apart, so that it is not taken for a fault of the peer.
     raised_by_body: Exception | None = None
     try:
         async with trio.open_nursery() as nursery:
@@ -56,6 +61,8 @@ async def open_websocket_wire(
 
 
 class _WebSocketWire:
+    """A `Wire` on an open WebSocket. Each of its messages holds whole frames."""
+
     def __init__(self, socket: trio_websocket.WebSocketConnection, address: Address) -> None:
         self.codec = MsgpackCodec()
         self._socket, self._address = socket, address

@@ -1,4 +1,10 @@
-"""Frames over a byte stream. Nothing above this knows which of the two wires it is on."""
+"""A wire turns a byte stream into frames and back. The URL's scheme chooses between two:
+
+    pulsar://   Pulsar's binary protocol, straight on the stream.
+    ws://       The same commands as msgpack in WebSocket messages, for the simulator.
+
+Nothing above this module knows which of them it is on.
+"""
 
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -15,6 +21,8 @@ _READ_BYTES = 512 * 1024
 
 
 class Wire(Protocol):
+    """Sends bytes that `codec` has encoded, and receives the frames that a read completes."""
+
     @property
     def codec(self) -> Codec: ...
 
@@ -24,6 +32,7 @@ class Wire(Protocol):
 
 
 def open_wire(stream: trio.abc.Stream, address: Address) -> AbstractAsyncContextManager[Wire]:
+    """Put the wire for the address's scheme on a stream. The caller still closes the stream."""
     if address.plain_scheme == "ws":
         from .websocket import open_websocket_wire  # spares other users its import time
 
@@ -32,6 +41,8 @@ def open_wire(stream: trio.abc.Stream, address: Address) -> AbstractAsyncContext
 
 
 class _PulsarWire:
+    """Pulsar's binary protocol."""
+
     def __init__(self, stream: trio.abc.Stream) -> None:
         self.codec = PulsarCodec()
         self._stream = stream
@@ -43,5 +54,5 @@ class _PulsarWire:
         try:
             return self.codec.feed(bytes(await self._stream.receive_some(_READ_BYTES)))
         except EndOfInputError:
-            self.codec.finish()
+            self.codec.finish()  # raises ProtocolError if the input ended inside a frame
             raise

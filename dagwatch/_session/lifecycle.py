@@ -1,4 +1,21 @@
-"""How every public object opens, reports and closes."""
+"""How a resource opens and closes. The client, watches, producers and consumers are resources.
+
+    OPENING --> OPEN --> CLOSING --> CLOSED        (a fatal error leads straight to CLOSED)
+
+`opened` is the `async with` block around each of them. Opening starts the resource's sessions and
+waits for them to attach; with `fail_fast=False` that happens in the background (`reconnect.py`).
+
+Closing has four steps, of which the second and the last share one deadline:
+
+    1. refuse new work                     `_begin_close`
+    2. wait for sends and acks under way   `_flush`
+    3. stop every session                  `_stop`, which calls `_release`
+    4. wait for the brokers to answer the closing commands
+
+The deadline is `close_timeout`. A *quick* close has less than a second, and is shielded. It follows
+a cancellation, Ctrl-C or a failed open. No error is lost: if no call has raised it, the close does,
+or logs it if the block is already being left with an exception.
+"""
 
 import math
 import sys
@@ -20,15 +37,17 @@ from .status import State, Status
 # A call made for every message lets other tasks run this often, and not each time.
 YIELD_INTERVAL_SECONDS = 0.001
 # How long a close may take once its caller is cancelled or interrupted; the promise is 1 s.
-_HURRIED_CLOSE_SECONDS = 0.8
-# And once such a close has just run out of time, so that nested blocks do not add up.
-_LAST_MOMENT_SECONDS = 0.01
+_QUICK_CLOSE_SECONDS = 0.8
+# The limit once such a close has just run out of time, so that nested blocks do not add up.
+_REPEATED_QUICK_CLOSE_SECONDS = 0.01
 
 ResourceT = TypeVar("ResourceT", bound="Resource")
 
 
 class Resource:
-    # The session on the service connection: for all but the client, a watch.
+    """The base of the client, the watches, the producer and the consumers."""
+
+    # The session on the service connection. A producer's or a consumer's is its DAG watch.
     _session: Session
 
     def __init__(
@@ -40,32 +59,64 @@ class Resource:
     ) -> None:
         self._pool = pool
         self._status = Status(source, topic, on_event or pool.settings.on_event, self._stop)
-        self._orphaned = False  # its client is closed, so no answer can come
+        self._client_is_closed = False  # if so, no answer to a closing command can come
+        # An error for the close to raise, such as for sends or acks that were never confirmed.
         self._unreported: DagwatchError | None = None
-        self._late_open: trio.CancelScope | None = None
+        self._background_open: trio.CancelScope | None = None
 
     def statistics(self) -> Statistics:
-        """A snapshot of this object's state. It never raises."""
+        """Return a snapshot of this object's state, as for a health check.
+
+        It never raises, and also works after a fatal error or a close.
+
+        Returns:
+            A frozen `Statistics`. `connected` is true if the object is open and in no outage,
+            `reconnects` counts the outages that have ended, `error` is the fatal error if there was
+            one, and `waiting_for` says in a sentence what holds the object up, if anything does.
+
+        Example:
+            Report why a watch is not working::
+
+                state = watch.statistics()
+                if not state.connected:
+                    print(state.error or state.waiting_for)
+        """
         return Statistics(**self._basic_statistics())
 
     @trio.lowlevel.enable_ki_protection
     async def aclose(self) -> None:
-        """Finish what is under way, within `close_timeout`, and close. It may be repeated."""
-        await self._close(hurried=False)
+        """Close this object, as leaving its block does.
+
+        It first waits up to `close_timeout` for sends and acks that are under way, or less than a
+        second if it is cancelled. It acknowledges nothing by itself. It may be repeated, and called
+        from any task. Afterwards iteration ends, and other calls raise `ClosedError`.
+
+        Raises:
+            SendError: A producer's message was not confirmed, and no call has said so.
+            CommitError: A consumer's acknowledgements were not confirmed.
+            DagwatchError: The fatal error that stopped the object, if no call has raised it.
+
+        Example:
+            End another task's `async for layout in watch`::
+
+                await watch.aclose()
+        """
+        await self._close(quick=False)
         self._raise_unreported()
         await trio.lowlevel.checkpoint()
 
-    # What each kind of object may supply.
+    # What each kind of resource may supply.
 
     async def _open(self) -> None:
+        """Start the sessions and wait for them. A subclass adds its own steps after these."""
         self._session.start()
-        await self._settle()
+        await self._wait_for_sessions()
 
     async def _open_patiently(self) -> None:
-        """Without `fail_fast`: return at once, and go on opening in the background."""
+        """Open with `fail_fast=False`: return at once, and run `_open` in the background."""
 
         @trio.lowlevel.enable_ki_protection
-        async def open_late() -> None:
+        async def open_in_background() -> None:
             with scope:
                 try:
                     await trio.lowlevel.checkpoint_if_cancelled()
@@ -77,51 +128,60 @@ class Resource:
                     self._status.wake()
 
         await self._pool.started.wait()
-        scope = self._late_open = trio.CancelScope()
+        scope = self._background_open = trio.CancelScope()
         if not self._status.is_closed:
-            self._pool.start_soon(open_late)
+            self._pool.start_soon(open_in_background)
 
     async def _flush(self) -> None:
-        """Wait until all that the caller has handed over is confirmed."""
+        """Wait until the brokers have confirmed all the sends or acks that the application made."""
 
     def _release(self, cause: DagwatchError) -> None:
-        """Let go of every other session, and of everything that is unconfirmed."""
+        """Stop every session apart from `_session`, and give up whatever is still unconfirmed."""
 
     def _explain_opening(self) -> str:
+        """A sentence for `waiting_for` while it is opening and no session is held up."""
         return "it is still opening"
 
     # The common part.
 
-    async def _settle(self) -> None:
-        """While opening, wait for every session that has been started."""
+    async def _wait_for_sessions(self) -> None:
+        """While opening, wait until every session that has been started is attached or done.
+
+        A fail-fast open times out, unless its replies are only queued behind arriving messages.
+        """
         settings, status = self._pool.settings, self._status
         timeout = settings.connect_timeout + settings.request_timeout
         while True:
             with trio.move_on_after(timeout if settings.fail_fast else math.inf):
-                await status.wait_until(lambda: self._status.is_closed or status.is_ready)
-            if self._status.is_closed or status.is_ready:
+                await status.wait_until(lambda: status.is_closed or status.is_ready)
+            if status.is_closed or status.is_ready:
                 break
             if not status.is_catching_up:
                 raise RequestTimeoutError(f"{status.name} did not open: {status.waiting_for}")
         await self._abort_open_if_stopped()
 
+    _settle = _wait_for_sessions  # its former name
+
     async def _abort_open_if_stopped(self) -> None:
-        if self._late_open is None:
+        """Between two steps of `_open`, raise if the resource has been closed or has failed."""
+        if self._background_open is None:
             self._status.check_open()
-        else:  # a stop cancels it, and leaves the error for the caller
+        else:  # `_stop` has cancelled the task, and the error is left for the application's calls
             await trio.lowlevel.checkpoint_if_cancelled()
 
     def _basic_statistics(self) -> dict[str, Any]:
+        """The fields of `Statistics`, which the producer's and the consumers' statistics extend."""
         status = self._status
-        is_opening = not (status.has_opened or self._status.is_closed)
+        is_opening = not (status.has_opened or status.is_closed)
         return {
-            "connected": status.has_opened and not (self._status.is_closed or status.in_outage),
+            "connected": status.has_opened and not (status.is_closed or status.in_outage),
             "reconnects": status.reconnects,
             "error": status.error,
             "waiting_for": status.waiting_for or (self._explain_opening() if is_opening else None),
         }
 
     def _raise_unreported(self) -> None:
+        """Raise, once, an error that the application has not seen. A fatal one comes first."""
         error, self._unreported = self._unreported, None
         if self._status.error is not None and not self._status.error_was_raised:
             self._status.error_was_raised = True
@@ -133,77 +193,83 @@ class Resource:
         self._status.advance(State.CLOSING)
         self._status.wake()
 
-    async def _close(self, *, hurried: bool) -> None:
+    async def _close(self, *, quick: bool) -> None:
+        """Run the four steps of a close. If it is cancelled, it goes on as a quick close."""
         pool = self._pool
         timeout = pool.settings.close_timeout
         self._begin_close()
-        if hurried:
-            just_gave_up = trio.current_time() - pool.gave_up_at <= _LAST_MOMENT_SECONDS
-            timeout = min(timeout, _LAST_MOMENT_SECONDS if just_gave_up else _HURRIED_CLOSE_SECONDS)
+        if quick:
+            timeout = min(timeout, _QUICK_CLOSE_SECONDS)
+            if trio.current_time() - pool.quick_close_expired_at <= _REPEATED_QUICK_CLOSE_SECONDS:
+                timeout = min(timeout, _REPEATED_QUICK_CLOSE_SECONDS)
         try:
-            with trio.move_on_after(timeout, shield=hurried) as limit:
-                await self._wind_down()
-            if hurried and limit.cancelled_caught:
-                pool.gave_up_at = trio.current_time()
+            with trio.move_on_after(timeout, shield=quick) as limit:
+                await self._flush_and_stop()
+            if quick and limit.cancelled_caught:
+                pool.quick_close_expired_at = trio.current_time()
         except (trio.Cancelled, KeyboardInterrupt):
-            if not hurried:
-                await self._close(hurried=True)
+            if not quick:
+                await self._close(quick=True)
             raise
         finally:
             self._stop(self._status.closed_error())
 
-    async def _wind_down(self) -> None:
+    async def _flush_and_stop(self) -> None:
         if not self._status.is_closed:
             await self._flush()
             self._stop(self._status.closed_error())
             await self._status.wait_until(
-                lambda: not self._status.unanswered_closes or self._orphaned
+                lambda: not self._status.unanswered_closes or self._client_is_closed
             )
 
     def _stop(self, cause: DagwatchError) -> None:
+        """Stop at once, without waiting for anything. Unconfirmed work fails with `cause`."""
         if not self._status.is_closed:
             self._status.advance(State.CLOSED)
-            if self._late_open is not None:
-                self._late_open.cancel()
+            if self._background_open is not None:
+                self._background_open.cancel()
             self._status.forget_outage()
             self._release(cause)
             self._session.stop()
 
 
 def status_of(resource: Resource) -> Status:
-    """The status of a public object, for the layers that wrap it."""
+    """The status of a resource, for the layers that wrap it."""
     return resource._status
 
 
 def settings_of(resource: Resource) -> Settings:
-    """The options of the client that a public object belongs to."""
+    """The options of the client that a resource belongs to."""
     return resource._pool.settings
 
 
 @asynccontextmanager
 @trio.lowlevel.enable_ki_protection
 async def opened(resource: ResourceT) -> AsyncIterator[ResourceT]:
-    """Holds no cancel scope over the body, so blocks may end in any order and in any task."""
+    """Open a resource for the length of a block, and close it however the block ends.
+
+    It holds no cancel scope over the body, so blocks may end in any order and in any task.
+    """
+    status = resource._status
     try:
-        status = resource._status
         if resource._pool.settings.fail_fast:
             await resource._open()
         else:
             status.fails_fast = False
             await resource._open_patiently()
         status.fails_fast = False
-        if resource._late_open is None:
+        if resource._background_open is None:
             status.advance(State.OPEN)
         yield resource
     except BaseException as error:
         # The body's exception wins. A cancellation that is dropped here is raised again later.
         with suppress(trio.Cancelled):
-            await resource._close(hurried=resource._status.fails_fast or _is_interruption(error))
+            await resource._close(quick=status.fails_fast or _is_interruption(error))
         try:
             resource._raise_unreported()
-        except DagwatchError as outranked:
-            if outranked is not error:
-                log.warning("while leaving %s: %s", resource._status.name, outranked)
+        except DagwatchError as unreported:
+            if unreported is not error:
+                log.warning("while leaving %s: %s", status.name, unreported)
         raise
     await resource.aclose()
 
@@ -214,15 +280,13 @@ def _is_interruption(error: BaseException) -> bool:
     return isinstance(error, trio.Cancelled | KeyboardInterrupt)
 
 
-# The event loop that the caller runs.
-
-
-# A face checks the arguments on its caller's thread, and enters the block on a thread of its own.
+# True while `aio` or `blocking` calls an opener. They do so on their caller's thread, to check the
+# arguments, and enter the block on their trio thread. So an asyncio loop is then no mistake.
 for_a_face = ContextVar("for_a_face", default=False)
 
 
 def require_trio(function: str) -> None:
-    """Explain a call from asyncio, which would otherwise fail deep inside trio."""
+    """Raise RuntimeError for a call from asyncio, which would otherwise fail deep inside trio."""
     asyncio = sys.modules.get("asyncio")
     if asyncio is None or for_a_face.get() or trio.lowlevel.in_trio_task():
         return

@@ -1,9 +1,18 @@
-"""What all sessions of a client share: its links, its timers, its ids and its tasks."""
+"""The connection pool: all the links of one client, and the tasks that run them.
+
+A client keeps different traffic on different connections, so that one kind cannot stall another:
+
+    service      One to the service URL, for watches and lookups. No flood of messages delays it.
+    lookups      Behind a proxy only, one more to the service URL (see `_net/handshake.py`).
+    general      One to each broker, for its consumers and for lookups that are redirected there.
+    publishing   Up to `MAX_SLOTS` to each broker, for producers (see `PublishingSlots`).
+
+All but the first are made when they are needed, and end when they have been idle for a while.
+"""
 
 import itertools
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Container
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Container
 from functools import partial
 
 import trio
@@ -11,18 +20,30 @@ import trio
 from .._model.errors import DagwatchError
 from .._net.connection import Connection, Purpose
 from .._net.timers import Timers
-from .link import Link
-from .reconnect import Retry, Route
+from .link import Link, borrow_connection
+from .lookup import LookupService, Route
 from .settings import Settings
+
+# The most connections for sends that a client opens to one broker.
+MAX_SLOTS = 8
+
+visit = borrow_connection  # its former name
 
 
 class ConnectionPool:
+    """What all the sessions of a client share: its settings, links, timers, ids and nursery."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.timers = Timers()
-        self.gave_up_at = -math.inf  # when a hurried close last ran out of time
+        self.lookup_service = LookupService(
+            service_addresses=settings.addresses,
+            requires_tls=settings.security.requires_tls,
+            listener=settings.listener,
+        )
+        self.quick_close_expired_at = -math.inf  # see `Resource._close`
+        # Watches, producers and consumers share one series of ids, so an id alone routes a frame.
         self.new_id: Callable[[], int] = partial(next, itertools.count(1))
-        # Watches and lookups have a connection of their own, which no flood of data can stall.
         self.service = self._make_link(Route(settings.addresses), Purpose.GENERAL, None)
         self.slots = PublishingSlots(self._find_backed_up_slots)
         self._broker_links: dict[tuple[Route, Purpose, int], Link] = {}
@@ -32,6 +53,7 @@ class ConnectionPool:
         self._nursery: trio.Nursery | None = None
 
     def start_soon(self, task: Callable[[], Awaitable[None]]) -> None:
+        """Run a task in the background, until it returns or the client is closed."""
         assert self._nursery is not None
         self._nursery.start_soon(task)
 
@@ -43,6 +65,7 @@ class ConnectionPool:
         return self.service
 
     def link_to(self, route: Route, purpose: Purpose = Purpose.GENERAL, slot: int = 0) -> Link:
+        """The link for this route, purpose and publishing slot, which is made if there is none."""
         key = route, purpose, slot
         if key not in self._broker_links:
             forget = partial(self._broker_links.pop, key)
@@ -57,7 +80,11 @@ class ConnectionPool:
 
     @trio.lowlevel.enable_ki_protection
     async def run(self, on_crash: Callable[[Exception], None]) -> None:
-        """Serve until `stop`. A bug of ours goes to `on_crash`, and cancels none of the caller."""
+        """Run the timers and links until `stop`.
+
+        An exception in one of the tasks is a bug. It ends them all and goes to `on_crash`, so that
+        it does not cancel the application's code.
+        """
         try:
             with self._scope:
                 async with trio.open_nursery() as self._nursery:
@@ -77,8 +104,8 @@ class ConnectionPool:
     def _make_link(
         self, route: Route, purpose: Purpose, on_unused: Callable[[], object] | None
     ) -> Link:
-        find_witnesses = partial(self._find_witnesses, route)
-        return Link(route, purpose, self.settings, self.timers, find_witnesses, on_unused)
+        find_others = partial(self._find_other_connections, route)
+        return Link(route, purpose, self.settings, self.timers, find_others, on_unused)
 
     def _find_backed_up_slots(self) -> set[int]:
         return {
@@ -87,8 +114,8 @@ class ConnectionPool:
             if purpose is Purpose.PUBLISHING and link.connection and link.connection.pings.are_late
         }
 
-    async def _find_witnesses(self, route: Route, silent: Connection) -> list[Connection]:
-        """Connections whose answers would show that the network and the route's broker are up."""
+    async def _find_other_connections(self, route: Route, silent: Connection) -> list[Connection]:
+        """Connections whose pongs would show that the network and a silent one's broker are up."""
         service = self.service.connection
         # A newer connection proves nothing: the network may have dropped all the older ones.
         if service is None or not service.has_outlasted(silent):
@@ -96,23 +123,21 @@ class ConnectionPool:
         if service.address == silent.address and not self.service.has_found_proxy:
             return [service]
         try:
-            async with visit(self.link_to(route)) as to_same_broker:
+            async with borrow_connection(self.link_to(route)) as to_same_broker:
                 return [service, to_same_broker]
         except DagwatchError:
             return []
 
 
-# Which of a client's connections to a broker carries a topic's sends.
-#
-# A broker enforces a publish rate by not reading the whole connection. So each topic has a slot of
-# its own, which stands for one connection to each broker, until the slots run out and topics share.
-# A topic keeps its slot while it has a session, so that a resend cannot overtake the first attempt.
-
-
-MAX_SLOTS = 8
-
-
 class PublishingSlots:
+    """Decides which of a client's connections to a broker carries a topic's sends.
+
+    A broker enforces a publish rate by not reading the whole connection. So each topic has a slot
+    of its own, which stands for one connection to each broker, until the slots run out and topics
+    share. A topic keeps its slot while it has a session, so that a resend cannot overtake the first
+    attempt.
+    """
+
     def __init__(self, find_backed_up: Callable[[], Container[int]]) -> None:
         self._find_backed_up = find_backed_up
         self._slot_of: dict[str | None, int] = {}
@@ -120,7 +145,11 @@ class PublishingSlots:
         self._topics_in = [0] * MAX_SLOTS
 
     def take(self, topic: str | None, session: object) -> int:
-        """The topic's slot, which the session holds from now on. It may be repeated."""
+        """Return the topic's slot, which the session holds until `release`. It may be repeated.
+
+        A new topic gets the slot with the fewest topics, among those that are being read if any
+        are.
+        """
         if topic not in self._slot_of:
             backed_up = self._find_backed_up()
             slot = min(range(MAX_SLOTS), key=lambda n: (n in backed_up, self._topics_in[n]))
@@ -135,44 +164,3 @@ class PublishingSlots:
             if not sessions:
                 del self._sessions_of[topic]
                 self._topics_in[self._slot_of.pop(topic)] -= 1
-
-
-# The use of a link's connection by a task, for a few requests.
-
-
-@asynccontextmanager
-async def visit(link: Link) -> AsyncIterator[Connection]:
-    """Yield the link's connection, dialling once if it has none. Raises if that dial fails."""
-    visitor = _Visitor()
-    link.join(visitor)
-    try:
-        if link.connection is None:
-            link.dial_now()
-            await visitor.dialled.wait()
-        if link.connection is None:
-            assert visitor.failure is not None
-            raise visitor.failure.with_traceback(None)
-        yield link.connection
-    finally:
-        link.leave(visitor)
-
-
-class _Visitor:
-    """A passenger that waits for the outcome of one dial."""
-
-    def __init__(self) -> None:
-        self.dialled = trio.Event()
-        self.failure: DagwatchError | None = None
-
-    def link_opened(self, connection: Connection) -> None:
-        self.dialled.set()
-
-    def link_failed(self, cause: DagwatchError) -> None:
-        self.failure = cause
-        self.dialled.set()
-
-    def link_retries(self, retry: Retry) -> None:
-        """The task's own session reports retries."""
-
-    def begin_attempt(self) -> None:
-        """It stays for the dial that follows."""

@@ -1,18 +1,21 @@
-"""The life of anything that a broker forgets when a connection ends.
+"""A session: something that is set up at a broker, and set up again whenever the broker loses it.
 
-A watch, a segment's producer and a segment's feed are sessions. Each says where it belongs
-(`locate`), how to set itself up there (`attach`), how to let go (`detach`) and what an error means
-(`classify`). The rest is here, and is the same for the first attempt as for every later one:
+A watch, a group membership, and the producer or consumer of one segment are sessions. Each kind
+says where it belongs (`locate`), how to set itself up there (`attach`), how to let go (`detach`)
+and what an error means (`classify`). The steps of an *attempt* are here, and are the same for the
+first one as for every reconnect:
 
     begin_attempt -> look up the owner -> attach -> attached -> served
          ^                  |               |          |          |
          +------ delay -----+--- refused, or the connection is lost
 
-A lost connection waits for its link's delay, which all its sessions share. A refusal waits for the
-session's own. Only `served` resets either.
+`reconnect.py` has the rule for the delays, and `lookup.py` reads the answers to lookups.
+
+A session has no task: it is driven by calls from its link, from timers and from the connection's
+reader. From `start` to `stop` it is a user of exactly one link. When an attempt ends, `detach`
+undoes its `attach`, and any reply to it that comes later is dropped.
 """
 
-import enum
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -20,60 +23,48 @@ from typing import ClassVar
 
 import trio
 
-from .._model.addresses import parse_service_url
-from .._model.errors import (
-    ConnectError,
-    DagwatchError,
-    ProtocolError,
-    RequestTimeoutError,
-)
+from .._model.errors import ConnectError, DagwatchError, ProtocolError, RequestTimeoutError
 from .._model.log import log
-from .._net.auth.security import require_no_downgrade
 from .._net.connection import Connection, Purpose
 from .._net.requests import ReplyT, timeout_error
 from .._net.timers import Timer
 from .._protocol import schema
-from .._protocol.codes import LookupResult
 from .._protocol.frames import Command
 from .._protocol.refusals import is_not_ready, is_unknown_listener
 from .link import Link
+from .lookup import OwnerLookup, Route, blame_listener_name
 from .pool import ConnectionPool
-from .reconnect import Backoff, Delays, Retry, Route
+from .reconnect import Retry, SessionRetries, default_verdict
+from .reconnect import Verdict as Verdict
 from .status import Status
 
-_MAX_REDIRECTS = 20
-_TIMES_BEFORE_IT_IS_A_PATTERN = 3
 # Attaching can take several requests, each of which queues anew on a busy connection.
 _ROUND_TRIPS_TO_ATTACH = 8
-_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.02, 0.5
-
-
-class Verdict(enum.Enum):
-    RETRY = enum.auto()
-    RETRY_QUIETLY = enum.auto()  # expected, as after a split, and so no outage
-    WAIT = enum.auto()  # another client is in the way, which is no fault and may end at any time
-    FINISHED = enum.auto()  # the session has stopped itself
-    FATAL = enum.auto()
 
 
 class Session(ABC):
+    """The base of every kind of session. It reports to the `status` of the resource that owns it.
+
+    `about` names it in messages, such as "segment 3 of topic://public/default/orders".
+    """
+
     # Whether it sends messages, for which a broker may stop reading its whole connection.
     publishes: ClassVar[bool] = False
 
     def __init__(self, pool: ConnectionPool, status: Status, about: str) -> None:
         self.pool, self.status, self.about = pool, status, about
-        self.connection: Connection | None = None
+        self.connection: Connection | None = None  # set while it is attaching or attached
         self.is_attached = False
         self._link: Link | None = None
+        # What the attempt does next, as soon as `_link` has a connection.
         self._next_step: Callable[[Connection], None] | None = None
-        self._delays = Delays(pool.settings.backoff)
-        self._waits: Delays | None = None
+        self._retries = SessionRetries(pool.settings.backoff)
+        # One at a time: the delay before an attempt, the deadline to attach, or `served_after`.
         self._timer = Timer()
-        self._steps: trio.CancelScope | None = None
-        self._closing_on: list[Connection] = []  # once for each unanswered farewell
+        self._task_scope: trio.CancelScope | None = None  # of `run_in_attempt`
+        self._closing_on: list[Connection] = []  # once for each unanswered close
         self._attach_is_postponed = False
-        self._generation = 0
-        self._restarts = self._stalls = 0
+        self._generation = 0  # it rises whenever an attempt ends
 
     # What each kind of session supplies.
 
@@ -90,13 +81,14 @@ class Session(ABC):
         """Undo `attach`, however far it got. The connection may be lost already."""
 
     def classify(self, error: DagwatchError) -> Verdict:
-        return Verdict.RETRY if error.retryable and not self.status.fails_fast else Verdict.FATAL
+        """Decide what follows an error. The attempt has ended already, and `detach` has run."""
+        return default_verdict(retryable=error.retryable, fails_fast=self.status.fails_fast)
 
-    # What it and its owner may call.
+    # What a subclass, or the resource that owns the session, may call.
 
     @property
-    def hindrance(self) -> str | None:
-        """Words for `waiting_for` while the broker is not reading this session's sends."""
+    def backpressure(self) -> str | None:
+        """A sentence for `waiting_for` if the broker is not reading this session's sends."""
         connection = self.connection
         if not self.publishes or connection is None or not connection.pings.are_late:
             return None
@@ -112,30 +104,35 @@ class Session(ABC):
         return not self.publishes and connection is not None and connection.is_catching_up
 
     def start(self) -> None:
-        self.status.unattached(self)
+        """Begin the first attempt. A session that was stopped may be started again."""
+        self.status.note_unattached(self)
         self.begin_attempt()
 
     def stop(self) -> None:
+        """Detach, and make no further attempt. It may be repeated."""
         self._end_attempt()
-        self._waits = None
+        self._retries.reset_waits()
         self._move_to(None)
         if self.publishes:
             self.pool.slots.release(self.status.topic, self)
-        self.status.settled(self)
+        self.status.note_resolved(self)
 
     def attached(self) -> None:
+        """Report that the broker has accepted the session. That ends its outage, if it had one."""
         if self.connection is not None and not self.is_attached:
             self.is_attached = True
-            self._waits = None
+            self._retries.reset_waits()
             self._timer.cancel()
-            self.status.settled(self)
+            self.status.note_resolved(self)
 
     def served(self) -> None:
-        """The broker did what the session is for. That, and nothing less, resets the backoff."""
+        """Report that the broker has done what the session is for, which resets the delays.
+
+        It implies `attached`. `reconnect.py` says what counts as served.
+        """
         if self.connection is not None and self._link is not None:
-            self._delays.reset()
-            self._link.note_service()
-            self._restarts = self._stalls = 0
+            self._retries.note_served()
+            self._link.redial.note_served()
             self.attached()
 
     def served_after(self, seconds: float) -> None:
@@ -143,57 +140,48 @@ class Session(ABC):
         self._timer = self.pool.timers.call_later(seconds, self.served)
 
     def refused(self, error: DagwatchError) -> None:
-        verdict = self._judge(error)
-        if self._link is None:
+        """End this attempt because of an error, and act on the verdict of `classify`."""
+        verdict = self._apply_verdict(error)
+        if self._link is None:  # the session has stopped, by itself or by a fatal error
             return
         if verdict is Verdict.WAIT:
             log.debug("%s waits: %s", self.about, error)
-            self._try_again_soon()
+            self._timer = self.pool.timers.call_later(self._retries.next_wait(), self.begin_attempt)
         else:
             retry = self._try_again_later(error)
             log.info("retrying %s in %.2f s: %s", self.about, retry.delay, error)
-            self.status.retrying(self, retry)
+            self.status.note_retry(self, retry)
             self._leave_a_stalled_broker(error)
 
     def restart(self, why: str) -> None:
-        """Attach afresh, for a reason that is no outage unless it keeps coming back."""
+        """Attach again after a delay, for a routine reason such as a segment that has moved.
+
+        That is no outage, unless it keeps happening before the session is served.
+        """
         if self.connection is None:
             return
-        self._restarts += 1
-        if self._restarts >= _TIMES_BEFORE_IT_IS_A_PATTERN:
+        if self._retries.count_restart():
             self.refused(ConnectError(f"{self.about} keeps being closed: {why}"))
         else:
             log.debug("restarting %s: %s", self.about, why)
             self._end_attempt()
-            self.status.unattached(self, cause := ConnectError(why))
+            self.status.note_unattached(self, cause := ConnectError(why))
             self._try_again_later(cause)
 
     def redirect(self, route: Route) -> None:
-        """Go on with this attempt at another broker."""
+        """Go on with this attempt by attaching at another broker, without a delay or a lookup."""
         link = self._link_to_attach_on(route)
         self._end_attempt()
-        self._go(link, self._attach)
+        self._continue_on(link, self._attach)
 
     def route_to(self, url: str, *, through_service_url: bool) -> Route:
-        """Every address that a broker names passes here. Raises ValueError for a bad one."""
-        settings, broker = self.pool.settings, parse_service_url(url)[0]
-        if through_service_url:
-            return Route(settings.addresses, proxy_to=broker)
-        require_no_downgrade(settings.addresses[0], broker)
-        return Route((broker,))
+        return self.pool.lookup_service.route_to(url, through_service_url=through_service_url)
 
     def route_to_owner(self, reply: schema.LookupResponse) -> Route:
-        urls = [reply.brokerServiceUrl, reply.brokerServiceUrlTls]
-        if self.pool.settings.security.requires_tls:
-            urls.reverse()
-        url = urls[0] or urls[1]
-        return self.route_to(url, through_service_url=reply.proxy_through_service_url)
+        return self.pool.lookup_service.route_to_owner(reply)
 
-    def lookup_of(self, name: str, *, authoritative: bool = False) -> schema.Lookup:
-        listener = self.pool.settings.listener
-        return schema.Lookup(
-            topic=name, authoritative=authoritative, advertised_listener_name=listener
-        )
+    def lookup_of(self, name: str) -> schema.Lookup:
+        return self.pool.lookup_service.command(name)
 
     def request(
         self,
@@ -203,7 +191,10 @@ class Session(ABC):
         on_reply: Callable[[ReplyT], None],
         on_error: Callable[[DagwatchError], None] | None = None,
     ) -> None:
-        """Ask as part of this attempt: an outcome that outlives the attempt is dropped."""
+        """Send a request that belongs to this attempt, and drop its outcome if the attempt ends.
+
+        An error goes to `on_error`, or by default to `refused`.
+        """
         generation = self._generation
 
         def on_outcome(outcome: ReplyT | DagwatchError) -> None:
@@ -217,8 +208,11 @@ class Session(ABC):
         connection.request(command, self.about, expected, on_outcome)
 
     def run_in_attempt(self, steps: Callable[[], Awaitable[None]]) -> None:
-        """Run several requests in a task that ends with this attempt. An error is a refusal."""
-        scope = self._steps = trio.CancelScope()
+        """Run `steps` in a task that is cancelled when this attempt ends.
+
+        It is for an attach that takes several requests. An error that it raises goes to `refused`.
+        """
+        scope = self._task_scope = trio.CancelScope()
 
         @trio.lowlevel.enable_ki_protection
         async def run() -> None:
@@ -234,7 +228,7 @@ class Session(ABC):
     def send_close(
         self, connection: Connection, command: Command, then: Callable[[], None] | None = None
     ) -> None:
-        """Send a closing command, whose outcome the object's own close waits for."""
+        """Send a closing command, and call `then` on any outcome. The resource awaits that."""
 
         def on_outcome(_: object) -> None:
             self.status.unanswered_closes -= 1
@@ -255,7 +249,7 @@ class Session(ABC):
         self._end_attempt()
         name = self.locate()
         first_step = self._attach if name is None else partial(self._begin_lookup, name)
-        self._go(self.pool.service, first_step)
+        self._continue_on(self.pool.service, first_step)
 
     def link_opened(self, connection: Connection) -> None:
         step, self._next_step = self._next_step, None
@@ -263,49 +257,49 @@ class Session(ABC):
             step(connection)
 
     def link_failed(self, cause: DagwatchError) -> None:
-        self._judge(self._with_listener_advice(cause))
+        # While opening, a broker that cannot even be dialled suggests a wrong listener.
+        if self._link is not None and self.connection is None and not self.status.has_opened:
+            cause = self.pool.lookup_service.with_listener_advice(cause, self._link.route)
+        self._apply_verdict(cause)
 
     def link_retries(self, retry: Retry) -> None:
-        self.status.retrying(self, retry)
+        self.status.note_retry(self, retry)
 
     # The steps of an attempt.
 
-    def _go(self, link: Link, step: Callable[[Connection], None]) -> None:
+    def _continue_on(self, link: Link, step: Callable[[Connection], None]) -> None:
+        """Move to a link, and take the next step as soon as that has a connection."""
         self._move_to(link)
         self._next_step = step
         if link.connection is not None:
             self.link_opened(link.connection)
         elif self.status.fails_fast:
-            link.dial_now()
+            link.redial.dial_now()
         elif link.failure is not None:
-            self.status.cut_off(self, link.failure)
+            self.status.note_disconnected(self, link.failure)
 
     def _begin_lookup(self, name: str, _: Connection) -> None:
-        # Only once the service link is up, so that an outage has one series of retries to report.
-        self._go(self.pool.lookups, partial(self._look_up, name, False, 0))
+        # An attempt waits for the service link even if lookups have a link of their own, so that
+        # an outage has only one series of retries to report.
+        lookup = OwnerLookup(self.pool.lookup_service, name)
+        self._continue_on(self.pool.lookups, partial(self._look_up, lookup))
 
-    def _look_up(self, name: str, authoritative: bool, redirects: int, via: Connection) -> None:
+    def _look_up(self, lookup: OwnerLookup, via: Connection) -> None:
         def on_reply(reply: schema.LookupResponse) -> None:
             if self._link is not None and self._link.purpose is Purpose.LOOKUPS:
-                self._link.note_service()
+                self._link.redial.note_served()
             try:
-                route = self._route_in(reply, redirects)
+                route = lookup.follow(reply)
             except ValueError as error:
-                self.refused(ProtocolError(f"{via.address} named no owner for {name}: {error}"))
+                fault = f"{via.address} named no owner for {lookup.name}: {error}"
+                self.refused(ProtocolError(fault))
                 return
-            if reply.response == LookupResult.REDIRECT:
-                ask_again = partial(self._look_up, name, reply.authoritative, redirects + 1)
-                self._go(self.pool.link_to(route), ask_again)
+            if lookup.has_found_owner:
+                self._continue_on(self._link_to_attach_on(route), self._attach)
             else:
-                self._go(self._link_to_attach_on(route), self._attach)
+                self._continue_on(self.pool.link_to(route), partial(self._look_up, lookup))
 
-        lookup = self.lookup_of(name, authoritative=authoritative)
-        self.request(via, lookup, schema.LookupResponse, on_reply)
-
-    def _route_in(self, reply: schema.LookupResponse, redirects: int) -> Route:
-        if reply.response == LookupResult.REDIRECT and redirects == _MAX_REDIRECTS:
-            raise ValueError(f"the lookup was redirected {_MAX_REDIRECTS} times")
-        return self.route_to_owner(reply)
+        self.request(via, lookup.command(), schema.LookupResponse, on_reply)
 
     def _link_to_attach_on(self, route: Route) -> Link:
         if not self.publishes:
@@ -322,7 +316,8 @@ class Session(ABC):
         self._attach_once_closed()
 
     def _attach_once_closed(self) -> None:
-        # A broker that reads a producer's close and its return together still has its name in use.
+        # If a broker reads a producer's close and its new PRODUCER together, it finds the name
+        # still in use. So a producer waits for the answer to its close.
         assert self.connection is not None
         self._attach_is_postponed = self.publishes and self.connection in self._closing_on
         if not self._attach_is_postponed:
@@ -333,74 +328,49 @@ class Session(ABC):
         timeout = self.pool.settings.request_timeout
         self.refused(timeout_error(self.connection.address, self.about, timeout))
 
-    def _judge(self, error: DagwatchError) -> Verdict:
+    def _apply_verdict(self, error: DagwatchError) -> Verdict:
+        """End the attempt, classify its error, and tell the status."""
         self._end_attempt()
         match verdict := self._classify_unknown_listener(error) or self.classify(error):
             case Verdict.RETRY:
-                self.status.cut_off(self, error)
+                self.status.note_disconnected(self, error)
             case Verdict.RETRY_QUIETLY:
-                self.status.unattached(self, error)
+                self.status.note_unattached(self, error)
             case Verdict.WAIT:
-                self.status.settled(self)
+                self.status.note_resolved(self)
             case Verdict.FATAL:
                 self.status.fail(error)
         return verdict
 
-    def _with_listener_advice(self, cause: DagwatchError) -> DagwatchError:
-        """Add a remedy if an open cannot reach a broker that another broker has named."""
-        settings, link = self.pool.settings, self._link
-        is_named = link is not None and link.route.addresses != settings.addresses
-        was_reached = self.connection is not None
-        if self.status.has_opened or was_reached or not is_named or type(cause) is not ConnectError:
-            return cause
-        if settings.listener is None:
-            advice = "if its address is an internal one, choose another with listener="
-        else:  # a broker redirects to the internal address before it checks the name
-            advice = f"also check that it advertises the listener {settings.listener!r}"
-        explained = ConnectError(f"{cause}; {advice}")
-        explained.__cause__ = cause.__cause__
-        return explained
-
     def _classify_unknown_listener(self, error: DagwatchError) -> Verdict | None:
-        """A broker refuses an unknown listener with the code of a segment that is still loading."""
         if not is_unknown_listener(error):
             return None
         if self.status.has_opened:  # the name has worked, so one broker is set up unlike the others
             return Verdict.RETRY
-        error.retryable = False
-        error.args = (f"{error}; give listener= a name from the brokers' advertisedListeners",)
+        blame_listener_name(error)
         return Verdict.FATAL
 
     def _leave_a_stalled_broker(self, error: DagwatchError) -> None:
-        """One that answers pings but does no work would hold us, although another might serve."""
+        """Move the service URL's link on, if its broker answers pings but keeps doing no work."""
         # For a segment, "not ready" is about its owner and not about the broker that was asked.
         not_ready = self.locate() is None and is_not_ready(error)
         link = self._link
         if link is None or not (link is self.pool.service or link.purpose is Purpose.LOOKUPS):
             return
-        if not_ready or isinstance(error, RequestTimeoutError):
-            self._stalls += 1
-            if self._stalls % _TIMES_BEFORE_IT_IS_A_PATTERN == 0:
-                link.try_another_address(error)
+        if (not_ready or isinstance(error, RequestTimeoutError)) and self._retries.count_stall():
+            link.try_another_address(error)
 
     def _try_again_later(self, cause: DagwatchError) -> Retry:
-        retry = Retry(self._delays.take(), cause)
+        retry = Retry(self._retries.next_delay(), cause)
         self._timer = self.pool.timers.call_later(retry.delay, self.begin_attempt)
         return retry
-
-    def _try_again_soon(self) -> None:
-        if self._waits is None:
-            rng = self.pool.settings.backoff.rng
-            short = Backoff(initial=_FIRST_WAIT_SECONDS, maximum=_LONGEST_WAIT_SECONDS, rng=rng)
-            self._waits = Delays(short)
-        self._timer = self.pool.timers.call_later(self._waits.take(), self.begin_attempt)
 
     def _end_attempt(self) -> None:
         self._generation += 1
         self._timer.cancel()
-        if self._steps is not None:
-            self._steps.cancel()
-        self._next_step = self._steps = None
+        if self._task_scope is not None:
+            self._task_scope.cancel()
+        self._next_step = self._task_scope = None
         self.is_attached = False
         connection, self.connection = self.connection, None
         was_postponed, self._attach_is_postponed = self._attach_is_postponed, False

@@ -1,4 +1,4 @@
-"""A client's options, checked once."""
+"""The options of `open_client`, checked once and then shared by all that the client opens."""
 
 import inspect
 from collections.abc import Callable
@@ -16,11 +16,14 @@ EventHandler = Callable[[Event], object]
 
 
 def is_plain_function(value: object) -> TypeGuard[Callable[..., Any]]:
+    """Whether a value can be called and is not an `async def`, whose body a call would not run."""
     return callable(value) and not inspect.iscoroutinefunction(value)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Settings(ConnectionSettings):
+    """A client's options. `open_client` explains each. A connection sees only the base class."""
+
     addresses: tuple[Address, ...]
     listener: str | None
     reader_prefix: str | None

@@ -1,4 +1,18 @@
-"""The state of one public object, summed over its sessions, as events and statistics."""
+"""The status of one resource: its life cycle, its fatal error, and the outages of its sessions.
+
+A resource (a client, a watch, a producer or a consumer) has one `Status` and any number of
+sessions, which report to it. To the status, a session is in one of three conditions:
+
+    resolved       It is attached, or has stopped, or waits for another client to leave.
+    unattached     It is trying to attach, as is normal at first and after a split.
+    disconnected   It is trying to attach because something has failed.
+
+An outage lasts from the first session that is disconnected until the last one is resolved. The
+application sees one `Disconnected`, a `Reconnecting` for each retry, and one `Reconnected`.
+
+The status is also what a resource's calls wait on: whatever changes the resource calls `wake`, and
+each waiting task then tests its own condition.
+"""
 
 import enum
 from collections.abc import Callable
@@ -14,7 +28,7 @@ from .settings import EventHandler
 
 
 class State(enum.IntEnum):
-    """Where a public object is in its life. It only ever moves forward, and may skip steps."""
+    """Where a resource is in its life. It only ever moves forward, and may skip steps."""
 
     OPENING = enum.auto()
     OPEN = enum.auto()
@@ -26,27 +40,30 @@ class State(enum.IntEnum):
 OPEN = State.OPEN
 
 
-class Part(Protocol):
-    """A session, as its object's health sees it."""
+class TrackedSession(Protocol):
+    """What a status reads from a `Session`, which explains each of these."""
 
     @property
     def about(self) -> str: ...
 
     @property
-    def hindrance(self) -> str | None: ...
+    def backpressure(self) -> str | None: ...
 
     @property
     def is_catching_up(self) -> bool: ...
 
 
 class Status:
-    """An outage lasts from the first session that is cut off until the last one is back."""
+    """Sums up a resource's sessions, for its events, its statistics and the tasks that wait on it.
+
+    `source` and `topic` go into each event. `on_failure` stops the resource after a fatal error.
+    """
 
     __slots__ = (
         "_attempt",
-        "_cut_off",
-        "_excused",
+        "_disconnected",
         "_last_retry",
+        "_not_awaited",
         "_on_event",
         "_on_failure",
         "_unattached",
@@ -71,59 +88,65 @@ class Status:
         on_failure: Callable[[DagwatchError], None],
     ) -> None:
         self.source, self.topic = source, topic
-        self.fails_fast = True  # a caller waits for the open, and is to hear of any failure at once
+        # True while a caller waits for a fail-fast open. It then gets any failure, and no event.
+        self.fails_fast = True
         self.state = State.OPENING
-        self.has_opened = False
+        self.has_opened = False  # whether `state` has ever been OPEN
         self.error_was_raised = False
-        self.error: DagwatchError | None = None
+        self.error: DagwatchError | None = None  # the fatal one
         self.reconnects = 0
-        self.unanswered_closes = 0
+        self.unanswered_closes = 0  # closing commands that its sessions have sent
         # The sessions that lately waited for receipts, each with a test of whether it still does.
-        self.sending: dict[Part, Callable[[], bool]] = {}
+        self.sending: dict[TrackedSession, Callable[[], bool]] = {}
         self._on_event, self._on_failure = on_event, on_failure
-        self._unattached: dict[Part, DagwatchError | None] = {}
-        self._cut_off: set[Part] = set()
-        self._excused: frozenset[Part] = frozenset()
-        self._attempt = 0
+        # The sessions that are trying to attach, each with its last error.
+        self._unattached: dict[TrackedSession, DagwatchError | None] = {}
+        self._disconnected: set[TrackedSession] = set()
+        self._not_awaited: frozenset[TrackedSession] = frozenset()
+        self._attempt = 0  # counted within the current outage
         self._last_retry: Retry | None = None
         self._waiters = trio.lowlevel.ParkingLot()
 
     @property
     def name(self) -> str:
+        """Words for the resource in a message, such as "the producer of topic://..."."""
         kind = self.source.replace("_", " ")
         return f"the {kind} of {self.topic}" if self.topic else f"the {kind}"
 
     @property
     def has_listener(self) -> bool:
+        """Whether there is an `on_event`, without which an event need not be prepared."""
         return self._on_event is not None
 
     @property
     def in_outage(self) -> bool:
-        return bool(self._cut_off)
+        return bool(self._disconnected)
 
     @property
     def waiting_for(self) -> str | None:
-        for part, cause in self._unattached.items():
-            unattached = f"{part.about} waits for a broker" + (f": {cause}" if cause else "")
-            return part.hindrance or unattached
-        for part, is_waiting in list(self.sending.items()):
-            if (hindrance := part.hindrance) and is_waiting():
-                return hindrance
+        """A sentence on what holds up one of the sessions, or None if nothing does."""
+        for session, cause in self._unattached.items():
+            unattached = f"{session.about} waits for a broker" + (f": {cause}" if cause else "")
+            return session.backpressure or unattached
+        for session, is_waiting in list(self.sending.items()):
+            if (backpressure := session.backpressure) and is_waiting():
+                return backpressure
         return None
 
     @property
     def is_catching_up(self) -> bool:
         """Whether a session's attempt to attach is merely queued behind other bytes."""
-        return any(part.is_catching_up for part in self._unattached)
+        return any(session.is_catching_up for session in self._unattached)
 
     @property
-    def obstacles(self) -> list[DagwatchError]:
+    def attach_errors(self) -> list[DagwatchError]:
+        """The last error of each session that has failed to attach and is still trying."""
         return list(filter(None, self._unattached.values()))
 
     @property
     def is_ready(self) -> bool:
-        """Whether an object that is opening need wait no longer."""
-        return all(part in self._excused for part in self._unattached)
+        """Whether every session that an open waits for is resolved."""
+        return all(session in self._not_awaited for session in self._unattached)
 
     @property
     def is_closing(self) -> bool:
@@ -135,6 +158,7 @@ class Status:
         return self.state is State.CLOSED
 
     def advance(self, state: State) -> None:
+        """Move on to a later state. A request for an earlier one leaves the state as it is."""
         self.has_opened |= state is State.OPEN
         self.state = max(self.state, state)
 
@@ -149,49 +173,56 @@ class Status:
     def closed_error(self) -> ClosedError:
         return ClosedError(f"{self.name} is closed; use it inside its `async with` block")
 
-    def excuse(self, part: Part) -> None:
-        """Its trouble is its own, and must not keep the object from opening."""
+    def open_without(self, session: TrackedSession) -> None:
+        """Let the resource open although this session cannot attach, since the others can work."""
         if not self.has_opened:
-            self._excused |= {part}
+            self._not_awaited |= {session}
             self.wake()
 
-    def unattached(self, part: Part, cause: DagwatchError | None = None) -> None:
-        self._unattached[part] = cause
+    excuse = open_without  # its former name
 
-    def cut_off(self, part: Part, cause: DagwatchError) -> None:
-        self._unattached[part] = cause
+    def note_unattached(self, session: TrackedSession, cause: DagwatchError | None = None) -> None:
+        """The session is trying to attach, and that is no outage."""
+        self._unattached[session] = cause
+
+    def note_disconnected(self, session: TrackedSession, cause: DagwatchError) -> None:
+        """The session has failed and will try again. That begins an outage, or joins one."""
+        self._unattached[session] = cause
         if self.fails_fast:
             return
         if not self.has_opened:
             self.wake()
-        begins = not self._cut_off
-        self._cut_off.add(part)
-        if begins:
+        outage_begins = not self._disconnected
+        self._disconnected.add(session)
+        if outage_begins:
             self._attempt = 0
             self.emit(Disconnected, cause=cause)
 
-    def retrying(self, part: Part, retry: Retry) -> None:
-        if part in self._cut_off and retry is not self._last_retry:  # once for a shared dial
+    def note_retry(self, session: TrackedSession, retry: Retry) -> None:
+        """The session's next attempt has been scheduled."""
+        # Sessions that share a link are told of the same Retry, which makes one event.
+        if session in self._disconnected and retry is not self._last_retry:
             self._last_retry = retry
             self._attempt += 1
             self.emit(Reconnecting, attempt=self._attempt, delay=retry.delay, cause=retry.cause)
 
-    def settled(self, part: Part) -> None:
-        """The session is attached, or no longer needed."""
-        self._unattached.pop(part, None)
-        if part in self._cut_off:
-            self._cut_off.remove(part)
-            if not self._cut_off:
+    def note_resolved(self, session: TrackedSession) -> None:
+        """Nothing need wait for the session any more. If it was the last, the outage is over."""
+        self._unattached.pop(session, None)
+        if session in self._disconnected:
+            self._disconnected.remove(session)
+            if not self._disconnected:
                 self.reconnects += 1
                 log.info("%s is reconnected", self.name)
                 self.emit(Reconnected)
         self.wake()
 
     def forget_outage(self) -> None:
-        """Sessions that end now do not count as having come back."""
-        self._cut_off.clear()
+        """End an outage without a `Reconnected`, because its sessions are about to be stopped."""
+        self._disconnected.clear()
 
     def fail(self, error: DagwatchError) -> None:
+        """Stop the resource for good. Only the first error counts."""
         if self.error is None:
             self.error = error
             self._on_failure(error)
@@ -200,6 +231,7 @@ class Status:
                 self.emit(Failed, error=error)
 
     def emit(self, kind: type[Event], **facts: Any) -> None:
+        """Tell `on_event`. If that raises, the exception is logged and goes no further."""
         if self._on_event is None:
             return
         event = kind(topic=self.topic, source=self.source, **facts)
@@ -209,6 +241,7 @@ class Status:
             log.exception("on_event raised on %s", kind.__name__)
 
     def wake(self) -> None:
+        """Let every waiting task test its condition again."""
         if self._waiters:  # it is called for every entry, and unparking nobody is not free
             self._waiters.unpark_all()
 

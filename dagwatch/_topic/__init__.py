@@ -1,1 +1,8 @@
-"""The DAG watch, the namespace watch, and sessions on a topic's segments."""
+"""What producers and consumers both need of a topic: its layout, and sessions on its segments.
+
+dag_watch         The session that follows a topic's layout.
+namespace_watch   The session that follows a namespace's topics.
+watches           The public `Watch` and `NamespaceWatch`, on those two.
+segment           The base of every session on one segment.
+readers           Temporary readers, which look into a segment without a subscription.
+"""

@@ -1,11 +1,25 @@
-"""The DAG watch: the only way a client learns of splits and merges."""
+"""The DAG watch: the session through which a client learns of a topic's splits and merges.
+
+A scalable topic's *layout* is a DAG of segments, each of which owns a range of key hashes. The
+watch sends a lookup, and the broker answers with the layout and then pushes each new one. Every
+`Watch`, producer and consumer has a DAG watch. A classic topic is given a layout too, with one
+segment for each partition.
+
+A name may mean a scalable topic, a classic one, or none. The first attach asks in that order, and
+creates the topic last, if it was asked to. In any other order a broker would make up a layout for a
+missing classic topic, or hide a classic topic behind a new scalable one.
+
+Pushes alone cannot be relied on. The first answer to a lookup can, so the watch attaches again
+(`refresh`) whenever it has reason to doubt its layout:
+
+    a push goes backwards, or repeats an epoch with other content   `DagWatch._may_follow`
+    a segment has ended or is missing, and no push says so          `ExpectedLayouts`
+    a classic topic's number of partitions has changed              `PartitionPoll`
+"""
 
 import enum
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
-
-import trio
 
 from .._model.errors import DagwatchError, ProtocolError, TopicNotFoundError
 from .._model.layout import Layout
@@ -17,19 +31,26 @@ from .._protocol.frames import Frame
 from .._protocol.layouts import decode_layout
 from .._protocol.refusals import refusal
 from .._session.pool import ConnectionPool
-from .._session.session import Session, Verdict
+from .._session.reconnect import GracePeriod, Verdict
+from .._session.session import Session
 from .._session.status import Status
 
+# How long a broker's other commands may run ahead of the layout that explains them.
+LAYOUT_OVERDUE_SECONDS = 1.0
+_POLL_SECONDS = 30
 
-class _Guess(enum.Enum):
-    """What a name may mean. Asked in the wrong order, a broker invents or hides a topic."""
+
+class _LookupKind(enum.Enum):
+    """What a lookup takes the topic's name to mean."""
 
     SCALABLE = enum.auto()
     CLASSIC = enum.auto()
-    NEW = enum.auto()
+    NEW = enum.auto()  # a topic that this lookup creates
 
 
 class DagWatch(Session):
+    """Follows one topic's layout, and calls `on_layout` with each that differs from the last."""
+
     def __init__(
         self,
         pool: ConnectionPool,
@@ -40,35 +61,41 @@ class DagWatch(Session):
         on_layout: Callable[[Layout], None],
     ) -> None:
         super().__init__(pool, status, f"the watch of {topic}")
-        self.id = pool.new_id()
+        self.id = pool.new_id()  # the session id, the same at every attach
         self.layout: Layout | None = None
         self._topic, self._create, self._on_layout = topic, create, on_layout
-        self._guesses: list[_Guess] = []
-        self._last_dag = b""
-        self._missing_since: float | None = None
-        self._overdue = Overdue(pool.timers, self.refresh)
+        self._untried: list[_LookupKind] = []
+        self._last_dag = b""  # serialized, so that a repeat need not be decoded
+        self._missing = GracePeriod()
+        self._expected_layouts = ExpectedLayouts(pool.timers, self.refresh)
         self._partition_poll = PartitionPoll(self)
         # If the topic must be created, it is made classic where this other watch's topic is.
         self.same_kind_as: DagWatch | None = None
         self._creates_classic = False
 
     def stop(self) -> None:
-        self._overdue.stop()
+        self._expected_layouts.stop()
         super().stop()
 
     def expect(self, why: str, explains: Callable[[Layout], bool]) -> None:
-        """Refresh the watch unless a layout comes soon that explains what a broker has said."""
-        self._overdue.expect(why, lambda: self.layout is not None and explains(self.layout))
+        """Refresh the watch, unless a layout for which `explains` is true comes soon.
+
+        `why` says what a broker has reported, and tells one expectation from another.
+        """
+        self._expected_layouts.expect(
+            why, lambda: self.layout is not None and explains(self.layout)
+        )
 
     def refresh(self, why: str) -> None:
-        """Open the watch anew, since a broker pushes nothing when a topic is deleted."""
+        """Attach again, to get a fresh layout or to learn of a deletion, which is never pushed."""
         if self.is_attached:
             self.restart(why)
 
     def classic_topic_question(self) -> schema.PartitionedMetadata:
         """A request that succeeds exactly when a classic topic of this name exists.
 
-        While one is being created it succeeds beforehand, and the first producer makes the topic.
+        If this watch is to create one, the request succeeds during the open as well, and the first
+        producer then makes the topic.
         """
         creates = self._creates_classic and not self.status.has_opened
         name = self._topic.classic
@@ -76,12 +103,16 @@ class DagWatch(Session):
 
     def attach(self, connection: Connection) -> None:
         if self.layout is None:
-            self._guesses = [_Guess.SCALABLE, _Guess.CLASSIC, *[_Guess.NEW] * self._create]
+            self._untried = [
+                _LookupKind.SCALABLE,
+                _LookupKind.CLASSIC,
+                *[_LookupKind.NEW] * self._create,
+            ]
         elif self.layout.classic:
-            self._guesses = [_Guess.CLASSIC, _Guess.SCALABLE]
+            self._untried = [_LookupKind.CLASSIC, _LookupKind.SCALABLE]
         else:
-            self._guesses = [_Guess.SCALABLE]
-        self._try_next_guess(connection)
+            self._untried = [_LookupKind.SCALABLE]
+        self._try_next_lookup(connection)
 
     def detach(self, connection: Connection) -> None:
         self._partition_poll.stop()
@@ -91,25 +122,22 @@ class DagWatch(Session):
 
     def classify(self, error: DagwatchError) -> Verdict:
         if self.status.fails_fast or not isinstance(error, TopicNotFoundError):
-            self._missing_since = None
+            self._missing.reset()
             return super().classify(error)
         # A broker also says "not found" for passing failures, such as while it starts.
-        now = trio.current_time()
-        if self._missing_since is None:
-            self._missing_since = now
-        gone = now - self._missing_since >= self.pool.settings.request_timeout
-        return Verdict.FATAL if gone else Verdict.RETRY
+        is_deleted = self._missing.has_lasted(self.pool.settings.request_timeout)
+        return Verdict.FATAL if is_deleted else Verdict.RETRY
 
-    def _try_next_guess(self, connection: Connection) -> None:
-        guess = self._guesses.pop(0)
-        if guess is _Guess.NEW and (model := self.same_kind_as) is not None:
-            if model.layout is None:
-                self.restart(f"it is to be created, of the same kind as {model.status.topic}")
+    def _try_next_lookup(self, connection: Connection) -> None:
+        kind = self._untried.pop(0)
+        if kind is _LookupKind.NEW and (other := self.same_kind_as) is not None:
+            if other.layout is None:
+                self.restart(f"it is to be created, of the same kind as {other.status.topic}")
                 return
-            if model.layout.classic:
-                self._creates_classic, guess = True, _Guess.CLASSIC
-        if guess is not _Guess.CLASSIC:
-            self._send_lookup(connection, str(self._topic), create=guess is _Guess.NEW)
+            if other.layout.classic:
+                self._creates_classic, kind = True, _LookupKind.CLASSIC
+        if kind is not _LookupKind.CLASSIC:
+            self._send_lookup(connection, str(self._topic), create=kind is _LookupKind.NEW)
             return
         # A lookup of a classic name yields a layout even where no topic exists, so ask first.
         self.request(
@@ -117,7 +145,7 @@ class DagWatch(Session):
             self.classic_topic_question(),
             schema.PartitionedMetadataResponse,
             on_reply=lambda _: self._send_lookup(connection, self._topic.classic, create=False),
-            on_error=self._guess_refused,
+            on_error=self._lookup_refused,
         )
 
     def _send_lookup(self, connection: Connection, name: str, *, create: bool) -> None:
@@ -126,13 +154,14 @@ class DagWatch(Session):
             schema.ScalableTopicLookup(session_id=self.id, topic=name, create_if_missing=create)
         )
 
-    def _guess_refused(self, error: DagwatchError) -> None:
+    def _lookup_refused(self, error: DagwatchError) -> None:
+        """After "not found", try the next kind of lookup. Anything else ends the attempt."""
         connection = self.connection
         if connection is None or not isinstance(error, TopicNotFoundError):
             self.refused(error)
-        elif self._guesses:
+        elif self._untried:
             self.detach(connection)
-            self._try_next_guess(connection)
+            self._try_next_lookup(connection)
         elif self.layout is None and not self._create:
             advice = "check the name, or ask for it to be created"
             self.refused(TopicNotFoundError(f"{connection.address} has no {self._topic}; {advice}"))
@@ -148,7 +177,7 @@ class DagWatch(Session):
             return
         if update.HasField("error"):
             error = refusal(update.error, update.message, by=connection.address, of=self.about)
-            self._guess_refused(error)
+            self._lookup_refused(error)
             return
         dag = update.dag.SerializePartialToString()
         if self.layout is None or dag != self._last_dag:
@@ -162,13 +191,16 @@ class DagWatch(Session):
                 return
             self._last_dag = dag
             self._adopt(layout)
-        self._guesses.clear()
-        self._missing_since = None
+        self._untried.clear()
+        self._missing.reset()
         self.served()
         self._partition_poll.follow(connection, self.layout)
 
     def _may_follow(self, pushed: Layout) -> bool:
-        """Nothing orders pushes, so any but these is checked against a fresh watch's first."""
+        """Whether a pushed layout can be believed without asking again.
+
+        Nothing orders a broker's pushes, so one that is not plainly newer may be stale.
+        """
         assert self.layout is not None
         migrated = self.layout.classic and not pushed.classic
         return pushed.epoch > self.layout.epoch or migrated or pushed == self.layout
@@ -179,56 +211,47 @@ class DagWatch(Session):
             self._on_layout(layout)
 
 
-# Notices a layout that never comes. A push can be lost while its connection lives on.
+class ExpectedLayouts:
+    """Notices a layout that never comes, since a push can be lost while its connection lives on."""
 
-
-# How long a broker's other words may run ahead of the layout that explains them.
-LAYOUT_OVERDUE_SECONDS = 1.0
-
-
-class Overdue:
     def __init__(self, timers: Timers, refresh: Callable[[str], None]) -> None:
         self._timers, self._refresh = timers, refresh
-        self._awaited: dict[str, Callable[[], bool]] = {}
+        self._expected: dict[str, Callable[[], bool]] = {}
         self._timer = Timer()
 
     def expect(self, why: str, has_come: Callable[[], bool]) -> None:
-        if why not in self._awaited and not has_come():
-            self._awaited[why] = has_come
-            self._look_after(LAYOUT_OVERDUE_SECONDS)
+        if why not in self._expected and not has_come():
+            self._expected[why] = has_come
+            self._check_after(LAYOUT_OVERDUE_SECONDS)
 
     def stop(self) -> None:
         self._timer.cancel()
 
-    def _look_after(self, delay: float) -> None:
-        def look() -> None:
-            self._awaited = {why: test for why, test in self._awaited.items() if not test()}
-            if self._awaited:
-                # Ever more rarely: a classic topic that was terminated has an end and no seal.
-                self._look_after(2 * delay)
-                self._refresh(next(iter(self._awaited)))
+    def _check_after(self, delay: float) -> None:
+        def check() -> None:
+            self._expected = {why: test for why, test in self._expected.items() if not test()}
+            if self._expected:
+                # The delay doubles, because the layout may never come: a classic topic that was
+                # terminated has an end and no seal.
+                self._check_after(2 * delay)
+                self._refresh(next(iter(self._expected)))
 
         self._timer.cancel()
-        self._timer = self._timers.call_later(delay, look)
-
-
-# Notices partitions that are added to a classic topic, of which a broker tells no watch.
-
-
-if TYPE_CHECKING:
-    pass
-
-_POLL_SECONDS = 30
+        self._timer = self._timers.call_later(delay, check)
 
 
 class PartitionPoll:
-    """Asks for the number of partitions now and then, and refreshes the watch if it differs."""
+    """Notices partitions that are added to a classic topic, of which a broker tells no watch.
 
-    def __init__(self, watch: "DagWatch") -> None:
+    It asks for their number now and then, and refreshes the watch if that differs.
+    """
+
+    def __init__(self, watch: DagWatch) -> None:
         self._watch = watch
         self._timer = Timer()
 
     def follow(self, connection: Connection, layout: Layout | None) -> None:
+        """Schedule the next poll if the layout is a classic topic's, and otherwise stop polling."""
         self.stop()
         if layout is not None and layout.classic and self._watch.is_attached:
             ask = partial(self._ask, connection, layout)

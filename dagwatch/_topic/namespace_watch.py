@@ -1,4 +1,7 @@
-"""Follows which scalable topics a namespace holds."""
+"""The session that follows which scalable topics a namespace holds.
+
+After each attach the broker sends a snapshot of the names, and from then on only differences.
+"""
 
 from collections.abc import Callable, Mapping
 
@@ -14,6 +17,8 @@ from .._session.status import Status
 
 
 class NamespaceSession(Session):
+    """Keeps the set of names up to date, and passes the whole set to `on_names` at each update."""
+
     def __init__(
         self,
         pool: ConnectionPool,
@@ -28,7 +33,8 @@ class NamespaceSession(Session):
         self._names: frozenset[str] = frozenset()
 
     def attach(self, connection: Connection) -> None:
-        # No hash of the names we hold: if it matched, the broker would not answer at all.
+        # The command can carry a hash of the names that the client has. It is left out, because
+        # if it matched the broker would not answer at all.
         connection.listen(self.id, self._on_frame)
         connection.send(
             schema.WatchScalableTopics(

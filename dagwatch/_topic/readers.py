@@ -1,4 +1,9 @@
-"""Short-lived readers, for looking into a segment without touching any subscription."""
+"""Temporary readers, for looking into a segment without touching any durable subscription.
+
+A reader is a consumer on a non-durable subscription with a random name. Opening one at a position
+and asking for its last message id is how the client finds a segment's end, or the entry before a
+position. All of these run within an attempt of the session that is passed to them.
+"""
 
 import secrets
 from collections.abc import AsyncIterator, Callable
@@ -13,7 +18,8 @@ from .._protocol.frames import Frame
 from .._protocol.refusals import is_forbidden, is_unexplained
 from .segment import SegmentSession
 
-EntryId: TypeAlias = tuple[int, int]  # of an entry: its ledger, and its number there
+# Where an entry is stored: the id of its ledger, and its number in that ledger.
+EntryId: TypeAlias = tuple[int, int]
 
 EARLIEST: EntryId = -1, -1
 LATEST: EntryId = 2**63 - 1, 2**63 - 1
@@ -24,13 +30,20 @@ def message_id(entry_id: EntryId) -> schema.MessageIdData:
 
 
 def reader_name(session: SegmentSession) -> str:
-    """Under `subscriptionAuthMode=Prefix`, a broker takes only names that begin with the role."""
-    stem = session.pool.settings.reader_prefix or session.reader_stem
-    return f"{stem}-reader-{secrets.token_hex(8)}"
+    """A new subscription name for a reader.
+
+    It has a prefix because under `subscriptionAuthMode=Prefix` a broker takes only names that begin
+    with the client's role.
+    """
+    prefix = session.pool.settings.reader_prefix or session.reader_stem
+    return f"{prefix}-reader-{secrets.token_hex(8)}"
 
 
 def reader_command(session: SegmentSession, consumer_id: int, start: EntryId) -> schema.Subscribe:
-    """The start is inclusive. Each reader has a new name, since its cursor may outlive it."""
+    """The SUBSCRIBE of a reader whose first entry is `start`.
+
+    Each call makes a new name, since the cursor of an earlier reader may outlive that reader.
+    """
     return schema.Subscribe(
         topic=session.locate(),
         subscription=reader_name(session),
@@ -47,6 +60,7 @@ def reader_command(session: SegmentSession, consumer_id: int, start: EntryId) ->
 
 
 def acknowledge_through(consumer_id: int, entry_id: EntryId) -> schema.Ack:
+    """A cumulative ack of an entry and all before it."""
     return schema.Ack(
         consumer_id=consumer_id, ack_type=AckType.CUMULATIVE, message_id=[message_id(entry_id)]
     )
@@ -60,7 +74,10 @@ async def open_reader(
     on_frame: Callable[[Frame], None] = lambda _: None,
     **overrides: Any,
 ) -> AsyncIterator[int]:
-    """Yields the reader's consumer id. `overrides` are fields of its SUBSCRIBE."""
+    """Keep a reader open during a block, and yield its consumer id.
+
+    It has no permits yet. `overrides` are fields of its SUBSCRIBE.
+    """
     consumer_id = session.pool.new_id()
     command = reader_command(session, consumer_id, start)
     command.MergeFrom(schema.Subscribe(**overrides))
@@ -74,9 +91,12 @@ async def open_reader(
 
 
 class LastMessageId(NamedTuple):
-    # The last entry that the reader has passed: at first, the stored one before its start.
-    # If there is none, its number is -1.
+    """A broker's answer to GET_LAST_MESSAGE_ID."""
+
+    # The reader's mark-delete position, which is the last entry that it has passed. At first that
+    # is the stored entry before its start. If there is none, the entry's number is -1.
     mark: EntryId
+    # The last entry that could be delivered.
     # A broker can name too early an entry here, or none, so this is never more than a hint.
     last_deliverable: EntryId
 
@@ -104,17 +124,18 @@ async def has_backlog(session: SegmentSession, connection: Connection, consumer_
 async def last_message_id_at(
     session: SegmentSession, connection: Connection, start: EntryId
 ) -> LastMessageId:
+    """Ask for the last message id with a reader at `start`, which is opened just for that."""
     async with open_reader(session, connection, start) as consumer_id:
         return await get_last_message_id(session, connection, consumer_id)
 
 
 async def find_end(session: SegmentSession, connection: Connection) -> LastMessageId:
-    """Its mark is the last stored entry."""
-    bearings = await last_message_id_at(session, connection, LATEST)
+    """Find a segment's end. The result's `mark` is the last stored entry."""
+    end = await last_message_id_at(session, connection, LATEST)
     # That may name a newer ledger that is empty. A reader opened there has the true end as mark.
-    if bearings.mark[1] < 0:
-        return await last_message_id_at(session, connection, bearings.mark)
-    return bearings
+    if end.mark[1] < 0:
+        return await last_message_id_at(session, connection, end.mark)
+    return end
 
 
 async def lacks_a_beginning(session: SegmentSession, connection: Connection) -> bool:

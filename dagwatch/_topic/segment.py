@@ -1,4 +1,10 @@
-"""What a producer's and a consumer's session on one segment have in common."""
+"""Sessions on one segment of a topic: what they all share, and the kind that runs a single job.
+
+A segment is a topic of its own to the broker that owns it. It can be sealed by a split or a merge,
+pruned once it has been read, or moved to another broker. A session usually hears of that twice: as
+a refusal on its own connection, and as a new layout on the topic's DAG watch, in either order. So
+after a refusal it retries quietly for a moment, and leaves it to the layout to say what happened.
+"""
 
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
@@ -22,24 +28,31 @@ from .._protocol.refusals import (
     migration,
     policy_of,
 )
-from .._session.session import Session, Verdict
+from .._session.reconnect import LASTING_ATTACHMENT_SECONDS, GracePeriod, Verdict, default_verdict
+from .._session.session import Session
 from .dag_watch import LAYOUT_OVERDUE_SECONDS, DagWatch
-
-_LASTING_SECONDS = 1.0
 
 
 class SegmentSession(Session):
+    """The base of a segment's producer, its consumers, and the short sessions that inspect it.
+
+    `segment` is as it was when the session was made. `is_sealed` and `may_grow` go by the newest
+    layout.
+    """
+
     def __init__(self, watch: DagWatch, segment: Segment) -> None:
         super().__init__(watch.pool, watch.status, f"segment {segment.id} of {watch.status.topic}")
         self.segment = segment
         # For its temporary readers: how their names begin without `reader_prefix`, and their type.
         self.reader_stem, self.reader_type = "dagwatch", SubType.EXCLUSIVE
         self._watch = watch
-        self.creates_partition = self._lacks_partition = False
-        self._unexplained_since: float | None = None
+        self.creates_partition = False  # whether this attempt may create a missing partition
+        self._lacks_partition = False  # whether the last attempt found the partition missing
+        self._awaiting_layout = GracePeriod()
 
     @property
     def metadata(self) -> list[schema.KeyValue]:
+        """For PRODUCER and SUBSCRIBE: on a classic partition, the marker that allows migration."""
         return [schema.KeyValue(**MANAGED_MARKER)] if self.segment._is_partition else []
 
     @property
@@ -53,6 +66,7 @@ class SegmentSession(Session):
         return self._watch.layout.segments.get(self.segment.id, self.segment)._may_grow
 
     def expect_seal(self) -> None:
+        """The broker says that the segment has ended. Refresh the watch unless a layout agrees."""
         number = self.segment.id
         self._watch.expect(
             f"{self.about} has ended, and no layout says so",
@@ -65,18 +79,21 @@ class SegmentSession(Session):
         consumer_id: int,
         on_frame: Callable[[Frame], None] = lambda _: None,
     ) -> None:
-        """Hear what comes for a short-lived consumer, which may be told of a migration instead."""
+        """Listen for a temporary consumer's frames. A notice of migration goes to `on_migrated`."""
 
-        def sort(frame: Frame) -> None:
+        def dispatch(frame: Frame) -> None:
             if isinstance(frame.command, schema.TopicMigrated):
                 self.on_migrated(connection, frame.command)
             else:
                 on_frame(frame)
 
-        connection.listen(consumer_id, sort)
+        connection.listen(consumer_id, dispatch)
 
     async def subscribe(self, connection: Connection, command: schema.Subscribe) -> None:
-        """A reader that we have just closed still counts as a subscription for a moment."""
+        """Send SUBSCRIBE, and repeat it for a moment if the topic has too many subscriptions.
+
+        A reader that this client has just closed still counts against that limit for a moment.
+        """
         await tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(is_one_subscription_too_many),
             wait=tenacity.wait_exponential(0.02, exp_base=5),
@@ -86,20 +103,20 @@ class SegmentSession(Session):
         )(connection.call, command, self.about, schema.Success)
 
     def on_migrated(self, connection: Connection, notice: schema.TopicMigrated) -> None:
-        """The topic has moved to another cluster, which this client has no address for."""
+        """End the attempt: the topic has moved to a cluster that this client has no address for."""
         self.refused(migration(notice, by=connection.address, of=self.about))
 
     def locate(self) -> str:
         return self.segment._name
 
     def run_in_attempt(self, steps: Callable[[], Awaitable[None]]) -> None:
-        """First, if the partition was missing, see whether this attempt may create it again.
+        """Run `steps`, after checking whether a partition that was missing may be created again.
 
         By default a broker deletes a partition that has no subscription and no producer, and keeps
         the partitioned topic. But a topic that was deleted as a whole must not come back.
         """
 
-        async def go_on() -> None:
+        async def check_and_run() -> None:
             self.creates_partition = False
             if self._lacks_partition and self.connection is not None:
                 self._lacks_partition, question = False, self._watch.classic_topic_question()
@@ -108,28 +125,26 @@ class SegmentSession(Session):
                 self.creates_partition = self.segment.id < reply.partitions
             await steps()
 
-        super().run_in_attempt(go_on)
+        super().run_in_attempt(check_and_run)
 
     def attached(self) -> None:
         if not self.is_attached:
-            self._unexplained_since = None
+            self._awaiting_layout.reset()
             super().attached()
-            # Attaching proves little. A receipt does, and so does staying attached.
-            self.served_after(_LASTING_SECONDS)
+            self.served_after(LASTING_ATTACHMENT_SECONDS)
 
     def classify(self, error: DagwatchError) -> Verdict:
         if policy := policy_of(error):
-            # Its code may be one that otherwise passes in a moment, which an open would wait for.
-            return (
-                Verdict.RETRY if policy.can_pass and not self.status.fails_fast else Verdict.FATAL
-            )
+            # This comes first, because a policy may refuse with the code of a segment that is
+            # still loading, which an open would wait for.
+            return default_verdict(retryable=policy.can_pass, fails_fast=self.status.fails_fast)
         missing = isinstance(error, TopicNotFoundError)
         self._lacks_partition = missing and self.segment._is_partition and not self.is_sealed
         if self.status.fails_fast and is_namespace_missing(error):
             return Verdict.FATAL
         if missing or is_terminated(error):
             return self._await_layout(error)
-        if is_segment_unavailable(error):
+        if is_segment_unavailable(error):  # even a fail-fast open waits for it
             return Verdict.RETRY
         # Another consumer is finding out whether the subscription is new, which takes a moment.
         if is_reader_in_the_way(error):
@@ -137,17 +152,12 @@ class SegmentSession(Session):
         return super().classify(error)
 
     def _await_layout(self, error: DagwatchError) -> Verdict:
+        """The verdict on a segment that is missing or has ended, while no layout says so."""
         # A seal or a pruning can reach us just before its push. A deletion is never pushed.
-        now = trio.current_time()
-        if self._unexplained_since is None:
-            self._unexplained_since = now
-        if now - self._unexplained_since < LAYOUT_OVERDUE_SECONDS:
+        if not self._awaiting_layout.has_lasted(LAYOUT_OVERDUE_SECONDS):
             return Verdict.RETRY_QUIETLY
         self._watch.refresh(str(error))
         return Verdict.RETRY
-
-
-# One-off jobs on segments, with the lookups and retries of any other session.
 
 
 T = TypeVar("T")
@@ -155,26 +165,38 @@ Job = Callable[[SegmentSession, Connection], Awaitable[T]]
 
 
 class SegmentJobs:
-    """Runs jobs while an object opens. `settle` waits for its sessions, or raises."""
+    """Runs a job on each of several segments while a resource opens, such as to find their ends.
 
-    def __init__(self, watch: DagWatch, settle: Callable[[], Awaitable[None]]) -> None:
-        self._watch, self._settle = watch, settle
+    Each job has a session of its own, and so gets the lookups and retries of any other. A job may
+    therefore run more than once. `wait_for_sessions` is the resource's, and raises if its open
+    fails.
+    """
 
-    async def run(self, segments: Iterable[Segment], job: Job[T]) -> dict[int, T]:
-        """The results by segment id, without those of segments that were pruned meanwhile."""
+    def __init__(self, watch: DagWatch, wait_for_sessions: Callable[[], Awaitable[None]]) -> None:
+        self._watch, self._wait_for_sessions = watch, wait_for_sessions
+
+    async def run_on_segments(self, segments: Iterable[Segment], job: Job[T]) -> dict[int, T]:
+        """Run the job on all the segments at once, and return its results by segment id.
+
+        A segment that is pruned meanwhile has no result.
+        """
         results: dict[int, T] = {}
         jobs = [_JobSession(self._watch, segment, job, results) for segment in segments]
         try:
             for session in jobs:
                 session.start()
-            await self._settle()
+            await self._wait_for_sessions()
         finally:
             for session in jobs:
                 session.stop()
         return results
 
+    run = run_on_segments  # its former name
+
 
 class _JobSession(SegmentSession, Generic[T]):
+    """A session whose attach is one job, and which stops when that has succeeded."""
+
     def __init__(
         self, watch: DagWatch, segment: Segment, job: Job[T], results: dict[int, T]
     ) -> None:
@@ -185,7 +207,7 @@ class _JobSession(SegmentSession, Generic[T]):
         self.run_in_attempt(partial(self._run, connection))
 
     def detach(self, connection: Connection) -> None:
-        """A job that is cancelled closes what it has opened."""
+        """Do nothing, since a job that is cancelled closes what it has opened."""
 
     def classify(self, error: DagwatchError) -> Verdict:
         assert self._watch.layout is not None

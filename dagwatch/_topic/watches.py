@@ -1,4 +1,4 @@
-"""The two public watches."""
+"""The public `Watch` and `NamespaceWatch`, each a resource around one session."""
 
 from collections.abc import AsyncIterator, Mapping
 from typing import Generic, TypeVar
@@ -16,22 +16,25 @@ from .namespace_watch import NamespaceSession
 T = TypeVar("T")
 
 
-class Newest(Resource, Generic[T]):
-    """Keeps only the newest value, so a slow reader costs no memory and skips ahead."""
+class BaseWatch(Resource, Generic[T]):
+    """A resource that follows a value.
+
+    It keeps only the newest, so a slow reader costs no memory and skips ahead.
+    """
 
     _value: T
 
     def __aiter__(self) -> AsyncIterator[T]:
-        """The current value, then each different one, until the watch is closed."""
-        return _Reader(self)
+        """Yield the current value, then each different one, until the watch is closed."""
+        return _WatchIterator(self)
 
     async def _open_patiently(self) -> None:
-        """A watch is of no use before its first value."""
+        """Wait for the first value even with `fail_fast=False`, since `_value` must be set."""
         await self._open()
         self._status.check_open()
 
     async def _next_after(self, seen: T | None) -> T:
-        """Raises ClosedError at the end."""
+        """See `next_value`."""
         await trio.lowlevel.checkpoint()
         await self._status.wait_until(lambda: self._status.is_closed or self._value != seen)
         self._status.check_open()
@@ -42,13 +45,18 @@ class Newest(Resource, Generic[T]):
         self._status.wake()
 
 
-async def next_value(watch: Newest[T], seen: T | None) -> T:
-    """Wait until the watch's value differs from `seen`. Raises ClosedError once it is closed."""
+async def next_value(watch: BaseWatch[T], seen: T | None) -> T:
+    """Wait until a watch's value differs from `seen`, and return it.
+
+    It raises ClosedError once the watch is closed, or the fatal error that has stopped it.
+    """
     return await watch._next_after(seen)
 
 
-class _Reader(AsyncIterator[T]):
-    def __init__(self, watch: Newest[T]) -> None:
+class _WatchIterator(AsyncIterator[T]):
+    """One loop over a watch. Each remembers what it has seen, so several can run at once."""
+
+    def __init__(self, watch: BaseWatch[T]) -> None:
         self._watch = watch
         self._seen: T | None = None
 
@@ -60,8 +68,20 @@ class _Reader(AsyncIterator[T]):
         return value
 
 
-class Watch(Newest[Layout]):
-    """Follows a topic's layout through any disconnect. Get one from `Client.open_watch`."""
+class Watch(BaseWatch[Layout]):
+    """Follows a topic's layout through any disconnect. Get one from `Client.open_watch`.
+
+    Iterating gives the current `Layout`, and then each different one, until the watch is closed. A
+    slow reader skips ahead to the newest. Outages are retried in the background and never raised.
+    Iteration raises only a fatal error, such as `TopicNotFoundError` for a deleted topic.
+
+    Example:
+        Print the active segments after each split or merge::
+
+            async with client.open_watch("orders") as watch:
+                async for layout in watch:
+                    print(layout.epoch, [segment.id for segment in layout.active])
+    """
 
     _session: DagWatch
 
@@ -80,8 +100,20 @@ class Watch(Newest[Layout]):
         return self._session.id
 
 
-class NamespaceWatch(Newest[frozenset[str]]):
-    """Follows a namespace's scalable topics. Get one from `Client.open_namespace_watch`."""
+class NamespaceWatch(BaseWatch[frozenset[str]]):
+    """Follows a namespace's scalable topics. Get one from `Client.open_namespace_watch`.
+
+    Iterating gives the current frozenset of full topic names, and then each different one, until
+    the watch is closed. A slow reader skips ahead to the newest. Outages are retried in the
+    background and never raised. Iteration raises only a fatal error, such as `AuthError`.
+
+    Example:
+        Print the topics whenever one is created or deleted::
+
+            async with client.open_namespace_watch("public/default") as watch:
+                async for names in watch:
+                    print(sorted(names))
+    """
 
     def __init__(self, pool: ConnectionPool, namespace: str, properties: Mapping[str, str]) -> None:
         super().__init__(pool, "namespace_watch", namespace)
@@ -89,5 +121,5 @@ class NamespaceWatch(Newest[frozenset[str]]):
 
     @property
     def names(self) -> frozenset[str]:
-        """The newest set of full topic names."""
+        """The newest set of full topic names. It stays readable while reconnecting."""
         return self._value

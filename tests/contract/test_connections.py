@@ -6,7 +6,7 @@ import trio
 from dagwatch import ConnectError, ProtocolError
 from dagwatch._model.addresses import parse_service_url
 from dagwatch._net.dial import KeptAliveStream, dial
-from dagwatch._net.handshake import greeting
+from dagwatch._net.handshake import connect_command
 from dagwatch._net.wire import open_wire
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import LookupResult, ServerError
@@ -32,7 +32,7 @@ async def answer_to_the_first(url, command):
 async def test_the_handshake_gives_the_lower_version_the_size_limit_and_the_feature(
     backend, offered, agreed
 ):
-    connect = greeting(None)
+    connect = connect_command(None)
     connect.protocol_version = offered
     answer = await answer_to_the_first(backend.url, connect)
     assert (answer.protocol_version, answer.max_message_size) == (agreed, 5 * 2**20)

@@ -33,6 +33,7 @@ from dagwatch._produce.router import Router
 from dagwatch._produce.seal_recovery import SealRecovery
 from dagwatch._produce.segment_producer import SegmentProducer
 from dagwatch._session.link import Link
+from dagwatch._session.lookup import LookupService
 from dagwatch._session.pool import ConnectionPool
 from dagwatch._session.session import Session
 from dagwatch._topic.dag_watch import DagWatch, PartitionPoll
@@ -82,9 +83,11 @@ def lost_layout_goes_unnoticed(*_):
     pass
 
 
-@plant(Session, "route_to_owner", "move_segment")
-def segment_keeps_its_first_broker(route_to_owner, self, reply):
-    return vars(self).setdefault("first_route", route_to_owner(self, reply))
+@plant(Session, "_link_to_attach_on", "move_segment")
+def segment_keeps_its_first_broker(link_to_attach_on, self, route):
+    if self.locate() is not None:
+        route = vars(self).setdefault("first_route", route)
+    return link_to_attach_on(self, route)
 
 
 @plant(KeptAliveStream, "receive_some", "silence")
@@ -189,9 +192,9 @@ async def watch_is_not_bridged(serve, self, *arguments):
         return await serve(self, *arguments)
 
 
-@plant(Session, "lookup_of", "listeners")
-def lookup_names_no_listener(lookup_of, self, name, **options):
-    lookup = lookup_of(self, name, **options)
+@plant(LookupService, "command", "listeners")
+def lookup_names_no_listener(command, self, name, **options):
+    lookup = command(self, name, **options)
     lookup.ClearField("advertised_listener_name")
     return lookup
 

@@ -7,7 +7,7 @@ import trio
 from dagwatch import ConnectError
 from dagwatch._model.addresses import parse_service_url
 from dagwatch._net.dial import KeptAliveStream, dial
-from dagwatch._net.handshake import greeting
+from dagwatch._net.handshake import connect_command
 from dagwatch._net.wire import open_wire
 from dagwatch._protocol import schema
 from dagwatch._protocol.frames import Frame
@@ -53,7 +53,7 @@ async def open_raw(url, *, answer_pings=False, entry_metadata=False, token=None)
     try:
         async with stream, open_wire(stream, address) as wire:
             raw = Raw(wire, answer_pings)
-            connect = greeting(None)
+            connect = connect_command(None)
             connect.feature_flags.supports_broker_entry_metadata = entry_metadata
             if token:
                 connect.auth_method_name, connect.auth_data = "token", token.encode()

@@ -273,7 +273,7 @@ async def test_the_controller_is_found_when_the_port_implies_the_listener(contro
             topic=name, authoritative=authoritative, advertised_listener_name="external"
         )
 
-    monkeypatch.setattr("dagwatch._session.session.Session.lookup_of", as_a_bound_port_would)
+    monkeypatch.setattr("dagwatch._session.lookup.LookupService.command", as_a_bound_port_would)
     async with open_cluster(listeners=True) as sim, dagwatch.open_client(sim.url) as client:
         sim.create("orders")
         sim.move_segment("orders", 0, to=1)
