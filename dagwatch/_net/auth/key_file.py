@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from ..._model.arguments import require_str
+from ..._model.text import decode_text
 from .tokens import Token
 
 _MAX_BYTES = 1024 * 1024
@@ -15,7 +16,10 @@ LOGIN_METHODS = ("client_secret_post", "client_secret_basic")
 
 
 def require_text(name: str, value: object) -> str:
-    """Less surrounding white space. An error does not quote the value, which may be a secret."""
+    """Return a printable string without the white space around it, or raise ValueError.
+
+    The error does not quote the value, which may be a secret.
+    """
     if not (text := require_str(name, value).strip()):
         raise ValueError(f"{name} is empty")
     if not text.isprintable():
@@ -25,6 +29,8 @@ def require_text(name: str, value: object) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Credentials:
+    """What a client logs in to an issuer with. The secret is a `Token`, which is never shown."""
+
     client_id: str
     secret: Token
 
@@ -36,7 +42,9 @@ class Credentials:
 
 @dataclass(frozen=True, slots=True)
 class KeyFile:
-    name: str  # as messages call it
+    """The contents of a key file: credentials, and perhaps defaults for the token request."""
+
+    name: str  # what error messages call the file
     credentials: Credentials
     issuer_url: str | None
     audience: str | None
@@ -44,13 +52,14 @@ class KeyFile:
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read a key file. Raises OSError if it cannot be read, and otherwise as `parse` does."""
         with path.open("rb") as file:
             return cls.parse(file.read(_MAX_BYTES + 1), f"the key file {path}")
 
     @classmethod
     def parse(cls, data: bytes, name: str) -> Self:
-        """Raises a ValueError that quotes none of the data."""
-        fields = _decode(data, name)
+        """Parse a key file. Raises a ValueError that calls it `name` and quotes none of it."""
+        fields = _parse_object(data, name)
 
         def optional(field: str) -> str | None:
             if (value := fields.get(field)) in (None, ""):
@@ -68,14 +77,14 @@ class KeyFile:
         return cls(name, credentials, *map(optional, ("issuer_url", "audience", "scope")))
 
 
-def _decode(data: bytes, name: str) -> dict[str, object]:
+def _parse_object(data: bytes, name: str) -> dict[str, object]:
     if len(data) > _MAX_BYTES:
         raise ValueError(f"{name} is over {_MAX_BYTES:,} bytes; is it the right file?")
     if not data.strip():
         raise ValueError(f"{name} is empty")
     fault = 'must hold one JSON object, such as {"client_id": "...", "client_secret": "..."}'
     try:
-        if isinstance(fields := json.loads(data), dict):
+        if isinstance(fields := json.loads(decode_text(data)), dict):
             return fields
     except json.JSONDecodeError as error:
         fault = f"is not valid JSON: {error}; it may have no comment, code fence or trailing comma"
@@ -83,5 +92,5 @@ def _decode(data: bytes, name: str) -> dict[str, object]:
         fault = "is not Unicode text; save it as UTF-8"
     except (ValueError, RecursionError):
         pass
-    # Raised out here, because the decoder's error holds the whole file and would be its context.
+    # The decoder's error holds the whole file. Raised out here, ours does not have it as context.
     raise ValueError(f"{name} {fault}")
