@@ -1,17 +1,64 @@
-"""The `dagwatch` command."""
+"""The `dagwatch` command.
+
+Each command has a module of its name. They share these:
+
+    connect.py       the connection options, and the client or admin that they open
+    client_conf.py   Pulsar's client.conf
+    credentials.py   token files, certificates and OAuth 2 parameters
+    input.py         files, lines, durations and times
+    output.py        errors, layouts and tables
+    drawing.py       the live picture of a layout
+    shutdown.py      the event loop, and what a signal does to it
+
+The exit status is 0 on success, 1 on a failure and 2 on wrong usage. Only a bug shows a traceback.
+"""
+
+import errno
+import io
+import os
+import sys
+from typing import Any
 
 import click
 
 from .._model.version import __version__
-from .common import examples
 from .consume import consume
 from .demo import demo
 from .lag import lag
+from .output import examples, explain, flush_or_discard, reword
 from .produce import produce
-from .program import Program
 from .subscriptions import subscriptions
 from .topics import topics
 from .watch import watch
+
+
+class Program(click.Group):
+    """The group of all commands. It turns what any of them raises into a message and a status."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        _prepare_streams()
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # before or after the work that `Shutdown` covers
+            sys.exit(130)
+        except click.exceptions.NoArgsIsHelpError:
+            raise
+        except click.ClickException as error:
+            reword(error)
+            raise
+        except OSError as error:
+            if error.errno == errno.EPIPE:
+                raise  # click ends quietly
+            flush_or_discard()
+            raise click.ClickException(explain(error)) from None
+
+
+def _prepare_streams() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by the shell
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
 
 
 @click.group(

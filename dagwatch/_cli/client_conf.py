@@ -1,4 +1,8 @@
-"""Pulsar's `client.conf`. A setting is judged only when a command needs it."""
+"""Reads `client.conf`, the Java properties file that Pulsar's own tools are configured with.
+
+A setting is checked only when a command needs it. So a file that asks for something dagwatch lacks
+still serves wherever a flag outranks that setting, or the command has no use for it.
+"""
 
 import json
 import os
@@ -10,9 +14,14 @@ import click
 import javaproperties
 
 from .._net.auth.tokens import TokenOption
-from .credentials import ClientCertificate, checked_token, token_from_file
-from .oauth2_params import EXAMPLE, oauth2_from
-from .saved_text import read_text
+from .credentials import (
+    OAUTH2_EXAMPLE,
+    ClientCertificate,
+    checked_token,
+    oauth2_from,
+    token_from_file,
+)
+from .input import read_text
 
 BROKER_URL_KEY, ADMIN_URL_KEY = "brokerServiceUrl", "webServiceUrl"
 LISTENER_KEY = "listenerName"
@@ -22,7 +31,8 @@ _TOKEN_PLUGIN = f"{_PLUGINS}AuthenticationToken"
 _TLS_PLUGIN = f"{_PLUGINS}AuthenticationTls"
 _OAUTH2_PLUGIN = f"{_PLUGINS}oauth2.AuthenticationOAuth2"
 _NO_PLUGIN = ("", f"{_PLUGINS}AuthenticationDisabled")
-_TELLING_KEYS = {
+# A file with none of these keys is taken to be some other file.
+_IDENTIFYING_KEYS = {
     BROKER_URL_KEY,
     ADMIN_URL_KEY,
     LISTENER_KEY,
@@ -33,14 +43,17 @@ _TELLING_KEYS = {
 
 
 class ClientConf:
-    """With no path, it sets nothing."""
+    """The settings of one `client.conf`. With no path, it sets nothing.
+
+    Each method raises a usage error that names the file if its setting cannot be honoured.
+    """
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self._settings = {} if path is None else _read_settings(path)
 
     def url(self, key: str) -> str | None:
-        older = self._get("serviceUrl")  # one key for either kind
+        older = self._get("serviceUrl")  # the older key, which holds either kind of URL
         fits = older.lower().startswith("http") == (key == ADMIN_URL_KEY)
         return self._without_comment(key, self._get(key) or (older if fits else ""))
 
@@ -55,7 +68,10 @@ class ClientConf:
             )
 
     def token(self, ca_file: Path | None) -> TokenOption | None:
-        """`ca_file` is the one that outranks this file's, if any."""
+        """Return the `token` option that `authPlugin` and `authParams` describe, if any.
+
+        `ca_file` is the value of `--ca-file`, which an OAuth 2 issuer may be trusted by.
+        """
         plugin, parameters = self._get("authPlugin"), self._get("authParams")
         if plugin in (*_NO_PLUGIN, _TLS_PLUGIN):
             return None
@@ -119,7 +135,9 @@ class ClientConf:
 
     def _oauth2(self, ca_file: Path | None) -> TokenOption:
         if not self._get("authParams").startswith("{"):
-            raise self._refuse(f"authParams must be JSON with no quotes around it, like {EXAMPLE}")
+            raise self._refuse(
+                f"authParams must be JSON with no quotes around it, like {OAUTH2_EXAMPLE}"
+            )
         try:
             return oauth2_from(self._all_parameters(), self._path, ca_file or self._trusted_file())
         except (ValueError, ModuleNotFoundError) as error:
@@ -134,7 +152,7 @@ class ClientConf:
         return {k: v for k, v in self._all_parameters().items() if isinstance(v, str)}
 
     def _all_parameters(self) -> dict[str, Any]:
-        """From either of Pulsar's spellings: `a:1,b:2`, or a JSON object."""
+        """Parse `authParams` in either of Pulsar's spellings: `a:1,b:2`, or a JSON object."""
         text = self._get("authParams")
         if not text.startswith("{"):
             pairs = (pair.partition(":") for pair in text.split(","))
@@ -164,9 +182,9 @@ class ClientConf:
 def _read_settings(path: Path) -> dict[str, str]:
     try:
         settings = javaproperties.loads(read_text(path, str(path)))
-    except ValueError:  # its words would quote the line
+    except ValueError:  # its message would quote the line, which may hold a secret
         raise click.UsageError(f"{path} has a bad \\u escape; write each backslash twice") from None
-    if _TELLING_KEYS.isdisjoint(settings):
+    if _IDENTIFYING_KEYS.isdisjoint(settings):
         raise click.UsageError(
             f"{path} is not a client.conf; "
             f"that has lines such as {BROKER_URL_KEY}=pulsar://localhost:6650"

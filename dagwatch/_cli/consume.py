@@ -1,7 +1,14 @@
-"""`dagwatch consume`."""
+"""`dagwatch consume`, which prints messages from a checkpoint consumer or from a subscription.
 
+It receives a batch, writes it out, and only then acknowledges it or moves the checkpoint past it.
+So however the command ends, a message may be printed again by the next run but is never skipped.
+"""
+
+import base64
+import json
 import math
-import signal
+import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,20 +19,19 @@ from typing import Any, get_args
 import click
 import trio
 
-from .._checkpoint.checkpoint import BeforeNewest
+from .._checkpoint.checkpoint import BeforeNewest, Checkpoint
 from .._checkpoint.start import Start
 from .._client import Client
 from .._consume.consumer import Consumer
 from .._consume.options import ClassicMode, End, OnCorrupt, OnGap
-from .._model.errors import GapError
+from .._model.errors import CheckpointError, GapError
 from .._model.events import Corrupt, Disconnected, Event, Gap, Reconnected
 from .._model.message import Message
 from .._model.names import TopicName
-from .checkpoint_file import CheckpointFile
-from .cluster import ADMIN, BROKERS, Cluster, connects_to
-from .common import examples, explain, json_option, run
-from .message_output import as_json_line, as_text_line, write_lines
-from .times import parse_duration, parse_time
+from .connect import ADMIN, BROKERS, Cluster, connects_to
+from .input import parse_duration, parse_time
+from .output import examples, json_option, printable, warn
+from .shutdown import Shutdown
 
 _BATCH_MESSAGES = 1000
 _SAVE_INTERVAL_SECONDS = 1.0
@@ -75,23 +81,36 @@ def consume(cluster: Cluster, **options: Any) -> None:
 
     It changes nothing on the broker, unless --mode joins a subscription.
     """
-    request = _Request(**options)
+    shutdown = Shutdown(sigterm_is_success=True)
+    request = _Request(shutdown, **options)
     request.check()
 
     async def work() -> None:
         TopicName.parse(request.topic)  # before anything is dialled
         read = request.prepare()
         async with cluster.open_client(
-            registers=request.mode is not None, on_event=_tell
+            registers=request.mode is not None, on_event=_report_event
         ) as client:
             await read(client)
 
-    with suppress(BrokenPipeError):
-        run(work)
+    with shutdown, suppress(BrokenPipeError):
+        try:
+            shutdown.run(work)
+        finally:
+            # This waits until all is saved, since standard error may be the same stuck pipe.
+            if request.unwritten:
+                warn(
+                    f"stopped while writing; the last {request.unwritten:,} of the messages may be "
+                    "missing or cut short, and no ack or checkpoint covers them"
+                )
+    sys.exit(1 if request.unwritten else 0)
 
 
 @dataclass
 class _Request:
+    """One run of the command: its options, and the reading that they ask for."""
+
+    shutdown: Shutdown
     topic: str
     start: str | None
     window: str | None
@@ -105,8 +124,10 @@ class _Request:
     on_gap: OnGap | None
     on_corrupt: OnCorrupt
     as_json: bool
+    unwritten: int = 0  # the messages whose write was cancelled
 
     def check(self) -> None:
+        """Raise a usage error for options that do not go together."""
         if (self.mode is None) != (self.subscription is None):
             raise click.UsageError("give both --mode and --subscription, or neither")
         if self.ack and self.mode is None:
@@ -115,42 +136,53 @@ class _Request:
             raise click.UsageError("--classic-mode needs --mode stream and --subscription")
         if self.start is not None and self.window is not None:
             raise click.UsageError("give --start or --window, not both")
-        if self.mode and (self.window or self.stop_at_end or self.checkpoint or not self._end()):
+        if self.mode and (
+            self.window or self.stop_at_end or self.checkpoint or not self._named_start()
+        ):
             raise click.UsageError(
                 "with --mode the broker keeps the position, so --start may only be earliest or "
                 "latest, and --window, --stop-at-end and --checkpoint do not apply"
             )
 
     def prepare(self) -> Callable[[Client], Any]:
+        """Work out where to start, before anything is dialled. Returns the function that reads."""
         if self.mode is not None:
             return self._join
         start: Start
         if self.window is not None:
             start = BeforeNewest(parse_duration(self.window))
         else:
-            start = self._end() or parse_time(self.start or "")
-        file = CheckpointFile(self.checkpoint) if self.checkpoint else None
+            start = self._named_start() or parse_time(self.start or "")
+        file = _CheckpointFile(self.checkpoint) if self.checkpoint else None
         return partial(self._read, (file and file.read()) or start, file)
 
-    def _end(self) -> End | None:
+    def _named_start(self) -> End | None:
+        """Return "earliest" or "latest" if `--start` means one of them, and otherwise None."""
         ends: dict[str, End] = {"earliest": "earliest", "latest": "latest"}
         return "earliest" if self.start is None else ends.get(self.start.strip().lower())
 
     async def _join(self, client: Client) -> None:
+        """Print from a subscription, whose position the broker keeps."""
         stream = partial(client.open_stream_consumer, classic_mode=self.classic_mode or "exclusive")
         opener = client.open_queue_consumer if self.mode == "queue" else stream
         async with opener(
             self.topic,
             self.subscription or "",
-            start=self._end() or "earliest",
+            start=self._named_start() or "earliest",
             # Without acks, an eviction would only print the same messages again.
             max_poll_interval=300 if self.ack else None,
             on_gap=self.on_gap or "continue",
             on_corrupt=self.on_corrupt,
         ) as consumer:
-            await self._print(consumer, consumer.ack_all if self.ack else lambda _: None)
+            try:
+                await self._print(consumer, consumer.ack_all if self.ack else lambda _: None)
+            except (trio.Cancelled, BrokenPipeError):
+                await _close(consumer)
+                raise
+            await _close(consumer)
 
-    async def _read(self, start: Start, file: CheckpointFile | None, client: Client) -> None:
+    async def _read(self, start: Start, file: "_CheckpointFile | None", client: Client) -> None:
+        """Print from a checkpoint consumer, and keep its position in `file` if there is one."""
         async with client.open_checkpoint_consumer(
             self.topic,
             start=start,
@@ -159,7 +191,7 @@ class _Request:
             on_corrupt=self.on_corrupt,
         ) as consumer:
             if consumer.statistics().probe_fell_back:
-                _warn("found no newest message to measure the window from; starting at earliest")
+                warn("found no newest message to measure the window from; starting at earliest")
             if file is None:
                 await self._print(consumer, lambda _: None)
                 return
@@ -183,33 +215,122 @@ class _Request:
             finally:
                 file.write(printed)
 
-    async def _print(self, consumer: Consumer, then: Callable[[list[Message]], None]) -> None:
-        as_line = as_json_line if self.as_json else as_text_line
+    async def _print(self, consumer: Consumer, on_printed: Callable[[list[Message]], None]) -> None:
+        """Print batches until the end, and call `on_printed` with each once it is written."""
+        as_line = _as_json_line if self.as_json else _as_text_line
         left = math.inf if self.count is None else self.count
-        earlier_handler = signal.signal(signal.SIGTERM, lambda *_: consumer.stop())
+        self.shutdown.on_stop = consumer.stop
         try:
             while left and (batch := await consumer.receive_batch(int(min(left, _BATCH_MESSAGES)))):
-                await write_lines([as_line(message) for message in batch])
-                then(batch)
+                try:
+                    await _write_lines([as_line(message) for message in batch])
+                except trio.Cancelled:
+                    self.unwritten = len(batch)
+                    raise
+                on_printed(batch)
                 left -= len(batch)
-            then([])  # a segment may have finished, or a gap have passed, since the last batch
+            # A segment may have finished, or a gap have passed, since the last batch.
+            on_printed([])
         except GapError as error:
             raise click.ClickException(f"{error}; to go on, add --on-gap continue") from None
-        finally:
-            signal.signal(signal.SIGTERM, earlier_handler)
 
 
-def _tell(event: Event) -> None:
+async def _close(consumer: Consumer) -> None:
+    """Close the consumer, and raise CommitError for unconfirmed acks even when cancelled.
+
+    A block that is left by an exception only logs that error, and the command shows no log.
+    """
+    try:
+        await consumer.aclose()
+    except trio.Cancelled:
+        with trio.CancelScope(shield=True):  # it has closed all the same, so this does not wait
+            await consumer.aclose()
+        raise
+
+
+def _report_event(event: Event) -> None:
     match event:
         case Disconnected(cause=cause):
-            _warn(f"disconnected: {cause}")
+            warn(f"disconnected: {cause}")
         case Reconnected():
-            _warn("reconnected")
+            warn("reconnected")
         case Gap(segment_id=segment_id, certain=certain):
-            _warn(f"segment {segment_id} {'has' if certain else 'may have'} lost unread messages")
+            warn(f"segment {segment_id} {'has' if certain else 'may have'} lost unread messages")
         case Corrupt(segment_id=segment_id, position=position, reason=reason):
-            _warn(f"entry {position} of segment {segment_id} cannot be read: {reason}")
+            warn(f"entry {position} of segment {segment_id} cannot be read: {reason}")
 
 
-def _warn(text: str) -> None:
-    click.echo(explain(text), err=True)
+class _CheckpointFile:
+    """The file of `--checkpoint`, which holds the bytes of one `Checkpoint`."""
+
+    def __init__(self, path: Path) -> None:
+        # A symbolic link is resolved, so that a write replaces its target and not the link.
+        self._shown, self._path = path, Path(os.path.realpath(path))
+        self._saved: Checkpoint | None = None
+
+    def read(self) -> Checkpoint | None:
+        """Return the saved checkpoint, or None if there is no file yet."""
+        try:
+            self._saved = Checkpoint.from_bytes(self._path.read_bytes())
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise click.ClickException(f"cannot read {self._shown}: {error.strerror}") from None
+        except CheckpointError as error:
+            raise CheckpointError(f"{self._shown}: {error}") from None
+        return self._saved
+
+    def write(self, checkpoint: Checkpoint) -> None:
+        """Replace the file atomically, so that a crash leaves either the old one or the new one."""
+        if checkpoint == self._saved:
+            return
+        temporary = self._path.with_name(f".{self._path.name}.{os.getpid()}.tmp")
+        try:
+            with temporary.open("wb") as file:
+                file.write(checkpoint.to_bytes())
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(self._path)
+        except OSError as error:
+            raise click.ClickException(f"cannot write {self._shown}: {error.strerror}") from None
+        finally:
+            if temporary.exists():
+                temporary.unlink()
+        self._saved = checkpoint
+
+
+def _as_json_line(message: Message) -> str:
+    facts: dict[str, Any] = {
+        "key": message.key,
+        "value": None,
+        "properties": dict(message.properties),
+        "publish_time": message.publish_time.isoformat(timespec="milliseconds"),
+        "id": str(message.id),
+    }
+    if message.value is not None:
+        try:
+            facts["value"] = message.value.decode()
+        except UnicodeDecodeError:
+            facts["value_base64"] = base64.b64encode(message.value).decode()
+    return json.dumps(facts)
+
+
+def _as_text_line(message: Message) -> str:
+    """Return the value as one line, with nothing in it that could drive a terminal."""
+    text = (message.value or b"").decode(errors="backslashreplace")
+    return text if text.isprintable() else printable(text, keep="\t")
+
+
+async def _write_lines(lines: list[str]) -> None:
+    """Write lines to standard output, unbuffered.
+
+    A thread does the writing, so that a slow reader cannot stop the client's heartbeats.
+    """
+    data = "".join(f"{line}\n" for line in lines).encode()
+    await trio.to_thread.run_sync(_write_all, sys.stdout.fileno(), data, abandon_on_cancel=True)
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]

@@ -1,4 +1,7 @@
-"""`dagwatch lag`."""
+"""`dagwatch lag`, which prints the admin service's statistics with an explanation of each stall.
+
+The explanations come from `_admin/stalls.py`.
+"""
 
 import json
 
@@ -7,10 +10,9 @@ import click
 from .._admin.client import Admin
 from .._admin.stalls import explain_stalls
 from .._admin.stats import SegmentStats, SubscriptionStats, TopicStats
-from .cluster import ADMIN, Cluster, connects_to
-from .common import examples, json_option, one_line
-from .finding import find_subscription, find_topic
-from .table import describe_members, format_backlog, format_count, format_table
+from .connect import ADMIN, Cluster, connects_to
+from .output import examples, format_count, format_table, json_option, one_line
+from .subscriptions import describe_members, find_subscription, find_topic, format_backlog
 
 
 @click.command(epilog=examples("dagwatch lag orders", "dagwatch lag orders billing --json"))
@@ -67,7 +69,7 @@ def _report(stats: TopicStats, subscription: SubscriptionStats) -> str:
                 "sealed" if segment.sealed else "active",
                 format_count(subscription.backlog_of(segment_id)),
                 describe_members(subscription.holders_of(segment_id)),
-                stall or _at_rest(subscription, segment),
+                stall or _status_without_stall(subscription, segment),
             ]
         )
     return f"{one_line(_heading(stats, subscription))}\n{format_table(rows, right=(0, 2))}"
@@ -82,7 +84,7 @@ def _heading(stats: TopicStats, subscription: SubscriptionStats) -> str:
     return ", ".join(clauses)
 
 
-def _at_rest(subscription: SubscriptionStats, segment: SegmentStats) -> str:
+def _status_without_stall(subscription: SubscriptionStats, segment: SegmentStats) -> str:
     if subscription.mode == "checkpoint":
         return "only the consumer knows its position"
     return "drained" if segment.sealed else "up to date"

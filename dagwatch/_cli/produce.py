@@ -1,4 +1,9 @@
-"""`dagwatch produce`."""
+"""`dagwatch produce`, which sends lines and accounts for every one of them.
+
+The input is read a piece at a time. All the lines of a piece are enqueued, and the next piece is
+read when each has its outcome. However the command ends, its summary says which lines up to the
+last one dealt with were not stored, or may have been. No line after that one was sent.
+"""
 
 import os
 import stat
@@ -7,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import groupby
 from typing import BinaryIO, get_args
 
 import click
@@ -16,10 +22,10 @@ from .._model.errors import DagwatchError
 from .._model.names import TopicName
 from .._produce.options import ClassicHashing, CompressionName
 from .._produce.producer import Producer, Receipt
-from .cluster import BROKERS, Cluster, connects_to
-from .common import examples, json_option, run
-from .lines import Line, LineSplitter, key_of
-from .summary import Summary
+from .connect import BROKERS, Cluster, connects_to
+from .input import Line, LineSplitter, key_of
+from .output import examples, json_option, print_line, printable, warn
+from .shutdown import Shutdown
 
 _READ_BYTES = 256 * 1024
 
@@ -59,11 +65,11 @@ def produce(
 
     Blank lines are skipped. A bad line is named and the others are sent; a failed send stops it.
     """
-    summary = Summary()
+    summary, shutdown = _Summary(), Shutdown()
 
     async def work() -> None:
         TopicName.parse(topic, create=create)  # before anything is dialled
-        sender = _Sender(file, key_field, summary)
+        sender = _Sender(file, key_field, summary, shutdown)
         try:
             async with (
                 cluster.open_client() as client,
@@ -75,26 +81,33 @@ def produce(
                 with _progress(file, summary) as advance:
                     await sender.send_all(producer, advance)
         finally:
-            with trio.CancelScope(shield=True):  # the producer is closed, so none of these waits
+            with trio.CancelScope(shield=True):  # the producer is closed, so this does not wait
                 await sender.settle()
 
-    try:
-        run(work)
-    finally:
-        summary.print(as_json=as_json)
+    with shutdown:
+        try:
+            shutdown.run(work)
+        finally:
+            if summary.has_begun or shutdown.signal:
+                summary.print(as_json=as_json)
     sys.exit(1 if summary.failed else 0)
 
 
 class _Sender:
-    def __init__(self, file: BinaryIO, key_field: str | None, summary: Summary) -> None:
+    """Reads the input, enqueues its lines, and enters each outcome in the summary."""
+
+    def __init__(
+        self, file: BinaryIO, key_field: str | None, summary: "_Summary", shutdown: Shutdown
+    ) -> None:
         self._file, self._key_field, self._summary = file, key_field, summary
+        self._shutdown = shutdown
         self._receipts: deque[tuple[int, Receipt]] = deque()
         self._failure: DagwatchError | None = None
 
     async def send_all(self, producer: Producer, advance: Callable[[int], None]) -> None:
+        """Send until the input ends, a send fails or a signal comes. `advance` is told of bytes."""
         splitter = LineSplitter()
-        while True:
-            data = await self._read()
+        while (data := await self._read()) is not None:
             for line in splitter.feed(data):
                 await self._enqueue(producer, line)
                 self._summary.last_line = line.number
@@ -107,6 +120,7 @@ class _Sender:
                 return
 
     async def settle(self) -> None:
+        """Wait for the outcome of every line that has been enqueued, and count it."""
         while self._receipts:
             number, receipt = self._receipts[0]
             try:
@@ -120,13 +134,22 @@ class _Sender:
                 self._summary.sent += 1
             self._receipts.popleft()
 
-    async def _read(self) -> bytes:
-        # Unbuffered, so that a slow pipe is sent as it comes and Ctrl-C need not wait for it.
+    async def _read(self) -> bytes | None:
+        """Return the next piece of input: empty at its end, and None once a signal has come."""
+        if self._shutdown.signal:
+            return None
+        # The read is unbuffered, so that the lines of a slow pipe are sent as they come.
         read = partial(os.read, self._file.fileno(), _READ_BYTES)
+        data = None
         try:
-            return await trio.to_thread.run_sync(read, abandon_on_cancel=True)
+            with trio.CancelScope() as reading:
+                self._shutdown.on_stop = reading.cancel
+                data = await trio.to_thread.run_sync(read, abandon_on_cancel=True)
         except OSError as error:
             raise click.ClickException(f"cannot read {self._file.name}: {error.strerror}") from None
+        # A signal to a whole pipeline also ends the program that writes our input, perhaps in the
+        # middle of a line. That is not the end of the input, and the fragment must not be sent.
+        return None if self._shutdown.signal and not data else data
 
     async def _enqueue(self, producer: Producer, line: Line) -> None:
         try:
@@ -139,11 +162,12 @@ class _Sender:
 
 
 @contextmanager
-def _progress(file: BinaryIO, summary: Summary) -> Iterator[Callable[[int], None]]:
+def _progress(file: BinaryIO, summary: "_Summary") -> Iterator[Callable[[int], None]]:
+    """Show a progress bar on a terminal. Yields the function that advances it by some bytes."""
     if not sys.stderr.isatty() or file.isatty():
         yield lambda _: None
         return
-    from rich import progress  # spares the other commands its import time
+    from rich import progress  # imported late, to spare the other commands the time
     from rich.console import Console
 
     about = os.fstat(file.fileno())
@@ -153,3 +177,57 @@ def _progress(file: BinaryIO, summary: Summary) -> Iterator[Callable[[int], None
             "", total=about.st_size if stat.S_ISREG(about.st_mode) else None, sent=0
         )
         yield lambda size: bar.update(task, advance=size, sent=summary.sent)
+
+
+class _Summary:
+    """The account of which lines were stored, which were not, and how far the input was read."""
+
+    def __init__(self) -> None:
+        self.has_begun = self.reached_the_end = False
+        self.sent = self.last_line = 0
+        self._not_sent: list[int] = []
+        self._maybe_sent: list[int] = []
+
+    @property
+    def failed(self) -> int:
+        return len(self._not_sent) + len(self._maybe_sent)
+
+    def note_bad(self, number: int, why: object) -> None:
+        """Count a line that cannot be sent, and name it on standard error."""
+        self._not_sent.append(number)
+        # The progress bar replaces sys.stderr, and keeps what is printed there above itself.
+        print(f"line {number}: {printable(why)}", file=sys.stderr)
+
+    def note_failed(self, number: int, *, maybe_stored: bool) -> None:
+        (self._maybe_sent if maybe_stored else self._not_sent).append(number)
+
+    def print(self, *, as_json: bool) -> None:
+        not_sent, maybe_sent = _runs(self._not_sent), _runs(self._maybe_sent)
+        clauses = [f"{self.sent:,} sent, {self.failed:,} failed"]
+        for what, runs in (("lines not sent", not_sent), ("lines that may be stored", maybe_sent)):
+            if runs:
+                listed = ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in runs)
+                clauses.append(f"{what}: {listed}")
+        if not self.reached_the_end:
+            clauses.append(f"stopped, and sent nothing after line {self.last_line}")
+        facts = {
+            "sent": self.sent,
+            "failed": self.failed,
+            "not_sent": not_sent,
+            "maybe_sent": maybe_sent,
+            "last_line": self.last_line,
+            "complete": self.reached_the_end,
+        }
+        try:
+            print_line("; ".join(clauses), facts, as_json=as_json)
+        except OSError:
+            if self.failed or not self.reached_the_end:  # that must not go unsaid
+                warn("; ".join(clauses))
+            raise
+
+
+def _runs(numbers: list[int]) -> list[tuple[int, int]]:
+    """Return the first and last of each run of consecutive numbers."""
+    groups = groupby(enumerate(sorted(numbers)), key=lambda pair: pair[1] - pair[0])
+    runs = ([number for _, number in group] for _, group in groups)
+    return [(run[0], run[-1]) for run in runs]

@@ -1,17 +1,21 @@
-"""`dagwatch subscriptions`."""
+"""`dagwatch subscriptions`, and the ways to find and show a subscription that `lag` shares."""
 
 import json
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 from typing import Literal
 
 import click
 
 from .._admin.client import Admin
-from .._admin.stats import SubscriptionStats, TopicStats
-from .._model.names import parse_subscription
-from .cluster import ADMIN, Cluster, connects_to
-from .common import examples, json_option, one_line, print_line
-from .finding import find_subscription, find_topic
-from .table import describe_members, format_backlog, format_table
+from .._admin.stalls import enumerate_briefly
+from .._admin.stats import Member, SubscriptionStats, TopicStats
+from .._model.errors import TopicNotFoundError
+from .._model.names import TopicName, parse_subscription
+from .connect import ADMIN, Cluster, connects_to
+from .output import examples, format_count, format_table, json_option, one_line, print_line
+
+_MOST_LISTED = 20
 
 
 @click.group(
@@ -85,7 +89,7 @@ def create(
         require_mode(find_subscription(after, subscription))
         return after
 
-    stats = cluster.ask_admin(register)
+    stats = cluster.ask_admin(register, changes=True)
     facts = _facts(stats, stats.subscriptions[subscription])
     print_line(f"registered {subscription} as a {mode} subscription", facts, as_json=as_json)
 
@@ -113,7 +117,7 @@ def delete(topic: str, subscription: str, cluster: Cluster, as_json: bool) -> No
                 f"the broker kept a part of {subscription!r}; stop its consumers and try again"
             )
 
-    cluster.ask_admin(remove)
+    cluster.ask_admin(remove, changes=True)
     print_line(f"deleted {subscription}", {"deleted": subscription}, as_json=as_json)
 
 
@@ -125,3 +129,48 @@ def _facts(stats: TopicStats, subscription: SubscriptionStats) -> dict[str, obje
         "backlog": subscription.backlog,
         "members": [member.name for member in subscription.members],
     }
+
+
+async def find_topic(admin: Admin, topic: str) -> TopicStats:
+    """Fetch a scalable topic's statistics, or fail with a message that says what exists instead."""
+    name = TopicName.parse(topic)
+    try:
+        return await admin._stats(name)
+    except TopicNotFoundError:
+        partitions = await admin._classic_partitions(name)
+    if partitions is not None:
+        verb = "partitioned-stats" if partitions else "stats"
+        raise click.ClickException(
+            f"{name.classic} is a classic topic, and this command is for scalable ones; "
+            f"`pulsar-admin topics {verb} {name.classic}` shows its subscriptions and their "
+            "backlogs, and `Admin.migrate` makes it scalable"
+        )
+    others = [other.rpartition("/")[2] for other in await admin.topics(name.namespace)]
+    listed = _suggest(others, name.local) or "no scalable topics"
+    raise click.ClickException(f"there is no {name}; {name.namespace} has {listed}")
+
+
+def find_subscription(stats: TopicStats, name: str) -> SubscriptionStats:
+    """Return a subscription's statistics, or fail with a message that lists those that exist."""
+    if name not in stats.subscriptions:
+        listed = _suggest(stats.subscriptions, name) or "none"
+        raise click.ClickException(f"{stats.topic} has no subscription {name!r}; it has {listed}")
+    return stats.subscriptions[name]
+
+
+def _suggest(names: Iterable[str], wanted: str) -> str:
+    """List names with those most like `wanted` first, so that a long list does not cut them off."""
+    ordered = sorted(names)
+    likeliest_first = dict.fromkeys([*get_close_matches(wanted, ordered), *ordered])
+    return one_line(enumerate_briefly([f"'{name}'" for name in likeliest_first], _MOST_LISTED))
+
+
+def format_backlog(stats: TopicStats, subscription: SubscriptionStats) -> str:
+    """Format the total backlog, with a plus if the broker cannot count that of some segment."""
+    uncounted = subscription.backlog is not None and len(subscription.cursors) < len(stats.segments)
+    return format_count(subscription.backlog) + ("+" if uncounted else "")
+
+
+def describe_members(members: Sequence[Member]) -> str:
+    names = [m.name if m.connected else f"{m.name} (disconnected)" for m in members]
+    return enumerate_briefly(names) or "-"

@@ -1,9 +1,9 @@
-"""`dagwatch topics`."""
+"""`dagwatch topics`, whose subcommands each make one call of `Admin`."""
 
 import click
 
-from .cluster import ADMIN, Cluster, connects_to
-from .common import examples, json_option, print_layout, print_line
+from .connect import ADMIN, Cluster, connects_to
+from .output import examples, json_option, print_layout, print_line
 
 _SEGMENT_ID = click.IntRange(min=0)
 
@@ -39,7 +39,8 @@ def list_(namespace: str, cluster: Cluster, as_json: bool) -> None:
 @json_option
 def create(topic: str, segments: int, cluster: Cluster, as_json: bool) -> None:
     """Create TOPIC."""
-    print_layout(cluster.ask_admin(lambda admin: admin.create(topic, segments)), as_json=as_json)
+    layout = cluster.ask_admin(lambda admin: admin.create(topic, segments), changes=True)
+    print_layout(layout, as_json=as_json)
 
 
 @topics.command(epilog=examples("dagwatch topics split orders 0"))
@@ -49,7 +50,8 @@ def create(topic: str, segments: int, cluster: Cluster, as_json: bool) -> None:
 @json_option
 def split(topic: str, segment: int, cluster: Cluster, as_json: bool) -> None:
     """Split the SEGMENT of that id in two."""
-    print_layout(cluster.ask_admin(lambda admin: admin.split(topic, segment)), as_json=as_json)
+    layout = cluster.ask_admin(lambda admin: admin.split(topic, segment), changes=True)
+    print_layout(layout, as_json=as_json)
 
 
 @topics.command(epilog=examples("dagwatch topics merge orders 1 2"))
@@ -60,7 +62,8 @@ def split(topic: str, segment: int, cluster: Cluster, as_json: bool) -> None:
 @json_option
 def merge(topic: str, a: int, b: int, cluster: Cluster, as_json: bool) -> None:
     """Merge the neighbouring segments A and B."""
-    print_layout(cluster.ask_admin(lambda admin: admin.merge(topic, a, b)), as_json=as_json)
+    layout = cluster.ask_admin(lambda admin: admin.merge(topic, a, b), changes=True)
+    print_layout(layout, as_json=as_json)
 
 
 @topics.command(epilog=examples("dagwatch topics delete orders --admin-url http://broker:8080"))
@@ -69,5 +72,5 @@ def merge(topic: str, a: int, b: int, cluster: Cluster, as_json: bool) -> None:
 @json_option
 def delete(topic: str, cluster: Cluster, as_json: bool) -> None:
     """Delete TOPIC with all its messages, and disconnect its clients."""
-    cluster.ask_admin(lambda admin: admin.delete(topic))
+    cluster.ask_admin(lambda admin: admin.delete(topic), changes=True)
     print_line(f"deleted {topic}", {"deleted": topic}, as_json=as_json)

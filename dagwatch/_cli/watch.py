@@ -1,4 +1,7 @@
-"""`dagwatch watch`."""
+"""`dagwatch watch`, which shows a topic's layouts and the client's outages as they happen.
+
+Layouts and events go through one channel, to be drawn in a terminal or else printed as lines.
+"""
 
 import math
 import sys
@@ -13,10 +16,11 @@ from .._model.events import Disconnected, Event, Reconnected, Reconnecting
 from .._model.layout import Layout
 from .._model.names import TopicName
 from .._topic.watches import Watch
-from .cluster import BROKERS, Cluster, connects_to
-from .common import examples, explain, json_option, print_layout, print_line, run
+from .connect import BROKERS, Cluster, connects_to
+from .output import examples, explain, json_option, print_layout, print_line
+from .shutdown import run
 
-News = trio.MemoryReceiveChannel[Layout | Event]
+Updates = trio.MemoryReceiveChannel[Layout | Event]
 
 
 @click.command(
@@ -38,36 +42,36 @@ def watch(topic: str, once: bool, create: bool, cluster: Cluster, as_json: bool)
 
 async def _watch(cluster: Cluster, topic: str, *, once: bool, create: bool, as_json: bool) -> None:
     TopicName.parse(topic, create=create)  # before anything is dialled
-    show: Callable[[Layout, News], Awaitable[None]] = partial(_print_lines, as_json=as_json)
+    show: Callable[[Layout, Updates], Awaitable[None]] = partial(_print_lines, as_json=as_json)
     if sys.stdout.isatty() and not as_json:
-        from .live import draw_live  # spares the other commands rich's import time
+        from .drawing import draw_live  # imported late, since rich takes time to load
 
         show = draw_live
-    tell, news = trio.open_memory_channel[Layout | Event](math.inf)
+    sender, updates = trio.open_memory_channel[Layout | Event](math.inf)
 
     async def relay_layouts(watch: Watch, shown: Layout) -> None:
         async for layout in watch:
             if layout is not shown:
-                tell.send_nowait(layout)
+                sender.send_nowait(layout)
 
     async with (
-        cluster.open_client(on_event=tell.send_nowait) as client,
+        cluster.open_client(on_event=sender.send_nowait) as client,
         client.open_watch(topic, create=create) as watch,
         trio.open_nursery() as nursery,
     ):
         if once:
-            tell.close()
+            sender.close()
         else:
             nursery.start_soon(relay_layouts, watch, watch.layout)
-        await show(watch.layout, news)
+        await show(watch.layout, updates)
 
 
-async def _print_lines(first: Layout, news: News, *, as_json: bool) -> None:
+async def _print_lines(first: Layout, updates: Updates, *, as_json: bool) -> None:
     def line(text: str, **facts: Any) -> None:
         print_line(text, facts, as_json=as_json)
 
     print_layout(first, as_json=as_json)
-    async for item in news:
+    async for item in updates:
         match item:
             case Layout():
                 print_layout(item, as_json=as_json)

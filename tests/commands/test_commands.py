@@ -11,7 +11,7 @@ import termios
 
 import pytest
 
-from dagwatch._cli.common import printable
+from dagwatch._cli.output import printable
 from tests.support.processes import BIN, ROOT, dagwatch, environment, running, simulator
 from tests.support.pulsar import free_ports
 

@@ -9,7 +9,7 @@ import trio
 
 import broker_sim
 import dagwatch
-from dagwatch._cli.times import parse_duration, parse_time
+from dagwatch._cli.input import parse_duration, parse_time
 from tests.support.processes import BIN, environment, started
 from tests.support.waiting import until
 

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from dagwatch import StreamConsumer
 from dagwatch._cli import main
-from dagwatch._cli.tally import Count, Tally
+from dagwatch._cli.demo import Count, Tally
 from tests.support.processes import dagwatch
 
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import broker_sim
-from dagwatch._cli import lines
+from dagwatch._cli import input as lines
 from tests.support.processes import BIN, environment
 from tests.support.waiting import until
 

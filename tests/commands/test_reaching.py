@@ -7,7 +7,7 @@ import pytest
 
 import broker_sim
 import dagwatch
-from dagwatch._cli.common import explain
+from dagwatch._cli.output import explain
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import SubType
 from tests.support.command_line import run

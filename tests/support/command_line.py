@@ -13,7 +13,7 @@ from tests.support.processes import BIN, environment
 async def run(command, status=0, **variables):
     """Returns what it prints: its data, or with another status than 0 its errors."""
     words = shlex.split(command)
-    if words[0] == "consume" and status == 0:  # it handles a signal, which needs the main thread
+    if words[0] == "consume" and status == 0:  # it writes to stdout's file descriptor
         done = await trio.run_process(
             [BIN / "dagwatch", *words],
             capture_stdout=True,

@@ -1,4 +1,8 @@
-"""Which cluster a command talks to, and as whom: flags, then variables, then `client.conf`."""
+"""The connection options, which say what cluster a command talks to, and as whom.
+
+A flag outranks its environment variable, and that outranks `client.conf`. A setting is checked only
+when a command needs it, and an error names the place that the setting came from.
+"""
 
 import ssl
 from collections.abc import Awaitable, Callable
@@ -17,8 +21,8 @@ from .._model.events import Event
 from .._model.names import parse_label
 from .._net.auth.tokens import TokenOption
 from .client_conf import ADMIN_URL_KEY, BROKER_URL_KEY, LISTENER_KEY, ClientConf
-from .common import run
 from .credentials import make_ssl_context, token_from_file
+from .shutdown import run
 
 T = TypeVar("T")
 Command = Callable[..., None]
@@ -26,6 +30,11 @@ Command = Callable[..., None]
 
 @dataclass(frozen=True, slots=True)
 class Service:
+    """One of a cluster's two endpoints: the brokers, or the admin service.
+
+    `flag` is the option that gives its URL, and `key` is the setting in `client.conf`.
+    """
+
     flag: str
     key: str
     default: str
@@ -54,7 +63,10 @@ _BROKER_OPTIONS = {
 def connects_to(
     *required: Service, optional: tuple[Service, ...] = ()
 ) -> Callable[[Command], Command]:
-    """Adds the connection options to a command, which gets them as one argument, `cluster`."""
+    """Add the connection options to a command, which gets them as one argument, `cluster`.
+
+    The help shows a default URL for the `required` services, and none for the `optional` ones.
+    """
 
     def decorate(command: Command) -> Command:
         @wraps(command)
@@ -73,7 +85,7 @@ def connects_to(
             cluster = Cluster(urls, token_file, ca_file, conf, listener, reader_prefix)
             command(cluster=cluster, **others)
 
-        # Unchecked here, since click would quote a token that was given in place of its file.
+        # Click does not check the path, since it would quote a token given in place of its file.
         file = click.Path(path_type=Path, readable=False)
         options = [
             *(_option(s.flag, "URL", f"{s.meaning} Default: {s.default}") for s in required),
@@ -103,7 +115,7 @@ def _variable(flag: str) -> str:
 
 
 def _as_given(flag: str) -> str:
-    """The flag or its variable, so that a message points to where the value came from."""
+    """Return the flag or its variable, whichever the value came from, for use in a message."""
     context = click.get_current_context()
     source = context.get_parameter_source(flag.removeprefix("--").replace("-", "_"))
     return _variable(flag) if source is click.core.ParameterSource.ENVIRONMENT else flag
@@ -117,6 +129,8 @@ def _checked_name(source: str, name: str | None) -> str | None:
 
 
 class Cluster:
+    """The connection options of one command, from which it opens a client or an admin."""
+
     def __init__(
         self,
         urls: dict[Service, str | None],
@@ -129,10 +143,12 @@ class Cluster:
         self._urls, self._token_file, self._ca_file, self._conf = urls, token_file, ca_file, conf
         self._listener, self._reader_prefix = listener, reader_prefix
 
-    def names(self, service: Service) -> bool:
+    def is_given(self, service: Service) -> bool:
+        """Whether a flag, a variable or `client.conf` gives the service's URL."""
         return self._urls[service] is not None or self._conf.url(service.key) is not None
 
     def url(self, service: Service) -> str:
+        """Return the service's checked URL, or its default if nothing names a cluster."""
         if (url := self._urls[service]) is not None:
             source = _as_given(service.flag)
         elif (url := self._conf.url(service.key)) is not None:
@@ -155,8 +171,8 @@ class Cluster:
     def open_client(
         self, *, registers: bool = False, on_event: Callable[[Event], None] | None = None
     ) -> AbstractAsyncContextManager[Client]:
-        """With `registers`, subscriptions are registered if an admin service is named."""
-        services = [BROKERS, ADMIN] if registers and self.names(ADMIN) else [BROKERS]
+        """Open a client. With `registers`, it gets the admin URL too, if one is given."""
+        services = [BROKERS, ADMIN] if registers and self.is_given(ADMIN) else [BROKERS]
         return open_client(
             self.url(BROKERS),
             admin_url=self.url(ADMIN) if ADMIN in services else None,
@@ -171,12 +187,17 @@ class Cluster:
         url = self.url(ADMIN)
         return open_admin(url, ssl_context=self._ssl_context_for(ADMIN), token=self._token)
 
-    def ask_admin(self, call: Callable[[Admin], Awaitable[T]]) -> T:
+    def ask_admin(self, call: Callable[[Admin], Awaitable[T]], *, changes: bool = False) -> T:
+        """Run `call` with an admin, and return its result.
+
+        With `changes`, a signal makes the command say that the broker may have acted already.
+        """
+
         async def work() -> T:
             async with self.open_admin() as admin:
                 return await call(admin)
 
-        return run(work)
+        return run(work, if_stopped="stopped; the change may have been made" if changes else None)
 
     def _chosen_listener(self) -> str | None:
         if self._listener is not None:
@@ -187,7 +208,7 @@ class Cluster:
     def _token(self) -> TokenOption | None:
         if self._token_file is None:
             return self._conf.token(self._ca_file)
-        # Not by its path, which by a common slip is the token itself.
+        # Errors do not quote the path, since a common slip is to give the token itself.
         return token_from_file(self._token_file, f"the file named by {_as_given('--token-file')}")
 
     def _ssl_context_for(self, *services: Service) -> ssl.SSLContext | None:
@@ -199,7 +220,7 @@ class Cluster:
         elif self._conf.logs_in_by_certificate and self._token_file is None:
             unused = f"the client certificate in {self._conf.path}"
         else:
-            return None  # as in Pulsar's own tools, the file's TLS settings then lie idle
+            return None  # as in Pulsar's own tools, the file's TLS settings are then ignored
         raise click.UsageError(
             f"{addresses[0]} is not encrypted, so {unused} would have no effect; "
             f"use {addresses[0].tls_scheme}:// with the broker's TLS port"
