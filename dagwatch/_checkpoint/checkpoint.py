@@ -1,25 +1,52 @@
-"""The public values that say where a checkpoint consumer starts."""
+"""The public values that say where a checkpoint consumer starts.
+
+Pickles of earlier releases name this module, so both classes must stay importable from it.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Self
 
 from .._model.arguments import require_seconds_or_zero
-from . import java_format, stored_format
-from .state import State
+from .formats import decode_java, decode_stored, encode_java, encode_stored
+from .position import State
 
 
 @dataclass(frozen=True, slots=True)
 class BeforeNewest:
-    """A start this long before the publish time of the topic's newest message."""
+    """A `start` for a checkpoint consumer, some time before the topic's newest message.
+
+    The time counts back from that message's publish time and not from now, so a topic that has
+    been idle still gives a whole window. Use it to rebuild a windowed state. If no message is
+    found near the end of the topic, the consumer starts at the earliest one.
+
+    Args:
+        seconds: How long before the newest message to start. It may be 0.
+
+    Example:
+        client.open_checkpoint_consumer("orders", start=dagwatch.BeforeNewest(3600))
+    """
 
     seconds: float
+    """How long before the newest message's publish time the consumer starts."""
 
     def __post_init__(self) -> None:
         require_seconds_or_zero("seconds", self.seconds)
 
 
 class Checkpoint:
-    """A position in a whole topic, exact to the message. Get one from `consumer.checkpoint()`."""
+    """A position in a whole topic, exact to the message.
+
+    Get one from `consumer.checkpoint()`, and pass it as `start` to go on just after it, even if
+    the topic's segments have been split or merged since. It is immutable, and can be compared,
+    hashed and pickled.
+
+    Example:
+        saved = consumer.checkpoint().to_bytes()
+        ...
+        start = dagwatch.Checkpoint.from_bytes(saved)
+        async with client.open_checkpoint_consumer("orders", start=start) as consumer:
+            ...
+    """
 
     __slots__ = ("_state",)
 
@@ -31,22 +58,44 @@ class Checkpoint:
         self._state = state
 
     def to_bytes(self) -> bytes:
-        """Versioned and checksummed. Every later release of dagwatch reads them."""
-        return stored_format.encode(self._state)
+        """Encode it for storing, as binary data that `from_bytes` reads back.
+
+        The bytes carry a version and a checksum. Every later release of dagwatch reads them.
+        """
+        return encode_stored(self._state)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        """Raises CheckpointError if they are damaged, or of a newer version."""
-        return cls(stored_format.decode(_require_bytes(data)))
+        """Decode what `to_bytes` returned.
+
+        Whether it is of the right topic is checked later, when a consumer opens with it.
+
+        Raises:
+            CheckpointError: The bytes are damaged, are not dagwatch's, or are of a newer version.
+            TypeError: `data` is not bytes, a bytearray or a memoryview.
+        """
+        return cls(decode_stored(_require_bytes(data)))
 
     def to_java(self) -> bytes:
-        """For the official client's `Checkpoint.fromByteArray`."""
-        return java_format.encode(self._state)
+        """Encode it for the official Java client's `Checkpoint.fromByteArray`.
+
+        That format holds only the positions. It loses the topic's name, and which segments were
+        read to their end, so prefer `to_bytes` for what dagwatch is to read.
+        """
+        return encode_java(self._state)
 
     @classmethod
     def from_java(cls, data: bytes) -> Self:
-        """From the official client's `toByteArray`, which does not say what topic it is of."""
-        return cls(java_format.decode(_require_bytes(data)))
+        """Decode what the official Java client's `Checkpoint.toByteArray` returned.
+
+        Those bytes name no topic. So if they are of another topic, a consumer notices that only if
+        they lie beyond the end of its own.
+
+        Raises:
+            CheckpointError: The bytes are damaged, or are not the Java client's.
+            TypeError: `data` is not bytes, a bytearray or a memoryview.
+        """
+        return cls(decode_java(_require_bytes(data)))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Checkpoint) and self._state == other._state

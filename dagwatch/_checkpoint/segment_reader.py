@@ -1,9 +1,23 @@
-"""A reader on one segment. The client keeps its position, and so must notice a trim itself."""
+"""A checkpoint consumer on one segment: a Pulsar reader, whose position the client keeps.
+
+A reader is a consumer on a subscription that is not durable. Each attachment starts a new one at
+the last entry that was fetched. What is buffered outlasts a reconnect, so nothing comes twice.
+
+    WAITING --start--> READING --the broker reports the end, or it is pruned--> COMPLETE
+                          +------it passes the bound of `stop_at_end`---------> AT_BOUND
+
+Those two mean that all is fetched. The reader `is_done` once the buffer is empty too, and only then
+may the segment's children start.
+
+A reader keeps no message alive, and the broker gives no sign when a trim has deleted entries ahead
+of it. `position.py` has the rules for when to suspect that. While a second, temporary reader checks
+a suspicion, whatever comes is held back. If entries were lost, a gap is queued at its place among
+the buffered entries, and is reported when decoding gets there.
+"""
 
 import enum
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -13,7 +27,7 @@ from .._consume.received_entry import ReceivedEntry
 from .._consume.segment_consumer import ConsumerContext, SegmentConsumer
 from .._model.errors import BrokerError, GapError
 from .._model.layout import Segment
-from .._model.message import Message, make_messages
+from .._model.message import Extras, Message, make_messages
 from .._net.connection import Connection
 from .._net.timers import Timer
 from .._protocol import schema
@@ -27,18 +41,39 @@ from .._topic.readers import (
     last_message_id_at,
     reader_command,
 )
-from .position import OLDEST_LEFT, WHOLE, Loss, ReadPosition, Sequel, Track, judge, needs_a_look
-from .state import SegmentState
+from .position import (
+    OLDEST_LEFT,
+    WHOLE,
+    Loss,
+    NextEntry,
+    ReadPosition,
+    ReadProgress,
+    SegmentState,
+    assess_loss,
+    needs_trim_check,
+)
 
 _MARK_POLL_SECONDS = 0.1
-# On an active segment, an ack only lets the broker tell of a seal whose layout has been lost.
+# On an active segment a reader's acks can wait. Their only use there is that the broker can then
+# report the end, if the segment has been sealed and the layout that says so was lost.
 _IDLE_ACK_SECONDS = 1.0
 
 
-@dataclass(slots=True, eq=False)
 class Reading(Delivery):
-    before: ReadPosition
-    broker_index: int | None
+    """A delivery to a reader, from which the position before any of its messages follows."""
+
+    __slots__ = ("before", "broker_index")
+
+    def __init__(
+        self,
+        reader: "SegmentReader",
+        entry: ReceivedEntry,
+        extras: Mapping[int, Extras],
+        before: ReadPosition,
+    ) -> None:
+        Delivery.__init__(self, reader, entry, extras, 0)
+        self.before = before
+        self.broker_index = entry.broker_index
 
     def position_before(self, index: int) -> ReadPosition:
         entry_id = self.ledger, self.entry
@@ -47,12 +82,28 @@ class Reading(Delivery):
         return ReadPosition(entry_id, index - 1, self.broker_index, follower=entry_id)
 
 
+class Phase(enum.Enum):
+    """Where a reader is in the diagram at the top of this module."""
+
+    WAITING = enum.auto()
+    READING = enum.auto()
+    AT_BOUND = enum.auto()
+    COMPLETE = enum.auto()
+
+
+_ENDED = Phase.AT_BOUND, Phase.COMPLETE
+
+
 class _End(enum.Enum):
+    """Word of an end, which waits for a trim check just as an entry does."""
+
     OF_SEGMENT = enum.auto()
     AT_BOUND = enum.auto()
 
 
 class _Gap(NamedTuple):
+    """A gap that has been found, and is reported once so many entries have been decoded."""
+
     entries_before: int
     what_happened: str
     loss: Loss
@@ -60,6 +111,14 @@ class _Gap(NamedTuple):
 
 
 class SegmentReader(SegmentConsumer):
+    """A segment consumer that reads from a saved position, and reports what was trimmed past it.
+
+    Args:
+        saved: Where to start.
+        bound: The last entry to read, or None to read to the segment's end.
+        on_change: Called when it has ended, is done, or has stopped at a corrupt entry.
+    """
+
     def __init__(
         self,
         context: ConsumerContext,
@@ -69,19 +128,27 @@ class SegmentReader(SegmentConsumer):
         on_change: Callable[["SegmentReader"], None],
     ) -> None:
         super().__init__(context, segment, ordered=True)
-        self.track = Track(saved.position)
-        self.is_started = False
-        # All is fetched: to the segment's very end, or only to `bound`.
-        self.has_ended = self._is_complete = saved.finished
-        # The last gap, and the state before it, which a checkpoint keeps until that is raised.
+        self.track = ReadProgress(saved.position)
+        self.phase = Phase.COMPLETE if saved.finished else Phase.WAITING
+        # The last gap, and the state before it. A checkpoint keeps that state until the gap has
+        # been raised, so that a restart cannot hide it.
         self.last_gap: tuple[GapError, SegmentState] | None = None
         self._bound, self._on_change = bound, on_change
         self._gaps: deque[_Gap] = deque()
-        self._entries_fetched = self._entries_cut = 0
+        self._entries_fetched = self._entries_decoded = 0
         # What has come while it is not yet known whether a gap lies before it.
         self._unverified: list[ReceivedEntry | _End] = []
-        self._unacked: EntryId | None = None
+        self._unacked: EntryId | None = None  # the last entry that has come, until its ack is sent
         self._ack_timer, self._poll_timer = Timer(), Timer()
+
+    @property
+    def is_started(self) -> bool:
+        return self.phase is not Phase.WAITING
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether all is fetched, to the segment's end or to the bound."""
+        return self.phase in _ENDED
 
     @property
     def has_entries(self) -> bool:
@@ -89,11 +156,12 @@ class SegmentReader(SegmentConsumer):
 
     @property
     def is_done(self) -> bool:
-        return self.has_ended and not self.has_entries
+        """Whether all is fetched and decoded, and every gap is reported."""
+        return self.phase in _ENDED and not self.has_entries
 
     @property
     def state(self) -> SegmentState:
-        """After all that has been cut into messages."""
+        """The state after all that has been decoded, some of which may still be in the inbox."""
         position = self.track.delivered
         if (
             self.prefetch
@@ -101,40 +169,44 @@ class SegmentReader(SegmentConsumer):
             and self.prefetch.first.entry_id > position.entry_id
         ):
             position = position._replace(follower=self.prefetch.first.entry_id)
-        return SegmentState(position, self.is_done and self._is_complete, self.segment._created_ms)
+        finished = self.phase is Phase.COMPLETE and not self.has_entries
+        return SegmentState(position, finished, self.segment._created_ms)
 
     def start(self) -> None:
-        self.is_started = True
+        self.phase = Phase.READING
         if self._has_reached_bound():
             self._end(_End.AT_BOUND)
         else:
             super().start()
 
     def vanish(self) -> None:
-        """The segment is pruned. What is buffered is still delivered, and then the gap."""
+        """Stop, since the segment has been pruned.
+
+        What is buffered is still delivered. A gap follows it, unless the end had been reached.
+        """
         self.stop()
-        self.is_started = True
         if not self.has_ended:
             loss = Loss.CERTAIN if self.track.fetched.follower else Loss.POSSIBLE
-            self.has_ended = self._is_complete = True
+            self.phase = Phase.COMPLETE
             self.held_at = None
             self._add_gap(PRUNED, loss, OLDEST_LEFT)
 
     def send_acks(self) -> None:
-        """A reader's ack affects nobody else, but the broker tells of the end only after it."""
+        """Acknowledge all that has come.
+
+        A reader's ack affects nobody else, but the broker reports the end only after it.
+        """
         self._ack_timer.cancel()
         if self.connection is not None and self._unacked is not None:
             self.connection.send(acknowledge_through(self.consumer_id, self._unacked))
             self._unacked = None
-
-    send_ack = send_acks
 
     def decode_next_entry(self) -> list[Message]:
         if self._is_at_a_gap():
             messages: list[Message] = []
             gap, before = self._gaps[0], self.state
             self._gaps.popleft()
-            self.track.reseed(gap.restart)
+            self.track.restart_at(gap.restart)
             losses, certain = self.context.losses, gap.loss is Loss.CERTAIN
             error = losses.describe_gap(self.segment.id, gap.what_happened, certain=certain)
             self.last_gap = error, before
@@ -149,10 +221,11 @@ class SegmentReader(SegmentConsumer):
         position = self.track.fetched
         command = reader_command(self, self.consumer_id, position.entry_id)
         await self.subscribe(connection, command)
-        if position.can_be_overtaken:
+        if position.can_detect_trim:
             mark, last_deliverable = await get_last_message_id(self, connection, self.consumer_id)
-            loss = judge(position, mark, None)
-            # The broker's numbering will settle the doubt, if an entry is left to show it.
+            loss = assess_loss(position, mark, None)
+            # If the broker numbers its messages and an entry is left, that entry will settle the
+            # doubt when it comes.
             will_tell = position.broker_index is not None and last_deliverable[1] >= 0
             if not (loss is Loss.POSSIBLE and will_tell):
                 self._note_loss(loss, mark)
@@ -170,29 +243,30 @@ class SegmentReader(SegmentConsumer):
         self._ack_timer.cancel()
         self._poll_timer.cancel()
 
-    def _on_arrival(self, arrival: ReceivedEntry) -> None:
-        self._unacked = arrival.entry_id
+    def _on_entry(self, entry: ReceivedEntry) -> None:
+        self._unacked = entry.entry_id
         if not self._ack_timer.pending:
             delay = 0 if self.is_sealed or self._bound else _IDLE_ACK_SECONDS
             self._ack_timer = self.pool.timers.call_later(delay, self.send_acks)
-        self._receive(arrival)
+        self._receive(entry)
 
     def _on_end(self) -> None:
         self._receive(_End.OF_SEGMENT)
 
-    def _receive(self, news: ReceivedEntry | _End) -> None:
+    def _receive(self, item: ReceivedEntry | _End) -> None:
+        """Accept an entry or an end, or hold it back until it is known what lies before it."""
         if not self._is_fetching:
             return
         if self._unverified:
-            self._unverified.append(news)
-        elif needs_a_look(self.track.fetched, _sequel(news)):
-            self._unverified.append(news)
-            self.run_in_attempt(self._look_back)
+            self._unverified.append(item)
+        elif needs_trim_check(self.track.fetched, _as_next_entry(item)):
+            self._unverified.append(item)
+            self.run_in_attempt(self._check_for_trim)
         else:
-            self._accept(news)
+            self._accept(item)
 
-    async def _look_back(self) -> None:
-        """Is the last fetched entry still stored? A reader that a trim overtakes just jumps."""
+    async def _check_for_trim(self) -> None:
+        """Ask whether the last fetched entry is still stored, then accept what was held back."""
         connection, position = self.connection, self.track.fetched
         assert connection is not None
         try:
@@ -208,33 +282,33 @@ class SegmentReader(SegmentConsumer):
             mark = (await last_message_id_at(self, connection, position.entry_id)).mark
             has_made_room = True
         (first, *later), self._unverified = self._unverified, []
-        self._note_loss(judge(position, mark, _sequel(first)), mark)
+        self._note_loss(assess_loss(position, mark, _as_next_entry(first)), mark)
         self._accept(first)
         if has_made_room:
             self.served()
             self.restart("it had to make room for another reader")
             return
-        for news in later:
-            self._receive(news)
+        for item in later:
+            self._receive(item)
 
-    def _accept(self, news: ReceivedEntry | _End) -> None:
-        if isinstance(news, _End):
-            self._end(news)
-        elif self._bound is not None and news.entry_id > self._bound:
+    def _accept(self, item: ReceivedEntry | _End) -> None:
+        if isinstance(item, _End):
+            self._end(item)
+        elif self._bound is not None and item.entry_id > self._bound:
             self._end(_End.AT_BOUND)
-        elif self.track.fetched.covers(news.entry_id):
+        elif self.track.fetched.covers(item.entry_id):
             # A start is inclusive, so each attachment brings its last entry again.
-            self.prefetch.charge(news.permits)
+            self.prefetch.charge(item.permits)
             self._grant_permits()
         else:
-            self.track.fetched = ReadPosition(news.entry_id, WHOLE, news.broker_index)
+            self.track.fetched = ReadPosition(item.entry_id, WHOLE, item.broker_index)
             self._entries_fetched += 1
-            super()._on_arrival(news)
+            super()._on_entry(item)
             if self._has_reached_bound():
                 self._end(_End.AT_BOUND)
 
     def _end(self, end: _End) -> None:
-        self.has_ended, self._is_complete = True, end is _End.OF_SEGMENT
+        self.phase = Phase.COMPLETE if end is _End.OF_SEGMENT else Phase.AT_BOUND
         self.stop()
         self._on_change(self)
 
@@ -242,7 +316,10 @@ class SegmentReader(SegmentConsumer):
         return self._bound is not None and self.track.fetched.covers(self._bound)
 
     def _poll_mark(self, connection: Connection, bound: EntryId) -> None:
-        """The bound may be an aborted entry, which never comes. The mark moves past it, though."""
+        """Keep asking for the reader's mark-delete position, and end once that is at the bound.
+
+        The bound may be an entry of an aborted transaction, which the broker passes unsent.
+        """
 
         def on_reply(reply: schema.GetLastMessageIdResponse) -> None:
             if LastMessageId.from_reply(reply).mark >= bound:
@@ -255,6 +332,7 @@ class SegmentReader(SegmentConsumer):
         self.request(connection, question, schema.GetLastMessageIdResponse, on_reply)
 
     def _note_loss(self, loss: Loss, mark: EntryId) -> None:
+        """If entries were or may be lost, queue a gap, and go on from the oldest ledger left."""
         if loss is not Loss.NONE:
             self.track.fetched = restart = ReadPosition((mark[0], -1))
             self._add_gap("was trimmed past the consumer's position", loss, restart)
@@ -264,49 +342,41 @@ class SegmentReader(SegmentConsumer):
         self.context.inbox.announce(self)
 
     def _is_at_a_gap(self) -> bool:
-        return bool(self._gaps) and self._gaps[0].entries_before == self._entries_cut
+        return bool(self._gaps) and self._gaps[0].entries_before == self._entries_decoded
 
-    def _make_messages(self, arrival: ReceivedEntry, contents: Contents) -> list[Message]:
-        keys, values, extras = contents
+    def _make_messages(self, entry: ReceivedEntry, contents: Contents) -> list[Message]:
+        keys, payloads, extras = contents
         before, first = self.track.delivered, 0
-        if arrival.entry_id == before.entry_id:
+        if entry.entry_id == before.entry_id:  # the saved position lies within this entry
             # The Java client gives no index for an entry that is not a batch.
-            is_batch = arrival.metadata.HasField("num_messages_in_batch")
+            is_batch = entry.metadata.HasField("num_messages_in_batch")
             first = before.last_index + 1 if is_batch else 1
-        self._advance_past(arrival)
-        reading = Reading(
-            self.status.topic or "",
-            self.segment.id,
-            *arrival.entry_id,
-            arrival.metadata.publish_time,
-            0,
-            extras,
-            self,
-            before,
-            arrival.broker_index,
-        )
-        return make_messages(values, keys, reading)[first:]
+        self._advance_past(entry)
+        return make_messages(payloads, keys, Reading(self, entry, extras, before))[first:]
 
-    def _skip(self, arrival: ReceivedEntry) -> None:
-        self._advance_past(arrival)
+    def _skip(self, entry: ReceivedEntry) -> None:
+        self._advance_past(entry)
 
-    def _advance_past(self, arrival: ReceivedEntry) -> None:
-        self._entries_cut += 1
-        self.track.advance(ReadPosition(arrival.entry_id, WHOLE, arrival.broker_index))
+    def _advance_past(self, entry: ReceivedEntry) -> None:
+        self._entries_decoded += 1
+        self.track.advance(ReadPosition(entry.entry_id, WHOLE, entry.broker_index))
 
-    def _meet_corrupt(self, arrival: ReceivedEntry, error: UnreadableEntryError) -> None:
+    def _on_corrupt(self, entry: ReceivedEntry, error: UnreadableEntryError) -> None:
         if not self.context.losses.skips(error):
-            self.track.discard(arrival.entry_id)
-            self._entries_fetched = self._entries_cut
+            # The segment is held here. All that was fetched behind this entry is dropped, and with
+            # it the gaps and the end.
+            self.track.discard(entry.entry_id)
+            self._entries_fetched = self._entries_decoded
             self._gaps.clear()
-            self.has_ended = False
+            self.phase = Phase.READING
             self.stop()
-        super()._meet_corrupt(arrival, error)
+        super()._on_corrupt(entry, error)
 
 
-def _sequel(news: ReceivedEntry | _End) -> Sequel | None:
-    if isinstance(news, _End):
+def _as_next_entry(item: ReceivedEntry | _End) -> NextEntry | None:
+    """What the trim check needs to know of an entry. None stands for an end."""
+    if isinstance(item, _End):
         return None
-    if news.broker_index is None or news.is_damaged:
-        return Sequel(news.entry_id, None)
-    return Sequel(news.entry_id, news.broker_index - news.permits + 1)
+    if item.broker_index is None or item.is_damaged:
+        return NextEntry(item.entry_id, None)
+    return NextEntry(item.entry_id, item.broker_index - item.permits + 1)

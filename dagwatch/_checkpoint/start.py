@@ -1,4 +1,13 @@
-"""Turns each kind of `start` into a position on every segment."""
+"""Turns each kind of `start` into a position on every segment.
+
+    "earliest"      before whatever is the oldest entry left; the broker is not asked
+    "latest"        after the last stored entry
+    a datetime      before the first entry that was published at that time or later
+    BeforeNewest    as for a datetime, once the time of the topic's newest message is found
+    a Checkpoint    its own positions, once it is found to be of this topic
+
+This runs once, while the consumer opens. The searches within one segment are in `search.py`.
+"""
 
 from collections.abc import Container
 from datetime import datetime
@@ -8,25 +17,26 @@ from typing import NamedTuple, TypeAlias
 import trio
 
 from .._consume.options import End
-from .._consume.reads import Reads
+from .._consume.received_entry import ReadStatistics
+from .._model.errors import CheckpointError
 from .._model.layout import Layout
 from .._model.log import log
 from .._model.message import time_to_ms
 from .._topic.readers import EARLIEST, EntryId, find_end
 from .._topic.segment import SegmentJobs
 from .checkpoint import BeforeNewest, Checkpoint
-from .newest import MAX_ATTEMPTS, find_newest
-from .position import OLDEST_LEFT, ReadPosition
-from .search import after_the_last, before_time
-from .state import SegmentState, State, check_origin, from_another_topic
+from .position import OLDEST_LEFT, ReadPosition, SegmentState, State
+from .search import MAX_ATTEMPTS, find_entry_before, find_last_entry, find_newest
 
 Start: TypeAlias = End | datetime | Checkpoint | BeforeNewest
 
 
 class Probe(NamedTuple):
+    """What the search for the newest message took, for the consumer's statistics."""
+
     attempts: int = 0  # on the segment that took the most
     seconds: float = 0.0
-    fell_back: bool = False
+    fell_back: bool = False  # it gave up, so the consumer starts at the earliest message
 
 
 def require_start(start: object) -> None:
@@ -42,7 +52,9 @@ def require_start(start: object) -> None:
 
 
 class Starts:
-    def __init__(self, jobs: SegmentJobs, layout: Layout, reads: Reads) -> None:
+    """Asks the brokers where a consumer starts and stops, on the segments of one layout."""
+
+    def __init__(self, jobs: SegmentJobs, layout: Layout, reads: ReadStatistics) -> None:
         self.probe = Probe()
         self._jobs, self._layout, self._reads = jobs, layout, reads
 
@@ -60,18 +72,19 @@ class Starts:
         return self._state(dict.fromkeys(self._layout.segments, OLDEST_LEFT.entry_id))
 
     async def ends(self, numbers: list[int]) -> dict[int, EntryId]:
+        """The last stored entry of each of these segments, unless it has been pruned meanwhile."""
         segments = [self._layout.segments[number] for number in numbers]
         return {n: end.mark for n, end in (await self._jobs.run(segments, find_end)).items()}
 
     async def _at_the_end(self) -> State:
-        entry_ids = await self._jobs.run(self._layout.segments.values(), after_the_last)
+        entry_ids = await self._jobs.run(self._layout.segments.values(), find_last_entry)
         segments = self._layout.segments.values()
         return self._state(entry_ids, {s.id for s in segments if not s._may_grow})
 
     async def _at_time(self, publish_ms: int) -> State:
         segments = self._layout.segments.values()
         return self._state(
-            await self._jobs.run(segments, partial(before_time, self._reads, publish_ms))
+            await self._jobs.run(segments, partial(find_entry_before, self._reads, publish_ms))
         )
 
     async def _restore(self, state: State) -> State:
@@ -79,8 +92,9 @@ class Starts:
             return await self._at_the_end()
         if not state.segments:
             return await self.resolve("earliest")
-        check_origin(state, self._layout)
-        # Where there is no time of creation to compare, the end is the only other evidence.
+        _check_origin(state, self._layout)
+        # A Java checkpoint, or a partition, has no time of creation to compare. The only other sign
+        # of another topic is a position beyond the segment's end.
         unproven = [
             number
             for number, saved in state.segments.items()
@@ -90,23 +104,27 @@ class Starts:
             ledger, entry = entry_id = state.segments[number].position.entry_id
             if entry >= 0 and entry_id > end:
                 evidence = f"it names the entry {ledger}:{entry} of segment {number}"
-                raise from_another_topic(self._layout, evidence)
+                raise _another_topic_error(self._layout, evidence)
         return state
 
     async def _find_newest(self) -> int | None:
+        """The publish time of the topic's newest message, or None if none was found.
+
+        The active segments are asked first, and then the parents of those that showed no message.
+        """
         began, segments = trio.current_time(), self._layout.segments
         asked: set[int] = set()
         times, attempts, gave_up = [], 0, False
-        due = {segment.id for segment in self._layout.active}
-        while due and not gave_up:
-            asked |= due
+        to_ask = {segment.id for segment in self._layout.active}
+        while to_ask and not gave_up:
+            asked |= to_ask
             job = partial(find_newest, self._reads)
-            found = await self._jobs.run([segments[n] for n in sorted(due)], job)
+            found = await self._jobs.run([segments[n] for n in sorted(to_ask)], job)
             times += [newest.publish_ms for newest in found.values() if newest.publish_ms]
             attempts = max([attempts, *(newest.attempts for newest in found.values())])
             gave_up = any(newest.gave_up for newest in found.values())
             empty = [number for number, newest in found.items() if not newest.publish_ms]
-            due = {parent for number in empty for parent in segments[number].parents} - asked
+            to_ask = {parent for number in empty for parent in segments[number].parents} - asked
         self.probe = Probe(attempts, trio.current_time() - began, gave_up and not times)
         if self.probe.fell_back:
             log.warning(
@@ -121,10 +139,35 @@ class Starts:
         states = {
             number: SegmentState(
                 ReadPosition(entry_ids.get(number, EARLIEST)),
-                # One without a place was pruned meanwhile, and had nothing that was ever due.
+                # A segment without a result was pruned during the search. It counts as finished,
+                # since the consumer had not begun and so has missed nothing.
                 finished=number not in entry_ids or number in finished,
                 created_ms=segment._created_ms,
             )
             for number, segment in self._layout.segments.items()
         }
         return State(self._layout.topic, states, max(states))
+
+
+def _check_origin(state: State, layout: Layout) -> None:
+    """Raise CheckpointError if the layout shows that the checkpoint is not of this topic."""
+    if state.topic is None:
+        if state.highest_id > max(layout.segments):
+            raise _another_topic_error(layout, f"it names segment {state.highest_id}")
+        return
+    if state.topic != layout.topic:
+        raise CheckpointError(f"the checkpoint is of {state.topic}, not of {layout.topic}")
+    for segment in layout.segments.values():
+        saved = state.segments.get(segment.id)
+        is_the_same = saved is not None and saved.created_ms == segment._created_ms
+        if segment.id <= state.highest_id and not is_the_same:
+            raise CheckpointError(
+                f"the checkpoint is of an earlier {layout.topic}, which was deleted and created "
+                "again; start at 'earliest' instead"
+            )
+
+
+def _another_topic_error(layout: Layout, evidence: str) -> CheckpointError:
+    return CheckpointError(
+        f"the checkpoint is of another topic: {evidence}, which {layout.topic} does not have"
+    )

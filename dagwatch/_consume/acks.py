@@ -1,74 +1,118 @@
-"""One segment's unacknowledged messages, and its acks until the broker has confirmed them."""
+"""The acks of one segment: which messages still need one, and which the broker has confirmed.
+
+A broker keeps acks by entry, with a bit set for a batch that is acknowledged in part. So the state
+here is kept by entry too, in an `EntryAcks` with one byte for each message:
+
+                 deliver                  acknowledge
+    UNDELIVERED ---------> DELIVERED -------------------> ACKED
+                <---------
+                take_back
+
+A DELIVERED message is called outstanding: it is in the inbox, or with the application. A reconnect
+can bring a second copy of it while the application still has the first. The byte then counts on
+above DELIVERED, one for each further copy. Taking back a copy counts down, and an ack of any copy
+makes the message ACKED.
+
+An ack changes only that byte, and queues its entry. From there:
+
+              AckSender, within 0.1 s              ACK_RESPONSE
+    unsent ---------------------------> in flight --------------> confirmed
+           <---------------------------
+                the attachment ends
+
+Each ACK command states all that is acknowledged of its entries, so sending one twice does no harm.
+One that the broker refuses ends the attachment and is sent again, but only five times.
+
+A commit must wait for the acks that were made before it, and not for later ones, or it might never
+return under steady traffic. So acks belong to numbered rounds. A commit ends the current round, and
+waits until nothing of that round or an earlier one is unsent or in flight.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
+from .._model.errors import BrokerError, DagwatchError
+from .._model.log import log
+from .._net.timers import Timer
 from .._protocol import schema
 from .._protocol.ack_sets import to_words
+from .._protocol.codes import AckType
+from .._topic.readers import EntryId
+from .segment_consumer import SegmentConsumer
 
+_ACK_INTERVAL_SECONDS = 0.1
 _MAX_IDS_PER_COMMAND = 1000
 _MAX_REFUSALS = 5
-# Those that another consumer finishes would otherwise pile up in one that never commits.
+# Only a commit clears the list of partly acknowledged batches. Without a limit, those that another
+# consumer finishes would pile up in a consumer that never commits.
 _MAX_PARTIAL_BATCHES = 10_000
 
-# The state of a message. Above OUT it counts further copies, which a reconnect can bring.
+# The states of a message. They are plain numbers so that a whole batch changes in one call.
 ACKED, UNDELIVERED, DELIVERED = 0, 1, 2
-_MOST_COPIES = 255
-_STATE_AS_DIGIT = b"0" + b"1" * _MOST_COPIES
-_ONE_MORE_COPY = bytes([ACKED, *range(DELIVERED, _MOST_COPIES + 1), _MOST_COPIES])
+_MAX_STATE = 255
+# Tables for `bytearray.translate`.
+_STATE_AS_DIGIT = b"0" + b"1" * _MAX_STATE
+_ONE_MORE_COPY = bytes([ACKED, *range(DELIVERED, _MAX_STATE + 1), _MAX_STATE])
 
 
 class EntryAcks:
-    """The states of one entry's messages, shared by all its deliveries."""
+    """The states of one entry's messages, shared by all deliveries of that entry."""
 
     __slots__ = ("entry_id", "refusals", "retried_locally", "states")
 
-    def __init__(self, entry_id: tuple[int, int], count: int) -> None:
+    def __init__(self, entry_id: EntryId, count: int) -> None:
+        """With a `count` of 0, it stands for an ack of the whole entry, whatever that holds."""
         self.entry_id = entry_id
         self.states = bytearray([UNDELIVERED]) * count
-        self.retried_locally = False
-        self.refusals = 0  # of its acks
+        self.retried_locally = False  # a nacked message of it came again from the inbox
+        self.refusals = 0  # how often the broker has refused its acks
 
     @property
-    def is_out(self) -> bool:
+    def has_outstanding(self) -> bool:
         return self.states.count(ACKED) + self.states.count(UNDELIVERED) < len(self.states)
 
     @property
-    def is_partly_done(self) -> bool:
+    def is_partly_acked(self) -> bool:
         return 0 < self.states.count(ACKED) < len(self.states)
 
     def message_id(self) -> schema.MessageIdData:
         return schema.MessageIdData(ledgerId=self.entry_id[0], entryId=self.entry_id[1])
 
     def ack_id(self) -> schema.MessageIdData:
+        """The id for an ACK command, which covers exactly the messages that are ACKED."""
         ack_id = self.message_id()
         # Without the set, the broker takes the whole batch as acknowledged.
         if self.states.count(ACKED) < len(self.states):
-            open_bits = int(self.states.translate(_STATE_AS_DIGIT)[::-1], 2)
-            ack_id.ack_set.extend(to_words(open_bits, len(self.states)))
+            unacked_bits = int(self.states.translate(_STATE_AS_DIGIT)[::-1], 2)
+            ack_id.ack_set.extend(to_words(unacked_bits, len(self.states)))
         return ack_id
 
 
 class AckRequest(NamedTuple):
-    """The acks of one command, and the round of the oldest of them."""
+    """The entries of one ACK command, and the round of the oldest ack among them."""
 
-    records: list[EntryAcks]
+    entries: list[EntryAcks]
     round: int
 
 
 class AckTracker:
+    """The bookkeeping of one segment's acks. It does no I/O, and outlasts every attachment."""
+
     def __init__(self) -> None:
-        self.out = 0  # messages in the inbox or with the application
-        self._lent = 0
+        self.out = 0  # how many messages are outstanding; copies of one count once
+        self._ever_delivered = 0
         self.unsent: dict[EntryAcks, None] = {}
-        self._records: dict[tuple[int, int], EntryAcks] = {}
+        self._entries: dict[EntryId, EntryAcks] = {}
         self._in_flight: dict[int, AckRequest] = {}
         # The batches whose last confirmed ack covered only a part, since the last commit.
-        self._partial: dict[tuple[int, int], None] = {}
-        # A commit ends a round, and waits for that and earlier ones alone.
-        self._round = self._unsent_round = 0
+        self._partial: dict[EntryId, None] = {}
+        self._round = 0
+        self._unsent_round = 0  # that of the oldest unsent ack
+
+    # What is known.
 
     @property
     def all_confirmed(self) -> bool:
@@ -76,136 +120,211 @@ class AckTracker:
 
     @property
     def returned(self) -> int:
-        """How many messages have been out, and are no longer."""
-        return self._lent - self.out
+        """How many messages have ceased to be outstanding. Its rise is a sign of progress."""
+        return self._ever_delivered - self.out
 
     @property
-    def entries(self) -> int:
-        """How many entries have messages that are out, or acks that are not confirmed."""
-        return len(self._records)
+    def unsettled_entries(self) -> int:
+        """How many entries have outstanding messages, or acks that are not confirmed."""
+        return len(self._entries)
 
     @property
-    def first_entry_id(self) -> tuple[int, int] | None:
-        """That of the first entry that is out, or whose ack is not confirmed."""
-        in_flight = (record for group in self._in_flight.values() for record in group.records)
-        unconfirmed = (record.entry_id for record in chain(self.unsent, in_flight))
-        return min(chain(self._records, unconfirmed), default=None)
+    def first_entry_id(self) -> EntryId | None:
+        """The id of the first entry with outstanding messages, or acks that are not confirmed."""
+        in_flight = (each for request in self._in_flight.values() for each in request.entries)
+        unconfirmed = (each.entry_id for each in chain(self.unsent, in_flight))
+        return min(chain(self._entries, unconfirmed), default=None)
 
     @property
-    def partial_entry_id(self) -> tuple[int, int] | None:
-        """That of a batch that is acknowledged only in part, of those since `forget_partial`."""
+    def partial_entry_id(self) -> EntryId | None:
+        """The id of some batch whose confirmed acks cover only a part, since `forget_partial`."""
         return next(iter(self._partial), None)
 
     def forget_partial(self) -> None:
         self._partial.clear()
 
-    def known(self, entry_id: tuple[int, int]) -> EntryAcks | None:
-        return self._records.get(entry_id)
+    def find(self, entry_id: EntryId) -> EntryAcks | None:
+        return self._entries.get(entry_id)
 
     def oldest_out(self) -> tuple[EntryAcks, int] | None:
-        for record in self._records.values():
-            if record.is_out:
-                return record, next(
-                    i for i, state in enumerate(record.states) if state >= DELIVERED
-                )
+        """The entry and the index of the first outstanding message, in the order of delivery."""
+        for entry_acks in self._entries.values():
+            if entry_acks.has_outstanding:
+                states = enumerate(entry_acks.states)
+                return entry_acks, next(index for index, state in states if state >= DELIVERED)
         return None
 
-    def lend(self, record: EntryAcks, open_bits: int | None) -> None:
-        """Every message of the record that neither side has seen acknowledged goes out."""
-        states = record.states
-        if open_bits is not None:
+    # Messages.
+
+    def deliver(self, entry_acks: EntryAcks, unacked_bits: int | None) -> None:
+        """Count one more copy of each message that neither we nor the broker know to be acked."""
+        states = entry_acks.states
+        if unacked_bits is not None:
             for index, state in enumerate(states):
-                if state and not open_bits >> index & 1:
+                if state and not unacked_bits >> index & 1:
                     self.out -= state >= DELIVERED
                     states[index] = ACKED
         fresh = states.count(UNDELIVERED)
         self.out += fresh
-        self._lent += fresh
+        self._ever_delivered += fresh
         states[:] = states.translate(_ONE_MORE_COPY)
-        self._records[record.entry_id] = record
+        self._entries[entry_acks.entry_id] = entry_acks
 
-    def take_back(self, record: EntryAcks, index: int) -> None:
-        state = record.states[index]
+    def take_back(self, entry_acks: EntryAcks, index: int) -> None:
+        """Count one copy less of a message, since that copy will not be handled."""
+        state = entry_acks.states[index]
         if state >= DELIVERED:
-            record.states[index] = state - 1
+            entry_acks.states[index] = state - 1
             self.out -= state == DELIVERED
 
-    def recall_all(self) -> list[EntryAcks]:
-        """Stop waiting for whatever is out. Returns the entries that it belongs to."""
-        recalled = [record for record in self._records.values() if record.is_out]
-        for record in recalled:
-            record.states[:] = bytes(min(state, UNDELIVERED) for state in record.states)
+    def take_back_all(self) -> list[EntryAcks]:
+        """Stop waiting for the acks of all outstanding messages, and return their entries."""
+        entries = [each for each in self._entries.values() if each.has_outstanding]
+        for entry_acks in entries:
+            entry_acks.states[:] = bytes(min(state, UNDELIVERED) for state in entry_acks.states)
         self.out = 0
-        return recalled
+        return entries
 
-    def queue(self, record: EntryAcks) -> None:
+    # Acks on their way.
+
+    def queue(self, entry_acks: EntryAcks) -> None:
         if not self.unsent:
             self._unsent_round = self._round
-        self.unsent[record] = None
+        self.unsent[entry_acks] = None
 
     def end_round(self) -> int:
+        """Start a new round, and return the number of the old one, for `has_confirmed`."""
         self._round += 1
         return self._round - 1
 
     def has_confirmed(self, ended_round: int) -> bool:
-        oldest = min((group.round for group in self._in_flight.values()), default=math.inf)
+        """Whether no ack of that round or an earlier one is unsent or in flight."""
+        oldest = min((request.round for request in self._in_flight.values()), default=math.inf)
         return oldest > ended_round and not (self.unsent and self._unsent_round <= ended_round)
 
     def take_unsent(self) -> Iterator[AckRequest]:
-        """Groups for one command each, in flight until they are confirmed or to be sent again."""
+        """Divide the unsent acks into requests, which from then on count as in flight."""
         unsent = list(self.unsent)
         self.unsent.clear()
         for start in range(0, len(unsent), _MAX_IDS_PER_COMMAND):
-            group = AckRequest(unsent[start : start + _MAX_IDS_PER_COMMAND], self._unsent_round)
-            self._in_flight[id(group)] = group
-            yield group
+            request = AckRequest(unsent[start : start + _MAX_IDS_PER_COMMAND], self._unsent_round)
+            self._in_flight[id(request)] = request
+            yield request
 
-    def confirm(self, group: AckRequest) -> None:
-        self._in_flight.pop(id(group), None)
-        for record in group.records:
-            if record.is_partly_done:
+    def confirm(self, request: AckRequest) -> None:
+        self._in_flight.pop(id(request), None)
+        for entry_acks in request.entries:
+            if entry_acks.is_partly_acked:
                 if len(self._partial) < _MAX_PARTIAL_BATCHES:
-                    self._partial[record.entry_id] = None
+                    self._partial[entry_acks.entry_id] = None
             elif self._partial:
-                self._partial.pop(record.entry_id, None)
-            self.forget_if_settled(record)
+                self._partial.pop(entry_acks.entry_id, None)
+            self.forget_if_settled(entry_acks)
 
-    def refuse(self, group: AckRequest) -> bool:
-        """Returns whether some were given up. Sent for ever, they would block their segment."""
-        for record in group.records:
-            record.refusals += 1
-        hopeless = [record for record in group.records if record.refusals >= _MAX_REFUSALS]
-        group.records[:] = [each for each in group.records if each.refusals < _MAX_REFUSALS]
-        for record in hopeless:
-            self.unsent.pop(record, None)
-            self.forget_if_settled(record)
-        return bool(hopeless)
+    def refuse(self, request: AckRequest) -> bool:
+        """Count a refusal, and return whether that made it give up some of these acks.
 
-    def forget_if_settled(self, record: EntryAcks) -> None:
-        if not (record.is_out or record in self.unsent) and self.known(record.entry_id) is record:
-            del self._records[record.entry_id]
+        Each refusal ends the attachment, so acks that were sent for ever would block their segment.
+        """
+        for entry_acks in request.entries:
+            entry_acks.refusals += 1
+        given_up = [each for each in request.entries if each.refusals >= _MAX_REFUSALS]
+        request.entries[:] = [each for each in request.entries if each.refusals < _MAX_REFUSALS]
+        for entry_acks in given_up:
+            self.unsent.pop(entry_acks, None)
+            self.forget_if_settled(entry_acks)
+        return bool(given_up)
 
-    def expect_no_receipts(self) -> None:
-        """The attachment has ended, so the acks in flight must be sent again."""
-        for group in self._in_flight.values():
-            oldest = min(group.round, self._unsent_round) if self.unsent else group.round
-            self.unsent.update(dict.fromkeys(group.records))
+    def forget_if_settled(self, entry_acks: EntryAcks) -> None:
+        """Stop tracking an entry that has no outstanding message and no unsent ack."""
+        is_settled = not (entry_acks.has_outstanding or entry_acks in self.unsent)
+        if is_settled and self._entries.get(entry_acks.entry_id) is entry_acks:
+            del self._entries[entry_acks.entry_id]
+
+    def requeue_in_flight(self) -> None:
+        """Make the acks in flight unsent again, since their attachment has ended."""
+        for request in self._in_flight.values():
+            oldest = min(request.round, self._unsent_round) if self.unsent else request.round
+            self.unsent.update(dict.fromkeys(request.entries))
             self._unsent_round = oldest
         self._in_flight.clear()
-        for record in list(self._records.values()):
-            self.forget_if_settled(record)
+        for entry_acks in list(self._entries.values()):
+            self.forget_if_settled(entry_acks)
 
     def forget_deliveries(self) -> None:
-        """All that was delivered comes again, and its acks so far, or still to come, are void."""
-        for record in [*self._records.values(), *self.unsent]:
-            record.states[:] = bytes([ACKED]) * len(record.states)
+        """Void the acks of all deliveries so far, since a seek brings their messages again."""
+        # An ack of a message that is ACKED does nothing, so this voids those still to come too.
+        for entry_acks in [*self._entries.values(), *self.unsent]:
+            entry_acks.states[:] = bytes([ACKED]) * len(entry_acks.states)
         self.out = 0
         self.forget_partial()
         self.abandon()
 
     def abandon(self) -> None:
+        """Give up every ack that is not confirmed. Outstanding messages stay so."""
         self.unsent.clear()
         self._in_flight.clear()
-        self._records = {
-            entry_id: record for entry_id, record in self._records.items() if record.is_out
+        self._entries = {
+            entry_id: each for entry_id, each in self._entries.items() if each.has_outstanding
         }
+
+
+class AckSender:
+    """Sends a tracker's acks through a segment's consumer, and tells the tracker their outcome.
+
+    Args:
+        is_urgent: Whether something waits for the acks, which then go without the usual delay.
+        on_confirmed: Called after each receipt.
+        on_given_up: Called when acks are dropped because the broker keeps refusing them.
+    """
+
+    def __init__(
+        self,
+        consumer: SegmentConsumer,
+        tracker: AckTracker,
+        *,
+        is_urgent: Callable[[], bool],
+        on_confirmed: Callable[[], None],
+        on_given_up: Callable[[], None],
+    ) -> None:
+        self._consumer, self._tracker = consumer, tracker
+        self._is_urgent = is_urgent
+        self._on_confirmed, self._on_given_up = on_confirmed, on_given_up
+        self._timer = Timer()
+
+    def send_soon(self, entry_acks: EntryAcks) -> None:
+        """Queue an entry's acks, so that they share a command with others that follow shortly."""
+        self._tracker.queue(entry_acks)
+        if not self._timer.pending:
+            consumer = self._consumer
+            delay = 0 if self._is_urgent() else _ACK_INTERVAL_SECONDS
+            # The timer goes through the consumer, which may be holding its acks back.
+            self._timer = consumer.pool.timers.call_later(delay, consumer.send_acks)
+
+    def send_now(self) -> None:
+        """Send all unsent acks. Without an attachment they stay queued for the next one."""
+        self._timer.cancel()
+        consumer = self._consumer
+        if consumer.connection is None or not consumer.is_attached:
+            return
+        for request in self._tracker.take_unsent():
+            command = schema.Ack(
+                consumer_id=consumer.consumer_id,
+                ack_type=AckType.INDIVIDUAL,
+                message_id=[entry_acks.ack_id() for entry_acks in request.entries],
+            )
+            confirmed = partial(self._on_receipt, request)
+            failed = partial(self._on_failure, request)
+            consumer.request(consumer.connection, command, schema.AckResponse, confirmed, failed)
+
+    def _on_receipt(self, request: AckRequest, _: schema.AckResponse) -> None:
+        self._tracker.confirm(request)
+        self._consumer.served()
+        self._consumer.status.wake()
+        self._on_confirmed()
+
+    def _on_failure(self, request: AckRequest, error: DagwatchError) -> None:
+        if isinstance(error, BrokerError) and self._tracker.refuse(request):
+            log.warning("acks are given up, so their messages may come again: %s", error)
+            self._on_given_up()
+        self._consumer.refused(error)

@@ -1,18 +1,39 @@
-"""What a consumer has fetched and not yet handed out."""
+"""The inbox: the one queue from which a consumer hands out the messages of all its segments.
+
+    segment 0: undecoded entries --+
+    segment 1: undecoded entries --+-- fill() --> ready --> pop(), take() --> application
+    segment 2: undecoded entries --+
+
+A segment announces that it has entries, and they are decoded only when messages are asked for.
+`fill` decodes one entry of each segment in turn, so that none starves.
+
+A message is handed out by `ready.popleft()` and nothing else. No counter moves with it: statistics
+and checkpoints are worked out from what is still in `ready`. That keeps the step cheap, and lets
+the callers of `aio` and `blocking` take it on their own threads. Code on the I/O thread must
+therefore expect `ready` to shrink from the front at any moment, and iterates only over a copy.
+
+Errors that a receive is to raise, such as a gap, wait in `errors`. Nothing more is decoded while
+one waits, and it is raised once `ready` is empty, so it comes at its place among the messages.
+"""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import repeat, starmap
 from typing import Protocol, cast
 
 from .._model.errors import DagwatchError
-from .._model.message import EntryInfo, Message
+from .._model.layout import Segment
+from .._model.message import EntryInfo, Extras, Message
+from .._session.status import Status
+from .received_entry import ReceivedEntry
 
 
 class Supplier(Protocol):
-    """A feed, as the inbox sees it."""
+    """Where messages come from: a `SegmentConsumer`, as the inbox sees it."""
+
+    status: Status
+    segment: Segment
 
     @property
     def has_entries(self) -> bool: ...
@@ -20,11 +41,29 @@ class Supplier(Protocol):
     def decode_next_entry(self) -> list[Message]: ...
 
 
-@dataclass(slots=True, eq=False)
 class Delivery(EntryInfo):
-    """One arrival of an entry. After a reconnect or a nack, the same entry makes another."""
+    """One delivery of an entry to this consumer, which all its messages point to.
 
-    supplier: Supplier
+    When the same entry comes again, after a reconnect or a nack, that is another delivery. Each
+    kind of segment consumer has a subclass, with what it needs to keep its position.
+    """
+
+    __slots__ = ("supplier",)
+
+    def __init__(
+        self,
+        supplier: Supplier,
+        entry: ReceivedEntry,
+        extras: Mapping[int, Extras],
+        redelivery_count: int,
+    ) -> None:
+        self.supplier = supplier
+        self.topic = supplier.status.topic or ""
+        self.segment_id = supplier.segment.id
+        self.ledger, self.entry = entry.entry_id
+        self.publish_ms = entry.metadata.publish_time
+        self.redelivery_count = redelivery_count
+        self.extras = extras
 
 
 def supplier_of(message: Message) -> Supplier:
@@ -36,22 +75,20 @@ def _payload_bytes(messages: Iterable[Message]) -> int:
 
 
 class Inbox:
-    """Cuts one entry of each segment in turn into messages, so that none starves.
+    """A consumer's decoded messages, and the segments that have more to decode."""
 
-    A message is handed out by `ready.popleft()` and nothing else. Every count and position is
-    derived from what is left, which keeps that step cheap and safe from another thread.
-    """
-
-    def __init__(self, max_bytes: int, on_arrival: Callable[[], None]) -> None:
+    def __init__(self, max_bytes: int, wake: Callable[[], None]) -> None:
+        """`wake` is called whenever there may be something new to receive."""
         self.ready: deque[Message] = deque()
-        # Raised once `ready` is empty; nothing is cut until then.
         self.errors: deque[DagwatchError] = deque()
+        # Set by `process`, which holds messages of its own that a withdrawal must reach too.
         self.on_withdrawal: Callable[[Supplier], None] | None = None
-        self.max_bytes, self._on_arrival = max_bytes, on_arrival
-        self._turns: dict[Supplier, None] = {}
+        self.max_bytes, self._wake = max_bytes, wake
+        self._turns: dict[Supplier, None] = {}  # the segments with entries, next in turn first
         self.is_open = True  # False while the consumer is paused, stopped or closing
         self.last_taken: Message | None = None
         self._added = self._added_bytes = 0
+        # An upper bound, which spares `fill` from adding up the sizes each time.
         self._ready_bytes_at_most = 0
 
     # Any thread may call these three. They rely on `deque.popleft` being atomic.
@@ -69,7 +106,8 @@ class Inbox:
     def take(self, count: int) -> list[Message]:
         """Hand out up to `count` decoded messages, or else raise the error that is next."""
         batch: list[Message] = []
-        # Asked first, since an error that comes later may have messages before it.
+        # Errors are looked at first. One that is reported after this line may have messages before
+        # it that this call does not see, and must not overtake them.
         has_error, pop = bool(self.errors), self.ready.popleft
         if self.is_open:
             with suppress(IndexError):  # another thread was quicker
@@ -81,12 +119,13 @@ class Inbox:
         return batch
 
     def take_if_full(self, count: int) -> list[Message]:
-        """As `take`, but only if a whole batch is decoded already."""
+        """As `take`, but only if `count` messages are decoded already."""
         return self.take(count) if len(self.ready) >= count else []
 
     # The rest is for the I/O thread alone.
 
     def __bool__(self) -> bool:
+        """Whether anything waits for a receive, decoded or not."""
         return bool(self.ready or self._turns or self.errors)
 
     @property
@@ -95,6 +134,7 @@ class Inbox:
 
     @property
     def taken(self) -> int:
+        """How many messages have been handed out so far."""
         return self._added - len(self.ready)
 
     @property
@@ -102,42 +142,51 @@ class Inbox:
         return self._added_bytes - self.ready_bytes
 
     def has_some_of(self, supplier: Supplier) -> bool:
+        """Whether anything of that segment waits for a receive, decoded or not."""
         return supplier in self._turns or any(supplier_of(m) is supplier for m in self.ready.copy())
 
     def announce(self, supplier: Supplier) -> None:
+        """Give a segment a turn, since it has entries to decode."""
         self._turns[supplier] = None
-        self._on_arrival()
+        self._wake()
 
     def report(self, error: DagwatchError) -> None:
+        """Have a receive raise this, after the messages that are decoded already."""
         self.errors.append(error)
-        self._on_arrival()
+        self._wake()
 
     def fill(self, count: int, max_bytes: int | None = None) -> bool:
-        """Cut entries until `count` messages are ready. Returns whether waiting could add more."""
+        """Decode entries until `count` messages or `max_bytes` are ready, or an error waits.
+
+        Returns True if it ran out of entries first, so that waiting could add more.
+        """
         if not self.ready:
             self._ready_bytes_at_most = 0
         while len(self.ready) < count and not self.errors and not self._is_full(max_bytes):
             if not self._turns:
                 return True
             supplier = next(iter(self._turns))
-            if supplier.has_entries:  # not if `on_event` receives, from within that very cut
+            # Decoding can emit an event, and `on_event` may receive. That nested call finds this
+            # segment still first in turn, perhaps with nothing left.
+            if supplier.has_entries:
                 self._add(supplier.decode_next_entry())
             self._turns.pop(supplier, None)
             if supplier.has_entries:
                 self._turns[supplier] = None
         return False
 
-    def offer_again(self, message: Message) -> None:
+    def redeliver(self, message: Message) -> None:
+        """Queue a nacked message behind those that are ready. It counts as received again."""
         self._add([message])
-        self._on_arrival()
+        self._wake()
 
     def put_back(self, messages: list[Message]) -> None:
-        """They were taken and not handled, and are the next to be taken."""
+        """Return messages that were taken and not handled. They are the next to be taken."""
         self.ready.extendleft(reversed(messages))
-        self._on_arrival()
+        self._wake()
 
     def withdraw(self, supplier: Supplier, take_back: Callable[[Message], None]) -> None:
-        """Give a supplier's messages back to it."""
+        """Remove all that waits of one segment, and pass each of its messages to `take_back`."""
         self._turns.pop(supplier, None)
         if self.has_some_of(supplier):
             for message in reversed(self._empty_from_the_back()):
@@ -164,7 +213,8 @@ class Inbox:
         return self._ready_bytes_at_most >= limit
 
     def _empty_from_the_back(self) -> list[Message]:
-        # So that a thread that takes from the front meanwhile overtakes no message.
+        # Another thread may take from the front meanwhile. Working from the back means that what it
+        # gets is still the oldest message, so no key falls out of order.
         removed = []
         try:
             while True:

@@ -1,4 +1,11 @@
-"""An entry as it came. It stays compressed and whole until a message of it is asked for."""
+"""An entry as it came from the broker, and the statistics of all that a consumer has read.
+
+An entry is the unit that a broker stores and delivers: one message, or a batch of them. It stays
+whole and compressed until the application needs one of its messages, so that a full buffer costs no
+more memory than its bytes on the wire, and a little for each entry.
+"""
+
+from collections import Counter
 
 from .._protocol import schema
 from .._protocol.ack_sets import from_words
@@ -16,53 +23,82 @@ _USUAL_LARGEST_BATCH = 1000
 
 
 class ReceivedEntry:
+    """One entry whose checksum and metadata have been read, and whose messages have not.
+
+    Attributes:
+        command: The MESSAGE command that brought it.
+        entry_id: Its ledger, and its number there.
+        metadata: What its producer wrote about it. For a damaged entry this is a best guess.
+        broker_index: The number of its last message within the segment, if the broker records it.
+        unacked_bits: If the broker knows a part of the batch to be acknowledged, a bit for each
+            message that is not. Otherwise None.
+        permits: How many permits the broker has charged for it.
+        size: The bytes that it counts for in the budget.
+    """
+
     __slots__ = (
         "_damage",
-        "_entry",
+        "_data",
         "_payload_start",
         "broker_index",
         "command",
         "entry_id",
         "metadata",
-        "open_bits",
         "permits",
         "size",
+        "unacked_bits",
     )
 
-    def __init__(self, command: schema.Message, entry: bytes) -> None:
-        self.command, self._entry = command, entry
-        found_at, ack_set = command.message_id, command.ack_set
-        self.entry_id = found_at.ledgerId, found_at.entryId
-        self.open_bits = from_words(ack_set) if ack_set else None  # if some are acknowledged
-        self.size = len(entry) + _OVERHEAD_BYTES
-        self.broker_index = broker_index(entry)
+    def __init__(self, command: schema.Message, data: bytes) -> None:
+        self.command, self._data = command, data
+        message_id, ack_set = command.message_id, command.ack_set
+        self.entry_id = message_id.ledgerId, message_id.entryId
+        self.unacked_bits = from_words(ack_set) if ack_set else None
+        self.size = len(data) + _OVERHEAD_BYTES
+        self.broker_index = broker_index(data)
         self._damage: str | None = None
         try:
-            self.metadata, self._payload_start = open_entry(entry)
+            self.metadata, self._payload_start = open_entry(data)
         except UnreadableEntryError as error:
-            # It waits for its turn like any other, so that all before it are delivered.
+            # The damage is reported only by `decode`, so that all entries before it are delivered.
             self._damage = str(error)
-            self.metadata, self._payload_start = _salvage_metadata(entry), 0
-        # What the broker took from the balance: the claimed count, even if that is false.
-        if self.open_bits is not None:
-            self.permits = self.open_bits.bit_count()
+            self.metadata, self._payload_start = _salvage_metadata(data), 0
+        # The broker charges the count that the metadata claims, even if that count is false.
+        if self.unacked_bits is not None:
+            self.permits = self.unacked_bits.bit_count()
         else:
             self.permits = max(self.metadata.num_messages_in_batch, 1)
 
     @property
     def is_damaged(self) -> bool:
+        """Whether its checksum or its metadata is bad. A bad payload shows only in `decode`."""
         return self._damage is not None
 
     def decode(self) -> Contents:
-        """All its messages, or UnreadableEntryError."""
+        """Decompress and split it into all its messages, or raise UnreadableEntryError."""
         if self._damage is not None:
             raise UnreadableEntryError(self._damage)
-        return decode_batch(self.metadata, self._entry, self._payload_start)
+        return decode_batch(self.metadata, self._data, self._payload_start)
 
 
-def _salvage_metadata(entry: bytes) -> schema.MessageMetadata:
+def _salvage_metadata(data: bytes) -> schema.MessageMetadata:
+    """Guess at a damaged entry's metadata, for the number of permits that it has cost."""
     try:
-        return open_entry(entry, verify=False)[0]
+        return open_entry(data, verify=False)[0]
     except UnreadableEntryError:
         # Too low a guess would stall the segment, since the broker would wait for more permits.
         return schema.MessageMetadata(num_messages_in_batch=_USUAL_LARGEST_BATCH)
+
+
+class ReadStatistics:
+    """What a consumer's reading has cost. A read is one entry as it comes, still compressed."""
+
+    def __init__(self) -> None:
+        self.bytes = 0
+        self.cut_short = 0  # entries that could not be decoded
+        self.storage_errors = 0
+        self.sizes: Counter[int] = Counter()  # by the least power of two that holds them
+
+    def count(self, size: int) -> None:
+        self.bytes += size
+        self.sizes[1 << max(size - 1, 0).bit_length()] += 1

@@ -1,7 +1,23 @@
-"""A consumer's session on one segment: it turns permits into entries, and those into messages."""
+"""What every kind of consumer does on one segment: grant permits, buffer entries, decode them.
+
+To a broker each segment is a topic of its own, so a dagwatch consumer has one Pulsar consumer on
+each segment that it reads. `SegmentConsumer` is the part of that which does not depend on who keeps
+the position. It has two subclasses: `SubscribedSegment`, where the broker keeps the position in a
+subscription, and `SegmentReader`, where the client keeps it for a checkpoint.
+
+An entry's way in:
+
+    MESSAGE frame -> _on_frame -> _on_entry -> Prefetch, and a turn in the Inbox
+    a receive -> Inbox.fill -> decode_next_entry -> _make_messages -> Inbox.ready
+
+Both steps end by granting the permits that are due; see `flow.py`.
+
+An attachment is the time from one SUBSCRIBE to its close or to the loss of its connection.
+`Session` attaches again whenever one ends. Each attachment has a new consumer id, so nothing that
+the broker still sends for an earlier one can be taken for the present one's.
+"""
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -16,43 +32,47 @@ from .._protocol.refusals import is_storage_failure
 from .._session.session import Verdict
 from .._topic.dag_watch import DagWatch
 from .._topic.segment import SegmentSession
-from .flow import Budget, Prefetch
+from .dispatch_workarounds import LastEntryWatchdog
+from .flow import Budget, Prefetch, flow_frames
 from .inbox import Inbox
-from .last_entry import LastEntry
 from .losses import Losses
-from .reads import Reads
-from .received_entry import ReceivedEntry
-
-_MAX_PERMITS_PER_FLOW = 2**31 - 1
+from .received_entry import ReadStatistics, ReceivedEntry
 
 
 class ConsumerContext(NamedTuple):
-    """What all feeds of one consumer share."""
+    """What the segment consumers of one topic share."""
 
     watch: DagWatch
     inbox: Inbox
     budget: Budget
     losses: Losses
-    reads: Reads
+    reads: ReadStatistics
 
 
 class SegmentConsumer(SegmentSession):
+    """One Pulsar consumer on one segment, which turns permits into entries and those into messages.
+
+    If it is `ordered`, it stops at an entry that can be neither decoded nor skipped, since later
+    messages would overtake those in it. Otherwise it passes over that entry and leaves it
+    unacknowledged. Either way `held_at` describes the entry.
+    """
+
     def __init__(self, context: ConsumerContext, segment: Segment, *, ordered: bool) -> None:
         super().__init__(context.watch, segment)
         self.context = context
         self.prefetch = Prefetch(context.budget)
         self.held_at: CorruptError | None = None
         self.consumer_id = 0
-        self.last_entry = LastEntry(
+        self._last_entry = LastEntryWatchdog(
             self.pool.timers,
             lambda: self.awaits_the_broker,
             partial(self.restart, "it is sealed, and the broker sends no end"),
         )
         self._ordered = ordered
-        self._is_fetching = False
-        self._grants: list[int] = []  # of permits, not yet written
+        self._is_fetching = False  # while it is False, no permit is granted and entries are dropped
+        self._grants: list[int] = []  # permits that are granted and not yet written
 
-    # What each kind of feed supplies.
+    # What each subclass supplies.
 
     @abstractmethod
     async def _subscribe(self, connection: Connection) -> None:
@@ -63,35 +83,48 @@ class SegmentConsumer(SegmentSession):
         """Send the acks that are waiting for their timer, now."""
 
     @abstractmethod
-    def _make_messages(self, arrival: ReceivedEntry, contents: Contents) -> list[Message]:
-        """The messages of the entry that are still to be delivered."""
+    def _make_messages(self, entry: ReceivedEntry, contents: Contents) -> list[Message]:
+        """Make those messages of a decoded entry that are still to be delivered."""
 
     @abstractmethod
-    def _skip(self, arrival: ReceivedEntry) -> None:
-        """Pass a corrupt entry for good."""
+    def _skip(self, entry: ReceivedEntry) -> None:
+        """Move the position past a corrupt entry, for good."""
 
     @abstractmethod
     def _discard(self) -> None:
-        """The attachment is over. Drop whatever does not outlast it."""
+        """Stop fetching, and drop whatever does not outlast an attachment."""
 
     @abstractmethod
     def _on_end(self) -> None:
-        """The segment is sealed, and all of it is acknowledged."""
+        """Act on the broker's word that the segment is sealed and all of it is acknowledged."""
 
-    def _on_arrival(self, arrival: ReceivedEntry) -> None:
-        self.prefetch.add(arrival)
+    # What a subclass may extend.
+
+    def _on_entry(self, entry: ReceivedEntry) -> None:
+        """Buffer an entry that has just come."""
+        self.prefetch.add(entry)
         self.context.inbox.announce(self)
         self._grant_permits()
 
-    # The common part.
+    def _on_broker_close(self) -> None:
+        self.restart("the broker closed it, as it does to move, prune or seek in a segment")
+
+    def _on_active_change(self, is_active: bool) -> None:
+        """Act on becoming the active consumer or a standby. Only Failover consumers are told."""
+
+    def _on_closed(self) -> None:
+        """Act on the broker's answer to our close, or on learning that none will come."""
+
+    # What the topic's consumer and the inbox call.
 
     @property
     def has_entries(self) -> bool:
+        """Whether `decode_next_entry` may be called."""
         return bool(self.prefetch)
 
     @property
     def awaits_entries(self) -> bool:
-        """Whether it has given the broker permits, and has nothing in hand."""
+        """Whether it has granted permits, and its buffer is empty."""
         return self._is_fetching and not self.prefetch
 
     @property
@@ -100,80 +133,79 @@ class SegmentConsumer(SegmentSession):
         return self.awaits_entries
 
     def start(self) -> None:
-        self.context.budget.readers.add(self)
+        self.context.budget.segments.add(self)
         super().start()
 
     def stop(self) -> None:
-        self.context.budget.readers.discard(self)
+        self.context.budget.segments.discard(self)
         super().stop()
 
     def note_seal(self) -> None:
         """Act on a layout that calls this segment sealed. It may be called for every layout."""
         # The broker reports the end only once all is acknowledged, and the children wait for it.
         self.send_acks()
-        self.last_entry.note_seal()
-
-    def attach(self, connection: Connection) -> None:
-        self.consumer_id, self._grants = self.pool.new_id(), []
-        connection.listen(self.consumer_id, self._on_frame)
-        self.last_entry.note_attachment(may_grow=self.may_grow)
-        if self.is_sealed:  # a migrated partition, for which no further layout need come
-            self.last_entry.note_seal()
-        self.run_in_attempt(partial(self._subscribe, connection))
-
-    def detach(self, connection: Connection) -> None:
-        self._discard()
-        self.last_entry.stop()
-        connection.stop_listening(self.consumer_id)
-        close = schema.CloseConsumer(consumer_id=self.consumer_id)
-        self.send_close(connection, close, self._on_closed)
+        self._last_entry.note_seal()
 
     def decode_next_entry(self) -> list[Message]:
+        """Turn the oldest buffered entry into messages. A corrupt one is reported instead."""
         try:
-            # It stays in place until it is decoded, so that not even a bug can skip it.
+            # The entry leaves the buffer only after it is decoded, so that not even an unexpected
+            # exception can skip it.
             contents = self.prefetch.first.decode()
         except UnreadableEntryError as error:
             messages: list[Message] = []
-            self._meet_corrupt(self.prefetch.pop(), error)
+            self._on_corrupt(self.prefetch.pop(), error)
         else:
             messages = self._make_messages(self.prefetch.pop(), contents)
         self._grant_permits()
         return messages
 
+    # What `Session` calls.
+
+    def attach(self, connection: Connection) -> None:
+        self.consumer_id, self._grants = self.pool.new_id(), []
+        connection.listen(self.consumer_id, self._on_frame)
+        self._last_entry.note_attachment(may_grow=self.may_grow)
+        # A migrated partition is sealed only after the layout that says so, and no other follows.
+        if self.is_sealed:
+            self._last_entry.note_seal()
+        self.run_in_attempt(partial(self._subscribe, connection))
+
+    def detach(self, connection: Connection) -> None:
+        self._discard()
+        self._last_entry.stop()
+        connection.stop_listening(self.consumer_id)
+        close = schema.CloseConsumer(consumer_id=self.consumer_id)
+        self.send_close(connection, close, self._on_closed)
+
     def classify(self, error: DagwatchError) -> Verdict:
+        # A segment whose storage fails is retried alone, and does not keep a consumer from opening.
         if is_storage_failure(error):
             self.context.reads.storage_errors += 1
             self.status.excuse(self)
             return Verdict.RETRY
         return super().classify(error)
 
-    def _on_broker_close(self) -> None:
-        self.restart("the broker closed it, as it does to move, prune or seek in a segment")
-
-    def _on_active_change(self, is_active: bool) -> None:
-        """Only a Failover subscription is told which of its consumers is active."""
-
-    def _on_closed(self) -> None:
-        """The broker has answered the close, or never will."""
+    # Fetching.
 
     def _fetch(self) -> None:
         self._is_fetching, self.held_at = True, None
         self._grant_permits()
 
     def _stop_fetching(self) -> None:
-        """Only a new attachment brings the discarded entries again."""
+        """Drop the buffered entries and all that still come. A new attachment brings them again."""
         self._is_fetching = False
         self.prefetch.discard()
 
-    def _meet_corrupt(self, arrival: ReceivedEntry, error: UnreadableEntryError) -> None:
+    def _on_corrupt(self, entry: ReceivedEntry, error: UnreadableEntryError) -> None:
         losses = self.context.losses
         skipped = losses.skips(error)
         self.context.reads.cut_short += 1
         if skipped:
-            self._skip(arrival)
+            self._skip(entry)
         elif self._ordered:
             self._stop_fetching()
-        report = losses.corrupt(self.segment.id, arrival.entry_id, error)
+        report = losses.report_corrupt(self.segment.id, entry.entry_id, error)
         if not skipped:
             self.held_at = report
 
@@ -181,9 +213,9 @@ class SegmentConsumer(SegmentSession):
         match frame.command:
             case schema.Message() as command:
                 self.context.reads.count(len(frame.entry))
-                self.last_entry.note_arrival()
+                self._last_entry.note_entry()
                 if self._is_fetching:
-                    self._on_arrival(ReceivedEntry(command, frame.entry))
+                    self._on_entry(ReceivedEntry(command, frame.entry))
             case schema.ReachedEndOfTopic():
                 self.expect_seal()
                 self._on_end()
@@ -200,15 +232,5 @@ class SegmentConsumer(SegmentSession):
         permits = self.prefetch.permits_to_grant()
         if permits > 0:
             if not self._grants:
-                self.connection.send_from(_flows(self.consumer_id, self._grants))
+                self.connection.send_from(flow_frames(self.consumer_id, self._grants))
             self._grants.append(permits)
-
-
-def _flows(consumer_id: int, grants: list[int]) -> Iterator[Frame]:
-    """The connection's writer runs this, so all that was granted until then goes as one."""
-    permits = sum(grants)
-    grants.clear()
-    while permits > 0:
-        granted = min(permits, _MAX_PERMITS_PER_FLOW)
-        yield Frame(schema.Flow(consumer_id=consumer_id, messagePermits=granted))
-        permits -= granted

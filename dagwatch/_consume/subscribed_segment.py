@@ -1,23 +1,46 @@
-"""A subscription's hold on one segment, and the hand-over that ends it.
+"""A queue or stream consumer on one segment, and the hand-over of that segment to another.
 
-    idle -> holding a claim -> releasing -> closing -> idle
+The topic's consumer says with `want` how the segment should be subscribed to, or that it should not
+be. `_step` then moves it there, and is run again whenever something that it waits for has happened:
 
-The broker's only fence is that it refuses a claim that conflicts with one in place. So a feed that
-releases first stops handing out, then waits for the acks of all that the application has, and for
-their receipts, and only then closes. A release that has begun always runs to its end.
+    IDLE --a type is wanted--> HOLDING --another, or none, is wanted--> RELEASING
+      ^                                                                     |
+      |                                         all is acked and confirmed  |
+      +------the broker has answered the close------ CLOSING <--------------+
+
+A lost connection changes none of this: the session attaches again, while HOLDING to fetch and while
+RELEASING only to deliver its acks.
+
+A hand-over must keep each key in order, and the broker's only fence is that it refuses a SUBSCRIBE
+that conflicts with a consumer that is attached. So the old owner stays attached for as long as the
+application has any of its messages. It first stops handing out, then waits for the acks of what it
+has handed out and for their receipts, and only then closes. The new owner is refused until then,
+and keeps trying. A release that has begun runs to its end, even if the segment is wanted again.
+Only `recall` and `drop` do not wait for the application.
+
+Whenever an attachment ends, the broker delivers all that is unacknowledged again. So what the
+application does not have yet is withdrawn from the buffer and the inbox. What it has can still be
+acknowledged, through the next attachment. The states of messages and acks are in `acks.py`.
 """
 
+import enum
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import Protocol
+from itertools import compress, groupby
+from operator import attrgetter
+from typing import Protocol, cast
+
+import trio
 
 from .._model.errors import DagwatchError
 from .._model.layout import Segment
 from .._model.log import log
-from .._model.message import Message
+from .._model.message import Extras, Message, make_messages
 from .._net.connection import Connection
 from .._net.timers import Timer
 from .._protocol import schema
 from .._protocol.codes import InitialPosition, SubType
+from .._protocol.entries import Contents
 from .._protocol.refusals import (
     is_held_by_another,
     is_subscription_missing,
@@ -25,16 +48,16 @@ from .._protocol.refusals import (
     takes_no_more_consumers,
 )
 from .._session.session import Verdict
-from .._topic.readers import has_backlog, lacks_a_beginning
-from .acking_segment import AckingSegment
-from .acks import EntryAcks
-from .early_entries import EarlyEntries
+from .._topic.readers import EntryId, has_backlog, lacks_a_beginning
+from .acks import ACKED, DELIVERED, AckSender, AckTracker, EntryAcks
+from .dispatch_workarounds import EarlyEntries
+from .inbox import Delivery
 from .options import SubscriptionOptions
 from .received_entry import ReceivedEntry
 from .seek_guard import SeekGuard
-from .segment_consumer import ConsumerContext
+from .segment_consumer import ConsumerContext, SegmentConsumer
 from .subscription_type import EXCLUSIVE, SHARED, SubscriptionType
-from .withheld import Withheld
+from .throttle_check import ThrottleCheck
 
 _NO_CURSOR = (
     "is passed over, since the subscription has no cursor there and the policy "
@@ -42,51 +65,149 @@ _NO_CURSOR = (
 )
 
 
-class Holder(Protocol):
-    """The engine, as its feeds see it."""
+class AckableDelivery(Delivery):
+    """A delivery on a subscription, with all that an ack or a nack of its messages needs."""
+
+    __slots__ = ("generation", "record")
+
+    supplier: "SubscribedSegment"
+
+    def __init__(
+        self,
+        supplier: "SubscribedSegment",
+        entry: ReceivedEntry,
+        extras: Mapping[int, Extras],
+        entry_acks: EntryAcks,
+    ) -> None:
+        Delivery.__init__(self, supplier, entry, extras, entry.command.redelivery_count)
+        self.record = entry_acks
+        self.generation = supplier.delivery_generation
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the broker still counts the entry as being with this consumer.
+
+        If not, it delivers the entry again by itself, here or elsewhere.
+        """
+        return self.generation == self.supplier.delivery_generation
+
+
+def delivery_of(message: Message) -> AckableDelivery:
+    return cast(AckableDelivery, message._info)
+
+
+def by_delivery(messages: Iterable[Message]) -> Iterator[tuple[AckableDelivery, list[int]]]:
+    """For each run of messages from one delivery, that delivery and the messages' indexes."""
+    for delivery, run in groupby(messages, attrgetter("_info")):
+        yield delivery, [message._index for message in run]
+
+
+class SegmentOwner(Protocol):
+    """The topic's consumer, as its subscribed segments see it."""
 
     @property
     def options(self) -> SubscriptionOptions: ...
 
-    def feed_changed(self, feed: "SubscribedSegment") -> None: ...
+    def feed_changed(self, segment: "SubscribedSegment", /) -> None:
+        """Its phase, its progress or its attachment may have changed."""
 
-    def feed_attached(self, feed: "SubscribedSegment") -> None: ...
+    def feed_attached(self, segment: "SubscribedSegment", /) -> None:
+        """It has subscribed, and is about to fetch."""
 
-    def feed_closed_by_broker(self, feed: "SubscribedSegment") -> None: ...
+    def feed_closed_by_broker(self, segment: "SubscribedSegment", /) -> None:
+        """The broker has closed it, and it will attach again by itself."""
 
-    def note_lost_acks(self, feed: "SubscribedSegment", why: str) -> None: ...
+    def note_lost_acks(self, segment: "SubscribedSegment", why: str, /) -> None:
+        """Some of its acks were given up, which the next commit must report."""
 
 
-class SubscribedSegment(AckingSegment):
+class Phase(enum.Enum):
+    """Where a segment is in the cycle at the top of this module."""
+
+    IDLE = enum.auto()
+    HOLDING = enum.auto()
+    RELEASING = enum.auto()
+    CLOSING = enum.auto()
+
+
+class Progress(enum.Enum):
+    """Whether a segment has been seen to end: to be sealed, with all of it acknowledged."""
+
+    UNFINISHED = enum.auto()  # no end was seen, or an entry has come since
+    DRAINED = enum.auto()  # the end was seen in the present attachment
+    FINISHED = enum.auto()  # it was seen in an earlier one, so a seek may have undone it unnoticed
+
+
+# This is compared for every entry, and looking up an enum's member is slow.
+_UNFINISHED = Progress.UNFINISHED
+
+
+class SubscribedSegment(SegmentConsumer):
+    """A segment consumer whose position the broker keeps, so that each message needs an ack."""
+
     def __init__(
-        self, context: ConsumerContext, segment: Segment, holder: Holder, *, ordered: bool
+        self, context: ConsumerContext, segment: Segment, owner: SegmentOwner, *, ordered: bool
     ) -> None:
         super().__init__(context, segment, ordered=ordered)
-        self.holder = holder
-        self.claim: SubscriptionType | None = None
-        self.is_releasing = self.is_finished = False
-        self.is_drained = False  # as `is_finished`, but seen in this very attachment
-        self.was_drained = False  # at any time
+        self.phase = Phase.IDLE
+        self.progress = Progress.UNFINISHED
+        self.claim: SubscriptionType | None = None  # None unless it is HOLDING or RELEASING
+        self.was_drained = False  # at any time, even if it has been rewound since
         self.is_standby = False  # another consumer of a Failover subscription is the active one
-        self._early_entries = EarlyEntries(self.pool.timers, self._ask_to_go_back)
-        self.withheld = Withheld(self)
-        self.seek_guard = SeekGuard(self, partial(holder.note_lost_acks, self))
-        self.reader_stem = holder.options.subscription
+        self.obstacle: DagwatchError | None = None  # the refusal, while another consumer has it
+        # It rises whenever the broker starts again from the first unacknowledged entry.
+        self.delivery_generation = 0
+        self.last_received: EntryId | None = None  # in this generation
+        self.acks = AckTracker()
+        self.withheld = ThrottleCheck(self)
+        self.seek_guard = SeekGuard(self, partial(owner.note_lost_acks, self))
+        self.reader_stem = owner.options.subscription
         if not ordered:
             self.reader_type = SHARED.sub_type
-        self.obstacle: DagwatchError | None = None  # the refusal, while another consumer has it
+        self._owner = owner
+        self._ack_sender = AckSender(
+            self,
+            self.acks,
+            is_urgent=lambda: self.is_awaited,
+            on_confirmed=self._on_acks_confirmed,
+            on_given_up=self._on_acks_given_up,
+        )
+        # The acks of buffered entries that were delivered before. They are looked up when the entry
+        # comes, since the tracker may have forgotten them by the time that it is decoded.
+        self._repeats: dict[ReceivedEntry, EntryAcks] = {}
+        self._early_entries = EarlyEntries(self.pool.timers, self._ask_for_rewind)
         self._wanted: SubscriptionType | None = None
-        self._has_cursor = self._may_not_share = False
+        self._has_cursor = False  # the subscription is known to exist on this segment
+        self._may_not_share = False  # a policy forbids Key_Shared, so Exclusive stands in for it
         self._unanswered_closes = 0
         self._step_timer = Timer()
 
     @property
     def is_idle(self) -> bool:
-        return self.claim is None and not self._unanswered_closes
+        return self.phase is Phase.IDLE
+
+    @property
+    def is_releasing(self) -> bool:
+        return self.phase is Phase.RELEASING
 
     @property
     def is_delivering(self) -> bool:
-        return self.claim is not None and not (self.is_releasing or self.is_standby)
+        return self.phase is Phase.HOLDING and not self.is_standby
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether its end has been seen, in this attachment or an earlier one."""
+        return self.progress is not _UNFINISHED
+
+    @property
+    def is_drained(self) -> bool:
+        """Whether its end has been seen in the present attachment."""
+        return self.progress is Progress.DRAINED
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether its next owner or its children wait for its acks."""
+        return self.is_releasing or self.is_sealed
 
     @property
     def has_entries(self) -> bool:
@@ -98,53 +219,135 @@ class SubscribedSegment(AckingSegment):
 
     @property
     def awaits_the_broker(self) -> bool:
-        return super().awaits_the_broker and not self.acks.entries
+        return super().awaits_the_broker and not self.acks.unsettled_entries
 
-    @property
-    def is_awaited(self) -> bool:
-        return self.is_releasing or self.is_sealed
+    # Holding the segment, and handing it over.
 
-    def want(self, claim: SubscriptionType | None) -> None:
-        self._wanted = claim
+    def want(self, subscription_type: SubscriptionType | None) -> None:
+        """Hold the segment with that type from now on, or with None, hand it over."""
+        self._wanted = subscription_type
         self._step()
 
-    def send_acks(self) -> None:
-        if self.is_releasing or not self.seek_guard.holds_acks:
-            super().send_acks()
-
     def recall(self) -> None:
-        """Release without waiting for the application."""
+        """Release it without waiting for the application. The acks made so far are still sent."""
         self._discard()
-        recalled = self.acks.recall_all()
+        unacked = self.acks.take_back_all()
         if self.claim == SHARED:  # a close alone would not raise their redelivery counts
-            self.redeliver(recalled)
-        self.is_releasing = self.claim is not None
+            self.redeliver(unacked)
+        if self.phase is Phase.HOLDING:
+            self.phase = Phase.RELEASING
         self.want(None)
 
     def drop(self) -> None:
-        """Let go at once."""
+        """Close it at once, and give up the acks that are not confirmed."""
         self._wanted = None
-        self._let_go()
+        self._close()
         self._abandon_acks()
 
-    def take_back(self, message: Message) -> None:
-        super().take_back(message)
+    def _step(self) -> None:
+        """Make every transition that is possible now."""
+        if self.phase is Phase.HOLDING and self.claim != self._wanted:
+            self.phase = Phase.RELEASING
+            self._discard()
         if self.is_releasing:
+            self.send_acks()
+            if self.is_finished or (not self.acks.out and self.acks.all_confirmed):
+                self._close()
+        if self.claim is None and self._wanted is None:
+            self._abandon_acks()
+        self._owner.feed_changed(self)
+        if self.is_idle and self._wanted is not None:
+            self.phase, self.claim = Phase.HOLDING, self._wanted
+            self.prefetch.is_shared = self._wanted.is_shared
+            self.start()
+            self._update_budget()
+
+    def _step_soon(self) -> None:
+        if not self._step_timer.pending:
+            self._step_timer = self.pool.timers.call_later(0, self._step)
+
+    def _close(self) -> None:
+        # If it is attached, `stop` calls `detach`, which sends the close and makes it CLOSING.
+        self.phase = Phase.CLOSING if self._unanswered_closes else Phase.IDLE
+        self.claim = self.obstacle = self.held_at = None
+        self.is_standby = False
+        if self.is_drained:
+            self.progress = Progress.FINISHED
+        self.stop()
+        self.seek_guard.holds_messages = False
+        self.seek_guard.release_acks()
+
+    def _on_closed(self) -> None:
+        self._unanswered_closes -= 1
+        if self.phase is Phase.CLOSING:
+            if not self._unanswered_closes:
+                self.phase = Phase.IDLE
             self._step_soon()
+
+    def _on_end(self) -> None:
+        self.progress, self.was_drained = Progress.DRAINED, True
+        self._update_budget()
+        self.seek_guard.release_acks()
+        self._step()
+
+    def _update_budget(self) -> None:
+        """Take a share of the budget only while there is something to read."""
+        self.prefetch.expects_nothing = self.is_finished
+        if self.is_finished or self.claim is None:
+            self.context.budget.segments.discard(self)
+        else:
+            self.context.budget.segments.add(self)
+
+    # Attaching.
+
+    async def _subscribe(self, connection: Connection) -> None:
+        assert self.claim is not None
+        # The start counts only if the cursor is new. Latest, the broker's default, would skip what
+        # a child received before we learnt of it. But on a segment that was drained, a cursor that
+        # has expired must not bring everything again.
+        start = InitialPosition.EARLIEST
+        if self.was_drained or (
+            self.is_sealed and not self._has_cursor and await lacks_a_beginning(self, connection)
+        ):
+            start = InitialPosition.LATEST
+        chosen = EXCLUSIVE if self._may_not_share and self.claim.buckets else self.claim
+        self.is_standby = chosen.sub_type == SubType.FAILOVER  # until the broker says otherwise
+        self._early_entries.forget()
+        command = chosen.subscribe(self, self.consumer_id, self._owner.options, start)
+        await self.subscribe(connection, command)
+        self._has_cursor, self.obstacle = True, None
+        # Pulsar 5.0.1 tells of a drained segment's end only once after loading it, so we ask.
+        is_final = self.was_drained or not self.may_grow
+        is_drained = is_final and not await has_backlog(self, connection, self.consumer_id)
+        self.attached()
+        self.seek_guard.note_attachment()
+        # Acks go before permits, or their messages would be delivered again.
+        self.send_acks()
+        if not self.is_releasing:
+            self._owner.feed_attached(self)
+            self.withheld.start()
+            self._fetch()
+        if is_drained:
+            self._on_end()
+        self._owner.feed_changed(self)
 
     def detach(self, connection: Connection) -> None:
         self._unanswered_closes += 1
-        self.is_drained = False
+        if self.is_idle:
+            self.phase = Phase.CLOSING
+        if self.is_drained:
+            self.progress = Progress.FINISHED
         self._early_entries.forget()
         self.withheld.stop()
         super().detach(connection)
+        self.acks.requeue_in_flight()
 
     def classify(self, error: DagwatchError) -> Verdict:
         # Another consumer holds the segment, or a policy allows it no more consumers.
         taken = takes_no_more_consumers(error)
         if taken and self.is_releasing:
             # It only came back to deliver acks, and the next owner has been quicker.
-            self._let_go()
+            self._close()
             self._step_soon()
             return Verdict.FINISHED
         if taken and self._ordered:
@@ -167,97 +370,10 @@ class SubscribedSegment(AckingSegment):
             return Verdict.RETRY_QUIETLY
         return super().classify(error)
 
-    async def _subscribe(self, connection: Connection) -> None:
-        assert self.claim is not None
-        # Latest, the broker's default, would skip what a child received before we learnt of it.
-        start = InitialPosition.EARLIEST
-        if self.was_drained or (  # and then a cursor that has expired must bring nothing again
-            self.is_sealed and not self._has_cursor and await lacks_a_beginning(self, connection)
-        ):
-            start = InitialPosition.LATEST
-        claim = EXCLUSIVE if self._may_not_share and self.claim.buckets else self.claim
-        self.is_standby = claim.sub_type == SubType.FAILOVER
-        self._early_entries.forget()
-        command = claim.subscribe(self, self.consumer_id, self.holder.options, start)
-        await self.subscribe(connection, command)
-        self._has_cursor, self.obstacle = True, None
-        # Pulsar 5.0.1 tells of a drained segment's end only once after loading it.
-        is_closed = self.was_drained or not self.may_grow
-        is_drained = is_closed and not await has_backlog(self, connection, self.consumer_id)
-        self.attached()
-        self.seek_guard.note_attachment()
-        # Acks go before permits, or their messages would be delivered again.
-        self.send_acks()
-        if not self.is_releasing:
-            self.holder.feed_attached(self)
-            self.withheld.start()
-            self._fetch()
-        if is_drained:
-            self._on_end()
-        self.holder.feed_changed(self)
-
-    def _step(self) -> None:
-        if self.claim is not None and self.claim != self._wanted and not self.is_releasing:
-            self.is_releasing = True
-            self._discard()
-        if self.is_releasing:
-            self.send_acks()
-            if self.is_finished or (not self.acks.out and self.acks.all_confirmed):
-                self._let_go()
-        if self.claim is None and self._wanted is None:
-            self._abandon_acks()
-        self.holder.feed_changed(self)
-        if self.is_idle and self._wanted is not None:
-            self.claim = self._wanted
-            self.prefetch.is_shared = self.claim.is_shared
-            self.start()
-            self._set_finished(self.is_finished)
-
-    def _set_finished(self, is_finished: bool) -> None:
-        self.is_finished = self.prefetch.expects_nothing = is_finished
-        if is_finished or self.claim is None:
-            self.context.budget.readers.discard(self)
-        else:
-            self.context.budget.readers.add(self)
-
-    def _step_soon(self) -> None:
-        if not self._step_timer.pending:
-            self._step_timer = self.pool.timers.call_later(0, self._step)
-
-    def _let_go(self) -> None:
-        self.claim = self.obstacle = self.held_at = None
-        self.is_releasing = self.is_drained = self.is_standby = False
-        self.stop()
-        self.seek_guard.holds_messages = False
-        self.seek_guard.release_acks()
-
-    def _abandon_acks(self) -> None:
-        if not (self.acks.all_confirmed or self.is_finished):
-            self.holder.note_lost_acks(self, "it no longer holds their segment")
-        self.acks.abandon()
-
-    def _queue_ack(self, record: EntryAcks) -> None:
-        super()._queue_ack(record)
-        if self.claim is None and self._wanted is None:
-            self._abandon_acks()
-
-    def _on_acks_confirmed(self) -> None:
-        if self.is_releasing:
-            self._step()
-
-    def _on_acks_given_up(self) -> None:
-        self.holder.note_lost_acks(self, "the broker keeps refusing them")
-        self._step_soon()
-
-    def _on_closed(self) -> None:
-        self._unanswered_closes -= 1
-        if self.claim is None:
-            self._step_soon()
-
     def _on_broker_close(self) -> None:
         if not self.prefetch.is_shared:
             self.seek_guard.note_close()
-        self.holder.feed_closed_by_broker(self)
+        self._owner.feed_closed_by_broker(self)
         super()._on_broker_close()
 
     def _on_active_change(self, is_active: bool) -> None:
@@ -273,31 +389,133 @@ class SubscribedSegment(AckingSegment):
         self._withdraw()
         self.send_acks()
         self._grant_permits()
-        self.holder.feed_changed(self)
+        self._owner.feed_changed(self)
 
-    def _ask_to_go_back(self) -> None:
+    def _ask_for_rewind(self) -> None:
         if self.connection is not None and self.is_attached:
             self.connection.send(schema.Redeliver(consumer_id=self.consumer_id))
 
-    def _on_arrival(self, arrival: ReceivedEntry) -> None:
+    # Entries and messages.
+
+    def _on_entry(self, entry: ReceivedEntry) -> None:
+        entry_id = entry.entry_id
         may_be_early = self.is_standby or self._early_entries.first is not None
-        if may_be_early and self._early_entries.includes(
-            arrival.entry_id, is_standby=self.is_standby
-        ):
-            self.prefetch.charge(arrival.permits)
+        if may_be_early and self._early_entries.includes(entry_id, is_standby=self.is_standby):
+            self.prefetch.charge(entry.permits)
             self._grant_permits()
             return
-        if self.is_finished:  # after a seek, or a crash in which the broker forgot its last acks
-            self.is_drained = False
-            self._set_finished(False)
+        # An entry follows the end after a seek, or if a broker crashed and forgot its last acks.
+        if self.progress is not _UNFINISHED:
+            self.progress = _UNFINISHED
+            self._update_budget()
             self._step_soon()
-        if self.last_arrival is None:
-            self.seek_guard.note_first_entry(arrival.entry_id, is_shared=self.prefetch.is_shared)
-        self.withheld.note_arrival()
-        super()._on_arrival(arrival)
+        if self.last_received is None:
+            self.seek_guard.note_first_entry(entry_id, is_shared=self.prefetch.is_shared)
+        self.withheld.note_entry()
+        self.last_received = entry_id
+        if entry_acks := self.acks.find(entry_id):
+            self._repeats[entry] = entry_acks
+        super()._on_entry(entry)
 
-    def _on_end(self) -> None:
-        self.is_drained = self.was_drained = True
-        self._set_finished(True)
-        self.seek_guard.release_acks()
-        self._step()
+    def _make_messages(self, entry: ReceivedEntry, contents: Contents) -> list[Message]:
+        keys, payloads, extras = contents
+        earlier = self._repeats.pop(entry, None)
+        entry_acks = self.acks.find(entry.entry_id) or earlier
+        is_repeat = entry_acks is not None
+        if entry_acks is None or len(entry_acks.states) != len(keys):
+            entry_acks = EntryAcks(entry.entry_id, len(keys))
+        self.acks.deliver(entry_acks, entry.unacked_bits)
+        states = entry_acks.states
+        # Messages that are ACKED are not handed out again. The broker may have forgotten those
+        # acks, and would then wait for them for ever, so they are sent once more.
+        if ACKED in states and (is_repeat or not entry_acks.has_outstanding):
+            self._queue_ack(entry_acks)
+        messages = make_messages(payloads, keys, AckableDelivery(self, entry, extras, entry_acks))
+        return list(compress(messages, states)) if ACKED in states else messages
+
+    def _skip(self, entry: ReceivedEntry) -> None:
+        self._queue_ack(EntryAcks(entry.entry_id, 0))
+
+    def take_back(self, message: Message) -> None:
+        """Stop waiting for the ack of a decoded message that will not be handled."""
+        self.acks.take_back(delivery_of(message).record, message._index)
+        if self.is_releasing:
+            self._step_soon()
+
+    def redeliver(self, entries: list[EntryAcks]) -> None:
+        """Have the broker deliver the unacknowledged rest of these entries again, to anyone."""
+        self.send_acks()
+        if entries and self.connection is not None and self.is_attached:
+            ids = [entry_acks.message_id() for entry_acks in entries]
+            self.connection.send(schema.Redeliver(consumer_id=self.consumer_id, message_ids=ids))
+
+    def forget_deliveries(self) -> None:
+        """Void the acks of all deliveries so far, since a seek brings their messages again."""
+        self.acks.forget_deliveries()
+        self._repeats.clear()
+
+    def _discard(self) -> None:
+        self._stop_fetching()
+        self._withdraw()
+
+    def _withdraw(self) -> None:
+        """Drop all that the application does not have yet, since the broker will send it again."""
+        self.delivery_generation += 1
+        self.last_received = None
+        self._repeats.clear()
+        self.prefetch.clear()
+        self.context.inbox.withdraw(self, self.take_back)
+
+    def _stop_fetching(self) -> None:
+        self._repeats.clear()
+        super()._stop_fetching()
+
+    # Acks.
+
+    @trio.lowlevel.enable_ki_protection
+    def acknowledge(self, entry_acks: EntryAcks, index: int) -> None:
+        """Mark one message as ACKED, and have that sent. A second ack does nothing."""
+        if state := entry_acks.states[index]:
+            entry_acks.states[index] = ACKED
+            acks = self.acks
+            if state >= DELIVERED:
+                acks.out -= 1
+            if entry_acks not in acks.unsent:
+                self._queue_ack(entry_acks)
+
+    @trio.lowlevel.enable_ki_protection
+    def acknowledge_all(self, entry_acks: EntryAcks, indexes: list[int]) -> None:
+        """As `acknowledge` for each index, but in one step for neighbours that are DELIVERED."""
+        states, first, count = entry_acks.states, indexes[0], len(indexes)
+        is_a_run = indexes == list(range(first, first + count))
+        if not is_a_run or states.count(DELIVERED, first, first + count) < count:
+            for index in indexes:
+                self.acknowledge(entry_acks, index)
+            return
+        states[first : first + count] = bytes([ACKED]) * count
+        self.acks.out -= count
+        if entry_acks not in self.acks.unsent:
+            self._queue_ack(entry_acks)
+
+    def send_acks(self) -> None:
+        # A hand-over does not wait for the seek guard, which needs an entry to decide.
+        if self.is_releasing or not self.seek_guard.holds_acks:
+            self._ack_sender.send_now()
+
+    def _queue_ack(self, entry_acks: EntryAcks) -> None:
+        self._ack_sender.send_soon(entry_acks)
+        if self.claim is None and self._wanted is None:  # no attachment will come to carry it
+            self._abandon_acks()
+
+    def _abandon_acks(self) -> None:
+        if not (self.acks.all_confirmed or self.is_finished):
+            self._owner.note_lost_acks(self, "it no longer holds their segment")
+        self.acks.abandon()
+
+    def _on_acks_confirmed(self) -> None:
+        if self.is_releasing:
+            self._step()
+
+    def _on_acks_given_up(self) -> None:
+        self._owner.note_lost_acks(self, "the broker keeps refusing them")
+        self._step_soon()

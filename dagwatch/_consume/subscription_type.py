@@ -1,4 +1,13 @@
-"""How a subscription attaches to a segment."""
+"""Which of Pulsar's subscription types a consumer uses on a segment.
+
+    a queue consumer                               Shared
+    a stream member with a segment to itself       Exclusive
+    stream members that share a segment            Key_Shared, by the segment's buckets
+    a stream member on a classic topic             as its `classic_mode` says
+
+A bucket is a range of key hashes within a segment. Producers keep each batch within one bucket, so
+a broker can spread whole entries among the members and still keep each key with one of them.
+"""
 
 from typing import NamedTuple
 
@@ -9,8 +18,10 @@ from .options import ClassicMode, SubscriptionOptions
 
 
 class SubscriptionType(NamedTuple):
+    """A subscription type, with the hash ranges that Key_Shared needs on a scalable topic."""
+
     sub_type: SubType
-    # Those of the whole segment. The broker spreads them among the members that share it.
+    # All buckets of the segment, not only this member's. The broker spreads them among the members.
     buckets: tuple[tuple[int, int], ...] = ()
 
     @property
@@ -25,6 +36,7 @@ class SubscriptionType(NamedTuple):
         options: SubscriptionOptions,
         start: InitialPosition,
     ) -> schema.Subscribe:
+        """Make the SUBSCRIBE command. `start` counts only if the segment has no cursor yet."""
         sharing = None
         if self.buckets:
             sharing = schema.KeySharedMeta(
@@ -58,5 +70,6 @@ CLASSIC_CLAIMS: dict[ClassicMode, SubscriptionType] = {
 
 
 def claim_for(assigned: schema.AssignedSegment) -> SubscriptionType:
+    """The type for a segment that the controller has assigned to a stream member."""
     buckets = tuple((bucket.start, bucket.end) for bucket in assigned.bucket_ranges)
     return SubscriptionType(SubType.KEY_SHARED, buckets) if buckets else EXCLUSIVE

@@ -15,7 +15,6 @@ import trio
 from dagwatch import ConnectError
 from dagwatch._checkpoint.segment_reader import SegmentReader
 from dagwatch._checkpoint.topic_reader import TopicReader
-from dagwatch._consume.acking_segment import AckingSegment
 from dagwatch._consume.acks import EntryAcks
 from dagwatch._consume.assignment import LineageAssignment
 from dagwatch._consume.flow import Budget
@@ -109,17 +108,17 @@ def member_takes_children_before_parents(select, self, layout):
     return dict.fromkeys(self._segment_consumers, EXCLUSIVE) | select(self, layout)
 
 
-@plant(AckingSegment, "_make_messages", "crash", "queue")
-def ack_on_prefetch(cut, self, arrival, contents):
-    self._queue_ack(EntryAcks(arrival.entry_id, 0))  # the application still gets its messages
-    return cut(self, arrival, contents)
+@plant(SubscribedSegment, "_make_messages", "crash", "queue")
+def ack_on_prefetch(make_messages, self, entry, contents):
+    self._queue_ack(EntryAcks(entry.entry_id, 0))  # the application still gets its messages
+    return make_messages(self, entry, contents)
 
 
 @plant(SubscribedSegment, "_step", "stream", "join")
 def hand_over_does_not_wait_for_acks(step, self):
     step(self)
     if self.is_releasing:
-        self._let_go()
+        self._close()
 
 
 @plant(TopicReader, "snapshot", "checkpoint", "leave")
@@ -204,10 +203,10 @@ def rewound_parent_is_not_checked(*_):
     pass
 
 
-@plant(SubscribedSegment, "_on_arrival", "queue", "split", "seek")
-def ended_segment_is_not_read_again(on_arrival, self, arrival):
+@plant(SubscribedSegment, "_on_entry", "queue", "split", "seek")
+def ended_segment_is_not_read_again(on_entry, self, entry):
     if not self.is_finished:
-        on_arrival(self, arrival)
+        on_entry(self, entry)
 
 
 @plant(SegmentProducer, "_on_too_large", "max_message_size")

@@ -26,7 +26,7 @@ def _places_held(consumers, segment_id):
     for consumer in consumers:
         if feed := consumer._topics[0].segment_consumers.get(segment_id):
             acks = feed.acks
-            in_flight = [each for group in acks._in_flight.values() for each in group.records]
-            held = [*acks._records.values(), *acks.unsent, *in_flight, *feed.prefetch._arrivals]
+            in_flight = [each for request in acks._in_flight.values() for each in request.entries]
+            held = [*acks._entries.values(), *acks.unsent, *in_flight, *feed.prefetch._entries]
             places.update(each.entry_id for each in held)
     return places

@@ -103,10 +103,10 @@ def _websocket_seeds():
 
 def _read(entry):
     with suppress(UnreadableEntryError):
-        arrival = ReceivedEntry(schema.Message(), entry)
-        assert arrival.permits > 0
-        contents = arrival.decode()
-        assert len(contents.keys) == len(contents.values) == arrival.permits
+        received = ReceivedEntry(schema.Message(), entry)
+        assert received.permits > 0
+        contents = received.decode()
+        assert len(contents.keys) == len(contents.values) == received.permits
         return contents
     return None
 

@@ -9,8 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dagwatch import Checkpoint, CheckpointError
-from dagwatch._checkpoint.position import OLDEST_LEFT, WHOLE, ReadPosition, Track
-from dagwatch._checkpoint.state import SegmentState, State
+from dagwatch._checkpoint.position import (
+    OLDEST_LEFT,
+    WHOLE,
+    ReadPosition,
+    ReadProgress,
+    SegmentState,
+    State,
+)
 
 # Written by the first release. It must open in every later one, and is never regenerated.
 VERSION_1 = (Path(__file__).parent.parent / "vectors/checkpoint-v1.bin").read_bytes()
@@ -92,23 +98,23 @@ def test_any_bytes_are_a_java_checkpoint_or_a_checkpoint_error(tail):
 
 
 @pytest.fixture
-def track():
-    track = Track(ReadPosition((1, 0)))
-    track.fetched = ReadPosition((1, 9))
-    return track
+def progress():
+    progress = ReadProgress(ReadPosition((1, 0)))
+    progress.fetched = ReadPosition((1, 9))
+    return progress
 
 
-def test_advancing_moves_only_what_is_delivered(track):
-    track.advance(ReadPosition((1, 1)))
-    assert (track.delivered.entry_id, track.fetched.entry_id) == ((1, 1), (1, 9))
+def test_advancing_moves_only_what_is_delivered(progress):
+    progress.advance(ReadPosition((1, 1)))
+    assert (progress.delivered.entry_id, progress.fetched.entry_id) == ((1, 1), (1, 9))
 
 
-def test_discarding_moves_no_position_forward_and_remembers_what_is_owed(track):
-    track.discard((1, 1))
-    assert track.delivered == track.fetched == ReadPosition((1, 0), follower=(1, 1))
+def test_discarding_moves_no_position_forward_and_remembers_what_is_owed(progress):
+    progress.discard((1, 1))
+    assert progress.delivered == progress.fetched == ReadPosition((1, 0), follower=(1, 1))
 
 
-def test_reseeding_forgets_the_lost_position_and_keeps_what_was_fetched_since(track):
-    track.reseed(OLDEST_LEFT)
-    assert not track.delivered.can_be_overtaken
-    assert track.fetched.entry_id == (1, 9)
+def test_restarting_forgets_the_lost_position_and_keeps_what_was_fetched_since(progress):
+    progress.restart_at(OLDEST_LEFT)
+    assert not progress.delivered.can_detect_trim
+    assert progress.fetched.entry_id == (1, 9)

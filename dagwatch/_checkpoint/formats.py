@@ -1,0 +1,175 @@
+"""The two forms that a checkpoint takes as bytes: dagwatch's own, and the Java client's.
+
+Our own, the stored format, is laid down in docs/checkpoints.md. All numbers are big-endian:
+
+    "DWCP" | version, 2 bytes | a JSON body | CRC-32C of all before, 4 bytes
+
+Users keep these for years. Every version must stay readable, and must keep the magic, the version
+and the checksum where they are, so that an older release can tell a newer checkpoint from a damaged
+one.
+
+The Java client's is the single byte 1 for "earliest" or 2 for "latest", or else:
+
+    0 | count, 4 bytes | for each segment: its id, 8 bytes | size, 4 bytes | a MessageIdData
+
+It has no room for the topic, or for a segment being finished.
+"""
+
+import json
+import struct
+from typing import Any
+
+import google_crc32c
+from google.protobuf.message import DecodeError
+
+from .._model.errors import CheckpointError
+from .._protocol.schema import MessageIdData
+from .._topic.readers import EARLIEST, EntryId, message_id
+from .position import WHOLE, ReadPosition, SegmentState, State
+
+# The stored format.
+
+_MAGIC = b"DWCP"
+_VERSION = 1
+_HEAD = struct.Struct(">4sH")
+_CHECKSUM = struct.Struct(">I")
+_LARGEST_ID = 2**63 - 1
+
+
+def encode_stored(state: State) -> bytes:
+    segments = [
+        {
+            "id": number,
+            "created_ms": created_ms,
+            "finished": finished,
+            "entry": position.entry_id,
+            "last_index": position.last_index,
+            "broker_index": position.broker_index,
+            "next_entry": position.follower,
+        }
+        for number, (position, finished, created_ms) in sorted(state.segments.items())
+    ]
+    body = {
+        "topic": state.topic,
+        "highest_id": state.highest_id,
+        "latest": state.is_latest,
+        "segments": segments,
+    }
+    data = _HEAD.pack(_MAGIC, _VERSION) + json.dumps(body, separators=(",", ":")).encode()
+    return data + _CHECKSUM.pack(google_crc32c.value(data))
+
+
+def decode_stored(data: bytes) -> State:
+    """Raises CheckpointError, which says whether the bytes are damaged, foreign or too new."""
+    if not data:
+        raise CheckpointError("the checkpoint is damaged: it is empty")
+    if not _MAGIC.startswith(data[: len(_MAGIC)]):
+        advice = "; for one of the Java client, use from_java" if data[0] <= 2 else ""
+        raise CheckpointError(f"the checkpoint is damaged, or is not dagwatch's{advice}")
+    covered, checksum = data[: -_CHECKSUM.size], data[-_CHECKSUM.size :]
+    if len(covered) < _HEAD.size or checksum != _CHECKSUM.pack(google_crc32c.value(covered)):
+        raise CheckpointError(
+            "the checkpoint is damaged: its checksum does not match; it must be stored whole, "
+            "and as binary data"
+        )
+    version = _HEAD.unpack_from(covered)[1]
+    if version > _VERSION:
+        raise CheckpointError(
+            f"the checkpoint is of the newer version {version}, and this dagwatch reads up to "
+            f"version {_VERSION}; upgrade dagwatch"
+        )
+    try:
+        return _state_from_json(json.loads(covered[_HEAD.size :]))
+    except (ValueError, TypeError, LookupError, RecursionError) as error:
+        raise CheckpointError(f"the checkpoint is damaged: {error!r}") from None
+
+
+def _state_from_json(body: Any) -> State:
+    segments = {
+        _number(fields["id"], least=0): _segment_from_json(fields) for fields in body["segments"]
+    }
+    topic = None if body["topic"] is None else str(body["topic"])
+    return State(topic, segments, _number(body["highest_id"]), bool(body["latest"]))
+
+
+def _segment_from_json(fields: Any) -> SegmentState:
+    index, follower, created_ms = fields["broker_index"], fields["next_entry"], fields["created_ms"]
+    position = ReadPosition(
+        _entry_id(fields["entry"]),
+        _number(fields["last_index"], WHOLE),
+        None if index is None else _number(index, 2**64),
+        None if follower is None else _entry_id(follower),
+    )
+    created_ms = None if created_ms is None else _number(created_ms, 2**64)
+    return SegmentState(position, bool(fields["finished"]), created_ms)
+
+
+def _entry_id(pair: Any) -> EntryId:
+    ledger, entry = pair
+    return _number(ledger), _number(entry)
+
+
+def _number(value: object, most: int = _LARGEST_ID, *, least: int = -1) -> int:
+    # JSON's true is an int to Python, but not to protobuf.
+    if type(value) is not int or not least <= value <= most:
+        raise ValueError(f"{value!r} is not an id")
+    return value
+
+
+# The Java client's format.
+
+_POSITIONS, _EARLIEST, _LATEST = b"\x00", b"\x01", b"\x02"
+_COUNT = struct.Struct(">I")
+_SEGMENT_HEAD = struct.Struct(">qI")
+
+
+def encode_java(state: State) -> bytes:
+    if not state.segments:
+        return _LATEST if state.is_latest else _EARLIEST
+    parts = [_POSITIONS, _COUNT.pack(len(state.segments))]
+    for number, segment in sorted(state.segments.items()):
+        entry_id, last_index = segment.position[:2]
+        last = message_id(entry_id)
+        if entry_id[1] >= 0:  # without it, Java would deliver that whole batch again
+            last.batch_index = last_index
+        serialized = last.SerializeToString()
+        parts += _SEGMENT_HEAD.pack(number, len(serialized)), serialized
+    return b"".join(parts)
+
+
+def decode_java(data: bytes) -> State:
+    """Raises CheckpointError if the bytes are damaged, or are not the Java client's."""
+    if data in (_EARLIEST, _LATEST):
+        return State(None, {}, highest_id=-1, is_latest=data == _LATEST)
+    if not data.startswith(_POSITIONS):
+        advice = "; for one of dagwatch, use from_bytes" if data.startswith(_MAGIC) else ""
+        raise CheckpointError(f"the checkpoint is damaged, or is not the Java client's{advice}")
+    try:
+        segments = _java_segments(data)
+    except (struct.error, DecodeError, ValueError):
+        raise CheckpointError(
+            "the checkpoint is damaged: it does not hold exactly the positions that it claims"
+        ) from None
+    return State(None, segments, max(segments, default=-1))
+
+
+def _java_segments(data: bytes) -> dict[int, SegmentState]:
+    segments = {}
+    end = 1 + _COUNT.size
+    for _ in range(_COUNT.unpack_from(data, 1)[0]):
+        number, size = _SEGMENT_HEAD.unpack_from(data, end)
+        start = end + _SEGMENT_HEAD.size
+        end = start + size
+        last = MessageIdData.FromString(data[start:end])
+        entry_id = last.ledgerId, last.entryId
+        if not last.IsInitialized() or number < 0 or min(*entry_id, last.batch_index) < -1:
+            raise ValueError
+        position = (
+            ReadPosition(entry_id)
+            if entry_id == EARLIEST
+            else ReadPosition(entry_id, last.batch_index)
+        )
+        segments[number] = SegmentState(position)
+    if end != len(data):
+        raise ValueError
+    return segments
