@@ -26,9 +26,8 @@ from .._model.errors import CorruptError, GapError
 from .._model.layout import Layout, Segment
 from .._model.names import TopicName
 from .._topic.readers import EntryId
-from .position import BEGINNING
+from .position import BEGINNING, SegmentState, State
 from .segment_reader import Reading, SegmentReader
-from .state import SegmentState, State
 
 
 class TopicReader(TopicConsumer[SegmentReader]):

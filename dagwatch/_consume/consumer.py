@@ -29,7 +29,7 @@ from .._topic.dag_watch import DagWatch
 from .flow import Budget
 from .inbox import Inbox
 from .options import ConsumerOptions
-from .reads import Reads
+from .received_entry import ReadStatistics
 from .topic_consumer import SharedParts, TopicConsumer
 
 
@@ -54,7 +54,9 @@ class Consumer(Resource):
         super().__init__(pool, "consumer", str(topic))
         self._inbox = Inbox(options.max_buffer_bytes, self._status.wake)
         budget = Budget(options.max_buffer_bytes)
-        self._shared = SharedParts(pool, self._status, options, self._inbox, budget, Reads())
+        self._shared = SharedParts(
+            pool, self._status, options, self._inbox, budget, ReadStatistics()
+        )
         self._token = trio.lowlevel.current_trio_token()
         # These are two flags and not one state, because another thread may set the second at any
         # moment, and a `resume` must not overwrite that.

@@ -29,10 +29,10 @@ from .._model.errors import ClosedError, DagwatchError, EndOfStream, SendError, 
 from .._model.log import log
 from .._model.message import Message
 from .._session.reconnect import Delays
-from .acking_segment import delivery_of
 from .consumer import Consumer
 from .inbox import Supplier, supplier_of
 from .key_scheduler import Job, KeyScheduler
+from .subscribed_segment import delivery_of
 
 Handler: TypeAlias = Callable[[Message], object]
 # Sends a message to the dead-letter topic, with what its handler last raised.

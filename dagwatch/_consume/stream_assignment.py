@@ -24,13 +24,12 @@ from .._model.events import Assigned, Revoked
 from .._model.layout import Layout
 from .._model.lineage import ancestors, descendants, readable
 from .._protocol.refusals import is_held_by_another, is_of_another_type
-from .acking_segment import delivery_of
 from .acks import EntryAcks
 from .assignment import Assignment, ControllerAssignment, Selection
 from .options import SubscriptionOptions
 from .poll_watchdog import Stall
 from .rewinds import Rewinds
-from .subscribed_segment import SubscribedSegment
+from .subscribed_segment import SubscribedSegment, delivery_of
 from .subscription_type import EXCLUSIVE
 from .topic_consumer import TopicConsumer, TopicState
 

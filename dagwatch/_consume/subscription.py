@@ -26,7 +26,6 @@ from .._model.message import Message
 from .._model.names import TopicName
 from .._session.pool import ConnectionPool
 from .._session.status import OPEN
-from .acking_segment import AckableDelivery, by_delivery, delivery_of
 from .acks import ACKED, DELIVERED
 from .assignment import Assignment
 from .batch_index_acks import BatchIndexAcks
@@ -34,7 +33,7 @@ from .consumer import Consumer
 from .options import SubscriptionOptions
 from .poll_watchdog import PollWatchdog, Stall
 from .process import Handler, Processing, SendToDeadLetter
-from .subscribed_segment import SubscribedSegment
+from .subscribed_segment import AckableDelivery, SubscribedSegment, by_delivery, delivery_of
 from .subscribed_topic import SubscribedTopic
 from .subscribing import Mode
 from .topic_consumer import TopicConsumer

@@ -26,7 +26,7 @@ from .flow import Budget
 from .inbox import Inbox
 from .losses import PRUNED, Losses
 from .options import ConsumerOptions
-from .reads import Reads
+from .received_entry import ReadStatistics
 from .segment_consumer import ConsumerContext, SegmentConsumer
 
 SegmentT = TypeVar("SegmentT", bound=SegmentConsumer)
@@ -43,7 +43,7 @@ class SharedParts(NamedTuple):
     options: ConsumerOptions
     inbox: Inbox
     budget: Budget
-    reads: Reads
+    reads: ReadStatistics
 
 
 class TopicState(enum.Enum):
