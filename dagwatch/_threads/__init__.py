@@ -18,5 +18,6 @@ The rules:
    attribute, or a `deque`'s `append`, `popleft`, `remove` or `copy`. CPython makes those atomic
    with and without the GIL. A sequence of steps is ordered so that stopping anywhere costs at most
    a needless wake-up.
-7. Threads, waiting, fork and exit come from `host`, which knows what the process has done to them.
+7. The I/O thread and every blocking wait come from `host`, which knows whether gevent has patched
+   the process. What a fork or an exit does to a portal is in `fork_and_exit`.
 """

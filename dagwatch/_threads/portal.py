@@ -13,7 +13,7 @@ import trio
 
 from .._model.errors import ClosedError, CommitError, SendError
 from .._model.log import log, relay
-from . import host
+from . import fork_and_exit, host
 from .callbacks import LogThread
 from .future import Future, Wakeup
 
@@ -51,7 +51,7 @@ class Portal:
         return self._thread.has_started
 
     def start_thread(self) -> None:
-        host.register(self)
+        fork_and_exit.register(self)
         self._thread.start()
         self._logs.start()
 
@@ -146,7 +146,7 @@ class Portal:
             self._thread.join()
             self._logs.join(_LAST_RECORDS_SECONDS)
         elif not self.has_started:
-            host.unregister(self)
+            fork_and_exit.unregister(self)
 
     def finish_exit(self) -> None:
         if self.has_started:
@@ -185,7 +185,7 @@ class Portal:
                 raise
             self._failure = error
         finally:
-            host.unregister(self)
+            fork_and_exit.unregister(self)
             self._started.finish()
             self._logs.end()
             self.ended.finish()
