@@ -1,24 +1,79 @@
-"""What the I/O thread takes from the process that hosts it: threads, waiting, fork and exit."""
+"""The I/O thread and a caller's wait, in the form that suits the process that hosts them.
 
-import atexit
-import os
+Usually they are a plain thread and a plain lock. In a process that gevent has monkey-patched they
+come from `under_gevent`. A process that eventlet has patched is refused.
+"""
+
+import queue
+import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from typing import Protocol
+from typing import TYPE_CHECKING, Any
 
 import trio
+
+if TYPE_CHECKING:
+    from .under_gevent import NativeThread
 
 _SIGNAL_CHECK_SECONDS = 0.5
 
 
+def _is_patched_by_gevent() -> bool:
+    # Asked anew each time, since Gunicorn's `--preload` imports dagwatch first and patches later.
+    return "gevent.monkey" in sys.modules and sys.modules["gevent.monkey"].is_anything_patched()
+
+
+def _refuse_eventlet() -> None:
+    """eventlet's locks and its hub cannot be woken from another thread, as the I/O thread must."""
+    patcher = sys.modules.get("eventlet.patcher")
+    if patcher and any(map(patcher.is_monkey_patched, ("select", "thread"))):
+        raise RuntimeError(
+            "dagwatch cannot run in a process that eventlet has monkey-patched, since it needs "
+            "real threads; use gevent or threads instead, as with `gunicorn -k gevent` or "
+            "`celery worker -P gevent`"
+        )
+
+
+def is_interrupt(error: BaseException | None) -> bool:
+    """Whether this is Ctrl-C, or gevent's way to time a greenlet out or to kill it."""
+    if _is_patched_by_gevent():
+        from . import under_gevent
+
+        return isinstance(error, (KeyboardInterrupt, *under_gevent.INTERRUPTS))
+    return isinstance(error, KeyboardInterrupt)
+
+
+def can_other_threads_run() -> bool:
+    """Whether a `threading.Thread` can run while this caller waits for it."""
+    if _is_patched_by_gevent():
+        from . import under_gevent
+
+        return not under_gevent.is_blocking_all_threads()
+    return True
+
+
+def new_thread_queue() -> "queue.SimpleQueue[Any]":
+    """A queue on which several `threading.Thread`s may wait."""
+    if _is_patched_by_gevent():
+        from . import under_gevent
+
+        return under_gevent.new_thread_queue()
+    return queue.SimpleQueue()
+
+
 class Gate:
-    """Blocks one caller until any thread opens it, once."""
+    """Blocks the caller who made it until any thread opens it, once."""
 
     def __init__(self) -> None:
-        # A bare lock, since Ctrl-C can leave the lock inside a `threading.Event` held for good.
-        self._lock = threading.Lock()
-        self._lock.acquire()
+        if _is_patched_by_gevent():
+            from . import under_gevent
+
+            self._lock = under_gevent.held_lock()
+        else:
+            # A bare lock, since Ctrl-C can leave the lock inside a `threading.Event` held for good.
+            self._lock = threading.Lock()
+            self._lock.acquire()
 
     def open(self) -> None:
         self._lock.release()
@@ -35,11 +90,26 @@ class Gate:
 
 
 class IoThread:
-    """A thread that runs trio. `run` is called there, and must call `run_trio`."""
+    """A real thread that runs trio. `run` is called there, and must call `run_trio`.
+
+    Raises:
+        RuntimeError: The process is patched in a way under which it cannot work.
+    """
 
     def __init__(self, run: Callable[[], None]) -> None:
-        # A daemon, so that a forgotten client cannot keep the interpreter from exiting.
-        self._thread = threading.Thread(target=run, name="dagwatch-io", daemon=True)
+        _refuse_eventlet()
+        self._thread: threading.Thread | NativeThread
+        self._get_ident: Callable[[], int]
+        self._run_trio: Callable[[Callable[[], Awaitable[None]]], None]
+        if _is_patched_by_gevent():
+            from . import under_gevent
+
+            self._thread = under_gevent.NativeThread(run)
+            self._get_ident, self._run_trio = under_gevent.get_ident, under_gevent.trio_runner()
+        else:
+            # A daemon, so that a forgotten client cannot keep the interpreter from exiting.
+            self._thread = threading.Thread(target=run, name="dagwatch-io", daemon=True)
+            self._get_ident, self._run_trio = threading.get_ident, trio.run
 
     @property
     def has_started(self) -> bool:
@@ -47,58 +117,14 @@ class IoThread:
 
     @property
     def is_current(self) -> bool:
-        return self._thread.ident == threading.get_ident()
+        return self._thread.ident == self._get_ident()
 
     def start(self) -> None:
         self._thread.start()
 
     def run_trio(self, main: Callable[[], Awaitable[None]]) -> None:
-        trio.run(main)
+        self._run_trio(main)
 
     def join(self) -> None:
         """Wait for the last steps of a thread whose `run` is about to return."""
         self._thread.join()
-
-
-class Hosted(Protocol):
-    """A portal, as its process sees it."""
-
-    is_inherited: bool
-
-    def begin_exit(self) -> None: ...
-
-    def finish_exit(self) -> None: ...
-
-
-_running: set[Hosted] = set()
-# A child process must never finalise what its parent's threads were using.
-_inherited: list[Hosted] = []
-
-
-def register(portal: Hosted) -> None:
-    """Have a portal closed when the process exits, and marked as inherited in a forked child."""
-    _running.add(portal)
-
-
-def unregister(portal: Hosted) -> None:
-    _running.discard(portal)
-
-
-def _after_fork_in_child() -> None:
-    for portal in _running:
-        portal.is_inherited = True
-    _inherited.extend(_running)
-    _running.clear()
-
-
-def _close_at_exit() -> None:
-    portals = list(_running)
-    for portal in portals:
-        portal.begin_exit()
-    for portal in portals:
-        portal.finish_exit()
-
-
-atexit.register(_close_at_exit)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork_in_child)

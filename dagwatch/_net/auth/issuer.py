@@ -1,4 +1,7 @@
-"""What is said to an OAuth 2 issuer, and what its answers mean.
+"""Gets one token from an OAuth 2 issuer, and explains a failure without quoting a secret.
+
+It takes two steps. Discovery reads the issuer's well-known document, which names the token endpoint
+and the ways to present a secret. Then the client credentials grant is posted to that endpoint.
 
 Authlib builds the requests. Its own HTTP clients are not used: they read an answer of any size, and
 those on httpx log its headers, in which an issuer may repeat a secret.
@@ -29,7 +32,7 @@ except ModuleNotFoundError as error:
 
 # The codes with which issuers answer a secret that is wrong, or is in the wrong place.
 _LOGIN_ERRORS = ("invalid_client", "unauthorized_client", "invalid_request")
-_PASSING_ERRORS = ("server_error", "temporarily_unavailable", "slow_down")
+_TRANSIENT_ERRORS = ("server_error", "temporarily_unavailable", "slow_down")
 _UNKNOWN_LIFETIME_SECONDS = 300
 _MAX_QUOTED_CHARACTERS = 300
 # A word that shares this many characters in a row with a secret is taken for a part of it.
@@ -38,13 +41,15 @@ _TELLING_CHARACTERS = 8
 
 @dataclass(frozen=True, slots=True)
 class Grant:
+    """A token from the issuer, and for how many seconds it is valid."""
+
     token: Token
     lifetime: float
 
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """Why there is no token. It is no exception, so that it holds no frames and no cause."""
+    """Why there is no token. It is not an exception, whose frames and cause could hold a secret."""
 
     message: str
     is_refusal: bool = False  # the issuer is at work, and will not serve these credentials
@@ -52,11 +57,15 @@ class Failure:
 
 @dataclass(frozen=True, slots=True)
 class _Endpoint:
+    """Where to ask for a token, and the ways to present the secret, in the order to try them."""
+
     url: str
     login_methods: tuple[str, ...]
 
 
 class Issuer:
+    """One issuer, as one `OAuth2` uses it. It remembers the endpoint that last gave a token."""
+
     def __init__(
         self, url: str, audience: str | None, scope: str | None, context: ssl.SSLContext | None
     ) -> None:
@@ -66,14 +75,14 @@ class Issuer:
         self._endpoint: _Endpoint | None = None
         self._last_token = Token()
 
-    def silence(self, seconds: float) -> Failure:
+    def no_answer(self, seconds: float) -> Failure:
         return Failure(f"the issuer {self.url} gave no answer within {seconds:g} s")
 
     def not_asked(self, cause: Exception) -> Failure:
         return Failure(f"cannot ask {self.url} for a token: {cause}")
 
     def request_token(self, credentials: Credentials, seconds: float) -> Grant | Failure:
-        """Blocks for about `seconds` at most."""
+        """Ask for a token. It blocks, for about `seconds` at most."""
         # Kept only after a success, so that an endpoint that has moved is discovered again.
         endpoint, self._endpoint = self._endpoint, None
         exchange = Exchange(self._context, seconds)
@@ -82,7 +91,7 @@ class Issuer:
                 return self._log_in(exchange, endpoint or self._discover(exchange), credentials)
         except ExchangeError as error:
             if exchange.is_overdue:
-                return self.silence(seconds)
+                return self.no_answer(seconds)
             return Failure(f"the issuer {self.url} {self._hide(str(error), credentials)}")
 
     def _discover(self, exchange: Exchange) -> _Endpoint:
@@ -132,6 +141,7 @@ class Issuer:
         return dict(headers), body
 
     def _explain(self, answer: Answer, credentials: Credentials) -> Failure:
+        """Sort an answer without a token into a refusal, with its remedy, or a transient fault."""
         document = _json_object(answer)
         code, description = document.get("error"), document.get("error_description")
         # Only the fields that OAuth 2 defines are quoted. An error page may hold anything.
@@ -144,7 +154,7 @@ class Issuer:
             words = "".join(filter(str.isprintable, words[:_MAX_QUOTED_CHARACTERS]))
             words += f" (HTTP {answer.status})"
         refuses = answer.status == 401 or (has_code and answer.status in (200, 400, 403))
-        if not refuses or code in _PASSING_ERRORS:
+        if not refuses or code in _TRANSIENT_ERRORS:
             where = self._hide(origin_of(answer.url), credentials)
             return Failure(f"the issuer {self.url} gave no token: {where} answered {words}")
         if code == "invalid_scope":
@@ -194,6 +204,7 @@ def _describe(answer: Answer) -> str:
 
 
 def _read_grant(document: dict[str, Any]) -> Grant:
+    """The token, with its lifetime from `expires_in`, or else from its `exp` claim, or a guess."""
     if not isinstance(text := document["access_token"], str):
         raise ExchangeError("gave an access_token that is not a string")
     try:

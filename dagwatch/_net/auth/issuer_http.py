@@ -27,10 +27,15 @@ _PORTS = {"http": 80, "https": 443}
 
 
 class ExchangeError(Exception):
-    """Its words follow the issuer's name. They may quote the issuer, and so hold a secret."""
+    """A request to the issuer has failed. Its text goes on from "the issuer <url>".
+
+    That text may quote the issuer, and so must be cleared of secrets before it is shown.
+    """
 
 
 class Answer(NamedTuple):
+    """An HTTP response that has been read whole, and the URL that gave it."""
+
     url: str
     status: int
     location: str | None
@@ -78,15 +83,19 @@ def follow(origin: str, reference: str) -> str:
 
 
 class Exchange(urllib.request.AbstractHTTPHandler):
-    """The requests for one token, which share a deadline. It blocks."""
+    """The blocking HTTP requests for one token, which share a deadline. Use it in `with`.
+
+    It is also urllib's handler for those requests. That lets it see their sockets, which a timer
+    shuts down at the deadline.
+    """
 
     def __init__(self, context: ssl.SSLContext | None, seconds: float) -> None:
         super().__init__()
         self._context, self._deadline = context, monotonic() + seconds
         self._sockets: list[socket.socket] = []
         # A socket's timeout is for each read, so an answer that trickles would never reach it.
-        self._alarm = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._hang_up)
-        self._alarm.daemon = True
+        self._timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._hang_up)
+        self._timer.daemon = True
         # With no other handlers, it follows no redirect and opens no other kind of URL.
         self._opener = urllib.request.OpenerDirector()
         self._opener.addheaders = [
@@ -98,25 +107,25 @@ class Exchange(urllib.request.AbstractHTTPHandler):
 
     def __enter__(self) -> Self:
         try:
-            self._alarm.start()
+            self._timer.start()
         except RuntimeError as error:  # the process is at its limit of threads
             raise ExchangeError(f"cannot be asked: {error}") from None
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._alarm.cancel()
+        self._timer.cancel()
 
     @property
     def is_overdue(self) -> bool:
         return monotonic() >= self._deadline
 
     def get(self, url: str) -> Answer:
-        return self._pursue(url, {}, None)
+        return self._send_with_redirects(url, {}, None)
 
     def post(self, url: str, headers: dict[str, str], form: str) -> Answer:
-        return self._pursue(url, headers, form.encode())
+        return self._send_with_redirects(url, headers, form.encode())
 
-    def _pursue(self, url: str, headers: dict[str, str], form: bytes | None) -> Answer:
+    def _send_with_redirects(self, url: str, headers: dict[str, str], form: bytes | None) -> Answer:
         for _ in range(_MAX_REDIRECTS + 1):
             answer = self._send(url, headers, form)
             if answer.status not in _REDIRECTS or answer.location is None:
@@ -162,7 +171,9 @@ class Exchange(urllib.request.AbstractHTTPHandler):
         return self.do_open(self._watched(http.client.HTTPConnection), request)
 
     def https_open(self, request: urllib.request.Request) -> http.client.HTTPResponse:
-        context = self._context or ssl.create_default_context()
+        context: Any = self._context or ssl.create_default_context()
+        if not issubclass(context.sslsocket_class, socket.socket):
+            context = _ContextFromBeforeGevent(context)
         return self.do_open(self._watched(http.client.HTTPSConnection), request, context=context)
 
     def unknown_open(self, request: urllib.request.Request) -> None:
@@ -183,6 +194,19 @@ class Exchange(urllib.request.AbstractHTTPHandler):
             return made
 
         return connection
+
+
+class _ContextFromBeforeGevent:
+    """Lets a context that was made before gevent's patching wrap gevent's sockets."""
+
+    def __init__(self, context: ssl.SSLContext) -> None:
+        self._context = context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def wrap_socket(self, sock: socket.socket, server_hostname: str) -> ssl.SSLSocket:
+        return ssl.SSLSocket(sock, server_hostname=server_hostname, _context=self._context)
 
 
 def _explain(error: OSError, origin: str) -> str:

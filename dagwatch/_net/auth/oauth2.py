@@ -11,12 +11,13 @@ waits for and nobody's cancellation ends. A token passes through three stages:
               or challenged comes here at once.
 """
 
+import _thread
 import os
 import ssl
 import threading
-from concurrent import futures
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Self
@@ -25,6 +26,7 @@ import trio
 
 from ..._model.errors import AuthError
 from ..._model.log import log
+from .. import worker_threads
 from .key_file import Credentials, KeyFile, require_text
 from .tokens import NO_TOKEN, Token, TokenCache, clock_jumps
 
@@ -32,49 +34,78 @@ if TYPE_CHECKING:
     from .issuer import Failure
 
 
-# As shares of a token's lifetime. The rest is left for its way to the broker.
+# A token is fresh, and then usable, for these shares of its lifetime. The last 2% are left for its
+# way to the broker.
 _FRESH_SHARE, _USABLE_SHARE = 0.75, 0.98
 # How long an early renewal may hold callers up, and the pause after one that failed.
 _EARLY_WAIT_SECONDS, _EARLY_PAUSE_SECONDS = 1, 5
 
 
-@dataclass(slots=True)
 class _Request:
-    """One request for a token, with its times by `monotonic`."""
+    """One request to the issuer, for which tasks on any number of event loops may wait.
 
-    started_at: float
-    seconds: float
-    outcome: "futures.Future[Token | Failure]" = field(default_factory=futures.Future)
+    It takes no lock, since under gevent a lock would make an I/O thread wait for a greenlet.
+    """
+
+    def __init__(self, started_at: float, seconds: float) -> None:
+        self.started_at, self.seconds = started_at, seconds  # by `monotonic`
+        self._process = os.getpid()
+        self._outcome: Token | Failure | None = None
+        self._wakers: list[Callable[[], object]] = []
+
+    def is_lost(self, now: float) -> bool:
+        """Whether it is overdue, or its thread was left behind in the parent of a fork."""
+        return now > self.started_at + self.seconds or self._process != os.getpid()
+
+    def finish(self, outcome: "Token | Failure") -> None:
+        self._outcome = outcome
+        for wake in self._wakers.copy():
+            with suppress(trio.RunFinishedError):
+                wake()
 
     async def wait(self, seconds: float) -> "Token | Failure | None":
         """The outcome, or None if there is none in that time."""
-
-        def wake(_: object) -> None:
-            with suppress(trio.RunFinishedError):
-                loop.run_sync_soon(done.set)
-
+        # Each waker is added before the outcome is read, so `finish` cannot come in between.
         if clock_jumps():
-            futures.wait([self.outcome], seconds)
+            self._wakers.append((finished := threading.Event()).set)
+            if self._outcome is None:
+                finished.wait(seconds)
         else:
             loop, done = trio.lowlevel.current_trio_token(), trio.Event()
-            self.outcome.add_done_callback(wake)
-            with trio.move_on_after(seconds):
-                await done.wait()
-        return self.outcome.result() if self.outcome.done() else None
+            self._wakers.append(partial(loop.run_sync_soon, done.set))
+            if self._outcome is None:
+                with trio.move_on_after(seconds):
+                    await done.wait()
+        return self._outcome
 
 
 class OAuth2(TokenCache):
     """Gets tokens from an OAuth 2 issuer by the client credentials grant. Pass it as `token=`.
 
     It needs the extra `dagwatch[oauth2]`. It dials nothing until a token is needed, and any number
-    of clients, threads and event loops may share it.
+    of clients, threads and event loops may share it. It keeps one token, and asks for another when
+    that is needed in the last quarter of its life, or has been rejected by a broker. If there is
+    none to be had, the client that needs it gets an `AuthError`.
 
     Args:
         issuer_url: Such as `https://login.example.com/realms/prod`. Its discovery document names
             the token endpoint.
+        client_id: The application's name at the issuer.
+        client_secret: Its secret, which no error, log line or `repr` shows.
         audience: The cluster's name at the issuer, if the issuer wants one.
         scope: Scopes, separated by spaces.
         ssl_context: For the issuer alone. By default the system's authorities are trusted.
+
+    Raises:
+        ValueError: An argument is empty or malformed.
+        ModuleNotFoundError: The extra is not installed.
+
+    Example:
+        login = dagwatch.OAuth2(
+            "https://login.example.com/realms/prod", client_id="billing", client_secret=secret
+        )
+        async with dagwatch.open_client("pulsar+ssl://broker:6651", token=login) as client:
+            ...
     """
 
     def __init__(
@@ -97,7 +128,7 @@ class OAuth2(TokenCache):
             None if scope is None else require_text("scope", scope),
             ssl_context,
         )
-        self._lock = threading.Lock()
+        self._lock = _thread.RLock()  # a real one, which gevent does not replace
         self._token = NO_TOKEN
         self._renew_at = self._usable_until = 0.0
         self._request: _Request | None = None
@@ -113,14 +144,24 @@ class OAuth2(TokenCache):
         scope: str | None = None,
         ssl_context: ssl.SSLContext | None = None,
     ) -> Self:
-        """Take `client_id` and `client_secret` from Pulsar's JSON key file.
+        """Make an `OAuth2` from Pulsar's JSON key file, with its `client_id` and `client_secret`.
 
-        The file's `issuer_url`, `audience` and `scope` count where the argument is not given. The
-        id and the secret are read again for each new token, so a replaced file is taken up.
+        The id and the secret are read again for each new token, so a replaced file is taken up.
+
+        Args:
+            path: The key file.
+            issuer_url: As for `OAuth2`. By default it is the file's, which must then have one.
+            audience: As for `OAuth2`. By default it is the file's, if that has one.
+            scope: Likewise.
+            ssl_context: For the issuer alone. By default the system's authorities are trusted.
 
         Raises:
             OSError: The file cannot be read.
-            ValueError: It is no key file.
+            ValueError: It is no key file, no issuer is named, or an argument is malformed.
+            ModuleNotFoundError: The extra `dagwatch[oauth2]` is not installed.
+
+        Example:
+            login = dagwatch.OAuth2.from_file("key.json", audience="urn:pulsar:prod")
         """
         if os.fspath(path).lstrip().startswith(("{", "data:")):  # an OSError would quote the secret
             raise ValueError("path must name the key file, and not hold its contents")
@@ -161,7 +202,7 @@ class OAuth2(TokenCache):
             if now < self._renew_at and (token := self._usable_token()):
                 return token
             request = under_way = self._request
-            if request is None or now > request.started_at + request.seconds:
+            if request is None or request.is_lost(now):
                 request = self._request = _Request(now, seconds)
         if request is not under_way:
             self._start(request)
@@ -175,7 +216,7 @@ class OAuth2(TokenCache):
         outcome = outcome or await request.wait(seconds - early_wait)
         if isinstance(outcome, Token):
             return outcome
-        failure = outcome or self._issuer.silence(seconds)
+        failure = outcome or self._issuer.no_answer(seconds)
         error = AuthError(failure.message)
         # A key file that has worked may be in the middle of a rotation.
         may_be_replaced = self._key_file is not None and self._has_had_token
@@ -198,13 +239,12 @@ class OAuth2(TokenCache):
 
     def _start(self, request: _Request) -> None:
         try:
-            threading.Thread(
-                target=self._run, args=[request], name="dagwatch-oauth2", daemon=True
-            ).start()
+            worker_threads.start(partial(self._run, request), "dagwatch-oauth2")
         except RuntimeError as error:  # the process is at its limit of threads
             self._fail(request, self._issuer.not_asked(error))
 
     def _run(self, request: _Request) -> None:
+        """On the request's own thread: ask the issuer, and keep the token that it gives."""
         from .issuer import Failure
 
         try:
@@ -223,15 +263,15 @@ class OAuth2(TokenCache):
             self._usable_until = request.started_at + answer.lifetime * _USABLE_SHARE
             self._forget(request)
         log.debug("got a token for %g s from %s", answer.lifetime, self._issuer.url)
-        request.outcome.set_result(answer.token)
+        request.finish(answer.token)
 
     def _fail(self, request: _Request, failure: "Failure") -> None:
         with self._lock:
             self._renew_at = max(self._renew_at, monotonic() + _EARLY_PAUSE_SECONDS)
             self._forget(request)
-        if self._usable_token():  # no caller gets an error, so it would pass in silence
+        if self._usable_token():  # no caller gets an error then, so it is logged
             log.warning("the token is still valid, but was not renewed: %s", failure.message)
-        request.outcome.set_result(failure)
+        request.finish(failure)
 
     def _forget(self, request: _Request) -> None:
         if self._request is request:  # one that is overdue may have been replaced

@@ -1,7 +1,7 @@
-"""Whom a client trusts, and how it proves who it is."""
+"""The TLS context and the tokens that all connections of one client or admin share."""
 
+import _ssl
 import ssl
-from functools import cached_property
 
 from ..._model.addresses import Address
 from ..._model.errors import AuthError
@@ -16,7 +16,7 @@ class Security:
     ) -> None:
         self.requires_tls = first.is_tls
         self.tokens = TokenSource(token)
-        self._given_context = ssl_context
+        self._given_context = self._context = ssl_context
         if ssl_context is None:
             return
         require_client_context(ssl_context)
@@ -28,20 +28,22 @@ class Security:
 
     @property
     def may_have_certificate(self) -> bool:
-        """A context does not tell whether it holds one."""
+        """Whether we may be presenting a client certificate. A given context does not tell."""
         return self._given_context is not None
 
     def context_for(self, address: Address) -> ssl.SSLContext | None:
-        return self._context if address.is_tls else None
-
-    @cached_property
-    def _context(self) -> ssl.SSLContext:
-        return self._given_context or ssl.create_default_context()
+        """The context with which to dial an address, or None if that is not encrypted."""
+        if not address.is_tls:
+            return None
+        if self._context is None:  # only now, since loading the system's authorities is slow
+            self._context = ssl.create_default_context()
+        return self._context
 
     def explain_rejection(self, refusal: str, token: Token) -> AuthError:
-        """Discard a token that a broker has rejected, and work out why it did.
+        """Discard a token that a broker has rejected, and return an error with the likely cause.
 
-        A broker gives the same words whatever is wrong with the credentials.
+        A broker gives the same words whatever is wrong with the credentials. The error is
+        retryable if another token can be had.
         """
         self.tokens.discard(token)
         if expiry := token.expired_at():
@@ -60,13 +62,15 @@ class Security:
 
 
 def require_client_context(context: object) -> None:
-    if not isinstance(context, ssl.SSLContext):
+    # The base class, since gevent replaces `ssl.SSLContext` and this one may be older than that.
+    if not isinstance(context, _ssl._SSLContext):
         raise TypeError(f"ssl_context must be an SSLContext, not {type(context).__name__}")
     if context.protocol == ssl.PROTOCOL_TLS_SERVER:
         raise ValueError("ssl_context is a server's; make it with ssl.create_default_context()")
 
 
 def require_no_downgrade(origin: Address, destination: Address) -> None:
+    """Refuse to be sent from an encrypted address to a plain one, where a token would show."""
     if origin.is_tls and not destination.is_tls:
         raise ValueError(
             f"{destination} is not encrypted, and a client that uses TLS dials no such address; "

@@ -12,20 +12,21 @@ from datetime import UTC, datetime
 import trio
 
 from ..._model.errors import AuthError
+from .. import worker_threads
 
 HIDDEN = "<hidden>"
 # Visible ASCII, which is safe in an HTTP header. A quote or a backslash is a slip in copying.
 _WELL_FORMED = re.compile(r"[!#-\[\]-~]+")
 _MAX_CHARACTERS = 64 * 1024
-# A shorter token could be a part of any word.
+# A shorter token could be a part of any word, so it is hidden only where it stands alone.
 _DISTINCTIVE_CHARACTERS = 8
 _COULD_BE_SECRET = re.compile(r"eyJ[\w.-]+|[\w+=-]{20,}")
-# A call that hangs keeps its thread, and must not use up those of the application.
+# Token functions have a limit of their own, so that calls that hang cannot use up trio's threads.
 _MAX_THREADS = 16
 
 
 class Token:
-    """One token, or with no text the lack of one. Only `reveal` shows it."""
+    """A token or another secret, which only `reveal` shows. An empty one means none."""
 
     __slots__ = ("_text",)
 
@@ -34,7 +35,11 @@ class Token:
 
     @classmethod
     def parse(cls, text: str) -> "Token":
-        """Raises ValueError, with words that can follow the name of the token's source."""
+        """Strip and check a token's text.
+
+        Raises:
+            ValueError: Its text goes on from the name of the token's source, as in "is empty".
+        """
         text = text.strip()
         if not text:
             raise ValueError("is empty")
@@ -56,6 +61,7 @@ class Token:
         return self._text
 
     def hide_in(self, text: str) -> str:
+        """The text, with this token and its longer parts replaced by `HIDDEN`."""
         if not self:
             return text
         if len(self._text) < _DISTINCTIVE_CHARACTERS:
@@ -75,7 +81,7 @@ class Token:
             return None
 
     def expired_at(self) -> datetime | None:
-        """If it is a JWT whose time has passed. A broker does not say that this is the cause."""
+        """When it expired, if it is a JWT that has. A broker never names that as the cause."""
         expiry = self.expires_at()
         return expiry if expiry and expiry <= datetime.now(UTC) else None
 
@@ -84,11 +90,11 @@ NO_TOKEN = Token()
 
 
 class TokenCache(ABC):
-    """A source that keeps its token between calls, and so must be told when that is no good."""
+    """A source that keeps its token between calls, and is told when a broker rejects that."""
 
     @abstractmethod
     async def _fetch(self, seconds: float) -> Token:
-        """Raises an AuthError if there is no token within that time."""
+        """Return a token within that time, or raise AuthError."""
 
     @abstractmethod
     def _discard(self, token: Token) -> None:
@@ -103,7 +109,11 @@ TokenOption = str | TokenCache | Callable[[], str] | Callable[[], Awaitable[str]
 
 
 class TokenSource:
-    """The option `token`, checked once."""
+    """Gives each connection and admin request its token, from whatever `token=` was.
+
+    A string is used as it is, and a `TokenCache` is asked. A function is called each time: a plain
+    one in a thread, since it may block, and an async one in the caller's task.
+    """
 
     def __init__(self, option: TokenOption | None) -> None:
         self._latest = NO_TOKEN
@@ -135,7 +145,12 @@ class TokenSource:
             self._cache._discard(token)
 
     async def fetch(self, seconds: float) -> Token:
-        """Raises an AuthError, which is retryable unless an issuer has refused the client."""
+        """Return the token to present now, which is `NO_TOKEN` if none was given.
+
+        Raises:
+            AuthError: There was none within `seconds`. It is retryable, unless an issuer has
+                refused the client.
+        """
         if self._cache is not None:
             return await self._cache._fetch(seconds)
         if self._function is None:
@@ -145,7 +160,7 @@ class TokenSource:
             try:
                 answer = await self._call(self._function)
             except AuthError as explained:
-                raise passing_error(self._latest.hide_in(str(explained))) from None
+                raise retryable_error(self._latest.hide_in(str(explained))) from None
             except Exception as error:
                 # Not chained, since its words may hold a token that we have not been given yet.
                 words = hide_possible_tokens(self._latest.hide_in(str(error)))
@@ -153,24 +168,19 @@ class TokenSource:
             else:
                 fault = self._accept(answer)
         if fault:
-            raise passing_error(f"the token function {fault}; it must return the token as a str")
+            raise retryable_error(f"the token function {fault}; it must return the token as a str")
         return self._latest
 
     async def _call(self, function: Callable[[], object]) -> object:
         if inspect.iscoroutinefunction(function) or clock_jumps():
             answer = function()
         else:
-            answer = await trio.to_thread.run_sync(
-                # In a list, because trio refuses a coroutine, which a lambda may well return.
-                lambda: [function()],
-                abandon_on_cancel=True,
-                limiter=self._threads,
-            )
-            (answer,) = answer
+            # In a list, because trio refuses a coroutine, which a lambda may well return.
+            (answer,) = await worker_threads.run(lambda: [function()], self._threads)
         return await answer if inspect.isawaitable(answer) else answer
 
     def _accept(self, answer: object) -> str:
-        """Returns what is wrong with it, if anything."""
+        """Keep a function's answer as the latest token, or return what is wrong with it."""
         if not isinstance(answer, str):
             return f"returned {type(answer).__name__}"
         try:
@@ -181,15 +191,19 @@ class TokenSource:
 
 
 def hide_possible_tokens(text: str) -> str:
+    """Hide whatever looks like a secret, in a text that may hold one that we have not seen."""
     return _COULD_BE_SECRET.sub(HIDDEN, text)
 
 
-def passing_error(message: str) -> AuthError:
+def retryable_error(message: str) -> AuthError:
     error = AuthError(message)
     error.retryable = True
     return error
 
 
 def clock_jumps() -> bool:
-    """A test's mock clock would jump to the deadline as soon as trio waits for a thread."""
+    """Whether trio runs on a test's mock clock, which jumps ahead whenever all tasks wait.
+
+    It would jump to the deadline while we wait for a thread, so the callers block instead.
+    """
     return getattr(trio.lowlevel.current_clock(), "autojump_threshold", math.inf) != math.inf
