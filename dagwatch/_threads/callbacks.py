@@ -8,6 +8,7 @@ from contextlib import suppress
 from .._model.events import Corrupt, Event, Failed, Gap, SendFailed
 from .._model.log import log, relay_records_of
 from .future import Channel, Future, Wakeup
+from .host import can_other_threads_run
 
 _MAX_LOG_RECORDS = 10_000
 _MAX_EVENT_BYTES = 32 * 1024 * 1024
@@ -41,7 +42,7 @@ class CallbackThread:
     def join(self, timeout: float) -> None:
         """After `end`. A callback may wait for this very caller, so there is a timeout."""
         is_elsewhere = self._thread.ident not in (None, threading.get_ident())
-        if is_elsewhere and self._ended.wait(timeout):
+        if is_elsewhere and can_other_threads_run() and self._ended.wait(timeout):
             self._thread.join()
 
     def _run(self) -> None:

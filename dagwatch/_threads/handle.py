@@ -10,6 +10,7 @@ import trio
 from .._model.log import log
 from .._session.lifecycle import for_a_face
 from .future import Future
+from .host import is_interrupt
 from .portal import Portal
 
 T = TypeVar("T")
@@ -52,7 +53,7 @@ class Handle(Generic[CoreT]):
 
     def leave(self, body_error: BaseException | None) -> None:
         """Begin to close, as the core's block would with this exception."""
-        if isinstance(body_error, KeyboardInterrupt | asyncio.CancelledError):
+        if is_interrupt(body_error) or isinstance(body_error, asyncio.CancelledError):
             self.abort()
         else:
             self.portal.call_soon(self._let_go, body_error is not None)

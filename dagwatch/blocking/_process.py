@@ -13,6 +13,7 @@ import trio
 from .._consume.process import Handler
 from .._threads.consumer import Attempt, SubscriptionBridge
 from .._threads.future import Channel, Future
+from .._threads.host import new_thread_queue
 from .._threads.portal import Portal
 from ._waiting import GRACE_SECONDS, Deadline
 
@@ -112,7 +113,7 @@ class _HandlerPool:
     """
 
     def __init__(self, size: int) -> None:
-        self._jobs = queue.SimpleQueue[Callable[[], None] | None]()
+        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = new_thread_queue()
         self._unfinished: set[Callable[[], None]] = set()
         self._threads = [
             threading.Thread(
