@@ -88,6 +88,16 @@ async def test_produce_waits_for_its_receipts_and_sends_no_fragment(sim, number,
     assert len(sim.messages("t")) == 2
 
 
+async def test_produce_does_not_take_the_death_of_its_source_for_the_end_of_the_input(sim):
+    async with started(sim, "produce t") as process:
+        await store_two_lines(sim, process)
+        process.send_signal(signal.SIGSTOP)  # so that it learns of both at the same moment
+        process.send_signal(SIGTERM)
+        await process.stdin.aclose()
+        process.send_signal(signal.SIGCONT)
+        assert await outcome(process) == (-SIGTERM, ALL_SENT, "")
+
+
 @pytest.mark.parametrize(("numbers", "grace"), [([SIGTERM], 0), ([SIGHUP, SIGTERM], 999)])
 async def test_produce_names_the_lines_in_doubt_when_it_may_wait_no_longer(sim, numbers, grace):
     with sim.delay("send_receipts"):
