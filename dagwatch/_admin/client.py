@@ -1,7 +1,10 @@
-"""The REST client for scalable topics."""
+"""`Admin`, which manages scalable topics through a broker's REST API.
+
+It holds no connection and runs no task: each call makes its own HTTP requests. The docstrings of
+its methods are shown for the asyncio and blocking `Admin` too, so they assume no event loop.
+"""
 
 import json
-import re
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -16,7 +19,6 @@ from .._model.addresses import parse_admin_url
 from .._model.arguments import require_filters, require_int, require_properties, require_seconds
 from .._model.errors import (
     AdminError,
-    AuthError,
     ClosedError,
     DagwatchError,
     ProtocolError,
@@ -30,17 +32,21 @@ from .._net.auth.security import Security
 from .._net.auth.tokens import TokenOption
 from .._net.http import HttpClient, Response
 from .._protocol.layouts import decode_rest_layout
-from .._protocol.refusals import ASK_FOR_PERMISSION
+from .._protocol.refusals import (
+    NO_REASON,
+    admin_cause,
+    admin_finds_no_topic,
+    admin_refusal,
+    admin_rejects_credentials,
+)
 from .._session.lifecycle import require_trio
-from .documents import decode_cursors, decode_topic_stats, segments_in_doubt
-from .stats import TopicStats
+from .stats import TopicStats, decode_cursors, decode_topic_stats, segments_to_ask
 
 T = TypeVar("T")
 
 _SCALABLE = "/admin/v2/scalable"
 _PARALLEL_REQUESTS = 8
 _DELETE_ATTEMPTS, _DELETE_PAUSE_SECONDS = 3, 0.2
-_NO_REASON = "no reason given"
 
 
 def open_admin(
@@ -51,12 +57,24 @@ def open_admin(
     connect_timeout: float = 10,
     request_timeout: float = 30,
 ) -> AbstractAsyncContextManager["Admin"]:
-    """Open a broker's admin service, such as `http://localhost:8080`. It dials on each call.
+    """Open an `Admin` for a cluster's admin service. Use it with `async with`.
+
+    Opening dials nothing, so an unreachable service shows at the first call.
 
     Args:
-        url: It may list several addresses, and have a path: `https://gateway/broker-admin`.
-        token: A string, an `OAuth2`, or a function that is asked for one at each request.
-        ssl_context: For `https://`. By default the system's authorities are trusted.
+        url: The service's URL, such as `http://localhost:8080`. It may list several addresses,
+            as in `http://a:8080,b:8080`, and have a path, as in `https://gateway/broker-admin`.
+        token: A token, an `OAuth2`, or a function that is asked for a token at each request.
+        ssl_context: Whom to trust for `https://`. By default, the system's authorities.
+        connect_timeout: The seconds allowed for connecting.
+        request_timeout: The seconds allowed for the answer to one request.
+
+    Raises:
+        ValueError: The URL is malformed, or a timeout is not positive.
+
+    Example:
+        async with open_admin("http://localhost:8080") as admin:
+            layout = await admin.create("orders", segments=4)
     """
     require_trio("open_admin")
     addresses = parse_admin_url(url)
@@ -78,7 +96,18 @@ async def _opened(admin: "Admin") -> AsyncIterator["Admin"]:
 
 
 class Admin:
-    """Creates, changes and inspects scalable topics. Get one from `open_admin`."""
+    """Creates, changes and inspects scalable topics. Get one from `open_admin`.
+
+    A topic is named as `orders`, `public/default/orders` or `topic://public/default/orders`.
+
+    One `Admin` makes one change to a topic at a time. See that nothing else changes the topic
+    meanwhile, because the broker does not. A change that times out or is cancelled may still be
+    made. No call but `delete` is retried.
+
+    Besides the errors that it lists, any call may raise ValueError or TypeError for a wrong
+    argument, ConnectError, RequestTimeoutError, AuthError, ProtocolError, AdminError for any other
+    refusal, and ClosedError after a close.
+    """
 
     def __init__(self, http: HttpClient) -> None:
         self._http = http
@@ -86,28 +115,45 @@ class Admin:
         self._locks: WeakValueDictionary[TopicName, trio.Lock] = WeakValueDictionary()
 
     async def aclose(self) -> None:
+        """Close the admin, so that later calls raise ClosedError. It may be repeated."""
         self._closed = True
         await trio.lowlevel.checkpoint()
 
     async def create(
         self, topic: str, segments: int = 1, *, properties: Mapping[str, str] | None = None
     ) -> Layout:
-        """Create a scalable topic. Raises TopicExistsError if there is one of either kind."""
+        """Create a scalable topic.
+
+        Args:
+            topic: The topic's name.
+            segments: How many segments share the hash ring at the start, from 1 to 65,536.
+            properties: Labels by which `topics` and a namespace watch can select the topic.
+
+        Returns:
+            The topic's layout.
+
+        Raises:
+            TopicExistsError: There is a topic of that name already, scalable or classic.
+        """
         name = TopicName.parse(topic, create=True)
         query = f"?numInitialSegments={require_int('segments', segments, 1, 65536)}"
         body = json.dumps(require_properties(properties)).encode()
-        # The broker would create it over a classic topic, and so hide that topic's messages.
+        # Look for a classic topic first: the broker would create over it, and hide its messages.
         classic = await self._request("GET", f"/admin/v2/persistent/{name.path}/partitions")
         if classic.status == 200:
             raise TopicExistsError(f"{name.classic} exists; `migrate` makes it a scalable topic")
-        if classic.status != 404 or "Namespace not found" in _reason(classic):
+        if not admin_finds_no_topic(classic.status, _reason(classic)):
             raise _error(classic, f"creating {name}")
         return await self._change(name, "PUT", query, "creating", body)
 
     async def delete(self, topic: str) -> None:
-        """Delete a topic with all its messages, and disconnect its producers and consumers.
+        """Delete a scalable topic with all its messages, and disconnect its clients.
 
-        If the broker fails with HTTP 500, it is asked twice more.
+        A delete that fails midway leaves a topic that cannot be used. So if the broker answers with
+        HTTP 500, it is asked up to twice more.
+
+        Raises:
+            TopicNotFoundError: There is no such scalable topic.
         """
         name = TopicName.parse(topic)
         async with self._lock(name):
@@ -130,7 +176,15 @@ class Admin:
     async def topics(
         self, namespace: str, *, properties: Mapping[str, str] | None = None
     ) -> list[str]:
-        """The full names of a namespace's scalable topics that have all `properties`, sorted."""
+        """List the scalable topics of a namespace.
+
+        Args:
+            namespace: Such as `public/default`.
+            properties: If given, only the topics that have all of these are listed.
+
+        Returns:
+            Their full names, such as `topic://public/default/orders`, sorted.
+        """
         path = f"{_SCALABLE}/{parse_namespace(namespace)}"
         filters = [("property", f"{k}={v}") for k, v in require_filters(properties).items()]
         response = await self._request("GET", f"{path}?{urlencode(filters)}" if filters else path)
@@ -139,22 +193,67 @@ class Admin:
         return _read(response, _topic_names)
 
     async def layout(self, topic: str) -> Layout:
+        """Fetch a scalable topic's present layout.
+
+        Raises:
+            TopicNotFoundError: There is no such scalable topic.
+        """
         name = TopicName.parse(topic)
         response = await self._call(name, "GET", "", "reading")
         return _read(response, lambda document: decode_rest_layout(name, document))
 
     async def split(self, topic: str, segment_id: int) -> Layout:
-        """Seal a segment, and give each half of its range to a new one."""
+        """Seal a segment, and give each half of its hash range to a new segment.
+
+        Args:
+            topic: The topic's name.
+            segment_id: The id of an active segment, as in `Layout.active`.
+
+        Returns:
+            The topic's layout after the split.
+
+        Raises:
+            TopicNotFoundError: There is no such scalable topic.
+            AdminError: The broker refuses, for example because the segment is sealed.
+        """
         path = f"/split/{require_int('segment_id', segment_id, 0)}"
         return await self._change(TopicName.parse(topic), "POST", path, "a split in")
 
     async def merge(self, topic: str, a: int, b: int) -> Layout:
-        """Seal two neighbouring segments, and give both ranges to a new one."""
+        """Seal two segments whose hash ranges touch, and give both ranges to one new segment.
+
+        Args:
+            topic: The topic's name.
+            a: The id of an active segment.
+            b: The id of its active neighbour on either side.
+
+        Returns:
+            The topic's layout after the merge.
+
+        Raises:
+            TopicNotFoundError: There is no such scalable topic.
+            AdminError: The broker refuses, for example because they are not neighbours.
+        """
         path = f"/merge/{require_int('a', a, 0)}/{require_int('b', b, 0)}"
         return await self._change(TopicName.parse(topic), "POST", path, "a merge in")
 
     async def rebucket(self, topic: str, segment_id: int, buckets: int) -> Layout:
-        """Seal a segment, and give its range to a new one with another number of buckets."""
+        """Seal a segment, and give its hash range to a new one with another number of buckets.
+
+        Buckets are the shares of a segment's keys by which several stream members can read it.
+
+        Args:
+            topic: The topic's name.
+            segment_id: The id of an active segment.
+            buckets: How many buckets the new segment has, from 1 to 1,024.
+
+        Returns:
+            The topic's layout after the change.
+
+        Raises:
+            TopicNotFoundError: There is no such scalable topic.
+            AdminError: The broker refuses, for example because the segment is sealed.
+        """
         path = (
             f"/rebucket/{require_int('segment_id', segment_id, 0)}"
             f"?bucketCount={require_int('buckets', buckets, 1, 1024)}"
@@ -162,13 +261,36 @@ class Admin:
         return await self._change(TopicName.parse(topic), "POST", path, "a rebucket in")
 
     async def migrate(self, topic: str) -> Layout:
-        """Turn a classic topic into a scalable one, whose first segments are its partitions."""
+        """Turn a classic topic into a scalable one, whose first segments are its partitions.
+
+        Clients of dagwatch can stay attached. Classic clients must be closed first.
+
+        Returns:
+            The scalable topic's layout.
+
+        Raises:
+            TopicNotFoundError: There is no such classic topic.
+            TopicExistsError: The topic is scalable already.
+            AdminError: A classic client is still attached.
+        """
         return await self._change(TopicName.parse(topic), "POST", "/migrate", "migrating")
 
     async def create_subscription(
         self, topic: str, subscription: str, *, mode: Literal["queue", "stream"] = "queue"
     ) -> None:
-        """Register a subscription, so that the broker keeps what it has not read. Repeatable."""
+        """Register a subscription, so that the broker keeps the segments that it has not read.
+
+        It moves no position, so it may be repeated. The broker ignores another `mode` for a
+        subscription that is registered already.
+
+        Args:
+            topic: The topic's name.
+            subscription: The subscription's name.
+            mode: The kind of consumer that will use it, "queue" or "stream".
+
+        Raises:
+            TopicNotFoundError: There is no such scalable topic.
+        """
         if mode not in ("queue", "stream"):
             raise ValueError(f"mode must be 'queue' or 'stream', not {mode!r}")
         name, path = TopicName.parse(topic), _subscription_path(subscription)
@@ -176,12 +298,28 @@ class Admin:
             await self._call(name, "PUT", f"{path}?type={mode.upper()}", "a subscription to")
 
     async def delete_subscription(self, topic: str, subscription: str) -> None:
+        """Delete a subscription with its positions.
+
+        Stop its consumers first. The broker reports success either way, but keeps the positions
+        that a consumer is attached to.
+
+        Raises:
+            TopicNotFoundError: There is no such scalable topic.
+        """
         name, path = TopicName.parse(topic), _subscription_path(subscription)
         async with self._lock(name):
             await self._call(name, "DELETE", path, "deleting a subscription to")
 
     async def backlog(self, topic: str) -> dict[str, int]:
-        """Unacknowledged entries by subscription. A batch of messages is one entry."""
+        """Fetch the backlog of each subscription of a scalable topic.
+
+        Returns:
+            The number of unacknowledged entries, by subscription name. A batch of messages is one
+            entry.
+
+        Raises:
+            TopicNotFoundError: There is no such scalable topic.
+        """
         response = await self._call(TopicName.parse(topic), "GET", "/stats", "the statistics of")
         return _read(
             response,
@@ -196,9 +334,9 @@ class Admin:
         return _read(response, partial(decode_topic_stats, topic))
 
     async def _add_segment_stats(self, stats: TopicStats) -> TopicStats:
-        """Ask single segments for what the topic's statistics leave open."""
+        """Replace estimates in a topic's statistics with the exact figures of single segments."""
         topic = TopicName.parse(stats.topic)
-        todo = {n for each in stats.subscriptions.values() for n in segments_in_doubt(stats, each)}
+        todo = {n for each in stats.subscriptions.values() for n in segments_to_ask(stats, each)}
 
         async def work() -> None:
             nonlocal stats
@@ -220,7 +358,7 @@ class Admin:
         return stats
 
     async def _classic_partitions(self, topic: TopicName) -> int | None:
-        """0 for a classic topic without partitions, and None if there is no classic topic."""
+        """Count a classic topic's partitions: 0 if it has none, and None if it is missing."""
         response = await self._request("GET", f"/admin/v2/persistent/{topic.path}/partitions")
         if response.status == 404:
             return None
@@ -235,6 +373,7 @@ class Admin:
     async def _change(
         self, topic: TopicName, method: str, path: str, action: str, body: bytes = b""
     ) -> Layout:
+        """Make a change under the topic's lock, and fetch the layout that results."""
         async with self._lock(topic):
             await self._call(topic, method, path, action, body)
             return await self.layout(str(topic))
@@ -242,22 +381,26 @@ class Admin:
     async def _call(
         self, topic: TopicName, method: str, path: str, action: str, body: bytes = b""
     ) -> Response:
+        """Make a request under a topic's path, and raise unless it succeeds.
+
+        `action` goes before the topic's name in an error, as in "refused a split in ...".
+        """
         topic_path = f"{_SCALABLE}/{topic.path}"
         response = await self._request(method, topic_path + path, body)
         if 200 <= response.status < 300:
             return response
         if response.status == 500:
-            # That is also the answer of most routes for a missing topic.
+            # Most routes also answer 500 for a missing topic, so find out whether that is why.
             probe = await self._request("GET", topic_path)
             response = probe if probe.status == 404 else response
         raise _error(response, f"{action} {topic}")
 
     async def _request(self, method: str, target: str, body: bytes = b"") -> Response:
+        """Make a request and return its response, unless the credentials are rejected."""
         if self._closed:
             raise ClosedError("the admin is closed; use it inside its `async with` block")
         response = await self._http.request(method, target, body)
-        # Some routes also answer 401 to a known role that lacks a permission, but give a reason.
-        if response.status == 401 and _reason(response) == _NO_REASON:
+        if response.status >= 400 and admin_rejects_credentials(response.status, _reason(response)):
             refusal = f"{response.address} refused the credentials (HTTP 401)"
             raise self._http.security.explain_rejection(refusal, response.token)
         return response
@@ -274,6 +417,7 @@ def _topic_names(document: object) -> list[str]:
 
 
 def _read(response: Response, interpret: Callable[[Any], T]) -> T:
+    """Interpret a JSON body, and raise ProtocolError if it has another shape than expected."""
     try:
         return interpret(json.loads(response.body))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
@@ -285,26 +429,13 @@ def _read(response: Response, interpret: Callable[[Any], T]) -> T:
 
 
 def _reason(response: Response) -> str:
+    """Return the reason that the body of a refusal gives, with any token hidden."""
     try:
         reason = _read(response, lambda document: str(document["reason"]))
     except ProtocolError:
-        return _NO_REASON
-    # In a 500 the reason is a stack trace, with the cause on one of its lines.
-    cause = re.search(r"^Message: (.*)", reason, re.MULTILINE)
-    return response.token.hide_in(cause[1] if cause else reason)
+        return NO_REASON
+    return response.token.hide_in(admin_cause(reason))
 
 
 def _error(response: Response, action: str) -> DagwatchError:
-    status, reason = response.status, _reason(response)
-    message = f"{response.address} refused {action}: {reason} (HTTP {status})"
-    if status in (401, 403):
-        return AuthError(f"{message}; {ASK_FOR_PERMISSION}")
-    # The status alone could also mean a broker without these routes, or unmarked clients.
-    if status == 404 and re.search(r"topic (not found|does not exist)", reason, re.IGNORECASE):
-        return TopicNotFoundError(message)
-    if status == 409 and "already" in reason:
-        return TopicExistsError(message)
-    if status == 409 and "still attached" in reason:
-        # The broker counts a client once for each partition, and a forced migration strands them.
-        message += "; close the classic clients first, while those of dagwatch can stay"
-    return AdminError(message, status=status, reason=reason)
+    return admin_refusal(response.status, _reason(response), by=response.address, of=action)

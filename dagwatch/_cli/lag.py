@@ -12,7 +12,7 @@ from .._admin.stalls import explain_stalls
 from .._admin.stats import SegmentStats, SubscriptionStats, TopicStats
 from .connect import ADMIN, Cluster, connects_to
 from .output import examples, format_count, format_table, json_option, one_line
-from .subscriptions import describe_members, find_subscription, find_topic, format_backlog
+from .subscriptions import describe_consumers, find_subscription, find_topic, format_backlog
 
 
 @click.command(epilog=examples("dagwatch lag orders", "dagwatch lag orders billing --json"))
@@ -53,7 +53,7 @@ def _print_objects(stats: TopicStats, subscription: SubscriptionStats) -> None:
             "segment": segment_id,
             "sealed": stats.segments[segment_id].sealed,
             "backlog": subscription.backlog_of(segment_id),
-            "members": [member.name for member in subscription.holders_of(segment_id)],
+            "members": [consumer.name for consumer in subscription.consumers_of(segment_id)],
             "waiting_for": stall,
         }
         click.echo(json.dumps(facts))
@@ -68,7 +68,7 @@ def _report(stats: TopicStats, subscription: SubscriptionStats) -> str:
                 str(segment_id),
                 "sealed" if segment.sealed else "active",
                 format_count(subscription.backlog_of(segment_id)),
-                describe_members(subscription.holders_of(segment_id)),
+                describe_consumers(subscription.consumers_of(segment_id)),
                 stall or _status_without_stall(subscription, segment),
             ]
         )
@@ -79,8 +79,8 @@ def _heading(stats: TopicStats, subscription: SubscriptionStats) -> str:
     clauses = [f"{subscription.name}: {subscription.mode}"]
     if subscription.backlog is not None:
         clauses.append(f"backlog {format_backlog(stats, subscription)}")
-    if idle := [member for member in subscription.members if not member.segments]:
-        clauses.append(f"no segment for {describe_members(idle)}")
+    if idle := [consumer for consumer in subscription.consumers if not consumer.segments]:
+        clauses.append(f"no segment for {describe_consumers(idle)}")
     return ", ".join(clauses)
 
 

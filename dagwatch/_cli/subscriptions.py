@@ -9,7 +9,7 @@ import click
 
 from .._admin.client import Admin
 from .._admin.stalls import enumerate_briefly
-from .._admin.stats import Member, SubscriptionStats, TopicStats
+from .._admin.stats import ConsumerStats, SubscriptionStats, TopicStats
 from .._model.errors import TopicNotFoundError
 from .._model.names import TopicName, parse_subscription
 from .connect import ADMIN, Cluster, connects_to
@@ -42,7 +42,8 @@ def list_(topic: str, cluster: Cluster, as_json: bool) -> None:
             click.echo(json.dumps(_facts(stats, each)))
     else:
         rows = [
-            [s.name, s.mode, format_backlog(stats, s), describe_members(s.members)] for s in found
+            [s.name, s.mode, format_backlog(stats, s), describe_consumers(s.consumers)]
+            for s in found
         ]
         click.echo(format_table([["SUBSCRIPTION", "MODE", "BACKLOG", "MEMBERS"], *rows], right=[2]))
 
@@ -105,10 +106,10 @@ def delete(topic: str, subscription: str, cluster: Cluster, as_json: bool) -> No
     async def remove(admin: Admin) -> None:
         parse_subscription(subscription)  # before anything is dialled
         # The broker would confirm, and delete only the cursors that have no consumer attached.
-        members = find_subscription(await find_topic(admin, topic), subscription).members
-        if connected := [member for member in members if member.connected]:
+        consumers = find_subscription(await find_topic(admin, topic), subscription).consumers
+        if connected := [consumer for consumer in consumers if consumer.connected]:
             raise click.ClickException(
-                f"{subscription!r} is in use by {one_line(describe_members(connected))}; "
+                f"{subscription!r} is in use by {one_line(describe_consumers(connected))}; "
                 "stop its consumers first"
             )
         await admin.delete_subscription(topic, subscription)
@@ -127,7 +128,7 @@ def _facts(stats: TopicStats, subscription: SubscriptionStats) -> dict[str, obje
         "subscription": subscription.name,
         "mode": subscription.mode,
         "backlog": subscription.backlog,
-        "members": [member.name for member in subscription.members],
+        "members": [consumer.name for consumer in subscription.consumers],
     }
 
 
@@ -171,6 +172,6 @@ def format_backlog(stats: TopicStats, subscription: SubscriptionStats) -> str:
     return format_count(subscription.backlog) + ("+" if uncounted else "")
 
 
-def describe_members(members: Sequence[Member]) -> str:
-    names = [m.name if m.connected else f"{m.name} (disconnected)" for m in members]
+def describe_consumers(consumers: Sequence[ConsumerStats]) -> str:
+    names = [c.name if c.connected else f"{c.name} (disconnected)" for c in consumers]
     return enumerate_briefly(names) or "-"

@@ -1,1 +1,11 @@
-"""Bytes to commands and back. No I/O; shared with the simulator."""
+"""Pulsar's wire formats, from bytes to values and back. It does no I/O.
+
+The simulator shares this package with the client. The formats nest, and each has its file:
+
+    frame      a command, and perhaps an entry      frames.py, pulsar_codec.py, msgpack_codec.py
+      command  a protobuf message                   pulsar.proto, schema.py, codes.py
+      entry    what the broker stores as one unit   entries.py, compression.py
+        batch  the messages in an entry             batches.py
+
+layouts.py reads the layout in a command, and refusals.py the error in one.
+"""

@@ -1,8 +1,22 @@
-"""The members of a batch, each a header's length, that header and a value.
+"""A batch: the messages in one entry's payload, and the ack sets that name some of them.
 
-The usual header has a key, if any, the value's size and, from Pulsar's own clients, a sequence id.
-Protobuf would take several times as long over each, so it is asked once for each size here, and its
-answers are remembered.
+The messages follow each other, each with a header that is a protobuf `SingleMessageMetadata`:
+
+    | size of the header | header | value |
+
+The usual header has only a key, if any, the value's size and, from Pulsar's own clients, a sequence
+id. Calling protobuf for each one would take several times as long as the way taken here.
+This file treats the usual header as three runs of bytes:
+
+    | size of the header, key's tag, key's size | key | value's size, sequence id |
+    |                  prefix                   |     |          suffix           |
+
+Apart from the sequence id, the prefix and the suffix depend only on sizes, which repeat. Protobuf
+is asked once for each, and its answers are cached. Writing joins cached bytes. Reading stops at the
+first header that is not usual, such as one with properties, and entries.py reads on with protobuf.
+
+An ack set has a bit for each message of a batch: bit i is set while message i is unacknowledged.
+The client holds it as one int, and the wire as a list of 64-bit words.
 """
 
 import struct
@@ -17,21 +31,21 @@ from .schema import SingleMessageMetadata
 
 K = TypeVar("K")
 V = TypeVar("V")
-_Unpack = Callable[[bytes, int], tuple[bytes, ...]]  # to the opening, the key and the rest
+_Unpack = Callable[[bytes, int], tuple[bytes, ...]]  # gives the prefix, the key and the suffix
 
 _LENGTH = struct.Struct(">I")
-_OPENING = struct.Struct(">IBB")  # the header's length, its first tag, and the byte after that
+_PREFIX = struct.Struct(">IBB")  # the header's length, its first tag, and the byte after that
 _KEY_TAG, _SIZE_TAG = 0x12, b"\x18"
 _PROPERTY_TAG, _NAME_TAG, _VALUE_TAG = b"\x0a", b"\x0a", b"\x12"
 _LARGEST_ONE_BYTE_NUMBER = 0x7F
-_CONTINUING_BYTES = bytes(range(0x80, 0x100))  # all of a number's but its last
-_LONGEST_ID_BYTES, _LONGEST_REST_BYTES = 9, 18
+_CONTINUING_BYTES = bytes(range(0x80, 0x100))  # every byte of a varint but its last
+_LONGEST_ID_BYTES, _LONGEST_SUFFIX_BYTES = 9, 18
 _NULL_VALUE = SingleMessageMetadata(payload_size=0, null_value=True).SerializeToString()
-_MOST_REMEMBERED = 4096
+_MAX_CACHE_ITEMS = 4096
 
 
 def encode_extras(properties: Mapping[str, str], event_ms: int | None) -> bytes:
-    """The rare part of a header."""
+    """Encode the header fields that most messages lack: properties and the event time."""
     parts: list[bytes] = []
     for name_text, value_text in properties.items():
         name, value = str.encode(name_text), str.encode(value_text)
@@ -46,42 +60,51 @@ def encode_extras(properties: Mapping[str, str], event_ms: int | None) -> bytes:
 def join_messages(
     keys: Sequence[bytes | None], values: Sequence[bytes | None], extras: Mapping[int, bytes]
 ) -> bytes:
-    """Serialised protobuf fields can simply be joined, so each of `extras` ends its header."""
-    try:  # usually each has a key and a value
+    """Build a batch's payload. `extras` has the results of `encode_extras`, by message index.
+
+    Serialised protobuf fields can simply be joined, so the extras are appended to their header.
+    """
+    try:  # usually every message has a key and a value, and len(None) says when one has not
         encoded, bodies = cast("Sequence[bytes]", keys), cast("Sequence[bytes]", values)
-        rests = list(map(_size_field_of, map(len, bodies)))
+        suffixes = list(map(_size_field_of, map(len, bodies)))
         key_sizes: list[int | None] = list(map(len, encoded))
     except TypeError:
         encoded, bodies = [key or b"" for key in keys], [value or b"" for value in values]
-        rests = [_NULL_VALUE if value is None else _size_field_of(len(value)) for value in values]
+        suffixes = [
+            _NULL_VALUE if value is None else _size_field_of(len(value)) for value in values
+        ]
         key_sizes = [None if key is None else len(key) for key in keys]
     for index, rare_fields in extras.items():
-        rests[index] += rare_fields
+        suffixes[index] += rare_fields
     parts = [b""] * (4 * len(values))
-    parts[0::4] = map(_opening_of, zip(key_sizes, map(len, rests), strict=True))
-    parts[1::4], parts[2::4], parts[3::4] = encoded, rests, bodies
+    parts[0::4] = map(_prefix_of, zip(key_sizes, map(len, suffixes), strict=True))
+    parts[1::4], parts[2::4], parts[3::4] = encoded, suffixes, bodies
     return b"".join(parts)
 
 
 def read_usual_messages(
     payload: bytes, end: int, count: int, keys: list[str | None], values: list[bytes | None]
 ) -> int:
-    """Add up to `count` from `end` on, until one is unusual. Returns where they claim to end."""
+    """Append up to `count` messages from offset `end` to `keys` and `values`.
+
+    It stops at the first header that is not usual. It returns the offset at which the last message
+    claims to end, which the caller must check against the payload's length.
+    """
     with suppress(struct.error, ValueError, DecodeError):
-        expected, unpack, length, has_key = _shape_of(payload[end : end + _OPENING.size])
-        rest = unpack(payload, end)[2]
-        has_ids = rest[:-1].rstrip(_CONTINUING_BYTES) != _SIZE_TAG
+        expected, unpack, length, has_key = _shape_of(payload[end : end + _PREFIX.size])
+        suffix = unpack(payload, end)[2]
+        has_ids = suffix[:-1].rstrip(_CONTINUING_BYTES) != _SIZE_TAG
         size_in = _size_in_fields_with_id if has_ids else _size_in
         for _ in repeat(None, count):
             # Most keys are as long as the one before, and then one step takes the header apart.
             try:
-                opening, key, rest = unpack(payload, end)
+                prefix, key, suffix = unpack(payload, end)
             except struct.error:
-                opening = b""
-            if opening != expected:
-                expected, unpack, length, has_key = _shape_of(payload[end : end + _OPENING.size])
-                opening, key, rest = unpack(payload, end)
-            start, size = end + length, size_in(rest)
+                prefix = b""
+            if prefix != expected:
+                expected, unpack, length, has_key = _shape_of(payload[end : end + _PREFIX.size])
+                prefix, key, suffix = unpack(payload, end)
+            start, size = end + length, size_in(suffix)
             keys.append(key.decode() if has_key else None)
             end = start + size
             values.append(payload[start:end])
@@ -89,75 +112,87 @@ def read_usual_messages(
 
 
 def _size_in_fields_with_id(fields: bytes) -> int:
-    """The id differs in every header, so it is left out of what is remembered."""
+    """Like `_size_in`, for a suffix that ends in a sequence id.
+
+    The id differs in every header, so it is cut off before the cache is asked.
+    """
     before_id = fields[:-1].rstrip(_CONTINUING_BYTES)
     if fields[-1] > _LARGEST_ONE_BYTE_NUMBER or len(fields) - len(before_id) > _LONGEST_ID_BYTES:
         raise ValueError
     return _size_in_fields_cut_at_id(before_id)
 
 
-class _Memo(dict[K, V]):
+class _Cache(dict[K, V]):
+    """A dict that computes a missing value, and starts again empty when it is full."""
+
     def __init__(self, function: Callable[[K], V]) -> None:
         self._function = function
 
     def __missing__(self, key: K) -> V:
-        if len(self) >= _MOST_REMEMBERED:
+        if len(self) >= _MAX_CACHE_ITEMS:
             self.clear()
         value = self[key] = self._function(key)
         return value
 
 
-def _remembered(function: Callable[[K], V]) -> Callable[[K], V]:
-    """Like `functools.lru_cache`, whose every call costs twice as much."""
-    return _Memo(function).__getitem__
+def _cached(function: Callable[[K], V]) -> Callable[[K], V]:
+    """Cache a function of one argument. A call through `functools.lru_cache` costs double."""
+    return _Cache(function).__getitem__
 
 
-@_remembered
-def _shape_of(opening: bytes) -> tuple[bytes, _Unpack, int, bool]:
-    """What all such headers open with, how to unpack one, its length, and whether it has a key."""
-    header_size, tag, key_size = _OPENING.unpack(opening)
+@_cached
+def _shape_of(prefix: bytes) -> tuple[bytes, _Unpack, int, bool]:
+    """Work out from a header's first bytes how to read every header that begins the same way.
+
+    Returns their prefix, the function that unpacks one, its length, and whether it has a key.
+    Raises ValueError if the suffix is too long or too short for a usual header.
+    """
+    header_size, tag, key_size = _PREFIX.unpack(prefix)
     has_key = tag == _KEY_TAG and key_size <= _LARGEST_ONE_BYTE_NUMBER
     if not has_key:
-        opening, key_size = opening[: _LENGTH.size], 0
-    rest_size = _LENGTH.size + header_size - len(opening) - key_size
-    if not 0 < rest_size <= _LONGEST_REST_BYTES:
+        prefix, key_size = prefix[: _LENGTH.size], 0
+    suffix_size = _LENGTH.size + header_size - len(prefix) - key_size
+    if not 0 < suffix_size <= _LONGEST_SUFFIX_BYTES:
         raise ValueError
-    header = struct.Struct(f"{len(opening)}s{key_size}s{rest_size}s")
-    return opening, header.unpack_from, header.size, has_key
+    header = struct.Struct(f"{len(prefix)}s{key_size}s{suffix_size}s")
+    return prefix, header.unpack_from, header.size, has_key
 
 
-@_remembered
-def _opening_of(sizes: tuple[int | None, int]) -> bytes:
-    """All that comes before the key's own bytes."""
-    key_size, rest_size = sizes
+@_cached
+def _prefix_of(sizes: tuple[int | None, int]) -> bytes:
+    """Return the prefix for a key and a suffix of these sizes. With no key, its size is None."""
+    key_size, suffix_size = sizes
     if key_size is None:
-        return _LENGTH.pack(rest_size)
+        return _LENGTH.pack(suffix_size)
     field = SingleMessageMetadata(partition_key="k" * key_size).SerializePartialToString()
-    return _LENGTH.pack(len(field) + rest_size) + field[: len(field) - key_size]
+    return _LENGTH.pack(len(field) + suffix_size) + field[: len(field) - key_size]
 
 
-@_remembered
+@_cached
 def _varint_of(number: int) -> bytes:
     return _size_field_of(number).removeprefix(_SIZE_TAG)
 
 
-@_remembered
+@_cached
 def _size_field_of(size: int) -> bytes:
     return SingleMessageMetadata(payload_size=size).SerializeToString()
 
 
-@_remembered
+@_cached
 def _size_in(fields: bytes) -> int:
-    """Raises ValueError unless that is all that they say."""
+    """Return the value's size from a suffix, or raise ValueError if it holds anything else."""
     size = SingleMessageMetadata.FromString(fields).payload_size
     if size < 0 or _size_field_of(size) != fields:
         raise ValueError
     return size
 
 
-@_remembered
+@_cached
 def _size_in_fields_cut_at_id(fields: bytes) -> int:
-    """Raises ValueError if they say more, except for Java's note on how the key is written."""
+    """Like `_size_in`, for a suffix that ends in the tag of a sequence id.
+
+    It may also hold the flag by which the Java client says that the key is not in base64.
+    """
     found = SingleMessageMetadata.FromString(fields + b"\0")
     usual = SingleMessageMetadata(payload_size=found.payload_size, sequence_id=0)
     if found.HasField("partition_key_b64_encoded"):
@@ -165,3 +200,21 @@ def _size_in_fields_cut_at_id(fields: bytes) -> int:
     if found.payload_size < 0 or usual.SerializeToString() != fields + b"\0":
         raise ValueError
     return found.payload_size
+
+
+# Ack sets.
+
+
+def all_bits(count: int) -> int:
+    """Return the ack set of a batch of `count` messages, none of which is acknowledged."""
+    return (1 << count) - 1
+
+
+def to_words(bits: int, count: int) -> list[int]:
+    """Convert the ack set of a batch of `count` messages to the wire's signed 64-bit words."""
+    words = (count + 63) // 64
+    return list(struct.unpack(f"<{words}q", bits.to_bytes(8 * words, "little")))
+
+
+def from_words(words: Sequence[int]) -> int:
+    return int.from_bytes(struct.pack(f"<{len(words)}q", *words), "little")

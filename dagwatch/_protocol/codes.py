@@ -1,19 +1,22 @@
-"""The protocol's enums and constants."""
+"""The protocol's enums and constants, with Pulsar's numbers.
+
+The enums are here and not in pulsar.proto, which says why.
+"""
 
 from enum import IntEnum
 
 PROTOCOL_VERSION = 21
-# In an error that is about the whole connection.
-NO_REQUEST_ID = 2**64 - 1
-
-# In a command that the broker sends unasked.
-NO_REQUEST = 2**64 - 1
+# The request id of what answers no request: an error about the whole connection, or a command
+# that the broker sends unasked.
+NO_REQUEST_ID = NO_REQUEST = 2**64 - 1
 
 # A classic topic can be migrated only while all its clients carry this pair in their metadata.
 MANAGED_MARKER = {"key": "__pulsar.v5.managed", "value": "true"}
 
 
 class ServerError(IntEnum):
+    """The code of a refusal. One that a newer broker has added reads as `UnknownError`."""
+
     UnknownError = 0
     MetadataError = 1
     PersistenceError = 2
@@ -47,22 +50,30 @@ class ServerError(IntEnum):
 
 
 class LookupResult(IntEnum):
+    """A lookup's answer: ask the named broker instead, connect to it, or give up."""
+
     REDIRECT = 0
     CONNECT = 1
     FAILED = 2
 
 
 class MetadataResult(IntEnum):
+    """Whether a request for a classic topic's number of partitions succeeded."""
+
     SUCCESS = 0
     FAILED = 1
 
 
 class SegmentState(IntEnum):
+    """Whether a segment still takes messages."""
+
     ACTIVE = 0
     SEALED = 1
 
 
 class SubType(IntEnum):
+    """A subscription's type, which says how a segment shares messages among its consumers."""
+
     EXCLUSIVE = 0
     SHARED = 1
     FAILOVER = 2
@@ -70,31 +81,43 @@ class SubType(IntEnum):
 
 
 class KeySharedMode(IntEnum):
+    """Whether the broker divides the keys among Key_Shared consumers, or each names its ranges."""
+
     AUTO_SPLIT = 0
     STICKY = 1
 
 
 class MemberType(IntEnum):
+    """The kind of consumer that joins at a controller."""
+
     STREAM = 0
     CHECKPOINT = 1
 
 
 class ResourceType(IntEnum):
+    """Whether a notice of a topic's migration is for a producer or for a consumer."""
+
     PRODUCER = 0
     CONSUMER = 1
 
 
 class InitialPosition(IntEnum):
+    """Where a new subscription starts."""
+
     LATEST = 0
     EARLIEST = 1
 
 
 class AckType(IntEnum):
+    """Whether an ack covers only the messages that it names, or all earlier ones too."""
+
     INDIVIDUAL = 0
     CUMULATIVE = 1
 
 
 class Compression(IntEnum):
+    """How an entry's payload is compressed."""
+
     NONE = 0
     LZ4 = 1
     ZLIB = 2

@@ -1,4 +1,9 @@
-"""Pulsar's four compression formats, as its Java client writes them."""
+"""Pulsar's four compression formats, as its Java client writes them.
+
+An entry's whole payload is compressed at once, and its metadata has the uncompressed size. LZ4 and
+Snappy are therefore raw blocks with no framing. That size comes from another client, so it limits
+what is allocated, and the result is checked against it.
+"""
 
 import zlib
 
@@ -6,7 +11,7 @@ from .codes import Compression
 
 
 class DecompressionError(Exception):
-    """The data is at fault. Any other exception is a bug, and must not pass for corruption."""
+    """The compressed data is at fault. Any other exception is a bug, and not a corrupt entry."""
 
 
 def compress(compression: Compression, data: bytes) -> bytes:
@@ -14,7 +19,7 @@ def compress(compression: Compression, data: bytes) -> bytes:
         return data
     if compression == Compression.ZLIB:
         return zlib.compress(data)
-    import cramjam  # on first use, to keep importing dagwatch quick
+    import cramjam  # imported on first use, to keep importing dagwatch quick
 
     if compression == Compression.LZ4:
         return bytes(cramjam.lz4.compress_block(data, store_size=False))

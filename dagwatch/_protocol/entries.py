@@ -1,6 +1,18 @@
-"""A stored entry: a checksum, metadata, and one message or a batch of them.
+"""The entry, which is what a producer sends in one frame and the broker stores as one unit.
 
-The broker stores and delivers entries without looking inside, so nothing in one can be trusted.
+    | 0e 02 | size | BrokerEntryMetadata |    only if the broker has put it in front
+    | 0e 01 | CRC32C of all that follows |    optional, though this client always writes it
+    | size | MessageMetadata |
+    | payload |                               compressed as a whole, if the metadata says so
+
+Sizes and the checksum take 4 bytes, big-endian. If the metadata has `num_messages_in_batch`, the
+payload is a batch (see batches.py). Otherwise it is the value of a single message, whose key and
+properties are in the metadata.
+
+Reading takes two steps, so that an entry can wait in a buffer as it came: `open_entry` checks the
+checksum and reads the metadata, and `decode_batch` gives the messages. The broker does not look
+inside a payload, so nothing in one is trusted: every size and count is checked, and a bad entry
+raises UnreadableEntryError.
 """
 
 import struct
@@ -27,14 +39,19 @@ _U32 = struct.Struct(">I")
 
 
 class UnreadableEntryError(Exception):
-    """The entry is corrupt or uses an unsupported feature. Its connection is sound."""
+    """The entry is corrupt or uses an unsupported feature. Its connection can still be used."""
 
 
 class UnsupportedEntryError(UnreadableEntryError):
-    """The entry is sound, and another client could read it."""
+    """The entry is intact and another client could read it, but this one cannot."""
 
 
 class Contents(NamedTuple):
+    """The messages of an entry, as parallel lists.
+
+    `extras` has the properties and event time, by index, of those messages that have either.
+    """
+
     keys: list[str | None]
     values: list[bytes | None]
     extras: dict[int, Extras]
@@ -47,11 +64,12 @@ def key_values(pairs: Mapping[str, str]) -> list[KeyValue]:
 def encode_batch(
     keys: Sequence[str | None], values: Sequence[bytes | None], extras: Mapping[int, bytes]
 ) -> bytes:
-    """`join_messages`, for keys that are still text."""
+    """Build a batch's payload as `join_messages` does, from keys that are still text."""
     return join_messages([None if key is None else key.encode() for key in keys], values, extras)
 
 
 def pack_entry(metadata: MessageMetadata, payload: bytes) -> bytes:
+    """Build an entry, with its checksum, from a payload that is already compressed."""
     serialized = metadata.SerializeToString()
     head = _U32.pack(len(serialized)) + serialized
     checksum = google_crc32c.extend(google_crc32c.value(head), payload)
@@ -59,12 +77,13 @@ def pack_entry(metadata: MessageMetadata, payload: bytes) -> bytes:
 
 
 def unpack_entry(entry: bytes, *, verify: bool = True) -> tuple[MessageMetadata, bytes]:
+    """Like `open_entry`, but return a copy of the payload in place of its offset."""
     metadata, start = open_entry(entry, verify=verify)
     return metadata, entry[start:]
 
 
 def open_entry(entry: bytes, *, verify: bool = True) -> tuple[MessageMetadata, int]:
-    """Verify the checksum, if there is one. Returns the metadata, and where the payload starts."""
+    """Verify the checksum, if there is one. Return the metadata and the payload's offset."""
     try:
         at = 0
         if entry.startswith(_BROKER_METADATA_MAGIC):
@@ -84,7 +103,7 @@ def open_entry(entry: bytes, *, verify: bool = True) -> tuple[MessageMetadata, i
 
 
 def broker_index(entry: bytes) -> int | None:
-    """The number, within its segment, of the entry's last message, if the broker records that."""
+    """Return the index in its segment of the entry's last message, if the broker records that."""
     if not entry.startswith(_BROKER_METADATA_MAGIC):
         return None
     try:
@@ -95,7 +114,10 @@ def broker_index(entry: bytes) -> int | None:
 
 
 def decode_batch(metadata: MessageMetadata, data: bytes, start: int = 0) -> Contents:
-    """All the messages of the payload at `start`, or UnreadableEntryError: never a part of them."""
+    """Return all the messages of the payload at `start`, or raise UnreadableEntryError.
+
+    It never returns only a part of them. An entry that is not a batch gives one message.
+    """
     if metadata.encryption_keys:
         raise UnsupportedEntryError("it is encrypted, which dagwatch does not support")
     if metadata.num_chunks_from_msg > 1:
@@ -127,6 +149,7 @@ def _expand(metadata: MessageMetadata, payload: bytes) -> bytes | memoryview:
 def _add_messages(
     contents: Contents, count: int, payload: bytes | memoryview, end: int, header_limit: int
 ) -> None:
+    """Read a batch from offset `end`: by the fast path as far as it goes, then by protobuf."""
     if len(payload) <= header_limit:
         payload = bytes(payload)
         end = read_usual_messages(payload, end, count, contents.keys, contents.values)
@@ -155,6 +178,7 @@ def _add_messages(
 
 
 def _add(contents: Contents, about: MessageMetadata | SingleMessageMetadata, value: bytes) -> None:
+    """Append one message, given its value and the header or metadata that describes it."""
     if about.properties or about.event_time:
         properties = {_text(pair.key): _text(pair.value) for pair in about.properties}
         contents.extras[len(contents.keys)] = Extras(properties, about.event_time)

@@ -1,4 +1,13 @@
-"""What both wires carry: a command and, after SEND and MESSAGE, an opaque entry."""
+"""The frame, which is the unit that a connection sends and receives, on either wire.
+
+A frame is one command and, after SEND and MESSAGE, the bytes of an entry. On the wire the command
+sits in an `Envelope`, Pulsar's `BaseCommand`, whose `type` says which one of its fields is set.
+The rest of the client sees only the command inside, and tells commands apart by their class.
+
+A codec turns frames into bytes and back: `PulsarCodec` for `pulsar://`, and `MsgpackCodec` for
+`ws://`. Both check each command with `unwrap`, so whoever gets a frame can rely on its required
+fields being there and on its text being `str`. Neither looks inside the entry.
+"""
 
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -12,14 +21,16 @@ from .schema import Envelope
 
 Command: TypeAlias = Message
 
-# Pulsar's default; a broker announces its own in the handshake.
+# This is Pulsar's default. A broker announces its own limit in the handshake.
 DEFAULT_MAX_MESSAGE_BYTES = 5 * 1024 * 1024
-# What a frame may have beyond that, for its command and headers.
+# A frame may be this much larger than that, to hold its command and headers.
 FRAME_PADDING_BYTES = 10 * 1024
 DEFAULT_MAX_FRAME_BYTES = DEFAULT_MAX_MESSAGE_BYTES + FRAME_PADDING_BYTES
 
 
 class Frame(NamedTuple):
+    """A command, and the entry that follows it. Most commands have none."""
+
     command: Command
     entry: bytes = b""
 
@@ -39,7 +50,10 @@ class Codec(Protocol):
 
 
 def join_frames(codec: Codec, frames: Iterable[Frame], max_bytes: int) -> Iterator[bytes]:
-    """Whole frames, encoded and joined into writes of `max_bytes`; a larger frame goes alone."""
+    """Encode frames, and join whole ones into writes of up to `max_bytes`.
+
+    A frame that is larger than that is a write by itself.
+    """
     parts: list[bytes] = []
     size = 0
     for encoded in map(codec.encode, frames):
@@ -60,13 +74,17 @@ _BODY_NAMES = {field.number: field.name for field in _FIELD_OF.values()}
 
 
 def wrap(command: Command) -> Envelope:
+    """Put a command into the envelope that names its type."""
     field = _FIELD_OF[command.DESCRIPTOR]
     body: dict[str, Any] = {field.name: command}
     return Envelope(type=field.number, **body)
 
 
 def unwrap(envelope: Envelope) -> Command:
-    """The checked command inside; or the envelope itself, if its type is unknown to us."""
+    """Return the checked command in an envelope, or raise ProtocolError.
+
+    If the type is one that this client does not know, the envelope itself is returned.
+    """
     if not envelope.IsInitialized():
         raise ProtocolError(f"a command lacks the required field {_first_missing(envelope)}")
     name = _BODY_NAMES.get(envelope.type)
@@ -81,7 +99,8 @@ def unwrap(envelope: Envelope) -> Command:
 
 
 def _first_missing(message: Any) -> str:
-    # Protobuf can list them all, but for one frame that list can take half a gigabyte.
+    """Return the dotted path of one required field that is missing."""
+    # Protobuf can list all missing fields, but for one frame that can take half a gigabyte.
     for field, value in message.ListFields():
         if field.message_type:
             for item in (value,) if isinstance(value, Message) else value:
@@ -103,6 +122,7 @@ def _check_text(message: Message) -> None:
 
 @cache
 def _text_fields(descriptor: Any) -> list[Any]:
+    """Return the fields of a message type that hold text, directly or in a nested message."""
     return [
         field
         for field in descriptor.fields

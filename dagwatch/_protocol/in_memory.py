@@ -1,4 +1,8 @@
-"""Where a client finds a simulator that has no sockets, from its URL alone."""
+"""The registry through which a client reaches a simulator that has no sockets.
+
+The simulator enters its brokers here, and the client looks here instead of dialling when a URL's
+host ends in `HOST_SUFFIX`. It lives in this package because that is all that the two share.
+"""
 
 from collections.abc import Callable
 from typing import Any

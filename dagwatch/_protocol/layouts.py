@@ -1,4 +1,12 @@
-"""From a broker's DAG, on the wire or in the admin service's JSON, to a validated Layout."""
+"""Turns a broker's description of a topic's DAG into a checked `Layout`.
+
+A watch gets the description as protobuf, and the admin service gives it as JSON. The JSON is first
+converted to the protobuf form, so that both ways give equal layouts.
+
+The broker sends no name for a segment. It is derived here, as
+`segment://tenant/namespace/topic/START-END-ID` with the range in hexadecimal. A partition of a
+classic topic has its `persistent://` name in `legacy_topic_name` instead.
+"""
 
 from typing import Any
 
@@ -10,11 +18,16 @@ from .schema import Dag, SegmentInfo
 
 
 def decode_layout(topic: TopicName, dag: Dag) -> Layout:
+    """Return the layout in a watch's update, or raise ProtocolError if it is invalid."""
     listed = {info.segment_id for info in dag.segments}
     return build_layout(str(topic), dag.epoch, (_segment(topic, s, listed) for s in dag.segments))
 
 
 def decode_rest_layout(topic: TopicName, document: Any) -> Layout:
+    """Return the layout in the admin service's JSON.
+
+    A document of another shape raises TypeError, ValueError, LookupError or AttributeError.
+    """
     segments = [
         SegmentInfo(
             segment_id=about["segmentId"],
@@ -44,7 +57,8 @@ def _segment(topic: TopicName, info: SegmentInfo, listed: set[int]) -> Segment:
         start=start,
         end=end,
         sealed=info.state == SegmentState.SEALED,
-        # Sorted, since the broker's order follows the request; and never naming a pruned segment.
+        # The broker's order depends on the request that made the change, so these are sorted.
+        # Segments that have been pruned are left out.
         parents=tuple(sorted(listed.intersection(info.parent_ids))),
         children=tuple(sorted(listed.intersection(info.child_ids))),
         _name=partition or f"segment://{topic.path}/{start:04x}-{end:04x}-{number}",

@@ -1,6 +1,12 @@
-"""The WebSocket wire: each frame is the msgpack array `[command, entry]`.
+"""The framing of `ws://` and `wss://`, which is the simulator's and not Pulsar's WebSocket API.
 
-A command is a map of the fields of pulsar.proto by name. A WebSocket message holds whole frames.
+Each frame is a msgpack array of the envelope and the entry's bytes. The envelope is a map with the
+field names of pulsar.proto, so both wires carry the same commands:
+
+    [{"type": 11, "flow": {"consumer_id": 1, ...}}, b""]
+
+A WebSocket message holds one or more whole frames. msgpack has no length in front, so the decoder
+measures a frame by counting the bytes that it has been fed since the last one ended.
 """
 
 from collections.abc import Iterator
@@ -14,7 +20,7 @@ from .schema import Envelope
 
 SUBPROTOCOL = "dagwatch.v1"
 
-# For both ends: trio-websocket's defaults refuse a frame over 1 MiB and read 4 KiB at a time.
+# Both ends use these. By default trio-websocket refuses over 1 MiB, and reads 4 KiB at a time.
 WEBSOCKET_OPTIONS: dict[str, Any] = {
     "max_message_size": DEFAULT_MAX_FRAME_BYTES,
     "receive_buffer_size": 256 * 1024,
@@ -22,12 +28,14 @@ WEBSOCKET_OPTIONS: dict[str, Any] = {
     "message_queue_size": 0,
 }
 
-# msgpack allocates a list as soon as it reads the claimed length.
+# Lengths are limited because msgpack allocates a list as soon as it reads the claimed length.
 _MAX_LIST_LENGTH = 2**18
 _MAX_FIELDS = 256
 
 
 class MsgpackCodec:
+    """The `Codec` of one WebSocket connection."""
+
     def __init__(self) -> None:
         self.max_frame_bytes = DEFAULT_MAX_FRAME_BYTES
         self._unpacker = msgpack.Unpacker(
@@ -68,6 +76,7 @@ class MsgpackCodec:
 
 
 def _to_plain(value: Any) -> Any:
+    """Convert a protobuf value to the dicts, lists and scalars that msgpack can pack."""
     if isinstance(value, int | str | bytes):
         return value
     if isinstance(value, Message):

@@ -1,4 +1,12 @@
-"""Pulsar's binary framing: the frame's length, the command's length, the command, the entry."""
+"""Pulsar's binary framing, which `pulsar://` and `pulsar+ssl://` use.
+
+    | size of the rest | size of the command | command  | entry, if any   |
+    | 4 bytes          | 4 bytes             | protobuf | to the very end |
+
+The sizes are big-endian. TCP delivers this in pieces of any length, so the decoder first completes
+the frame that the last piece left unfinished, then yields each whole frame in the piece, and keeps
+what is left over. A frame over the limit is refused by its first four bytes, before it is buffered.
+"""
 
 import struct
 from collections.abc import Iterator
@@ -14,10 +22,12 @@ _NOTHING = memoryview(b"")
 
 
 class PulsarCodec:
+    """The `Codec` of one connection that speaks Pulsar's binary protocol."""
+
     def __init__(self) -> None:
         self.max_frame_bytes = DEFAULT_MAX_FRAME_BYTES
-        self._begun = bytearray()  # the start of one frame
-        self._rest = _NOTHING  # what follows that, if the last feed was not run to its end
+        self._partial = bytearray()  # the start of a frame whose end has not arrived
+        self._rest = _NOTHING  # the input after that, if the last feed was not run to its end
 
     def encode(self, frame: Frame) -> bytes:
         command = wrap(frame.command).SerializeToString()
@@ -25,31 +35,31 @@ class PulsarCodec:
         return b"".join((_BOTH_LENGTHS.pack(rest, len(command)), command, frame.entry))
 
     def feed(self, data: bytes) -> Iterator[Frame]:
-        """Only a frame that spans two pieces is copied to be put together."""
-        begun = self._begun
+        """Yield the frames that `data` completes. Only one that spans pieces is buffered."""
+        partial = self._partial
         self._rest = memoryview(bytes(self._rest) + data if self._rest else data)
-        while begun:
-            missing = self._size_of(begun) - len(begun)
+        while partial:
+            missing = self._size_of(partial) - len(partial)
             if not missing:
-                frame, self._begun = _decode(memoryview(begun)), bytearray()
+                frame, self._partial = _decode(memoryview(partial)), bytearray()
                 yield frame
                 break
             if not self._rest:
                 return
-            begun += self._rest[:missing]
+            partial += self._rest[:missing]
             self._rest = self._rest[missing:]
         while len(rest := self._rest) >= (size := self._size_of(rest)):
             self._rest = rest[size:]
             yield _decode(rest[:size])
-        self._begun += rest
+        self._partial += rest
         self._rest = _NOTHING
 
     def finish(self) -> None:
-        if left := len(self._begun) + len(self._rest):
+        if left := len(self._partial) + len(self._rest):
             raise ProtocolError(f"a frame is truncated after {left:,} bytes")
 
     def _size_of(self, start: bytearray | memoryview) -> int:
-        """The least that a frame with this start can have."""
+        """Return the size of the frame that begins so, or the 4 bytes that it takes to tell."""
         if len(start) < _LENGTH.size:
             return _LENGTH.size
         size: int = _LENGTH.size + _LENGTH.unpack_from(start)[0]

@@ -146,8 +146,8 @@ def _batch_seeds():
 
 
 def _mutate_batch(data, rng):
-    first_member = 4 + int.from_bytes(data[:4])
-    return mutations.of_prefixed(data, rng, rng.choice([0, first_member]))
+    first_message = 4 + int.from_bytes(data[:4])
+    return mutations.of_prefixed(data, rng, rng.choice([0, first_message]))
 
 
 def _check_checkpoint(parse, data):

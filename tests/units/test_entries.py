@@ -31,7 +31,7 @@ COMPRESSORS = {
 }
 TWO = encode_batch(["k", "k"], [b"x", b"x"], {})
 
-members = st.tuples(
+batch_messages = st.tuples(
     st.none() | st.binary(),
     st.none() | st.text(),
     st.dictionaries(st.text(), st.text(), max_size=2),
@@ -47,7 +47,7 @@ def read(data):
     return decode_batch(*unpack_entry(data))
 
 
-@given(st.lists(members, min_size=1, max_size=5))
+@given(st.lists(batch_messages, min_size=1, max_size=5))
 def test_a_batch_holds_what_was_put_in(sent):
     values, keys, properties = zip(*sent, strict=True)
     extras = {n: encode_extras(each, None) for n, each in enumerate(properties) if each}
@@ -181,7 +181,7 @@ def test_a_payload_never_expands_beyond_its_claim(compression):
 
 def test_headers_may_not_expand_beyond_what_a_frame_holds():
     def batch(count, compression):
-        payload = member * count
+        payload = message * count
         return entry(
             COMPRESSORS.get(compression, bytes)(payload),
             compression=compression,
@@ -189,8 +189,8 @@ def test_headers_may_not_expand_beyond_what_a_frame_holds():
             num_messages_in_batch=count,
         )
 
-    member = encode_batch(["k" * 1015], [b""], {})
-    assert len(member) == 1024
+    message = encode_batch(["k" * 1015], [b""], {})
+    assert len(message) == 1024
     assert len(read(batch(6144, Compression.ZSTD)).keys) == 6144
     assert len(read(batch(6145, Compression.NONE)).keys) == 6145
     with pytest.raises(UnsupportedEntryError, match="headers expand beyond the limit of 6,291,456"):

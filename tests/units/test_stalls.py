@@ -4,12 +4,12 @@ import pytest
 
 from dagwatch._admin.stalls import enumerate_briefly, explain_stalls
 from dagwatch._admin.stats import (
+    AttachedConsumer,
+    ConsumerStats,
     Cursor,
-    Dispatch,
-    Member,
-    Reader,
     SegmentStats,
     SubscriptionStats,
+    SubscriptionType,
     TopicStats,
 )
 
@@ -23,15 +23,15 @@ POLL = "waits for the controller's next drain poll"
 
 
 def member(name, *segments, connected=True):
-    return Member(name, frozenset(segments), connected)
+    return ConsumerStats(name, frozenset(segments), connected)
 
 
-def explain(parents, mode, cursors, *members, withheld=(), unserved=()):
+def explain(parents, mode, cursors, *members, blocked=(), unserved=()):
     """A cursor may be given as just its backlog."""
     sealed = {parent for listed in parents.values() for parent in listed}
     segments = {n: SegmentStats(n, n in sealed, parents[n], n not in unserved) for n in parents}
     cursors = {n: Cursor(c) if isinstance(c, int) else c for n, c in cursors.items()}
-    subscription = SubscriptionStats("s", mode, cursors, members, frozenset(withheld))
+    subscription = SubscriptionStats("s", mode, cursors, members, frozenset(blocked))
     stats = TopicStats("t", segments, {"s": subscription})
     return list(explain_stalls(stats, subscription).values())
 
@@ -44,14 +44,14 @@ def test_a_stream_has_a_parent_gate_even_before_anyone_joins_and_a_queue_has_non
 
 
 def test_a_merged_segment_names_only_the_parents_that_hold_it_back():
-    both = explain(MERGED, "stream", {0: 3, 2: 1}, member("a", 0, 1), withheld=[2])
+    both = explain(MERGED, "stream", {0: 3, 2: 1}, member("a", 0, 1), blocked=[2])
     assert both[2] == "waits for its parents 0 (3 unacknowledged) and 1 (not yet subscribed to)"
-    one = explain(MERGED, "stream", {0: 3, 1: 0, 2: 1}, member("a", 0, 1), withheld=[2])
+    one = explain(MERGED, "stream", {0: 3, 1: 0, 2: 1}, member("a", 0, 1), blocked=[2])
     assert one == ["waits for a to attach", None, "waits for its parent 0 (3 unacknowledged)"]
 
 
 def test_the_gate_reaches_past_an_empty_parent():
-    stalls = explain(CHAIN, "stream", {0: 7, 1: 0, 2: 1}, member("a", 0), withheld=[1, 2])
+    stalls = explain(CHAIN, "stream", {0: 7, 1: 0, 2: 1}, member("a", 0), blocked=[1, 2])
     assert stalls[1:] == [
         "waits for its parent 0 (7 unacknowledged)",
         "waits for its ancestor 0 (7 unacknowledged)",
@@ -59,29 +59,31 @@ def test_the_gate_reaches_past_an_empty_parent():
 
 
 def test_a_drained_parent_and_its_child_wait_for_the_poll_but_older_ones_do_not():
-    stalls = explain(CHAIN, "stream", {0: 0, 1: 0, 2: 4}, member("a", 0, 1), withheld=[2])
+    stalls = explain(CHAIN, "stream", {0: 0, 1: 0, 2: 4}, member("a", 0, 1), blocked=[2])
     assert stalls == [None, f"is drained, and {POLL}", f"{POLL}, as its ancestors are drained"]
 
 
 def test_the_poll_is_not_blamed_when_nobody_is_there_to_be_assigned():
-    stalls = explain(SPLIT, "stream", {0: 0, 1: 4, 2: 0}, withheld=[1, 2])
+    stalls = explain(SPLIT, "stream", {0: 0, 1: 4, 2: 0}, blocked=[1, 2])
     assert stalls == [None, NOBODY, None]
 
 
 def test_a_member_that_attached_early_does_not_wait_for_the_poll():
-    cursors = {0: 0, 1: 0, 2: Cursor(4, (Reader("a"),), Dispatch.EXCLUSIVE)}
-    stalls = explain(CHAIN, "stream", cursors, member("a", 1, 2), withheld=[2])
+    cursors = {0: 0, 1: 0, 2: Cursor(4, (AttachedConsumer("a"),), SubscriptionType.EXCLUSIVE)}
+    stalls = explain(CHAIN, "stream", cursors, member("a", 1, 2), blocked=[2])
     assert stalls == [None, None, "waits for a to acknowledge what it was sent"]
 
 
-@pytest.mark.parametrize("parent", [Cursor(9), Cursor(9, (Reader("a"),), Dispatch.EXCLUSIVE)])
+@pytest.mark.parametrize(
+    "parent", [Cursor(9), Cursor(9, (AttachedConsumer("a"),), SubscriptionType.EXCLUSIVE)]
+)
 def test_stream_members_are_gated_under_the_label_of_a_queue(parent):
     stalls = explain(SPLIT, "queue", {0: parent, 1: 1, 2: 1}, member("a", 0))
     assert stalls[1:] == ["waits for its parent 0 (9 unacknowledged)"] * 2
 
 
 def test_a_queue_consumer_that_has_missed_a_segment():
-    cursors = {0: Cursor(2, (Reader("a", 2),), Dispatch.SHARED), 1: 1}
+    cursors = {0: Cursor(2, (AttachedConsumer("a", 2),), SubscriptionType.SHARED), 1: 1}
     missed = "no connected consumer has attached to it"
     assert explain(SPLIT, "queue", cursors, member("a", 0))[1:] == [missed, missed]
 
@@ -104,54 +106,65 @@ def test_a_checkpoint_group_can_be_seen_to_wait_only_for_a_missing_member():
 
 
 def test_a_hand_over_waits_for_the_old_owner():
-    cursor = Cursor(5, (Reader("a"),), Dispatch.EXCLUSIVE)
+    cursor = Cursor(5, (AttachedConsumer("a"),), SubscriptionType.EXCLUSIVE)
     stalls = explain(ALONE, "stream", {0: cursor}, member("a", 0), member("b", 0))
     assert stalls == ["waits for a to release it to b"]
 
 
-FULL, READY = Reader("a", 1000, has_permits=False), Reader("b")
+FULL, READY = AttachedConsumer("a", 1000, has_permits=False), AttachedConsumer("b")
 
 
 @pytest.mark.parametrize(
     ("cursor", "sentence"),
     [
-        (Cursor(0, (FULL,), Dispatch.SHARED), None),
-        (Cursor(5, (FULL,), Dispatch.SHARED), "waits for a (1,000 unacknowledged, no permits)"),
-        (Cursor(5, (FULL, READY), Dispatch.SHARED), "waits for a to acknowledge 1,000 messages"),
+        (Cursor(0, (FULL,), SubscriptionType.SHARED), None),
         (
-            Cursor(5, (FULL, READY), Dispatch.BY_KEY),
+            Cursor(5, (FULL,), SubscriptionType.SHARED),
             "waits for a (1,000 unacknowledged, no permits)",
         ),
         (
-            Cursor(5, (Reader("a", has_permits=False),), Dispatch.EXCLUSIVE),
+            Cursor(5, (FULL, READY), SubscriptionType.SHARED),
+            "waits for a to acknowledge 1,000 messages",
+        ),
+        (
+            Cursor(5, (FULL, READY), SubscriptionType.KEY_SHARED),
+            "waits for a (1,000 unacknowledged, no permits)",
+        ),
+        (
+            Cursor(5, (AttachedConsumer("a", has_permits=False),), SubscriptionType.EXCLUSIVE),
             "waits for a (no permits)",
         ),
         (
-            Cursor(5, (Reader("a", 3, at_unacked_limit=True),), Dispatch.SHARED),
+            Cursor(5, (AttachedConsumer("a", 3, at_unacked_limit=True),), SubscriptionType.SHARED),
             "waits for a (3 unacknowledged, the broker's limit)",
         ),
         (
-            Cursor(5, (READY,), Dispatch.SHARED, at_unacked_limit=True),
+            Cursor(5, (READY,), SubscriptionType.SHARED, at_unacked_limit=True),
             "waits for acknowledgements, as the subscription is at the broker's limit for them",
         ),
         (
-            Cursor(5, (Reader("a", 1), READY), Dispatch.BY_KEY, moving_buckets=2),
+            Cursor(
+                5,
+                (AttachedConsumer("a", 1), READY),
+                SubscriptionType.KEY_SHARED,
+                draining_buckets=2,
+            ),
             "waits for a to acknowledge 1 message, before 2 buckets can change owner",
         ),
         (
-            Cursor(5, (READY,), Dispatch.SHARED),
+            Cursor(5, (READY,), SubscriptionType.SHARED),
             "waits for the broker to deliver: a delay, an open transaction or a rate limit",
         ),
     ],
 )
 def test_what_attached_consumers_wait_for(cursor, sentence):
-    mode = "queue" if cursor.dispatch is Dispatch.SHARED else "stream"
-    members = [member(reader.name, 0) for reader in cursor.readers]
+    mode = "queue" if cursor.type is SubscriptionType.SHARED else "stream"
+    members = [member(consumer.name, 0) for consumer in cursor.attached]
     assert explain(ALONE, mode, {0: cursor}, *members) == [sentence]
 
 
 def test_a_cycle_in_the_layout_ends_the_search():
-    assert explain({0: (1,), 1: (0,)}, "stream", {0: 0, 1: 0}, withheld=[0, 1]) == [None, None]
+    assert explain({0: (1,), 1: (0,)}, "stream", {0: 0, 1: 0}, blocked=[0, 1]) == [None, None]
 
 
 @pytest.mark.parametrize(
