@@ -1,4 +1,8 @@
-"""OpenTelemetry metrics and trace context. It needs the extra `dagwatch[otel]`."""
+"""OpenTelemetry metrics and traces. It needs the extra `dagwatch[otel]`.
+
+`observe` exports a client's statistics. `inject` and `consumer_span` carry a trace from a producer
+to a consumer in a message's properties. dagwatch makes no span by itself.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -18,14 +22,28 @@ except ModuleNotFoundError as error:
 __all__ = ["consumer_span", "inject", "observe"]
 
 _UNITS = {"": "", "bytes": "By", "seconds": "s"}
-# A provider ignores the callbacks of a second instrument of the same name, so its clients share.
+# A provider ignores the callbacks of a second instrument of the same name. So all the clients of
+# one provider share one meter, which is kept here.
 _sources: WeakKeyDictionary[object, Meter] = WeakKeyDictionary()
 
 
 def observe(client: AnyClient, *, meter_provider: metrics.MeterProvider | None = None) -> None:
-    """Report a client's statistics at each export, which costs nothing per message."""
+    """Export the statistics of a client, and of all that it opens, as OpenTelemetry metrics.
+
+    They are read at each export, so they cost nothing per message. Their names begin with
+    `dagwatch.`, and their attributes are `source`, `topic` and `subscription`. Call it once for
+    each client.
+
+    Args:
+        client: An open client, from `dagwatch`, `dagwatch.aio` or `dagwatch.blocking`.
+        meter_provider: Where to create the instruments. By default, the global provider.
+
+    Raises:
+        TypeError: `client` is not a client.
+    """
     provider = meter_provider or metrics.get_meter_provider()
-    # What a stand-in for the global provider was given goes to the real one, once that is set.
+    # Until the global provider is set, a proxy stands in for it and later hands its instruments
+    # over. Both must find the same meter, so it is also kept under the `metrics` module.
     is_global = provider is metrics.get_meter_provider()
     keys: list[object] = [provider, metrics] if is_global else [provider]
     known = [_sources[key] for key in keys if key in _sources]
@@ -49,7 +67,17 @@ def observe(client: AnyClient, *, meter_provider: metrics.MeterProvider | None =
 
 
 def inject(properties: Mapping[str, str] | None = None) -> dict[str, str]:
-    """These properties and the current trace context, to be sent with a message."""
+    """Add the current trace context to a message's properties, using the global propagator.
+
+    Args:
+        properties: The message's other properties. They are not changed.
+
+    Returns:
+        A new dict, to be sent as `properties`.
+
+    Example:
+        await producer.send(b"paid", properties=dagwatch.otel.inject({"shop": "north"}))
+    """
     carrier = dict(properties or {})
     propagate.inject(carrier)
     return carrier
@@ -58,7 +86,21 @@ def inject(properties: Mapping[str, str] | None = None) -> dict[str, str]:
 def consumer_span(
     message: Message, *, tracer_provider: trace.TracerProvider | None = None
 ) -> AbstractContextManager[trace.Span]:
-    """A span for handling the message, as a child of the one that was current at `inject`."""
+    """Make a span for handling a message, as a child of the one that was current at `inject`.
+
+    If the message carries no trace context, the parent is the current span, if there is one.
+
+    Args:
+        message: A received message.
+        tracer_provider: Where to create the span. By default, the global provider.
+
+    Returns:
+        A context manager. The span is current inside it, and ends with it.
+
+    Example:
+        with dagwatch.otel.consumer_span(message):
+            await handle(message)
+    """
     tracer = trace.get_tracer("dagwatch", __version__, tracer_provider)
     return tracer.start_as_current_span(
         f"process {message.topic}",

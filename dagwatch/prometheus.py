@@ -17,7 +17,22 @@ _Family = CounterMetricFamily | GaugeMetricFamily
 
 
 class Collector(registry.Collector):
-    """Pass it to `REGISTRY.register`. It reads at each scrape, and costs nothing per message."""
+    """Exports the statistics of clients, and of all that they open, as Prometheus metrics.
+
+    They are read at each scrape, so they cost nothing per message. Their names begin with
+    `dagwatch_`, and their labels are `source`, `topic` and `subscription`. Objects with the same
+    labels are summed, and counters outlive the objects that they count.
+
+    Args:
+        client: An open client, from `dagwatch`, `dagwatch.aio` or `dagwatch.blocking`.
+        more_clients: Any others. A registry takes only one collector of these metrics.
+
+    Raises:
+        TypeError: One of them is not a client.
+
+    Example:
+        prometheus_client.REGISTRY.register(dagwatch.prometheus.Collector(client))
+    """
 
     def __init__(self, client: AnyClient, *more_clients: AnyClient) -> None:
         self._meter = Meter()
@@ -25,9 +40,17 @@ class Collector(registry.Collector):
             self._meter.add(each)
 
     def describe(self) -> Iterator[_Family]:
+        """Yield each metric without samples. A registry calls this to learn their names."""
         return map(_family, METRICS)
 
     def collect(self) -> Iterator[_Family]:
+        """Yield each metric with its present samples. A registry calls this at each scrape.
+
+        It may be called from any thread.
+
+        Raises:
+            TimeoutError: A client's event loop is blocked, and did not answer within 5 seconds.
+        """
         for metric, values in self._meter.read().items():
             family = _family(metric)
             for labels, value in values.items():

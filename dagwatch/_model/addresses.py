@@ -1,4 +1,8 @@
-"""Service and admin URLs."""
+"""Parses the URLs of brokers and of the admin service into addresses.
+
+As in Pulsar's other clients, a URL may list several hosts, as in `pulsar://a:6650,b:6650`. `urllib`
+cannot parse that. The scheme may be repeated before each host, but must be the same for all.
+"""
 
 import ipaddress
 import re
@@ -17,7 +21,7 @@ _DEFAULT_PORTS = {
 }
 _TLS_SCHEME_OF = {"pulsar": "pulsar+ssl", "ws": "wss", "http": "https"}
 _PLAIN_SCHEME_OF = {tls: plain for plain, tls in _TLS_SCHEME_OF.items()}
-_CREDENTIALS = re.compile(r"[@?#]|eyJ[\w-]+\.[\w-]+\.")  # the last is a JWT
+_CREDENTIALS = re.compile(r"[@?#]|eyJ[\w-]+\.[\w-]+\.")  # the last pattern matches a JWT
 _AUTHORITY = re.compile(
     r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?))"
     r"(?::(?P<port>\d{1,5}))?",
@@ -30,10 +34,12 @@ ADMIN_ROOT = "/admin/v2"
 
 @dataclass(frozen=True, slots=True)
 class Address:
+    """One host and port that can be dialled, with the scheme that says how to speak to it."""
+
     scheme: str
     host: str
     port: int
-    path: str = ""  # under which an admin service is served
+    path: str = ""  # the prefix under which an admin service is served
 
     @property
     def authority(self) -> str:
@@ -56,18 +62,22 @@ class Address:
 
 
 def parse_service_url(url: object) -> tuple[Address, ...]:
+    """Return the addresses in a `pulsar://` or `ws://` URL, or in one of their TLS forms."""
     return _parse("url", url, schemes=("pulsar", "ws"), example="pulsar://localhost:6650")
 
 
 def parse_admin_url(url: object) -> tuple[Address, ...]:
-    """Each address may have a path. In `http://a,b/path`, the one path is for all."""
+    """Return the addresses in an `http://` or `https://` URL.
+
+    Each may have a path. In `http://a,b/path`, the one path is for all.
+    """
     return _parse("admin_url", url, schemes=("http",), example="http://localhost:8080")
 
 
 def _parse(name: str, url: object, schemes: tuple[str, ...], example: str) -> tuple[Address, ...]:
     text = require_str(name, url).strip()
     if _CREDENTIALS.search(text):
-        # Not quoted, since this is where a password or a token would be.
+        # The URL is not quoted, since this is where a password or a token would be.
         raise ValueError(f"{name} must hold no credentials, query or fragment; write {example}")
 
     def refuse(cause: str) -> ValueError:
@@ -92,7 +102,7 @@ def _parse(name: str, url: object, schemes: tuple[str, ...], example: str) -> tu
             raise refuse("must have no path")
         if fault := _fault_of_path(path):
             raise refuse(fault)
-        # Otherwise the rest of a path would be taken for a host, and be sent the token.
+        # A comma inside a path must not pass for the start of a host, which would get the token.
         if addresses and addresses[-1].path not in ("", path) and not has_scheme:
             raise refuse(f"has a comma after a path, which needs %2C for it or {scheme}:// next")
         match = _AUTHORITY.fullmatch(authority)

@@ -1,4 +1,8 @@
-"""Checks for arguments, so that a mistake is named at the call that made it."""
+"""Checks for arguments, so that a mistake is named at the call that made it.
+
+Each raises TypeError for a wrong type and ValueError for a wrong value, and calls the argument
+`name`. Most return the checked value, so that a check can stand where the value is used.
+"""
 
 import math
 from collections.abc import Mapping
@@ -57,6 +61,7 @@ def require_utf8(name: str, value: object) -> bytes:
 
 
 def require_properties(properties: object) -> dict[str, str]:
+    """Return a copy of a mapping of text to text. None counts as empty."""
     if properties is None:
         return {}
     if not isinstance(properties, Mapping):
@@ -64,7 +69,7 @@ def require_properties(properties: object) -> dict[str, str]:
     pairs = dict(properties)
     try:
         "".join([*pairs, *pairs.values()]).encode()
-    except (TypeError, UnicodeEncodeError):  # only now is it worth finding out which
+    except (TypeError, UnicodeEncodeError):  # one check covers all, so now find the bad one
         for key, value in pairs.items():
             require_utf8("a property's name", key)
             require_utf8(f"the property {key!r}", value)
@@ -72,6 +77,7 @@ def require_properties(properties: object) -> dict[str, str]:
 
 
 def require_filters(properties: object) -> dict[str, str]:
+    """Check the properties that topics are selected by, which must also be short."""
     filters = require_properties(properties)
     if sum(len(key) + len(value) for key, value in filters.items()) > _MAX_FILTER_CHARACTERS:
         raise ValueError(f"properties to filter by may hold {_MAX_FILTER_CHARACTERS} characters")

@@ -7,53 +7,65 @@ ErrorT = TypeVar("ErrorT", bound=BaseException)
 
 
 class DagwatchError(Exception):
-    """The base class. `retryable` says whether the same call may succeed later."""
+    """The base class of dagwatch's errors. They can all be pickled.
+
+    Attributes:
+        retryable: Whether the same call may succeed later.
+    """
 
     retryable: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The default calls __init__ with `args` alone, which would fail on keyword-only facts.
+        # Plain unpickling calls __init__ with `args` alone, which fails on keyword arguments.
         return copyreg.__newobj__, (type(self), *self.args), self.__dict__  # type: ignore[attr-defined]
 
 
 def _restore(cls: type[DagwatchError], args: tuple[object, ...]) -> DagwatchError:
-    """Pickles of release 0.1.0 name this function."""
+    """Rebuild an error from a pickle of release 0.1.0, which names this function."""
     return cls.__new__(cls, *args)
 
 
 def first_error(group: BaseExceptionGroup[ErrorT]) -> ErrorT:
+    """Return the first exception in a group, however deeply it is nested."""
     error = group.exceptions[0]
     return first_error(error) if isinstance(error, BaseExceptionGroup) else error
 
 
 class ConnectError(DagwatchError):
-    """A broker could not be reached, or the connection to it was lost."""
+    """A broker could not be reached, or the connection to it was lost. It is retryable."""
 
     retryable = True
 
 
 class AuthError(DagwatchError):
-    """The broker wants credentials, or denies the operation."""
+    """The broker wants credentials, rejects those given, or denies the role this operation."""
 
 
 class UnsupportedBrokerError(DagwatchError):
-    """The broker offers no scalable topics."""
+    """The broker, or the proxy in front of it, offers no scalable topics."""
 
 
 class ProtocolError(DagwatchError):
-    """The peer sent something truncated, oversized, undecodable or invalid."""
+    """The other side sent something truncated, oversized, undecodable or invalid."""
 
     retryable = True
 
 
 class RequestTimeoutError(DagwatchError):
-    """The broker did not answer within `request_timeout`."""
+    """The broker did not answer in time. It may have carried out the request all the same."""
 
     retryable = True
 
 
 class BrokerError(DagwatchError):
-    """Any other refusal. `code` is Pulsar's name for it, and `reason` the broker's own text."""
+    """The broker refused a request, for a reason that has no error class of its own.
+
+    Attributes:
+        code: Pulsar's name for the refusal, such as "ConsumerBusy". "TopicMigrated" means that
+            the topic has moved to another cluster.
+        reason: The broker's own text.
+        retryable: Whether the same call may succeed later.
+    """
 
     def __init__(self, message: str, *, code: str, reason: str, retryable: bool) -> None:
         super().__init__(message)
@@ -65,7 +77,7 @@ class TopicNotFoundError(DagwatchError):
 
 
 class TopicExistsError(DagwatchError):
-    """A topic of that name exists already."""
+    """A topic of that name exists already, whether scalable or classic."""
 
 
 class TopicReplacedError(DagwatchError):
@@ -73,7 +85,15 @@ class TopicReplacedError(DagwatchError):
 
 
 class SendError(DagwatchError):
-    """A message was not confirmed. Unless `maybe_stored` is true, it is certainly not stored."""
+    """The broker did not confirm that it has stored a message.
+
+    Attributes:
+        key: The message's key.
+        value: The message's value.
+        maybe_stored: Whether it may be stored nevertheless, so that sending it again could
+            duplicate it. If this is false, it is certainly not stored.
+        retryable: Whether sending it again may succeed.
+    """
 
     def __init__(
         self,
@@ -90,11 +110,18 @@ class SendError(DagwatchError):
 
 
 class CommitError(DagwatchError):
-    """Acknowledgements were not confirmed, so their messages may be delivered again."""
+    """A commit or a close has unconfirmed acks, so their messages may be delivered again."""
 
 
 class GapError(DagwatchError):
-    """Messages of a segment were deleted unread, or may have been. The next call goes on."""
+    """Messages were deleted before this consumer read them, or may have been.
+
+    It is raised under `on_gap="raise"`, once for each gap. The next call goes on after the gap.
+
+    Attributes:
+        segment_id: The segment that had the messages.
+        certain: Whether messages are known to be lost. If this is false, they only may be.
+    """
 
     def __init__(self, message: str, *, segment_id: int, certain: bool) -> None:
         super().__init__(message)
@@ -102,7 +129,15 @@ class GapError(DagwatchError):
 
 
 class CorruptError(DagwatchError):
-    """A stored entry cannot be read. The next call goes on with whatever it does not hold back."""
+    """A stored entry cannot be read.
+
+    The next call goes on with whatever the entry does not hold back.
+
+    Attributes:
+        segment_id: The segment that has the entry.
+        position: The entry's place in that segment, as "ledger:entry".
+        reason: What is wrong with it.
+    """
 
     def __init__(self, message: str, *, segment_id: int, position: str, reason: str) -> None:
         super().__init__(message)
@@ -114,11 +149,17 @@ class CheckpointError(DagwatchError):
 
 
 class EndOfStream(DagwatchError):  # noqa: N818 (an end, and no failure)
-    """The consumer was stopped, or has reached the end that was asked for."""
+    """The consumer was stopped, or has reached the end that was asked for. It is no failure."""
 
 
 class AdminError(DagwatchError):
-    """The admin service refused a call. `status` is the HTTP status, `reason` its own text."""
+    """The admin service refused a call, for a reason that has no error class of its own.
+
+    Attributes:
+        status: The HTTP status.
+        reason: The service's own text.
+        retryable: Whether the status is 429, 502, 503 or 504.
+    """
 
     def __init__(self, message: str, *, status: int, reason: str) -> None:
         super().__init__(message)
@@ -127,4 +168,4 @@ class AdminError(DagwatchError):
 
 
 class ClosedError(DagwatchError):
-    """The object has been closed."""
+    """The client, or the object on which the call was made, has been closed."""

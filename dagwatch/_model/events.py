@@ -1,4 +1,4 @@
-"""What `on_event` is told."""
+"""The events that a client passes to its `on_event` function."""
 
 from dataclasses import dataclass
 
@@ -7,10 +7,13 @@ from .errors import DagwatchError, SendError
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Event:
-    """The base class.
+    """The base class of what `on_event` is given. Any release may add events and fields.
 
-    `source` is "client", "watch", "namespace_watch", "producer" or "consumer". `topic` is the full
-    topic name; for a namespace watch it is the namespace, and for the client None.
+    Attributes:
+        topic: The full name of the topic. For a namespace watch it is the namespace, and for the
+            client it is None.
+        source: The kind of object that reports it: "client", "watch", "namespace_watch",
+            "producer" or "consumer".
     """
 
     topic: str | None
@@ -19,14 +22,24 @@ class Event:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Disconnected(Event):
-    """An outage began."""
+    """An outage has begun. The object reconnects by itself.
+
+    Attributes:
+        cause: The error that began it.
+    """
 
     cause: DagwatchError
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reconnecting(Event):
-    """Attempt number `attempt`, counted from 1, starts in `delay` seconds."""
+    """The object is about to wait, and then to try again.
+
+    Attributes:
+        attempt: The number of the coming attempt, counted from 1.
+        delay: The seconds until that attempt.
+        cause: The error that makes it necessary.
+    """
 
     attempt: int
     delay: float
@@ -35,47 +48,76 @@ class Reconnecting(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reconnected(Event):
-    """The outage is over."""
+    """The outage is over, and every part of the object is attached again."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Failed(Event):
-    """The object has stopped for good, and its calls raise `error`."""
+    """The object has stopped for good.
+
+    Attributes:
+        error: What stopped it. Its calls raise this from now on.
+    """
 
     error: DagwatchError
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SendFailed(Event):
-    """A message was not confirmed."""
+    """The broker did not confirm a message. There is one such event for each message.
+
+    Attributes:
+        error: Why, with the message's key and value and whether it may be stored.
+    """
 
     error: SendError
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Assigned(Event):
-    """A stream consumer has begun to read a segment, alone or with other members."""
+    """A stream consumer has begun to read a segment, alone or with other members.
+
+    Attributes:
+        segment_id: The segment's id in the topic's layout.
+    """
 
     segment_id: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Revoked(Event):
-    """A stream consumer hands out no more of a segment, and lets go once the rest is acked."""
+    """A stream consumer hands out no more of a segment.
+
+    It releases the segment once the messages that it has handed out are acknowledged.
+
+    Attributes:
+        segment_id: The segment's id in the topic's layout.
+    """
 
     segment_id: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Evicted(Event):
-    """`max_poll_interval` has expired, and the consumer gives up what it holds."""
+    """A consumer has made no progress for `max_poll_interval`, and gives up what it holds.
+
+    It joins again when the application next asks for a message.
+
+    Attributes:
+        reason: What it was waiting for.
+    """
 
     reason: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Gap(Event):
-    """Messages of a segment were deleted unread, or may have been if `certain` is false."""
+    """Messages were deleted before this consumer read them, or may have been.
+
+    Attributes:
+        segment_id: The segment that had the messages.
+        certain: Whether messages are known to be lost. If this is false, they only may be.
+    """
 
     segment_id: int
     certain: bool
@@ -83,7 +125,13 @@ class Gap(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Corrupt(Event):
-    """A stored entry cannot be read. `on_corrupt` says whether it is held or skipped."""
+    """A stored entry cannot be read. `on_corrupt` says whether it is held or skipped.
+
+    Attributes:
+        segment_id: The segment that has the entry.
+        position: The entry's place in that segment, as "ledger:entry".
+        reason: What is wrong with it.
+    """
 
     segment_id: int
     position: str

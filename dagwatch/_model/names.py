@@ -1,6 +1,6 @@
-"""Topic, namespace and subscription names.
+"""Checks and parses the names of topics, namespaces and subscriptions.
 
-A broker closes the whole connection on a name that it cannot parse, so none may reach it.
+A broker closes the whole connection on a name that it cannot parse, so no such name may reach it.
 """
 
 import re
@@ -16,11 +16,18 @@ _PARTITION_SUFFIX = re.compile(r"-partition-\d+$")
 
 @dataclass(frozen=True, slots=True)
 class TopicName:
+    """A topic's name, such as the `local` name `orders` in the `namespace` `public/default`.
+
+    It does not say whether the topic is scalable or classic. `str()` gives the scalable form,
+    `topic://public/default/orders`, and `classic` gives the `persistent://` form.
+    """
+
     namespace: str
     local: str
 
     @classmethod
     def parse(cls, name: object, *, create: bool = False) -> Self:
+        """Parse a short or full name. With `create`, it must also be fit for a new topic."""
         text = require_str("topic", name)
         scheme, qualified, path = text.rpartition("://")
         if qualified and scheme not in ("topic", "persistent"):
@@ -52,6 +59,7 @@ class TopicName:
 
 
 def parse_namespace(name: object) -> str:
+    """Check a name of the form `tenant/namespace`."""
     text = require_str("namespace", name)
     parts = text.split("/")
     if len(parts) != 2:

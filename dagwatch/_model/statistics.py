@@ -1,4 +1,4 @@
-"""What `statistics()` returns."""
+"""The snapshots that `statistics()` returns. Their counts run from the object's opening."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,14 @@ from .errors import DagwatchError
 
 @dataclass(frozen=True, slots=True)
 class Statistics:
-    """A snapshot. `reconnects` counts the outages that have ended."""
+    """The state of a client, watch, producer or consumer at one moment.
+
+    Attributes:
+        connected: Whether it is open and has no outage. This is the field for a health check.
+        reconnects: How many outages have ended.
+        error: The error that has stopped it for good, if any.
+        waiting_for: A sentence that says what holds it up, or None. The wording is not stable.
+    """
 
     connected: bool
     reconnects: int
@@ -19,6 +26,15 @@ class Statistics:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ProducerStatistics(Statistics):
+    """The state of a producer at one moment. It has the fields of `Statistics` too.
+
+    Attributes:
+        sent: How many messages the broker has confirmed.
+        failed: How many sends have ended in an error.
+        pending_bytes: The memory of the messages that have no outcome yet, overhead included.
+        possible_duplicates: An upper bound on the messages that a resend has stored twice.
+    """
+
     sent: int
     failed: int
     pending_bytes: int
@@ -27,6 +43,26 @@ class ProducerStatistics(Statistics):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ConsumerStatistics(Statistics):
+    """The state of a consumer at one moment. It has the fields of `Statistics` too.
+
+    Attributes:
+        received: How many messages were handed to the application.
+        bytes_received: The size of their values.
+        buffered_bytes: The size of what is fetched and not yet handed out.
+        unacked: How many messages are handed out and not acknowledged.
+        gaps: In how many places messages are lost, or may be.
+        corrupt_entries: How many entries could not be read.
+        last_publish_time: When the message that was last handed out was published, if any was.
+        bytes_read: The size of all entries fetched, as they came and so perhaps compressed.
+        read_sizes: How many entries were fetched, by the least power of two that holds their size.
+        reads_cut_short: How many reads ended at a bad entry, repeats included.
+        storage_errors: How often a broker refused a segment because its storage failed.
+        probe_attempts: For a `BeforeNewest` start, the attempts that it took to find the newest
+            message, in the segment that took the most.
+        probe_seconds: How long that search took.
+        probe_fell_back: Whether it found no message, so that reading began at the earliest.
+    """
+
     received: int
     bytes_received: int
     buffered_bytes: int
@@ -38,7 +74,6 @@ class ConsumerStatistics(Statistics):
     read_sizes: Mapping[int, int] = field(hash=False)
     reads_cut_short: int
     storage_errors: int
-    # Of the search for the newest message, where the start is a BeforeNewest.
     probe_attempts: int = 0
     probe_seconds: float = 0.0
     probe_fell_back: bool = False
