@@ -1,4 +1,8 @@
-"""Messages for one bucket of one segment. They are written together and share one fate."""
+"""A batch: messages that are written as one entry, and share one outcome.
+
+A producer keeps its state by the batch and not by the message, which is most of why it is cheap.
+A receipt is just a batch and an index. batching.py describes the life of a batch.
+"""
 
 import time
 from collections.abc import Callable, Iterator
@@ -8,36 +12,21 @@ from typing import TypeAlias
 import trio
 
 from .._model.errors import DagwatchError
+from .._model.message import MessageId
 from .._model.routing import BUCKET_POINT_MASK, hash_key
 from .._protocol import schema
 from .._protocol.batches import join_messages
 from .._protocol.codes import Compression
 from .._protocol.compression import compress
 from .._protocol.entries import pack_entry
+from .memory_limit import BATCH_OVERHEAD_BYTES, EXTRAS_OVERHEAD_BYTES, MESSAGE_OVERHEAD_BYTES
+from .messages import MESSAGE_HEADER_BYTES, EntryOptions, OutgoingMessage
 
 MAX_BATCH_BYTES = 128 * 1024
 MAX_BATCH_MESSAGES = 1000
 
-# More than an entry's checksum and metadata can take, with the longest producer name.
-ENTRY_HEADER_BYTES = 2048
-# A key up to this long fits in there too.
-ENTRY_KEY_BYTES = 512
-# More than a member's header can take beyond its key and extras.
-MESSAGE_HEADER_BYTES = 18
-
-# What Python's objects cost in memory beyond the bytes that they hold.
-MESSAGE_OVERHEAD_BYTES = 200
-EXTRAS_OVERHEAD_BYTES = 120
-BATCH_OVERHEAD_BYTES = 1024
-# A new batch takes this much room, since as much again is held back: a split can make two of it.
-BATCH_ROOM_BYTES = 2 * BATCH_OVERHEAD_BYTES
-
 # What a batch's messages have in common: their bucket, or on a classic topic perhaps their key.
 Group: TypeAlias = int | bytes | None
-
-# A checked message: value, encoded key, its hash, encoded extras, and its size in a batch.
-# A plain tuple, because one is made for every call and any class costs several times as much.
-OutgoingMessage: TypeAlias = tuple[bytes | None, bytes | None, int | None, bytes, int]
 
 
 def key_as_given(key: bytes | None) -> str | None:
@@ -46,32 +35,40 @@ def key_as_given(key: bytes | None) -> str | None:
 
 @dataclass(slots=True)
 class Failure:
+    """Why the messages of a batch failed. A `SendError` for each is made from it on demand."""
+
     why: str
     cause: DagwatchError | None
     retryable: bool
-    # The messages whose failure some call has raised.
+    # The indexes of the messages whose failure some call has raised.
     raised: set[int] = field(default_factory=set)
     on_raised: Callable[["Batch"], None] = lambda _: None
 
 
 class Batch:
+    """Messages for one bucket of one segment, from the first of them until their outcome.
+
+    Only the I/O thread changes a batch. Nothing changes its outcome once `done` is set, so any
+    thread may use `follow`, `is_stored` and `message_id`.
+    """
+
     __slots__ = (
         "deadline",
-        "deliver_at_ms",
         "done",
         "entry_bytes",
         "extras",
         "failure",
         "greatest_point",
         "group",
-        "held_back",
         "inherits_doubt",
         "keys",
         "least_point",
         "make_ready",
         "moved_to",
+        "options",
         "position",
         "publish_ms",
+        "reserved",
         "sequence_id",
         "size",
         "stored_after",
@@ -85,24 +82,25 @@ class Batch:
     ) -> None:
         self.values: list[bytes | None] = []
         self.keys: list[bytes | None] = []
+        # The range of its keys' bucket points, which are the low 16 bits of their hashes.
         self.least_point, self.greatest_point = BUCKET_POINT_MASK, 0
-        self.extras: dict[int, bytes] = {}
+        self.extras: dict[int, bytes] = {}  # by index, for the few messages that have any
         self.size = 0
         self.entry_bytes = 0  # as last encoded
         self.group = group
-        self.held_back = BATCH_OVERHEAD_BYTES  # room for the batches that it may be divided into
-        self.deliver_at_ms: int | None = None
+        self.reserved = BATCH_OVERHEAD_BYTES  # memory for the batches that it may turn into
+        self.options: EntryOptions | None = None
         self.deadline = deadline  # that of its oldest message
-        self.make_ready: Callable[[Batch], None] | None = make_ready  # None once it is due
+        self.make_ready: Callable[[Batch], None] | None = make_ready  # None once it is ready
 
-        # Fixed by its first write, so that a broker that deduplicates recognises the next.
+        # Its first write fixes these, so that a broker that deduplicates recognises a resend.
         self.sequence_id = self.publish_ms = 0
-        # The segment's last position known at that time, from which to look for it.
+        # The segment's last known entry at that time. Seal recovery reads on from there.
         self.stored_after: tuple[int, int] | None = None
-        self.writes = 0  # that may have been stored
+        self.writes = 0  # how many of its writes may have been stored
         self.inherits_doubt = False  # some of its messages may be stored under another id
 
-        # When done, it has a failure, or each message has moved, or else it is stored.
+        # A batch that is done has failed, or its messages have moved to others, or it is stored.
         self.done = False
         self.failure: Failure | None = None
         self.moved_to: list[tuple[Batch, int]] | None = None
@@ -114,6 +112,10 @@ class Batch:
         return self.writes > 0 or self.inherits_doubt
 
     @property
+    def is_stored(self) -> bool:
+        return self.done and self.failure is None and self.moved_to is None
+
+    @property
     def memory(self) -> int:
         messages = len(self.values) * MESSAGE_OVERHEAD_BYTES
         return (
@@ -121,28 +123,48 @@ class Batch:
         )
 
     def flush(self) -> None:
-        """Stop lingering."""
+        """Stop lingering, and become ready to be written."""
         if self.make_ready is not None:
             make_ready, self.make_ready = self.make_ready, None
             make_ready(self)
 
     async def wait(self) -> None:
+        """Wait until it is done. Whoever waits for a batch ends its lingering."""
         if not self.done:
             self.flush()
             if self.waiters is None:
                 self.waiters = trio.Event()
             await self.waiters.wait()
 
-    def drafts(self) -> Iterator[OutgoingMessage]:
+    async def wait_for_message(self, index: int) -> "tuple[Batch, int]":
+        """Wait until a message is stored or has failed. Returns its last batch and index there."""
+        batch, index = self.follow(index)
+        while not batch.done:
+            await batch.wait()
+            batch, index = batch.follow(index)
+        return batch, index
+
+    def follow(self, index: int) -> "tuple[Batch, int]":
+        """The batch that holds a message now, after any moves, and its index there."""
+        batch = self
+        while batch.moved_to is not None:
+            batch, index = batch.moved_to[index]
+        return batch, index
+
+    def message_id(self, index: int) -> MessageId | None:
+        """The id of a stored message, or None if the broker gave none."""
+        return MessageId(*self.position, index) if self.position else None
+
+    def messages(self) -> Iterator[OutgoingMessage]:
         for index, (value, key) in enumerate(zip(self.values, self.keys, strict=True)):
             extras = self.extras.get(index, b"")
             size = len(value or b"") + len(key or b"") + len(extras) + MESSAGE_HEADER_BYTES
-            yield value, key, None if key is None else hash_key(key), extras, size
+            yield value, key, None if key is None else hash_key(key), extras, size, self.options
 
     def encode(
         self, producer_name: str, compression: Compression, schema_version: bytes, *, classic: bool
     ) -> bytes:
-        """Done anew for each write, so that no message is held in memory twice."""
+        """The entry to write. It is made anew for each write, so no message is in memory twice."""
         self.publish_ms = self.publish_ms or time.time_ns() // 1_000_000
         plain = join_messages(self.keys, self.values, self.extras)
         payload = compress(compression, plain)
@@ -156,7 +178,7 @@ class Batch:
             uncompressed_size=len(plain),
             num_messages_in_batch=len(self.values),
             schema_version=schema_version or None,
-            deliver_at_time=self.deliver_at_ms,
+            deliver_at_time=self.options.deliver_at_ms if self.options else None,
             # A broker gives the whole entry to the consumer that owns this bucket.
             entry_hash_min=self.least_point,
             entry_hash_max=self.greatest_point,

@@ -1,4 +1,21 @@
-"""A lane's batches, from their first message to their receipt."""
+"""Collects a segment's messages into batches, and decides which batch is written next.
+
+A segment is divided into buckets by key hash, and a broker gives each entry to the one consumer
+that owns its bucket. So a batch holds messages of one bucket only. On a classic topic it may hold
+those of one key only. Either is called the batch's *group*, and each group has one open batch.
+
+    lingering  -->  ready  -->  in flight  -->  done
+
+    lingering   It waits for more messages. That ends after `linger`, or when the next message does
+                not fit, or when a caller waits for it or for memory.
+    ready       It waits for the connection's writer, and can still grow meanwhile. So batches are
+                small on an idle connection and large on a busy one.
+    in flight   It has a sequence id, was written, and waits for its receipt.
+    done        It is stored or has failed, or its messages have moved to other batches.
+
+The batches of a group are written in the order in which they began, which keeps each key in order.
+A batch in flight becomes ready again only if it needs a new sequence id, and then it goes first.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
@@ -8,29 +25,25 @@ from itertools import accumulate, takewhile
 from .._model.errors import DagwatchError
 from .._model.routing import BUCKET_POINT_MASK, buckets_by_point
 from .._net.timers import Timer, Timers
-from .batch import (
+from .batch import MAX_BATCH_MESSAGES, Batch, Group
+from .memory_limit import (
     BATCH_OVERHEAD_BYTES,
     EXTRAS_OVERHEAD_BYTES,
-    MAX_BATCH_MESSAGES,
     MESSAGE_OVERHEAD_BYTES,
-    Batch,
-    Group,
-    OutgoingMessage,
+    MemoryLimit,
 )
-from .columns import Columns, picker
-from .dividing import Divider, Setback
-from .memory_limit import MemoryLimit
+from .messages import KEY, MessageColumns, OutgoingMessage, picker
 from .options import ProducerOptions
 from .pending import PendingSends
-from .places import Run
-from .sizes import SMALL_BATCH_BYTES, Sizes
+from .size_limit import SMALL_BATCH_BYTES, BatchDivider, SizeLimit, SizeRefusal
+from .staging import Run
 
 _EVERY_GROUP = -1
 
 
 @dataclass
 class ProducerContext:
-    """What all lanes of a producer have in common."""
+    """What all segments of a producer share, including the one timer that ends lingering."""
 
     options: ProducerOptions
     timers: Timers
@@ -40,26 +53,30 @@ class ProducerContext:
     def __post_init__(self) -> None:
         # A batch fails at its oldest message's deadline, so it takes none with a much later one.
         self.deadline_spread = self.options.linger + self.pending_sends.granularity
-        self.sizes = Sizes()
-        self.divider = Divider(self.pending_sends, self.memory)
+        self.size_limit = SizeLimit()
+        self.divider = BatchDivider(self.pending_sends, self.memory)
         self.lingering: dict[Batch, None] = {}
         self._linger_timer = Timer()
 
     def linger_on(self, batch: Batch) -> None:
         self.lingering[batch] = None
-        if not self._linger_timer.pending:  # one timer serves every lane
+        if not self._linger_timer.pending:
             self._linger_timer = self.timers.call_later(self.options.linger, self.flush_all)
 
     def flush_all(self) -> None:
+        """Make every lingering batch ready."""
         lingering, self.lingering = self.lingering, {}
         for batch in lingering:
             batch.flush()
 
 
 class BatchAccumulator:
-    """A batch lingers, is due, and is written. Until that last moment it can still grow.
+    """The batches of one segment that have no outcome yet.
 
-    Each bucket has batches of its own, or with `by_key` each key.
+    Args:
+        bucket_splits: The bucket points at which the segment's buckets begin, except the first.
+        on_ready: Called whenever a batch becomes ready.
+        by_key: Each key has batches of its own, instead of each bucket.
     """
 
     def __init__(
@@ -73,25 +90,25 @@ class BatchAccumulator:
         self.by_key = by_key
         self.in_flight: dict[int, Batch] = {}  # by sequence id, oldest first
         self.ready: deque[Batch] = deque()
-        self._open: dict[Group, Batch] = {}
-        self._on_trial: dict[Group, Batch] = {}
-        self._setback: Setback | None = None
-        self._context, self._sizes, self._on_ready = context, context.sizes, on_ready
+        self._open: dict[Group, Batch] = {}  # those that can still grow
+        self._on_trial: dict[Group, Batch] = {}  # by the group that waits; see size_limit.py
+        self._refusal: SizeRefusal | None = None
+        self._context, self._size_limit, self._on_ready = context, context.size_limit, on_ready
         self._buckets, self._bucket_at = len(bucket_splits) + 1, buckets_by_point(bucket_splits)
 
-    def add(self, draft: OutgoingMessage, deadline: float, deliver_at_ms: int | None) -> Batch:
-        """Returns the batch that the message is now the last of."""
-        value, key, key_hash, extras, size = draft
+    def add(self, message: OutgoingMessage, deadline: float) -> Batch:
+        """Add a message to the end of its group's open batch, or of a new one. Returns it."""
+        value, key, key_hash, extras, size, options = message
         context = self._context
         point = (key_hash or 0) & BUCKET_POINT_MASK
         group = key if self.by_key else self._bucket_at[point]
         batch = self._open.get(group)
         if (
             batch is None
-            or batch.size + size > self._sizes.max_batch_bytes
+            or batch.size + size > self._size_limit.max_batch_bytes
             or len(batch.values) == MAX_BATCH_MESSAGES
             or not batch.deadline <= deadline <= batch.deadline + context.deadline_spread
-            or deliver_at_ms is not None
+            or options is not None
         ):
             batch = self._begin_batch(group, deadline)
         if extras:
@@ -105,38 +122,38 @@ class BatchAccumulator:
             batch.greatest_point = point
         batch.size += size
         context.memory.used += size + MESSAGE_OVERHEAD_BYTES
-        if deliver_at_ms is not None:  # a delay applies to a whole entry, so it goes alone
-            batch.deliver_at_ms = deliver_at_ms
+        if options is not None:  # they apply to a whole entry, so no other message may join it
+            batch.options = options
             self._close(group)
         return batch
 
-    def add_all(self, messages: Columns, deadline: float) -> list[Run]:
-        """As `add` for each, but cheaper."""
-        points = [(key_hash or 0) & BUCKET_POINT_MASK for key_hash in messages.hashes]
+    def add_all(self, columns: MessageColumns, deadline: float) -> list[Run]:
+        """Like `add` for each message, but cheaper. Returns where they went."""
+        points = [(key_hash or 0) & BUCKET_POINT_MASK for key_hash in columns.hashes]
         runs: list[Run] = []
-        for indexes in self._sort_by_key(messages) if self.by_key else self._sort_by_bucket(points):
-            runs += self._fill_group(messages.pick(indexes), picker(indexes)(points), deadline)
+        for indexes in self._sort_by_key(columns) if self.by_key else self._sort_by_bucket(points):
+            runs += self._fill_group(columns.pick(indexes), picker(indexes)(points), deadline)
         return runs
 
     @property
     def is_held_up(self) -> bool:
-        """Whether the answer to a written batch may let others be written."""
-        return bool(self._on_trial) or self._setback is not None
+        """Whether ready batches may be waiting for the answer to one that is in flight."""
+        return bool(self._on_trial) or self._refusal is not None
 
     def pop_ready(self) -> Batch | None:
         """The next batch to write, if one may be written now."""
-        if self._setback is not None:
+        if self._refusal is not None:
             if self.in_flight:
                 return None
             self.ready.extendleft(reversed(self._take_unconfirmed()))
-            self._context.memory.admit()
+            self._context.memory.admit_waiters()
         if (
             not self.ready
             or _EVERY_GROUP in self._on_trial
             or self.ready[0].group in self._on_trial
         ):
             return None
-        batch, most_bytes = self.ready.popleft(), self._sizes.max_batch_bytes
+        batch, most_bytes = self.ready.popleft(), self._size_limit.max_batch_bytes
         if self._open.get(batch.group) is batch:
             del self._open[batch.group]
         if batch.size > most_bytes and len(batch.values) > 1:
@@ -145,24 +162,26 @@ class BatchAccumulator:
         return batch
 
     def put_on_trial(self, batch: Batch) -> None:
+        """Write nothing that could overtake this batch until it has its answer."""
         self._on_trial[_held_up_by(batch)] = batch
 
     def pop_in_flight(self, batch: Batch) -> None:
-        """The broker has answered for it."""
+        """Forget a batch that the broker has stored or refused."""
         del self.in_flight[batch.sequence_id]
         if self._on_trial and self._on_trial.get(group := _held_up_by(batch)) is batch:
             del self._on_trial[group]
 
     def take_back(self, batch: Batch, cause: DagwatchError) -> None:
-        """A written batch is too large. It is due again once the others have their answers."""
-        if self._setback is None:
+        """Keep a batch that was too large. It is ready again once no other is in flight."""
+        if self._refusal is None:
             context = self._context
-            self._setback = Setback(self.in_flight.values(), context.pending_sends, context.divider)
-        self._setback.refused[batch] = cause
+            in_flight = self.in_flight.values()
+            self._refusal = SizeRefusal(in_flight, context.pending_sends, context.divider)
+        self._refusal.refused[batch] = cause
         self.pop_in_flight(batch)
 
-    def unwrite(self) -> int:
-        """Make the written batches due again, for new ids. Returns how many messages they hold."""
+    def requeue_in_flight(self) -> int:
+        """Make the batches in flight ready again, for new ids. Returns their message count."""
         messages = sum(len(batch.values) for batch in self.in_flight.values())
         batches = self._take_unconfirmed()
         for batch in batches:
@@ -171,7 +190,7 @@ class BatchAccumulator:
         return messages
 
     def take_all(self) -> list[Batch]:
-        """Those of each group in their order."""
+        """Remove and return every batch, with those of each group in their order."""
         for group in list(self._open):
             self._close(group)
         batches = [*self._take_unconfirmed(), *self.ready]
@@ -179,7 +198,7 @@ class BatchAccumulator:
         return batches
 
     def drop_done(self) -> bool:
-        """Returns whether any of them had been written."""
+        """Forget the batches that have timed out. Returns whether any was in flight."""
         in_flight = len(self.in_flight)
         self.in_flight = {n: batch for n, batch in self.in_flight.items() if not batch.done}
         self.ready = deque(batch for batch in self.ready if not batch.done)
@@ -188,8 +207,8 @@ class BatchAccumulator:
         return len(self.in_flight) < in_flight
 
     def _take_unconfirmed(self) -> list[Batch]:
-        setback, self._setback = self._setback, None
-        batches = setback.settle() if setback else list(self.in_flight.values())
+        refusal, self._refusal = self._refusal, None
+        batches = refusal.settle() if refusal else list(self.in_flight.values())
         self.in_flight.clear()
         self._on_trial.clear()
         return batches
@@ -200,25 +219,27 @@ class BatchAccumulator:
             buckets[bucket].append(index)
         return filter(None, buckets)
 
-    def _sort_by_key(self, messages: Columns) -> Iterable[list[int]]:
+    def _sort_by_key(self, columns: MessageColumns) -> Iterable[list[int]]:
         keys: defaultdict[bytes | None, list[int]] = defaultdict(list)
-        for index, key in enumerate(messages.keys):
+        for index, key in enumerate(columns.keys):
             keys[key].append(index)
         return keys.values()
 
-    def _fill_group(self, messages: Columns, points: Sequence[int], deadline: float) -> list[Run]:
-        """One message finds or begins a batch, and all that fit follow it there."""
-        context, count, stop = self._context, len(messages.sizes), 0
+    def _fill_group(
+        self, columns: MessageColumns, points: Sequence[int], deadline: float
+    ) -> list[Run]:
+        """Add messages of one group. One finds or begins a batch, and all that fit follow it."""
+        context, count, stop = self._context, len(columns.sizes), 0
         runs: list[Run] = []
         while stop < count:
-            batch, start = self.add(messages.draft(stop), deadline, None), stop + 1
-            sizes = messages.sizes[start : start + MAX_BATCH_MESSAGES - len(batch.values)]
-            fitting, size = _fit(sizes, self._sizes.max_batch_bytes - batch.size)
+            batch, start = self.add(columns.message(stop), deadline), stop + 1
+            sizes = columns.sizes[start : start + MAX_BATCH_MESSAGES - len(batch.values)]
+            fitting, size = _fit(sizes, self._size_limit.max_batch_bytes - batch.size)
             stop = start + fitting
-            runs.append((batch, len(batch.values) - 1, messages.numbers[start - 1 : stop]))
+            runs.append((batch, len(batch.values) - 1, columns.numbers[start - 1 : stop]))
             if fitting:
-                batch.values += messages.values[start:stop]
-                batch.keys += messages.keys[start:stop]
+                batch.values += columns.values[start:stop]
+                batch.keys += columns.keys[start:stop]
                 batch.least_point = min(batch.least_point, min(points[start:stop]))
                 batch.greatest_point = max(batch.greatest_point, max(points[start:stop]))
                 batch.size += size
@@ -245,32 +266,32 @@ class BatchAccumulator:
 class EarlyAccumulator(BatchAccumulator):
     """Holds what is sent before the first layout, which may turn out to be a classic topic's.
 
-    Each key of a batch then needs a batch of its own, so room is held back for that.
+    Each key of a batch then needs a batch of its own, so memory is reserved for that.
     """
 
     def __init__(self, context: ProducerContext) -> None:
         super().__init__(context, (), lambda: None)
         self._newest_keys: set[bytes | None] = set()  # those of the newest batch
 
-    def add(self, draft: OutgoingMessage, deadline: float, deliver_at_ms: int | None) -> Batch:
-        batch, key = super().add(draft, deadline, deliver_at_ms), draft[1]
+    def add(self, message: OutgoingMessage, deadline: float) -> Batch:
+        batch, key = super().add(message, deadline), message[KEY]
         if len(batch.values) == 1:
             self._newest_keys = {key}
         elif key not in self._newest_keys:
             self._newest_keys.add(key)
-            batch.held_back += BATCH_OVERHEAD_BYTES
+            batch.reserved += BATCH_OVERHEAD_BYTES
             self._context.memory.reserved += BATCH_OVERHEAD_BYTES
         return batch
 
-    def add_all(self, messages: Columns, deadline: float) -> list[Run]:
+    def add_all(self, columns: MessageColumns, deadline: float) -> list[Run]:
         return [
-            (batch := self.add(draft, deadline, None), len(batch.values) - 1, (number,))
-            for number, draft in zip(messages.numbers, messages.drafts(), strict=True)
+            (batch := self.add(message, deadline), len(batch.values) - 1, (number,))
+            for number, message in zip(columns.numbers, columns.messages(), strict=True)
         ]
 
 
 def _held_up_by(batch: Batch) -> Group:
-    """What waits for a batch on trial.
+    """The group that waits for a batch on trial, which may be every group.
 
     Key order needs only its own group to wait. If all do, a broker that deduplicates cannot count
     a refused batch as stored because a later one was. A small batch is too rarely refused for that.
@@ -278,9 +299,9 @@ def _held_up_by(batch: Batch) -> Group:
     return batch.group if batch.size <= SMALL_BATCH_BYTES else _EVERY_GROUP
 
 
-def _fit(sizes: Sequence[int], memory: int) -> tuple[int, int]:
-    """How many of the first fit, and their sum."""
-    if (total := sum(sizes)) <= memory:
+def _fit(sizes: Sequence[int], limit: int) -> tuple[int, int]:
+    """How many of the leading sizes fit within the limit together, and their sum."""
+    if (total := sum(sizes)) <= limit:
         return len(sizes), total
-    totals = list(takewhile(memory.__ge__, accumulate(sizes)))
+    totals = list(takewhile(limit.__ge__, accumulate(sizes)))
     return len(totals), totals[-1] if totals else 0

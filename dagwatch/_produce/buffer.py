@@ -1,227 +1,353 @@
-"""Lets messages into a producer's buffer: checked, within its budget, and in order."""
+"""Lets messages into a producer: in the order of their calls, and within `max_buffer_bytes`.
 
-from collections import deque
-from collections.abc import Callable, Iterable
-from itertools import repeat
-from operator import add
-from typing import Any, NamedTuple
+A message takes one of three ways to the router:
+
+    at once    A trio caller's message is routed during its call, if there is memory for it.
+    staged     A busy trio caller, and any caller on another thread, adds it to the current
+               `StagedMessages`. Those are routed together a moment later.
+    in line    If there is no memory, or others wait already, the call joins the line as a `Waiter`.
+               It leaves when its messages are in, or at `send_timeout`, or when it is withdrawn.
+
+What is not routed yet is therefore in one of these stages, from the newest to the oldest:
+
+    arrivals  -->  line  -->  staged  -->  offers  -->  router
+
+Arrivals are waiters that the I/O thread has not seen yet. Offers are asyncio waiters for which
+memory is reserved, and whose tasks have yet to accept it. `advance` moves everything as far as it
+can go. Two rules keep the calls in order:
+
+- Nothing is routed while anything to its right is not.
+- Nothing can be staged while there are arrivals or a line.
+
+The I/O thread alone keeps the line and the memory accounts. A caller on another thread only appends
+to a list or a deque, and then asks for an `advance`. If it is interrupted in between, the next
+`advance` that anybody asks for does its work too.
+"""
+
+import math
+from collections import OrderedDict, deque
+from functools import partial
+from typing import NoReturn
 
 import trio
 
-from .._model.arguments import require_properties, require_utf8
-from .._model.errors import SendError
-from .._model.message import time_to_ms
-from .._model.routing import hash_key
+from .._model.errors import SendError, TopicNotFoundError
+from .._model.message import MessageId
 from .._net.timers import Timer
-from .._protocol.batches import encode_extras
-from .batch import (
-    BATCH_OVERHEAD_BYTES,
-    BATCH_ROOM_BYTES,
-    ENTRY_HEADER_BYTES,
-    ENTRY_KEY_BYTES,
-    EXTRAS_OVERHEAD_BYTES,
-    MESSAGE_HEADER_BYTES,
-    MESSAGE_OVERHEAD_BYTES,
-    Batch,
-    Failure,
-    OutgoingMessage,
-)
+from .._session.status import Status
+from .batch import Batch, Failure
 from .batching import ProducerContext
-from .burst import Burst
-from .columns import Columns
+from .memory_limit import (
+    BATCH_OVERHEAD_BYTES,
+    EXTRAS_OVERHEAD_BYTES,
+    MESSAGE_OVERHEAD_BYTES,
+    MOST_OVERHEAD_BYTES,
+    NEW_BATCH_BYTES,
+)
+from .messages import SIZE, MessageChecker, MessageColumns, OutgoingMessage
 from .router import Router
+from .staging import StagedMessages, Waiter
 
-# The most that one message can add to the memory in use, beyond its size.
-MOST_OVERHEAD_BYTES = MESSAGE_OVERHEAD_BYTES + EXTRAS_OVERHEAD_BYTES + BATCH_OVERHEAD_BYTES
-
-
-class Part(NamedTuple):
-    messages: Columns
-    most_bytes: int
-
-    @classmethod
-    def of(cls, draft: OutgoingMessage) -> "Part":
-        return cls(Columns.of([draft]), draft[4] + MOST_OVERHEAD_BYTES)
+_NO_STAGING = -1  # a limit that nothing fits
 
 
 class SendBuffer:
-    def __init__(self, context: ProducerContext, router: Router) -> None:
-        self._context, self._router = context, router
-        self._memory, self._pending_sends = context.memory, context.pending_sends
-        self._broker_limit = self._size_limit = self._surely_fits = 0
-        self._is_classic = False
-        self._closed: Failure | None = None
+    """A producer's way in, and its way to wait for outcomes. All three faces go through it.
+
+    Any thread may use the following, and nothing else:
+
+        checker.check, checker.check_all    They only read.
+        status.state, status.check_open     To refuse a call on a closed producer.
+        part_of, parts_of                   They only read, and a stale layout does no harm.
+        current_staging                     Reads two attributes. The caller adds to the result.
+        join_line                           One atomic `deque.append`.
+
+    staging.py says how `StagedMessages` and a `Waiter` are shared.
+    """
+
+    def __init__(self, status: Status, context: ProducerContext, router: Router) -> None:
+        self.status = status
+        self.checker = MessageChecker(context.options.max_buffer_bytes)
+        self.pending_sends = context.pending_sends
+        self.staged: StagedMessages | None = None
+        self._context, self._router, self._memory = context, router, context.memory
+        self._arrivals: deque[Waiter] = deque()
+        self._line: OrderedDict[Waiter, None] = OrderedDict()
+        self._offers: deque[Waiter] = deque()
+        self._serves_threads = False
+        self._is_closed = False
         self._now = trio.lowlevel.current_clock().current_time  # cheaper than trio.current_time
-        self.burst: Burst | None = None
-        self._burst_timer = Timer()
+        self._staging_timer, self._deadline_timer = Timer(), Timer()
+        self._memory.admit_waiters = self._on_memory_released
 
-    def learn_limit(self, max_message_bytes: int, *, classic: bool) -> None:
-        # A broker closes the whole connection on an oversized frame.
-        self._broker_limit = max_message_bytes - ENTRY_HEADER_BYTES
-        self._context.sizes.learn_broker_limit(self._broker_limit)
-        buffer_limit = self._memory.budget - MOST_OVERHEAD_BYTES - MESSAGE_HEADER_BYTES
-        self._size_limit = min(self._broker_limit, buffer_limit)
-        # An entry of a classic topic names its key a second time, which can double its size.
-        self._is_classic = classic
-        self._surely_fits = min(self._broker_limit // (2 if classic else 1), buffer_limit)
+    # Any thread may call these.
 
-    def draft(
-        self, value: object, key: str | None, properties: object = None, event_time: object = None
-    ) -> OutgoingMessage:
-        """Check a message at the call, so that a bad one harms no other and no connection."""
-        if not (isinstance(value, bytes) or value is None):
-            if not isinstance(value, bytearray | memoryview):
-                raise TypeError(
-                    f"value must be bytes or None, not {type(value).__name__}; encode it"
-                )
-            value = bytes(value)  # the caller may change its buffer afterwards
-        size, extras = len(value or b""), b""
-        encoded_key = key_hash = None
-        if key is not None:
-            try:
-                encoded_key = str.encode(key)
-            except (TypeError, UnicodeEncodeError):
-                encoded_key = require_utf8("key", key)
-            key_hash = hash_key(encoded_key)
-            size += len(encoded_key)
-        if properties is not None or event_time is not None:
-            event_ms = None if event_time is None else time_to_ms("event_time", event_time)
-            extras = encode_extras(require_properties(properties), event_ms)
-            size += len(extras)
-        if size > self._surely_fits:
-            self._check_size(size, len(encoded_key or b""))
-        return value, encoded_key, key_hash, extras, size + MESSAGE_HEADER_BYTES
+    def current_staging(self) -> StagedMessages | None:
+        """Where a message can be staged now without overtaking a waiter."""
+        return None if self._arrivals else self.staged
 
-    def draft_all(self, values: Iterable[object], keys: Iterable[str | None] | None) -> Columns:
-        for name, items in (("values", values), ("keys", keys)):
-            if isinstance(items, str | bytes | bytearray | memoryview):
-                raise TypeError(f"{name} must be a list of them, not one {type(items).__name__}")
-        values = list(values)
-        keys = [None] * len(values) if keys is None else list(keys)
-        if len(keys) != len(values):
-            raise ValueError(f"there are {len(values):,} values but {len(keys):,} keys")
-        if usual := self._draft_usual(values, keys):
-            return usual
-        drafts: list[OutgoingMessage] = []
-        try:
-            drafts.extend(map(self.draft, values, keys))
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"at index {len(drafts)}: {error}") from None
-        return Columns.of(drafts)
+    def join_line(self, waiter: Waiter) -> None:
+        """Give a waiter its position in the order of calls. An `advance` must follow."""
+        self._arrivals.append(waiter)
 
-    def add_if_memory(self, draft: OutgoingMessage, deliver_at_ms: int | None) -> Batch | None:
-        """Returns the batch that the message is now the last of."""
-        if self.burst is not None:
-            self.end_burst()
-        if self._memory.line or not self._memory.has(draft[4] + MOST_OVERHEAD_BYTES):
-            return None
-        return self._router.add(draft, self._now() + self._pending_sends.timeout, deliver_at_ms)
+    def part_of(self, message: OutgoingMessage) -> StagedMessages:
+        """A single message, as a part for a `Waiter`."""
+        return StagedMessages.of(message, message[SIZE] + MOST_OVERHEAD_BYTES)
 
-    def begin_burst(self) -> None:
-        if self.burst or self._memory.line or self._closed:
-            return
-        free = self._memory.free
-        free -= self._most_batches(free) * BATCH_ROOM_BYTES
-        deadline = self._now() + self._pending_sends.timeout
-        self.burst = Burst(free, deadline, by_key=self._router.may_batch_by_key)
-        if not self._burst_timer.pending:
-            self._burst_timer = self._context.timers.call_later(0, self.end_burst)
-
-    def end_burst(self) -> None:
-        if burst := self.burst:
-            self.burst = None
-            drafts, burst.drafts = burst.drafts, []  # a receipt must not keep them alive
-            burst.places.runs += self._router.add_drafts(drafts, burst.deadline)
-
-    def place_in(self, burst: Burst, number: int) -> tuple[Batch, int]:
-        if burst is self.burst:
-            self.end_burst()
-        place = burst.places.of(number)
-        assert place is not None
-        return place
-
-    async def add(self, draft: OutgoingMessage, deliver_at_ms: int | None) -> tuple[Batch, int]:
-        """Wait in line for room. Returns the message's place."""
-        places = []
-
-        def enter(_: Columns, deadline: float) -> None:
-            batch = self._router.add(draft, deadline, deliver_at_ms)
-            places.append((batch, len(batch.values) - 1))
-
-        await self._enter_in_turn(deque([Part.of(draft)]), enter)
-        return places[0]
-
-    async def add_all(self, messages: Columns) -> None:
-        await self._enter_in_turn(deque(self.in_parts(messages)), self._router.add_all)
-
-    async def _enter_in_turn(
-        self, parts: deque[Part], enter: Callable[[Columns, float], object]
-    ) -> None:
-        self.end_burst()
-        deadline = self._now() + self._pending_sends.timeout
-
-        def try_to_enter() -> bool:
-            while parts and self._memory.has(parts[0].most_bytes):
-                enter(parts.popleft().messages, deadline)
-            if parts:
-                self._context.flush_all()
-            return not parts
-
-        await self._memory.wait_in_line(try_to_enter, deadline)
-        if parts:
-            raise self.turn_away(parts)
-
-    def _check_size(self, size: int, key_size: int) -> None:
-        if size > self._size_limit:
-            whose = "the broker" if self._size_limit == self._broker_limit else "max_buffer_bytes"
-            raise ValueError(
-                f"the message has {size:,} bytes with its key and properties, "
-                f"over the limit of {self._size_limit:,} that {whose} allows"
-            )
-        # The allowance for an entry's header has room for a key of ordinary length.
-        doubled = self._is_classic and key_size > ENTRY_KEY_BYTES
-        if doubled and size + key_size > self._broker_limit:
-            raise ValueError(
-                f"the message has {size + key_size:,} bytes, since a classic topic stores its key "
-                f"twice, over the limit of {self._broker_limit:,} that the broker allows"
-            )
-
-    def _most_batches(self, size: int) -> int:
-        """Each bucket may need a new one, and a full one is followed by another."""
-        return self._router.buckets + 2 * size // self._context.sizes.max_batch_bytes + 1
-
-    def _draft_usual(self, values: list[Any], keys: list[Any]) -> Columns | None:
-        """`draft` for all at once, if they are bytes that fit, with good keys or with none."""
-        if set(map(type, values)) != {bytes}:
-            return None
-        sizes, hashes = map(add, map(len, values), repeat(MESSAGE_HEADER_BYTES)), keys
-        if any(key is not None for key in keys):
-            try:
-                keys = list(map(str.encode, keys))
-            except (TypeError, UnicodeEncodeError):
-                return None
-            sizes, hashes = map(add, sizes, map(len, keys)), list(map(hash_key, keys))
-        messages = Columns(values, keys, hashes, list(sizes), list(range(len(values))))
-        return messages if max(messages.sizes) - MESSAGE_HEADER_BYTES <= self._surely_fits else None
-
-    def turn_away(self, parts: Iterable[Part]) -> SendError:
-        left_out = [draft for part in parts for draft in part.messages.drafts()]
-        failure = self._closed or self._pending_sends.timed_out("there was no room for it")
-        return self._pending_sends.turn_away(left_out, failure)
-
-    def close(self, failure: Failure) -> None:
-        self.end_burst()
-        self._closed = failure
-        self._memory.dismiss()
-
-    def in_parts(self, messages: Columns) -> list[Part]:
-        """Halve them until each part is sure to fit an empty buffer."""
-        if (count := len(messages.sizes)) <= 1:
-            return list(map(Part.of, messages.drafts()))
-        size = sum(messages.sizes) + count * MESSAGE_OVERHEAD_BYTES
-        keys = len(set(messages.keys)) if self._router.may_batch_by_key else 0
+    def parts_of(self, columns: MessageColumns) -> list[StagedMessages]:
+        """A list as parts for a `Waiter`. It is halved until each part fits an empty buffer."""
+        if (count := len(columns.sizes)) <= 1:
+            return list(map(self.part_of, columns.messages()))
+        size = sum(columns.sizes) + count * MESSAGE_OVERHEAD_BYTES
+        keys = len(set(columns.keys)) if self._router.may_batch_by_key else 0
         batches, budget = min(self._most_batches(size) + keys, count), self._memory.budget
         if size + batches * BATCH_OVERHEAD_BYTES <= budget:
-            return [Part(messages, min(size + batches * BATCH_ROOM_BYTES, budget))]
-        first, second = messages.cut(0, count // 2), messages.cut(count // 2, count)
-        return self.in_parts(first) + self.in_parts(second)
+            return [StagedMessages.of(columns, min(size + batches * NEW_BATCH_BYTES, budget))]
+        first, second = columns.between(0, count // 2), columns.between(count // 2, count)
+        return self.parts_of(first) + self.parts_of(second)
+
+    # All the rest is for the I/O thread. First, the ways in.
+
+    def add_if_room(self, message: OutgoingMessage) -> Batch | None:
+        """Route a trio caller's message at once, unless it must wait. Returns its batch."""
+        if self.staged is not None:
+            self.route_staged()
+        if self._line or not self._memory.has(message[SIZE] + MOST_OVERHEAD_BYTES):
+            return None
+        return self._router.add(message, self._now() + self.pending_sends.timeout)
+
+    def begin_staging(self) -> None:
+        """Stage a busy trio caller's messages, at the longest until that caller waits."""
+        if self.staged or self._line or self._is_closed:
+            return
+        free = self._memory.free
+        limit = free - self._most_batches(free) * NEW_BATCH_BYTES
+        overhead = MESSAGE_OVERHEAD_BYTES + EXTRAS_OVERHEAD_BYTES
+        if self._router.may_batch_by_key:  # then any message may begin a batch
+            overhead += NEW_BATCH_BYTES
+        self.staged = StagedMessages(limit, overhead, self._now() + self.pending_sends.timeout)
+        if not self._staging_timer.pending:
+            self._staging_timer = self._context.timers.call_later(0, self.route_staged)
+
+    def serve_threads(self) -> None:
+        """From now until the close, always keep `StagedMessages` for other threads to add to."""
+        self._serves_threads = True
+        self._renew_staging(unrouted_bytes=0)
+
+    async def wait_in_line(self, waiter: Waiter) -> None:
+        """Wait until a waiter that has joined the line has left it. Raises if it was refused.
+
+        Whoever releases memory routes the waiter's messages, and this task is only told. So many
+        callers enter in one pass of the scheduler, and a cancelled one has certainly not entered.
+        """
+
+        def abort(_: object) -> trio.lowlevel.Abort:
+            waiter.withdraw()
+            del self._line[waiter]
+            return trio.lowlevel.Abort.SUCCEEDED
+
+        self.advance()
+        if waiter in self._line:
+            waiter.wake = partial(trio.lowlevel.reschedule, trio.lowlevel.current_task())
+            try:
+                await trio.lowlevel.wait_task_rescheduled(abort)
+            except BaseException:
+                self.advance()  # the next in line may need less
+                raise
+        if waiter.error is not None:
+            self.raise_failure(waiter.error)
+
+    def is_in_line(self, waiter: Waiter) -> bool:
+        return waiter in self._line
+
+    def leave_line(self, waiter: Waiter) -> None:
+        """Drop a withdrawn waiter now, so that its messages are not kept until its turn."""
+        if not self._is_closed:
+            self._take_arrivals(self._now())
+            self._dismiss(waiter)
+            self.advance()
+
+    # Waiting for outcomes.
+
+    @property
+    def has_waiters(self) -> bool:
+        return bool(self._arrivals or self._line or self._offers)
+
+    @property
+    def is_drained(self) -> bool:
+        """During a close, whether all that came before the last `advance` has its outcome."""
+        return not (self._line or self._offers or self.pending_sends.pending)
+
+    async def wait_until_routed(self, staged: StagedMessages) -> None:
+        if staged.runs is None:
+            self.advance()
+            await self.status.wait_until(lambda: staged.runs is not None)
+
+    async def wait_for_earlier_sends(self) -> None:
+        """Wait for the outcome of all earlier calls, including those that are still in line."""
+        self.status.check_open()
+        self.join_line(waiter := Waiter([]))
+        await self.wait_in_line(waiter)
+        earlier = waiter.earlier_batches
+        while earlier:
+            batch = earlier.pop()
+            await batch.wait()
+            earlier += dict.fromkeys(target for target, _ in batch.moved_to or ())
+        # Senders that were woken with this task get to raise their own failures first. The shield
+        # lets a flush with nothing to wait for beat any timeout, even 0.
+        await trio.lowlevel.cancel_shielded_checkpoint()
+        if self.status.error is not None:
+            self.status.check_open()
+
+    def outcome(self, batch: Batch, index: int) -> MessageId | None:
+        """Return the id of a message whose batch is done, or raise its failure."""
+        if batch.failure is not None:
+            self.raise_failure(self.pending_sends.error_to_raise(batch, index))
+        return batch.message_id(index)
+
+    def raise_failure(self, error: SendError) -> NoReturn:
+        """Raise a message's failure, or the producer's fatal error if that has caused it.
+
+        A message that may be stored keeps its own error, which says so, unless the topic is gone.
+        """
+        fatal = self.status.error
+        doubt_matters = error.maybe_stored and not isinstance(fatal, TopicNotFoundError)
+        if fatal and error.__cause__ is fatal and not doubt_matters:
+            self.status.check_open()
+        raise error
+
+    # Moving messages on.
+
+    def advance(self) -> None:
+        """Route all that can be routed now, oldest first. It is always safe to call."""
+        if self._is_closed:  # this may then run on any thread, since the I/O thread can be gone
+            return
+        now = self._now()
+        self._take_arrivals(now)
+        if self._settle_offers(now):
+            self.route_staged()
+            while self._line and self._serve(waiter := next(iter(self._line)), now):
+                self._dismiss(waiter)
+        self._update_staging_limit()
+        if self._line or self._offers:
+            self._watch_deadline(now)
+        if self.status.is_closing:
+            self._context.flush_all()
+        self.status.wake()
+
+    def route_staged(self) -> None:
+        """Route the staged messages. No offer may be open, and under trio none ever is."""
+        staged = self.staged
+        if staged is None or (self._serves_threads and not (staged.size or self.status.is_closing)):
+            return
+        staged.limit = _NO_STAGING  # so that its size is final
+        self._renew_staging(unrouted_bytes=staged.size)  # callers can go on during the routing
+        deadline = staged.deadline or self._now() + self.pending_sends.timeout
+        self._router.add_staged(staged, deadline)
+
+    def close(self, failure: Failure) -> None:
+        """Route what was accepted, so that it gets an outcome, and refuse every waiter."""
+        self._is_closed = True
+        self._deadline_timer.cancel()
+        self._take_arrivals(self._now())
+        for waiter in [*self._offers, *self._line]:
+            self._refuse(waiter, failure)
+        self._settle_offers(self._now())
+        self.route_staged()
+        for waiter in list(self._line):
+            self._dismiss(waiter)
+        self.status.wake()
+
+    def _take_arrivals(self, now: float) -> None:
+        while self._arrivals:
+            waiter = self._arrivals[0]
+            waiter.deadline = now + self.pending_sends.timeout
+            self._line[waiter] = None
+            # Staging must be shut before the last arrival is gone, or a later call could overtake.
+            self._update_staging_limit()
+            self._arrivals.popleft()
+
+    def _settle_offers(self, now: float) -> bool:
+        """Route the accepted offers and drop the others, in order. Returns whether none is left."""
+        while self._offers:
+            waiter = self._offers[0]
+            if not waiter.has_answered:
+                if now < waiter.deadline:
+                    return False
+                self._refuse(waiter, self._no_room())
+            (part,) = self._offers.popleft().parts
+            self._memory.reserved -= part.size + BATCH_OVERHEAD_BYTES
+            if waiter.accept(0):  # which now only repeats the answer
+                self._router.add_staged(part, waiter.deadline)
+        return True
+
+    def _serve(self, waiter: Waiter, now: float) -> bool:
+        """Let in what fits of the first waiter. Returns whether it can leave the line."""
+        if self._offers and not waiter.needs_offer:
+            return False
+        if not waiter.parts:
+            self._context.flush_all()
+            waiter.earlier_batches = list(self.pending_sends.pending)
+        elif now >= waiter.deadline:
+            self._refuse(waiter, self._no_room())
+        while waiter.routed_parts < len(waiter.parts) and not waiter.is_withdrawn:
+            part = waiter.parts[waiter.routed_parts]
+            if not self._memory.has(part.size):
+                self._context.flush_all()  # only receipts release memory, so nothing may linger
+                return False
+            if waiter.needs_offer:
+                self._memory.reserved += part.size + BATCH_OVERHEAD_BYTES
+                self._offers.append(waiter)
+                break
+            if waiter.accept(waiter.routed_parts):
+                self._router.add_staged(part, waiter.deadline)
+                waiter.routed_parts += 1
+        return True
+
+    def _refuse(self, waiter: Waiter, failure: Failure) -> None:
+        """Fail a waiter's messages that are not in yet, unless its caller has given up already."""
+        if not waiter.is_withdrawn and (left_out := waiter.parts[waiter.withdraw() :]):
+            messages = [message for part in left_out for message in part.messages()]
+            waiter.error = self.pending_sends.refuse(messages, failure)
+
+    def _dismiss(self, waiter: Waiter) -> None:
+        if waiter in self._line:  # it may have left already, even during its own refusal
+            del self._line[waiter]
+            waiter.wake()
+
+    def _no_room(self) -> Failure:
+        return self.pending_sends.timed_out("there was no room for it")
+
+    def _watch_deadline(self, now: float) -> None:
+        """All waiters have the same timeout, so one timer for the oldest serves them all."""
+        oldest = self._offers[0] if self._offers else next(iter(self._line))
+        if not self._deadline_timer.pending and oldest.deadline < math.inf:
+            delay = oldest.deadline - now
+            self._deadline_timer = self._context.timers.call_later(delay, self.advance)
+
+    def _on_memory_released(self) -> None:
+        if self._line:
+            self.advance()
+        elif self._serves_threads:
+            self._update_staging_limit()
+
+    def _renew_staging(self, unrouted_bytes: int) -> None:
+        if self._serves_threads and not self.status.is_closing:
+            # The layout may change before they are routed, so each counts as beginning a batch.
+            overhead = MOST_OVERHEAD_BYTES + BATCH_OVERHEAD_BYTES
+            self.staged = StagedMessages(self._staging_limit() - unrouted_bytes, overhead)
+        else:
+            self.staged = None
+
+    def _update_staging_limit(self) -> None:
+        if self._serves_threads and self.staged is not None:
+            self.staged.limit = self._staging_limit()
+
+    def _staging_limit(self) -> int:
+        # As in `add_if_room`, the reserve of the last batch need not fit. Otherwise the largest
+        # message could never enter.
+        return _NO_STAGING if self._line else self._memory.free + BATCH_OVERHEAD_BYTES
+
+    def _most_batches(self, size: int) -> int:
+        """The most batches that so many bytes can begin: one a bucket, and more as those fill."""
+        return self._router.buckets + 2 * size // self._context.size_limit.max_batch_bytes + 1

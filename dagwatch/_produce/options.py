@@ -21,6 +21,8 @@ _LEAST_BUFFER_BYTES = 4096
 
 @dataclass(frozen=True, kw_only=True)
 class ProducerOptions:
+    """The options of `Client.open_producer`, which explains them."""
+
     name: str
     compression: CompressionName | None
     linger: float

@@ -1,7 +1,18 @@
-"""Follows every batch to its one outcome, whichever lane it is in meanwhile."""
+"""Follows every batch to its one outcome, and sees to it that each failure reaches a caller.
+
+A batch is pending from its first message until it is stored, fails, or moves its messages to other
+batches. It fails at the latest at its deadline, whichever segment holds it by then.
+
+Each failed message is reported to `on_event` at once. It is then *unraised*, until `send` or
+`Receipt.wait` raises it. A flush or a close raises the first unraised failure, and counts the rest.
+
+A caller on another thread may be interrupted while an error is on its way to it. So it is given a
+`Claim`, and the failure stays unraised until the very statement that raises it.
+"""
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import trio
 
@@ -10,15 +21,37 @@ from .._model.events import SendFailed
 from .._model.log import log
 from .._net.timers import Timer, Timers
 from .._session.status import Status
-from .batch import BATCH_OVERHEAD_BYTES, Batch, Failure, OutgoingMessage, key_as_given
-from .memory_limit import MemoryLimit
+from .batch import Batch, Failure, key_as_given
+from .memory_limit import BATCH_OVERHEAD_BYTES, MemoryLimit
+from .messages import KEY, VALUE, OutgoingMessage
 
 _WARNING_INTERVAL_SECONDS = 10
 # Of failed batches, this much is kept so that `flush` can hand back a failed message.
 _FAILURES_KEPT_BYTES = 1024 * 1024
+# All flushes claim under this one key, so that of two that overlap only the first raises.
+_FLUSH = object()
+
+
+class Claim:
+    """A failure for a caller on another thread, which raises it with `raise claim.take()`.
+
+    `take` is an atomic `dict.pop` with no Python code around it, so that nothing can come between
+    marking the failure as raised and raising it.
+    """
+
+    def __init__(self, unclaimed: dict[object, SendError], key: object, error: SendError) -> None:
+        unclaimed[key] = error
+        self.take: Callable[[], SendError] = partial(unclaimed.pop, key, error)
+        self._unclaimed, self._key = unclaimed, key
+
+    @property
+    def is_taken(self) -> bool:
+        return self._key not in self._unclaimed
 
 
 class PendingSends:
+    """The batches of a producer that have no outcome, its counters, and its unraised failures."""
+
     def __init__(
         self, status: Status, timers: Timers, memory: MemoryLimit, send_timeout: float | None
     ) -> None:
@@ -31,63 +64,94 @@ class PendingSends:
         self._status, self._timers, self._memory = status, timers, memory
         self._timer, self._timer_due = Timer(), math.inf
         self._unraised = _Unraised()
+        self._unclaimed: dict[object, SendError] = {}  # the errors of claims not yet taken
+        self._raised_by_close: SendError | None = None
         self._next_warning = -math.inf
 
     def track(self, batch: Batch) -> None:
+        """Begin to follow a new batch. Whoever adds messages to it counts their memory."""
         self.pending[batch] = None
         self._memory.used += BATCH_OVERHEAD_BYTES
-        self._memory.reserved += batch.held_back
+        self._memory.reserved += batch.reserved
         self._watch_deadline(batch.deadline)
 
     def stored(self, batch: Batch, position: tuple[int, int, int] | None) -> None:
         batch.position = position
         self.sent += len(batch.values)
         self._finish(batch)
-        self._memory.admit()
+        self._memory.admit_waiters()
 
-    def moved(self, batch: Batch, places: list[tuple[Batch, int]]) -> None:
-        batch.moved_to = places
+    def moved(self, batch: Batch, locations: list[tuple[Batch, int]]) -> None:
+        """End a batch whose messages are now in other batches, at these indexes."""
+        batch.moved_to = locations
         self._finish(batch)
 
     def fail(self, batch: Batch, failure: Failure) -> None:
-        """The caller lets others into the room, once its lane has let go of the batch."""
+        """Fail every message of a batch, and release its memory.
+
+        The caller must admit the waiters, once it has removed the batch from its accumulator.
+        """
         self._report(batch, failure)
         self._unraised.add(batch)
         self._finish(batch)
 
-    def turn_away(self, drafts: list[OutgoingMessage], failure: Failure) -> SendError:
+    def refuse(self, messages: list[OutgoingMessage], failure: Failure) -> SendError:
         """Fail messages that never entered the buffer. Returns the error to raise for them all."""
         batch = Batch(0, math.inf, None)
-        batch.values, batch.keys = [draft[0] for draft in drafts], [draft[1] for draft in drafts]
+        batch.values = [message[VALUE] for message in messages]
+        batch.keys = [message[KEY] for message in messages]
         self._report(batch, failure)
         error = self._error(batch, 0)
-        if len(drafts) > 1:
-            error.add_note(f"nor were the {len(drafts) - 1:,} messages after it")
+        if len(messages) > 1:
+            error.add_note(f"nor were the {len(messages) - 1:,} messages after it")
         return error
 
     def timed_out(self, what: str) -> Failure:
+        """The failure for a `send_timeout`, which names what the producer was waiting for."""
         obstacle = self._status.waiting_for or "the broker sent no receipt"
         return Failure(f"{what} within {self.timeout:g} s; {obstacle}", None, True)
 
     def error_to_raise(self, batch: Batch, index: int) -> SendError:
+        """The error of a failed message, which counts as raised from now on."""
         assert batch.failure is not None
         if index not in batch.failure.raised:
             batch.failure.raised.add(index)
             batch.failure.on_raised(batch)
         return self._error(batch, index)
 
+    def claim(self, error: SendError) -> Claim:
+        """Let a result of `error_to_raise` count as unraised again, until the claim is taken."""
+        return Claim(self._unclaimed, object(), error)
+
+    def claim_unraised(self) -> Claim | None:
+        """`take_unraised`, for a flush on another thread."""
+        error = self.take_unraised()
+        for key in self._unclaimed.copy().keys() - {_FLUSH}:  # the error stands for these too
+            self._unclaimed.pop(key, None)
+        return None if error is None else Claim(self._unclaimed, _FLUSH, error)
+
+    def take_unraised_for_close(self) -> SendError | None:
+        """`take_unraised`, for a close. A flush that the close cuts short raises the same."""
+        self._raised_by_close = self.take_unraised()
+        return self._raised_by_close
+
     def take_unraised(self) -> SendError | None:
         """The first failure that no call has raised. It then stands for all the others."""
+        if self._raised_by_close is not None:
+            return self._raised_by_close
         unraised, self._unraised = self._unraised, _Unraised()
-        if not unraised.count:
+        unclaimed = list(self._unclaimed.copy().values())  # other threads may be taking claims
+        if not (count := len(unclaimed) + unraised.count):
             return None
-        if first := unraised.first():
+        if unclaimed:
+            error = unclaimed[0]
+        elif first := unraised.first():
             error = self._error(*first)
         else:
             unknown = f"a message for {self._status.topic} failed, among too many to keep"
             error = SendError(unknown, key=None, value=None, maybe_stored=True, retryable=False)
-        if unraised.count > 1:
-            error.add_note(f"{unraised.count - 1:,} more failed; on_event is told of each")
+        if count > 1:
+            error.add_note(f"{count - 1:,} more failed; on_event is told of each")
         return error
 
     def _report(self, batch: Batch, failure: Failure) -> None:
@@ -116,7 +180,7 @@ class PendingSends:
     def _finish(self, batch: Batch) -> None:
         del self.pending[batch]
         self._memory.used -= batch.memory
-        self._memory.reserved -= batch.held_back
+        self._memory.reserved -= batch.reserved
         batch.done, batch.make_ready = True, None
         if batch.failure is None:
             # A receipt that the caller keeps must not keep the messages alive.
@@ -127,6 +191,7 @@ class PendingSends:
             self._status.wake()
 
     def _watch_deadline(self, deadline: float) -> None:
+        """Keep the one timer at the earliest deadline of all pending batches."""
         if deadline < self._timer_due:
             self._timer.cancel()
             self._timer_due = deadline
@@ -139,7 +204,7 @@ class PendingSends:
         self._timer_due = math.inf
         self._watch_deadline(min((batch.deadline for batch in self.pending), default=math.inf))
         self.on_expiry()
-        self._memory.admit()
+        self._memory.admit_waiters()
 
 
 class _Unraised:

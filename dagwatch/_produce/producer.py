@@ -1,19 +1,18 @@
-"""The public producer.
+"""The public producer for trio, and its receipts.
 
-Its calls take Ctrl-C only where they wait, since elsewhere it could tear a batch.
+Ctrl-C reaches these calls only where they wait. Anywhere else it could leave a batch half changed.
 """
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import NoReturn
 
 import trio
 from trio.lowlevel import checkpoint_if_cancelled
 
-from .._model.errors import DagwatchError, SendError, TopicNotFoundError
+from .._model.errors import DagwatchError
 from .._model.layout import Layout
-from .._model.message import MessageId, time_to_ms
+from .._model.message import MessageId
 from .._model.names import TopicName
 from .._model.statistics import ProducerStatistics
 from .._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES
@@ -21,63 +20,72 @@ from .._session.lifecycle import YIELD_INTERVAL_SECONDS, Resource
 from .._session.pool import ConnectionPool
 from .._session.status import OPEN
 from .._topic.dag_watch import DagWatch
-from .batch import Batch, Failure, OutgoingMessage
+from .batch import Batch, Failure
 from .batching import ProducerContext
 from .buffer import SendBuffer
-from .burst import Burst
 from .memory_limit import MemoryLimit
+from .messages import SIZE, OutgoingMessage
 from .options import ProducerOptions
 from .pending import PendingSends
 from .router import Router
+from .staging import StagedMessages, Waiter
 
-# A caller who enqueues this many between two yields is busy enough for a burst to pay.
+# Staging costs a timer, so it pays only for a caller who enqueues this many between two yields.
 _BUSY_CALLS = 50
 
 
 class Receipt:
-    """The outcome of an `enqueue`. Waiting for it is optional."""
+    """The outcome of one message, as `Producer.enqueue` returns it.
 
-    __slots__ = ("_holder", "_index", "_producer")
+    Waiting for it is optional: the message is sent anyway, and `Producer.flush` raises a failure
+    that no receipt has raised.
+    """
 
-    def __init__(self, producer: "Producer", holder: Batch | Burst, index: int) -> None:
-        self._producer, self._holder, self._index = producer, holder, index
+    __slots__ = ("_buffer", "_holder", "_index")
+
+    def __init__(self, buffer: SendBuffer, holder: Batch | StagedMessages, index: int) -> None:
+        self._buffer, self._holder, self._index = buffer, holder, index
 
     @trio.lowlevel.enable_ki_protection
     async def wait(self) -> MessageId | None:
-        """Return or raise as `Producer.send` would have. It may be repeated, after a close too."""
-        if self._place()[0].done:
+        """Wait until the message is stored, and send it now if it still lingers.
+
+        It may be repeated, also after the producer is closed. Cancelling it leaves the message on
+        its way.
+
+        Returns:
+            The message's id, or None if the broker gave none, as for a resend that it had stored.
+
+        Raises:
+            SendError: It was refused, or not confirmed within `send_timeout` of the `enqueue`.
+            DagwatchError: The producer's fatal error, if that has ended the send.
+        """
+        batch, index = self._locate()
+        if batch.done:
             await trio.lowlevel.checkpoint()
-        await self._await_outcome()
-        return self._outcome()
+        return self._buffer.outcome(*await batch.wait_for_message(index))
 
-    @property
-    def _is_stored(self) -> bool:
-        batch = self._place()[0]
-        return batch.done and batch.failure is None and batch.moved_to is None
-
-    def _place(self) -> tuple[Batch, int]:
-        if isinstance(self._holder, Burst):
-            self._holder, self._index = self._producer._buffer.place_in(self._holder, self._index)
-        batch, index = self._holder, self._index
-        while batch.moved_to is not None:
-            batch, index = batch.moved_to[index]
-        return batch, index
-
-    async def _await_outcome(self) -> None:
-        while not (batch := self._place()[0]).done:
-            await batch.wait()
-
-    def _outcome(self) -> MessageId | None:
-        batch, index = self._place()
-        if batch.failure is not None:
-            self._producer._raise(self._producer._pending_sends.error_to_raise(batch, index))
-        return MessageId(*batch.position, index) if batch.position else None
+    def _locate(self) -> tuple[Batch, int]:
+        if isinstance(staged := self._holder, StagedMessages):
+            if staged.runs is None:
+                self._buffer.route_staged()
+            location = staged.locate(self._index)
+            assert location is not None
+            self._holder, self._index = location
+        assert isinstance(self._holder, Batch)
+        return self._holder.follow(self._index)
 
 
 class Producer(Resource):
-    """Sends to a topic through splits, merges and outages. Get one from `Client.open_producer`.
+    """Sends messages to a topic, through splits, merges and outages.
 
-    The messages of one key are stored in the order of their calls.
+    Get one from `Client.open_producer`. The messages of one key are stored in the order of their
+    calls, and any number of tasks may share a producer. Leaving its block waits for all sends, for
+    at most `close_timeout`, and raises as `flush` does.
+
+    Example:
+        async with client.open_producer("orders") as producer:
+            await producer.send(b"paid", key="customer-7")
     """
 
     _session: DagWatch
@@ -86,17 +94,15 @@ class Producer(Resource):
         self, pool: ConnectionPool, topic: TopicName, options: ProducerOptions, *, create: bool
     ) -> None:
         super().__init__(pool, "producer", str(topic))
-        timers = pool.timers
         self._session = DagWatch(pool, self._status, topic, create=create, on_layout=self._follow)
-        self._memory = MemoryLimit(options.max_buffer_bytes)
-        self._pending_sends = PendingSends(self._status, timers, self._memory, options.send_timeout)
-        self._context = ProducerContext(options, timers, self._memory, self._pending_sends)
+        timers, memory = pool.timers, MemoryLimit(options.max_buffer_bytes)
+        self._pending_sends = PendingSends(self._status, timers, memory, options.send_timeout)
+        self._context = ProducerContext(options, timers, memory, self._pending_sends)
         self._router = Router(self._session, self._context)
         self._pending_sends.on_expiry = self._router.drop_expired
-        self._buffer = SendBuffer(self._context, self._router)
+        self._buffer = SendBuffer(self._status, self._context, self._router)
+        self._checker = self._buffer.checker
         self._next_yield, self._calls_since_yield = 0.0, 0
-        self._has_more_coming: Callable[[], bool] = lambda: False  # from another thread
-        self._raised_by_close: SendError | None = None  # for a flush in another task
 
     @trio.lowlevel.enable_ki_protection
     async def send(
@@ -108,18 +114,35 @@ class Producer(Resource):
         event_time: datetime | None = None,
         deliver_at: datetime | None = None,
     ) -> MessageId | None:
-        """Return once the message is stored, with its id or None if the broker gave none.
+        """Send one message at once, and wait until the broker has stored it.
 
-        Raises SendError if that is not confirmed within `send_timeout` of the call. A send that is
-        cancelled may still be stored.
+        A send that is cancelled may still be stored. For high rates from one task, use `enqueue`.
 
-        `deliver_at` holds the message back on a queue, and on a stream while members share its
-        segment. Later messages of its key then overtake it. Other consumers get it at once.
+        Args:
+            value: The payload. None sends a null value.
+            key: Chooses the segment. Messages with the same key keep their order, and those
+                without a key go to the segments in turn.
+            properties: Names and values that travel with the message.
+            event_time: When the event happened, with a time zone.
+            deliver_at: Holds the message back until then on a queue, and on a stream while members
+                share its segment. Later messages of its key then overtake it. Other consumers get
+                it at once.
+
+        Returns:
+            The message's id, or None if the broker gave none, as for a resend that it had stored.
+
+        Raises:
+            SendError: It was refused, or not confirmed within `send_timeout` of this call.
+                `maybe_stored` says whether it may be stored all the same.
+            TypeError, ValueError: An argument is wrong, or the message is too large.
+            ClosedError: The producer is closed. After a fatal error, that is raised instead.
         """
         await checkpoint_if_cancelled()
         self._status.check_open()
-        draft = self._buffer.draft(value, key, properties, event_time)
-        return await (await self._queue(draft, deliver_at)).wait()
+        message = self._checker.check(value, key, properties, event_time, deliver_at)
+        if batch := self._buffer.add_if_room(message):
+            return self._buffer.outcome(*await batch.wait_for_message(len(batch.values) - 1))
+        return await (await self._wait_for_room(message)).wait()
 
     @trio.lowlevel.enable_ki_protection
     async def enqueue(
@@ -131,27 +154,43 @@ class Producer(Resource):
         event_time: datetime | None = None,
         deliver_at: datetime | None = None,
     ) -> Receipt:
-        """Like `send`, but wait only for room in the buffer. If cancelled, it queued nothing.
+        """Queue one message, and wait only if the buffer is full. The arguments are as for `send`.
 
-        While there is room it lets other tasks run once a millisecond, not on every call.
+        The message waits up to `linger` for others to share its batch. A call that is cancelled
+        has queued nothing. While there is room, it lets other tasks run once a millisecond, and
+        not at every call.
+
+        Returns:
+            A receipt, whose `wait` gives the outcome. It may be ignored in favour of `flush`.
+
+        Raises:
+            SendError: There was no room within `send_timeout`, or before the producer closed.
+            TypeError, ValueError: An argument is wrong, or the message is too large.
+            ClosedError: The producer is closed. After a fatal error, that is raised instead.
+
+        Example:
+            for order in orders:
+                await producer.enqueue(order.payload, key=order.customer)
+            await producer.flush()
         """
         await checkpoint_if_cancelled()
         if self._status.state is not OPEN:
             self._status.check_open()
-        draft = self._buffer.draft(value, key, properties, event_time)
-        if (burst := self._buffer.burst) is not None:
+        buffer = self._buffer
+        message = self._checker.check(value, key, properties, event_time, deliver_at)
+        if (staged := buffer.staged) is not None:
             if (
-                deliver_at is None
+                deliver_at is None  # it needs a batch of its own, which staging has not counted
                 and time.perf_counter() < self._next_yield
-                and burst.try_add(draft)
+                and (number := staged.add(message, message[SIZE])) is not None
             ):
-                return Receipt(self, burst, len(burst.drafts) - 1)
-            self._calls_since_yield += len(burst.drafts)
+                return Receipt(buffer, staged, number)
+            self._calls_since_yield += staged.count
         self._calls_since_yield += 1
-        if deliver_at is None and (batch := self._buffer.add_if_memory(draft, None)):
-            receipt = Receipt(self, batch, len(batch.values) - 1)
+        if batch := buffer.add_if_room(message):
+            receipt = Receipt(buffer, batch, len(batch.values) - 1)
         else:
-            receipt = await self._queue(draft, deliver_at)
+            receipt = await self._wait_for_room(message)
         if time.perf_counter() >= self._next_yield:
             await self._yield()
         return receipt
@@ -160,105 +199,94 @@ class Producer(Resource):
     async def enqueue_many(
         self, values: Iterable[bytes | None], *, keys: Iterable[str | None] | None = None
     ) -> None:
-        """Queue many messages, which is the cheapest way. `flush` reports their failures.
+        """Queue many messages, which is the cheapest way to send. `flush` reports their failures.
 
         If one is bad, none is queued. A call that is cancelled or finds no room queues none either,
         unless they exceed the whole buffer: those go in parts, and earlier parts stay queued.
+
+        Args:
+            values: The payloads, in order.
+            keys: A key or None for each value. By default none has a key.
+
+        Raises:
+            SendError: There was no room within `send_timeout`, or before the producer closed.
+            TypeError, ValueError: A message is wrong or too large. The error names its index.
+            ClosedError: The producer is closed. After a fatal error, that is raised instead.
         """
         await checkpoint_if_cancelled()
         self._status.check_open()
-        if (messages := self._buffer.draft_all(values, keys)).sizes:
-            try:
-                await self._buffer.add_all(messages)
-            except SendError as error:
-                self._raise(error)
+        if parts := self._buffer.parts_of(self._checker.check_all(values, keys)):
+            self._buffer.join_line(waiter := Waiter(parts))
+            await self._buffer.wait_in_line(waiter)
         if time.perf_counter() >= self._next_yield:
             await self._yield()
 
     @trio.lowlevel.enable_ki_protection
     async def flush(self) -> None:
-        """Wait for the outcome of every earlier send.
+        """Send all that lingers, and wait for the outcome of every earlier message.
 
-        Raises, once, the first failure that nothing else has raised.
+        Raises:
+            SendError: The first failure that no other call has raised. It is raised once, and a
+                note counts any others.
+            ClosedError: The producer is closed. After a fatal error, that is raised instead.
         """
-        self._status.check_open()
-        earlier = await self._flush_earlier_sends()
-        while earlier:
-            batch = earlier.pop()
-            await batch.wait()
-            earlier += dict.fromkeys(target for target, _ in batch.moved_to or ())
-        await trio.lowlevel.checkpoint()  # senders who were woken with us raise their own failures
-        if self._status.error is not None:
-            self._status.check_open()
-        if error := self._pending_sends.take_unraised() or self._raised_by_close:
+        await self._buffer.wait_for_earlier_sends()
+        await checkpoint_if_cancelled()
+        if error := self._pending_sends.take_unraised():
             raise error
 
     def statistics(self) -> ProducerStatistics:
-        pending_sends, burst = self._pending_sends, self._buffer.burst
+        """A snapshot of the producer's state and counters. It never raises."""
+        pending_sends, staged = self._pending_sends, self._buffer.staged
         basics = self._basic_statistics()
-        if self._memory.line and not basics["waiting_for"]:
+        if self._buffer.has_waiters and not basics["waiting_for"]:
             basics["waiting_for"] = "the buffer is full, and waits for the broker's receipts"
         return ProducerStatistics(
             **basics,
             sent=pending_sends.sent,
             failed=pending_sends.failed,
-            pending_bytes=self._memory.used + (burst.least_memory if burst else 0),
+            pending_bytes=self._context.memory.used + (staged.least_memory if staged else 0),
             possible_duplicates=pending_sends.possible_duplicates,
         )
 
-    async def _queue(self, draft: OutgoingMessage, deliver_at: object) -> Receipt:
-        deliver_at_ms = None if deliver_at is None else time_to_ms("deliver_at", deliver_at)
-        if batch := self._buffer.add_if_memory(draft, deliver_at_ms):
-            return Receipt(self, batch, len(batch.values) - 1)
-        try:
-            return Receipt(self, *await self._buffer.add(draft, deliver_at_ms))
-        except SendError as error:
-            self._raise(error)
+    async def _wait_for_room(self, message: OutgoingMessage) -> Receipt:
+        part = self._buffer.part_of(message)
+        self._buffer.join_line(waiter := Waiter([part]))
+        await self._buffer.wait_in_line(waiter)
+        return Receipt(self._buffer, part, 0)
 
     async def _yield(self) -> None:
+        """Let other tasks run, and stage the next messages if the caller has been busy.
+
+        This comes after queueing. Before it, a later call could overtake this one.
+        """
         calls, self._calls_since_yield = self._calls_since_yield, 0
-        # After queueing and not before, where a later call could overtake this one.
         await trio.lowlevel.cancel_shielded_checkpoint()
-        self._buffer.end_burst()  # another task's, whose deadline would be too early from now on
+        # Another task may have begun staging, with a deadline too early for the messages to come.
+        self._buffer.route_staged()
         self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
         if calls >= _BUSY_CALLS:
-            self._buffer.begin_burst()
-
-    def _raise(self, error: SendError) -> NoReturn:
-        """Raise the producer's fatal error instead, unless that would hide a doubt that matters."""
-        fatal = self._status.error
-        doubt_matters = error.maybe_stored and not isinstance(fatal, TopicNotFoundError)
-        if fatal and error.__cause__ is fatal and not doubt_matters:
-            self._status.check_open()
-        raise error
-
-    async def _open_patiently(self) -> None:
-        self._buffer.learn_limit(DEFAULT_MAX_MESSAGE_BYTES, classic=False)
-        self._router.collect_until_the_first_layout()
-        await super()._open_patiently()
+            self._buffer.begin_staging()
 
     def _follow(self, layout: Layout) -> None:
         assert self._session.connection is not None
-        self._buffer.learn_limit(self._session.connection.max_message_bytes, classic=layout.classic)
+        self._learn_limit(self._session.connection.max_message_bytes, classic=layout.classic)
         self._router.follow(layout)
 
-    async def _flush_earlier_sends(self) -> list[Batch]:
-        """Returns their batches, once those who wait for room have had their turn."""
-        earlier: list[Batch] = []
+    def _learn_limit(self, max_message_bytes: int, *, classic: bool) -> None:
+        self._checker.learn_limit(max_message_bytes, classic=classic)
+        self._context.size_limit.learn_broker_limit(self._checker.broker_limit)
 
-        def take_note() -> bool:
-            self._context.flush_all()
-            earlier.extend(self._pending_sends.pending)
-            return True
+    # The hooks of `Resource`.
 
-        self._buffer.end_burst()
-        await self._memory.wait_in_line(take_note)
-        return earlier
+    async def _open_patiently(self) -> None:
+        self._learn_limit(DEFAULT_MAX_MESSAGE_BYTES, classic=False)
+        self._router.collect_until_the_first_layout()
+        await super()._open_patiently()
 
     async def _flush(self) -> None:
-        await self._status.wait_until(lambda: self._status.is_closed or not self._has_more_coming())
-        await self._flush_earlier_sends()
-        await self._status.wait_until(lambda: not self._pending_sends.pending)
+        self._buffer.advance()
+        await self._status.wait_until(lambda: self._status.is_closed or self._buffer.is_drained)
 
     def _release(self, cause: DagwatchError) -> None:
         fatal = self._status.error
@@ -270,8 +298,13 @@ class Producer(Resource):
         for batch in abandoned:
             self._pending_sends.fail(batch, Failure(why, fatal, retryable=False))
         if fatal is None:
-            self._unreported = self._raised_by_close = self._pending_sends.take_unraised()
+            self._unreported = self._pending_sends.take_unraised_for_close()
         elif in_doubt := sum(len(batch.values) for batch in abandoned if batch.maybe_stored):
             fatal.add_note(
                 f"{in_doubt:,} unconfirmed messages for {self._status.topic} may be stored"
             )
+
+
+def send_buffer_of(producer: Producer) -> SendBuffer:
+    """The buffer of a producer, for the faces that wrap it."""
+    return producer._buffer

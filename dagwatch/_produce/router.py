@@ -1,24 +1,42 @@
-"""Chooses each message's lane, and keeps every key in order when the layout changes."""
+"""Chooses each message's segment, and keeps every key in order when the layout changes.
+
+A key's hash chooses one of the active segments, each of which has a `SegmentProducer`. Messages
+without a key go to the segments in turn.
+
+A split or a merge seals a segment, and its keys then belong to its children. Their older messages
+may still be in flight, so the newer ones cannot simply go to a child. A *hand-over* comes between:
+
+1. The sealed segment's producer stops writing. It goes on collecting the messages of its keys.
+2. It is closed at the broker. The answer to that comes after every receipt that is still to come.
+3. If batches remain that were written and have no receipt, `SealRecovery` reads the end of the
+   segment to learn which of them it has stored.
+4. All that is not stored is routed again, oldest first. From then on the keys go to the children.
+
+Only the keys of that segment wait. The parents of a merge share no key, so each hands over by
+itself. If a child is sealed meanwhile, a key stays with the oldest hand-over that covers it.
+"""
 
 import itertools
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
+from typing import cast
 
 from .._model.classic_hashes import CLASSIC_HASHES
 from .._model.layout import Layout, Segment, build_layout
 from .._model.routing import RING_END, first_hash_at
 from .._topic.dag_watch import DagWatch
-from .batch import Batch, OutgoingMessage
+from .batch import Batch
 from .batching import BatchAccumulator, EarlyAccumulator, ProducerContext
-from .columns import Columns
-from .places import Run
+from .messages import KEY, KEY_HASH, MessageColumns, OutgoingMessage
 from .seal_recovery import SealRecovery
 from .segment_producer import SegmentProducer
+from .staging import Run, StagedMessages
 
-_MESSAGES_WORTH_GROUPING = 12  # for each bucket
+# With fewer messages than this for each bucket, routing them one by one is cheaper.
+_MESSAGES_WORTH_GROUPING = 12
+# Stand-ins for the time before the first layout has come.
 _WHOLE_RING = Segment(
     id=0,
     start=0,
@@ -35,189 +53,211 @@ _UNKNOWN = build_layout("", 0, [_WHOLE_RING])
 
 @dataclass(eq=False)
 class _HandOver:
-    lane: SegmentProducer
-    last_layout: Layout
+    """A sealed segment whose messages have yet to move to its children."""
+
+    producer: SegmentProducer
+    last_layout: Layout  # the last in which it was active, which says what its keys are
     # False once its topic is replaced, when the segment's name may mean another segment.
     can_be_read: bool = True
     recovery: SealRecovery | None = None
 
 
 class Router:
-    """A lane whose segment was sealed goes on collecting its keys, but writes no more.
+    """Owns the producers of a topic's segments, and puts each message in the batch of one.
 
-    Once the fate of all that it wrote is known, the rest is routed again, in order. Other keys
-    never wait: the parents of a merge share no key, so each hands over by itself.
+    Messages come in through `add` singly, and through `add_staged` in any other number. The send
+    buffer has already made sure that there is memory for them.
     """
 
     def __init__(self, watch: DagWatch, context: ProducerContext) -> None:
-        self.buckets = 0
+        self.buckets = 0  # of all active segments together
         self.may_batch_by_key = False
         self._classic_hash = CLASSIC_HASHES[context.options.classic_hashing]
         self._watch, self._context = watch, context
         self._layout: Layout | None = None
-        self._lanes: dict[int, SegmentProducer] = {}
+        self._producers: dict[int, SegmentProducer] = {}  # by the id of their active segment
         self._hand_overs: list[_HandOver] = []  # oldest first
-        self._turns = itertools.count()
-        # The active segments in ring order, and the hashes that part them. None on a classic topic.
+        self._turns = itertools.count()  # for the messages without a key
+        # The active segments in the order of their hash ranges, and the hashes between them.
+        # A classic topic has no such borders.
         self._ring: list[BatchAccumulator] = []
         self._borders: list[int] | None = None
 
     def collect_until_the_first_layout(self) -> None:
-        """In a lane that is never started, and that hands over like any other."""
+        """Accept messages already, for a stand-in segment that hands over at the first layout."""
         self._layout, self.buckets = _UNKNOWN, 1
-        lane = SegmentProducer(self._watch, _WHOLE_RING, self._context, self._advance)
-        self._lanes = {_WHOLE_RING.id: lane}
+        producer = SegmentProducer(
+            self._watch, _WHOLE_RING, self._context, self._advance_hand_overs
+        )
+        self._producers = {_WHOLE_RING.id: producer}
         if self._context.options.classic_batch_by_key:
-            lane.accumulator, self.may_batch_by_key = EarlyAccumulator(self._context), True
+            producer.accumulator, self.may_batch_by_key = EarlyAccumulator(self._context), True
 
-    def add(
-        self, draft: OutgoingMessage, deadline: float, deliver_at_ms: int | None = None
-    ) -> Batch:
-        key_hash = draft[2]
+    def add(self, message: OutgoingMessage, deadline: float) -> Batch:
+        """Route one message. Returns the batch that it is now the last of."""
+        key_hash = message[KEY_HASH]
         if key_hash is None or self._borders is None or self._hand_overs:
-            accumulator = self._accumulator_for(draft[1], key_hash)
+            accumulator = self._accumulator_for(message[KEY], key_hash)
         else:
             accumulator = self._ring[bisect_right(self._borders, key_hash)]
-        return accumulator.add(draft, deadline, deliver_at_ms)
+        return accumulator.add(message, deadline)
 
-    def add_drafts(
-        self,
-        drafts: Sequence[OutgoingMessage],
-        deadline: float,
-        deliver_at_ms: int | None = None,
-        first_number: int = 0,
-    ) -> list[Run]:
-        """As `add` for each, but cheaper if they are many and plain."""
-        is_plain = deliver_at_ms is None and not any(map(itemgetter(3), drafts))
-        if is_plain and self._is_worth_grouping(len(drafts)):
-            return self.add_all(Columns.of(drafts, first_number), deadline)
-        return self._add_each(enumerate(drafts, first_number), deadline, deliver_at_ms)
+    def add_staged(self, staged: StagedMessages, deadline: float) -> None:
+        """Close and route staged messages, and tell them where they went.
 
-    def add_all(self, messages: Columns, deadline: float) -> list[Run]:
-        """As `add` for each, but cheaper."""
-        if not self._is_worth_grouping(len(messages.sizes)):
-            return self._add_each(zip(messages.numbers, messages.drafts(), strict=True), deadline)
-        if len(self._ring) == 1 and not self._hand_overs:
-            return self._ring[0].add_all(messages, deadline)
-        groups: defaultdict[BatchAccumulator, list[int]] = defaultdict(list)
-        ring, borders = self._ring, None if self._hand_overs else self._borders
-        for index, key_hash in enumerate(messages.hashes):
-            if borders is None or key_hash is None:
-                groups[self._accumulator_for(messages.keys[index], key_hash)].append(index)
-            else:
-                groups[ring[bisect_right(borders, key_hash)]].append(index)
-        runs: list[Run] = []
-        for accumulator, indexes in groups.items():
-            runs += accumulator.add_all(messages.pick(indexes), deadline)
-        return runs
+        The batches are the very ones that `add` would make, but many messages cost much less.
+        """
+        items, runs, start = staged.close(), [], 0
+        singles = cast("list[OutgoingMessage]", items)  # only what lies between lists is used
+        if staged.has_lists:
+            for number, item in enumerate(items):
+                if isinstance(item, MessageColumns):
+                    runs += self._add_singles(singles[start:number], start, deadline)
+                    self._add_columns(item, deadline)  # a list has no receipts to locate
+                    start = number + 1
+        rest = singles[start:] if start else singles
+        staged.runs = runs + self._add_singles(rest, start, deadline)
 
     def follow(self, layout: Layout) -> None:
-        earlier, retired = self._layout, self._lanes
+        """Start a producer for each new segment, and a hand-over for each that is gone."""
+        earlier, retired = self._layout, self._producers
         replaced = earlier is not None and (
             earlier is _UNKNOWN or layout.changes_since(earlier).replaced
         )
         kept = {s.id: retired.pop(s.id) for s in layout.active if s.id in retired and not replaced}
         new = {
-            segment.id: SegmentProducer(self._watch, segment, self._context, self._advance)
+            segment.id: SegmentProducer(
+                self._watch, segment, self._context, self._advance_hand_overs
+            )
             for segment in layout.active
             if segment.id not in kept
         }
-        self._layout, self._lanes = layout, kept | new
-        self._ring = [self._lanes[segment.id].accumulator for segment in layout.active]
+        self._layout, self._producers = layout, kept | new
+        self._ring = [self._producers[segment.id].accumulator for segment in layout.active]
         self._borders = None if layout.classic else list(map(first_hash_at, layout._starts[1:]))
         self.buckets = sum(len(segment._bucket_splits) + 1 for segment in layout.active)
         if earlier is not None:
-            self._hand_overs += [_HandOver(lane, earlier) for lane in retired.values()]
+            self._hand_overs += [_HandOver(producer, earlier) for producer in retired.values()]
         for hand_over in self._hand_overs:
             hand_over.can_be_read &= not replaced
-        for lane in new.values():
-            lane.start()
-        for lane in retired.values():
-            lane.stop()
-        self._advance()
+        for producer in new.values():
+            producer.start()
+        for producer in retired.values():
+            producer.stop()
+        self._advance_hand_overs()
         self._note_batching()
 
     def drop_expired(self) -> None:
-        for lane in self._all_lanes():
-            lane.drop_expired()
-        self._advance()
+        """Forget the batches that have timed out, which may complete a hand-over."""
+        for producer in self._all_producers():
+            producer.drop_expired()
+        self._advance_hand_overs()
 
     def stop(self) -> None:
         hand_overs, self._hand_overs = self._hand_overs, []
-        for lane in [*self._lanes.values(), *(each.lane for each in hand_overs)]:
-            lane.stop()
-            lane.accumulator.take_all()
+        for producer in [*self._producers.values(), *(each.producer for each in hand_overs)]:
+            producer.stop()
+            producer.accumulator.take_all()
         for recovery in [each.recovery for each in hand_overs if each.recovery]:
             recovery.stop()
 
-    def _all_lanes(self) -> list[SegmentProducer]:
-        return [*self._lanes.values(), *(each.lane for each in self._hand_overs)]
+    def _all_producers(self) -> list[SegmentProducer]:
+        return [*self._producers.values(), *(each.producer for each in self._hand_overs)]
 
     def _is_worth_grouping(self, count: int) -> bool:
         return count >= _MESSAGES_WORTH_GROUPING * self.buckets
 
+    def _add_singles(
+        self, messages: Sequence[OutgoingMessage], first_number: int, deadline: float
+    ) -> list[Run]:
+        is_many = messages and self._is_worth_grouping(len(messages))
+        if is_many and (columns := MessageColumns.of(messages, first_number)):
+            return self._add_columns(columns, deadline)
+        return self._add_each(enumerate(messages, first_number), deadline)
+
+    def _add_columns(self, columns: MessageColumns, deadline: float) -> list[Run]:
+        if not self._is_worth_grouping(len(columns.sizes)):
+            return self._add_each(zip(columns.numbers, columns.messages(), strict=True), deadline)
+        if len(self._ring) == 1 and not self._hand_overs:
+            return self._ring[0].add_all(columns, deadline)
+        groups: defaultdict[BatchAccumulator, list[int]] = defaultdict(list)
+        ring, borders = self._ring, None if self._hand_overs else self._borders
+        for index, key_hash in enumerate(columns.hashes):
+            if borders is None or key_hash is None:
+                groups[self._accumulator_for(columns.keys[index], key_hash)].append(index)
+            else:
+                groups[ring[bisect_right(borders, key_hash)]].append(index)
+        runs: list[Run] = []
+        for accumulator, indexes in groups.items():
+            runs += accumulator.add_all(columns.pick(indexes), deadline)
+        return runs
+
     def _add_each(
-        self,
-        drafts: Iterable[tuple[int, OutgoingMessage]],
-        deadline: float,
-        deliver_at_ms: int | None = None,
+        self, numbered: Iterable[tuple[int, OutgoingMessage]], deadline: float
     ) -> list[Run]:
         return [
-            (batch := self.add(draft, deadline, deliver_at_ms), len(batch.values) - 1, (number,))
-            for number, draft in drafts
+            (batch := self.add(message, deadline), len(batch.values) - 1, (number,))
+            for number, message in numbered
         ]
 
     def _accumulator_for(self, key: bytes | None, key_hash: int | None) -> BatchAccumulator:
+        """Route the general way, which also covers no key, a classic topic and hand-overs."""
         layout = self._layout
         assert layout is not None
         if key is None or key_hash is None:
-            return self._lanes[layout.active[next(self._turns) % len(layout.active)].id].accumulator
+            segment = layout.active[next(self._turns) % len(layout.active)]
+            return self._producers[segment.id].accumulator
         for hand_over in self._hand_overs:
-            if self._segment_id(hand_over.last_layout, key, key_hash) == hand_over.lane.segment.id:
-                return hand_over.lane.accumulator
-        return self._lanes[self._segment_id(layout, key, key_hash)].accumulator
+            sealed = hand_over.producer
+            if self._segment_id(hand_over.last_layout, key, key_hash) == sealed.segment.id:
+                return sealed.accumulator
+        return self._producers[self._segment_id(layout, key, key_hash)].accumulator
 
     def _segment_id(self, layout: Layout, key: bytes, key_hash: int) -> int:
         return layout._segment_at(self._classic_hash(key) if layout.classic else key_hash).id
 
     def _note_batching(self) -> None:
-        self.may_batch_by_key = any(lane.accumulator.by_key for lane in self._all_lanes())
+        self.may_batch_by_key = any(
+            producer.accumulator.by_key for producer in self._all_producers()
+        )
 
     def _could_send(self) -> bool:
-        return any(lane.is_attached for lane in self._lanes.values())
+        return any(producer.is_attached for producer in self._producers.values())
 
-    def _advance(self) -> None:
+    def _advance_hand_overs(self) -> None:
+        """Take each hand-over as far as it can go now."""
         for hand_over in list(self._hand_overs):
-            lane, recovery = hand_over.lane, hand_over.recovery
-            if hand_over not in self._hand_overs or not lane.is_quiet:
+            producer, recovery = hand_over.producer, hand_over.recovery
+            if hand_over not in self._hand_overs or not producer.is_quiet:
                 continue
-            in_doubt = any(batch.writes for batch in lane.accumulator.in_flight.values())
+            in_doubt = any(batch.writes for batch in producer.accumulator.in_flight.values())
             if not (in_doubt and hand_over.can_be_read) or (recovery and recovery.has_ended):
                 self._complete(hand_over)
             elif recovery is None:
                 hand_over.recovery = SealRecovery(
                     self._watch,
-                    lane,
+                    producer,
                     self._context.pending_sends,
                     could_send=self._could_send,
-                    on_end=self._advance,
+                    on_end=self._advance_hand_overs,
                 )
                 hand_over.recovery.start()
 
     def _complete(self, hand_over: _HandOver) -> None:
+        """End a hand-over, and route its messages again under their old deadlines."""
         self._hand_overs.remove(hand_over)
         self._note_batching()
         pending_sends = self._context.pending_sends
-        for batch in hand_over.lane.accumulator.take_all():
-            places = []
-            for draft in batch.drafts():
-                target = self.add(draft, batch.deadline, batch.deliver_at_ms)
+        for batch in hand_over.producer.accumulator.take_all():
+            locations = []
+            for message in batch.messages():
+                target = self.add(message, batch.deadline)
                 target.inherits_doubt |= batch.maybe_stored
-                places.append((target, len(target.values) - 1))
+                locations.append((target, len(target.values) - 1))
             if batch.writes:
-                pending_sends.possible_duplicates += len(places)
-            pending_sends.moved(batch, places)
+                pending_sends.possible_duplicates += len(locations)
+            pending_sends.moved(batch, locations)
         self._context.flush_all()
-        self._context.memory.admit()
+        self._context.memory.admit_waiters()
         if hand_over.recovery is not None:
             hand_over.recovery.stop()

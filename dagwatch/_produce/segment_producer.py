@@ -1,12 +1,24 @@
-"""A producer's session on one active segment."""
+"""The broker-side producer of one active segment: it writes batches and reads their receipts.
+
+Batches are pipelined: each is written without waiting for the receipts of earlier ones. It gets its
+sequence id at its first write, and stays in flight until the broker answers for that id.
+
+After a reconnect, all batches in flight are written again first, in order, under the same producer
+name and sequence ids. A broker that deduplicates then stores each only once.
+"""
 
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import trio
+
 from .._model.errors import BrokerError, DagwatchError
 from .._model.layout import Segment
 from .._net.connection import Connection
+from .._net.pings import LATE_PONG_SECONDS
+from .._net.requests import timeout_error
+from .._net.timers import Timer
 from .._protocol import schema
 from .._protocol.frames import Frame
 from .._protocol.refusals import (
@@ -17,16 +29,19 @@ from .._protocol.refusals import (
     refusal,
     rejects_one_entry,
 )
-from .._session.session import Verdict
+from .._session.session import Session, Verdict
 from .._topic.dag_watch import DagWatch
 from .._topic.segment import SegmentSession
 from .batch import Batch, Failure
 from .batching import BatchAccumulator, ProducerContext
-from .receipt_timer import ReceiptTimer
 
 
 class SegmentProducer(SegmentSession):
-    """Writes batches without waiting for receipts, and after a break resends them in order."""
+    """The session that writes one segment's batches.
+
+    Args:
+        on_quiet: Called whenever a close is answered, after which `is_quiet` may be true.
+    """
 
     publishes = True
 
@@ -42,28 +57,29 @@ class SegmentProducer(SegmentSession):
         self.accumulator = BatchAccumulator(
             context, segment._bucket_splits, self._offer_frames, by_key=by_key
         )
-        # The same at every attach: a broker deduplicates by it.
+        # The name is the same at every attach, because a broker deduplicates by it.
         self.producer_name = f"{context.options.name}-seg-{segment.id}"
         self.highest_resent = -1  # a sequence id
         self._context, self._on_quiet = context, on_quiet
-        # From the clock, so that no entry of an earlier run under this name can pass for ours.
+        # Ids start at the clock, so no entry of an earlier run under this name can pass for ours.
         self._next_sequence_id = time.time_ns() // 1000
         self._last_position: tuple[int, int] | None = None
         self._schema_version = b""
         self._producer_id = 0
-        self._closing_ids = 0
+        self._closing_ids = 0  # how many earlier producer ids have a close that is unanswered
         self._broker_mark = -1  # the highest of our sequence ids that a deduplicating broker had
         self._migration: Callable[[], None] | None = None
         self._has_checked_the_layout = False
-        self._is_offering = False
+        self._is_offering = False  # the connection's writer is pulling from `_frames`
         self._receipt_timer = ReceiptTimer(self, lambda: bool(self.accumulator.in_flight))
 
     @property
     def is_quiet(self) -> bool:
-        """No receipt can come any more."""
+        """Whether it is certain that no more receipts will come."""
         return self.connection is None and not self._closing_ids
 
     def drop_expired(self) -> None:
+        """Forget the batches that have timed out, and attach anew if any was in flight."""
         if self.accumulator.drop_done() and self.is_attached:
             self.restart("its receipts are overdue")
 
@@ -96,7 +112,11 @@ class SegmentProducer(SegmentSession):
         return super().classify(error)
 
     def _classify_termination(self, error: DagwatchError) -> Verdict:
-        """A migration ends a partition too, but only after it has published the new layout."""
+        """Tell a terminated classic topic, which is fatal, from one that was migrated.
+
+        A migration terminates a partition too, but only after it has published the new layout. So
+        the error is fatal once a refreshed layout still shows the partition.
+        """
         if self._has_checked_the_layout and self._watch.is_attached:
             assert isinstance(error, BrokerError)
             text = f"{error}; a terminated topic takes no more messages, so send to another"
@@ -123,7 +143,7 @@ class SegmentProducer(SegmentSession):
         if success.last_sequence_id >= self._next_sequence_id:
             # Another producer has used this name, so the broker would drop our resends as repeats.
             self._next_sequence_id = success.last_sequence_id + 1
-            self._context.pending_sends.possible_duplicates += self.accumulator.unwrite()
+            self._context.pending_sends.possible_duplicates += self.accumulator.requeue_in_flight()
         self._schema_version, self._broker_mark = success.schema_version, success.last_sequence_id
         self._has_checked_the_layout = False
         self.attached()
@@ -134,12 +154,16 @@ class SegmentProducer(SegmentSession):
         )
 
     def _offer_frames(self) -> None:
+        """Have the connection's writer come for the ready batches."""
         if self.connection is not None and self.is_attached and not self._is_offering:
             self._is_offering = True
             self.connection.send_from(self._frames(self._producer_id, [], deduplicates=False))
 
     def _frames(self, producer_id: int, resend: list[int], deduplicates: bool) -> Iterator[Frame]:
-        """The connection's writer runs this, so a batch is encoded only when it can be written."""
+        """Yield the frames of the batches to resend, and then of the ready ones.
+
+        The connection's writer pulls from this, so a batch is encoded only when it can be written.
+        """
         accumulator, unsent = self.accumulator, resend[::-1]
         while producer_id == self._producer_id:
             if unsent:
@@ -155,13 +179,13 @@ class SegmentProducer(SegmentSession):
                 if batch.writes:
                     self.highest_resent = max(self.highest_resent, batch.sequence_id)
                 batch.writes += 1
-                if self._context.sizes.needs_trial(batch):
+                if self._context.size_limit.needs_trial(batch):
                     accumulator.put_on_trial(batch)
                 self._receipt_timer.expect_receipt()
                 yield frame
 
     def _number(self, batch: Batch) -> None:
-        # Only now, because ids must rise in the order of writing, whichever bucket filled first.
+        """Put a batch in flight. It gets its id only now, since ids must rise as they are sent."""
         batch.sequence_id, batch.stored_after = self._next_sequence_id, self._last_position
         self._next_sequence_id += 1
         if not self.accumulator.in_flight:
@@ -169,6 +193,7 @@ class SegmentProducer(SegmentSession):
         self.accumulator.in_flight[batch.sequence_id] = batch
 
     def _encode(self, batch: Batch) -> Frame | None:
+        """The frame for a batch, or None if it is too large for this broker."""
         assert self.connection is not None
         compression = self._context.options.compression_code
         entry = batch.encode(
@@ -202,7 +227,7 @@ class SegmentProducer(SegmentSession):
 
     def _on_migration_notice(self, connection: Connection, notice: schema.TopicMigrated) -> None:
         if self.is_attached and self.accumulator.in_flight:
-            # Close this lane first, so that the last answers settle what was stored.
+            # Close this producer first, so that the last answers settle what was stored.
             self._migration = partial(self.on_migrated, connection, notice)
             self.stop()
         else:
@@ -210,14 +235,14 @@ class SegmentProducer(SegmentSession):
 
     def _on_receipt(self, receipt: schema.SendReceipt) -> None:
         if receipt.producer_id == self._producer_id:
-            # Or the receipts of later batches would hide for ever that one has been lost.
+            # Only the oldest batch's receipt is progress. Otherwise later ones would hide its loss.
             if receipt.sequence_id <= next(iter(self.accumulator.in_flight), receipt.sequence_id):
                 self._receipt_timer.note_progress()
             self.served()
         if batch := self.accumulator.in_flight.get(receipt.sequence_id):
             was_held_up, position = self.accumulator.is_held_up, None
             self.accumulator.pop_in_flight(batch)
-            self._context.sizes.note_confirmed(batch)
+            self._context.size_limit.note_confirmed(batch)
             # A duplicate that the broker dropped gets the id -1:-1.
             if receipt.HasField("message_id") and receipt.message_id.ledgerId >= 0:
                 self._last_position = receipt.message_id.ledgerId, receipt.message_id.entryId
@@ -237,7 +262,7 @@ class SegmentProducer(SegmentSession):
                 self._on_rejection(batch, cause)
             return
         if is_terminated(cause) and batch and batch.writes == 1:
-            # It met the seal at its only attempt, and so did all that were written behind it.
+            # Its only write came after the seal, and so did those behind it. None is stored.
             for later in in_flight.values():
                 if later.sequence_id >= batch.sequence_id and later.writes == 1:
                     later.writes = 0
@@ -249,16 +274,17 @@ class SegmentProducer(SegmentSession):
             self.refused(cause)
 
     def _on_rejection(self, batch: Batch, cause: DagwatchError) -> None:
+        """The broker has refused this one entry, and goes on storing the others."""
         batch.writes -= 1
         if is_too_large(cause):
             self._on_too_large(batch, cause)
-        else:  # not resent: it would land behind later messages of its keys
+        else:  # a resend would land behind later messages of its keys
             self.accumulator.pop_in_flight(batch)
             self._fail([batch], cause)
         self._offer_frames()
 
     def _on_too_large(self, batch: Batch, cause: DagwatchError) -> None:
-        self._context.sizes.note_refused(batch)
+        self._context.size_limit.note_refused(batch)
         if len(batch.values) == 1:
             self.accumulator.pop_in_flight(batch)
             self._fail([batch], cause)
@@ -271,4 +297,60 @@ class SegmentProducer(SegmentSession):
     def _fail(self, batches: list[Batch], cause: DagwatchError) -> None:
         for batch in batches:
             self._context.pending_sends.fail(batch, Failure(str(cause), cause, cause.retryable))
-        self._context.memory.admit()
+        self._context.memory.admit_waiters()
+
+
+class ReceiptTimer:
+    """Ends a session's attempt once its oldest send has had no receipt for `request_timeout`.
+
+    The time that the broker takes to read the send does not count. While sends are unconfirmed it
+    checks about once a second, with a ping that tells `waiting_for` whether the broker is reading.
+    """
+
+    def __init__(self, session: Session, has_unconfirmed: Callable[[], bool]) -> None:
+        self._session, self._has_unconfirmed = session, has_unconfirmed
+        self._last_progress = 0.0
+        self._next_check, self._deadline = Timer(), Timer()
+        self._deadline_counts_from = 0.0
+
+    def note_progress(self) -> None:
+        """Restart the clock: the oldest send was confirmed, or a send has become the oldest."""
+        self._last_progress = trio.current_time()
+
+    def expect_receipt(self) -> None:
+        if not self._next_check.pending:
+            self.note_progress()
+            self._check_soon()
+
+    def cancel(self) -> None:
+        self._next_check.cancel()
+        self._deadline.cancel()
+        self._session.status.sending.pop(self._session, None)
+
+    def _check_soon(self) -> None:
+        pool = self._session.pool
+        delay = min(LATE_PONG_SECONDS, pool.settings.request_timeout / 2)
+        self._next_check = pool.timers.call_later(delay, self._check)
+
+    def _check(self) -> None:
+        session, connection = self._session, self._session.connection
+        if connection is None or not self._has_unconfirmed():
+            self.cancel()
+            return
+        session.status.sending[session] = self._has_unconfirmed
+        connection.pings.probe(max_age=LATE_PONG_SECONDS / 2)
+        if not self._deadline.pending or self._deadline_counts_from != self._last_progress:
+            self._deadline.cancel()
+            start = self._deadline_counts_from = self._last_progress
+            timeout = session.pool.settings.request_timeout
+            # At least half of it is left, unless the application has blocked the loop.
+            left = max(timeout / 2, start + timeout - trio.current_time())
+            self._deadline = connection.set_deadline(left, partial(self._expire, timeout))
+        self._check_soon()
+
+    def _expire(self, timeout: float) -> None:
+        session = self._session
+        is_stalled = self._deadline_counts_from == self._last_progress and self._has_unconfirmed()
+        if is_stalled and session.connection is not None:
+            about = f"a send to {session.about}"
+            session.refused(timeout_error(session.connection.address, about, timeout))

@@ -1,194 +1,199 @@
-"""Takes messages to a producer on another thread, within its budget and in order.
+"""Takes messages from an application's threads to a producer, and brings their outcomes back.
 
-The caller's own thread decides when a message is queued, and so a call that is cancelled or times
-out has certainly queued nothing.
+While there is room, a call adds its message to the send buffer's `StagedMessages` and returns
+without waiting. Only the first message of those wakes the I/O thread. When the buffer is full, the
+call joins the buffer's line as a `Waiter`, and the I/O thread lets it in.
+
+On the caller's thread, this module uses only what `SendBuffer` lists for any thread. It keeps no
+state of its own, so an interrupted call leaves nothing here to repair.
 """
 
 import math
-import threading
-import time
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Iterable
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import NoReturn, TypeAlias
 
-from .._model.message import time_to_ms
-from .._produce.batch import BATCH_OVERHEAD_BYTES, OutgoingMessage
-from .._produce.buffer import MOST_OVERHEAD_BYTES, Part
-from .._produce.producer import Producer
+from .._model.errors import SendError
+from .._model.message import MessageId
+from .._produce.batch import Batch, key_as_given
+from .._produce.messages import KEY, SIZE, VALUE
+from .._produce.pending import Claim
+from .._produce.producer import Producer, send_buffer_of
+from .._produce.staging import StagedMessages, Waiter
 from .._session.status import OPEN
 from .future import Future
 from .portal import Portal
-from .staging import SET_ASIDE_BYTES, Post, Posted, deadline_after, fail_latecomers
 
-PostedT = TypeVar("PostedT", bound=Posted)
-T = TypeVar("T")
-
-
-def _set_aside_for(part: Part) -> int:
-    """It may begin a batch, which holds room back too."""
-    return part.most_bytes + BATCH_OVERHEAD_BYTES
+# A message that is queued: where it was staged, and its number there.
+Queued: TypeAlias = tuple[StagedMessages, int]
+# What `send` returns, or a claim to what it raises.
+Outcome: TypeAlias = MessageId | Claim | None
 
 
-class ProducerBridge(Generic[PostedT]):
-    def __init__(self, portal: Portal, producer: Producer, receipt_type: type[PostedT]) -> None:
-        self.line: deque[Waiter[Any]] = deque()
-        # Among callers only. The portal's thread must run while a signal handler interrupts one.
-        self.lock = threading.RLock()
-        self._portal, self._producer, self._memory = portal, producer, producer._memory
-        self._receipt_type = receipt_type
-        # Each has one writer. What lies between them is in the mailbox.
-        self._posted_bytes = self._admitted_bytes = 0
-        self._last_post: Post | None = None
-        producer._has_more_coming = self._has_more_coming
+def return_or_raise(outcome: Outcome) -> MessageId | None:
+    """End a `send` or a `Receipt.wait`. No line of dagwatch may run after it; see `Claim`."""
+    if isinstance(outcome, Claim):
+        raise outcome.take()
+    return outcome
 
-    def post(
+
+def raise_if_untaken(claim: Claim | None) -> None:
+    """End a `flush`, which raises only what no other flush has. No line may run after it either."""
+    if claim is not None and not claim.is_taken:
+        raise claim.take()
+
+
+class ProducerBridge:
+    """The part of a producer that `aio` and `blocking` share. They add only their ways to wait."""
+
+    def __init__(self, portal: Portal, producer: Producer) -> None:
+        self.portal, self._buffer = portal, send_buffer_of(producer)
+        self._status, self._checker = self._buffer.status, self._buffer.checker
+        portal.call(self._buffer.serve_threads)
+
+    # On the caller's thread: queueing. None of these waits for room.
+
+    def check_open(self) -> None:
+        self.portal.refuse_if_inherited()
+        self._status.check_open()
+
+    def enqueue(
         self,
         value: object,
         key: str | None,
         properties: object,
         event_time: object,
         deliver_at: object,
-    ) -> "PostedT | Waiter[PostedT]":
-        """Queue it if there is room, or else return its place in the line."""
-        producer = self._producer
-        if producer._status.state is not OPEN or self._portal.is_inherited:
+    ) -> Queued | Waiter:
+        """Queue a message if there is room. Otherwise return a waiter that is not yet in line."""
+        if self._status.state is not OPEN or self.portal.is_inherited:
             self.check_open()
-        draft = producer._buffer.draft(value, key, properties, event_time)
-        deliver_at_ms = None if deliver_at is None else time_to_ms("deliver_at", deliver_at)
-        most_bytes = draft[4] + MOST_OVERHEAD_BYTES
-        with self.lock:
-            if not self.line and self._memory.has(
-                self._posted_bytes - self._admitted_bytes + most_bytes
-            ):
-                post = self._last_post
-                if post is None or not post.takes_more or deliver_at_ms is not None:
-                    self._send(post := Post(producer, draft, deliver_at_ms))
-                else:
-                    post.drafts.append(draft)
-                    if not post.takes_more:  # it was admitted just then, perhaps without this one
-                        self._portal.call_soon(self._admit, post)
-                self._posted_bytes += draft[4] + SET_ASIDE_BYTES
-                index = len(post.drafts) - 1
-                # A close that has begun meanwhile may have missed it.
-                if producer._status.is_closing and not self._portal.call(post.receipt, index):
-                    raise post.refusal(index)
-                return self._receipt_type(self._portal, post, index)
-        return Waiter(self, [Part.of(draft)], partial(self._post_late, draft, deliver_at_ms))
+        message = self._checker.check(value, key, properties, event_time, deliver_at)
+        tried = None
+        # The I/O thread may replace the staged messages just now, which calls for another try.
+        while (staged := self._buffer.current_staging()) is not None and staged is not tried:
+            if (number := staged.add(message, message[SIZE])) is not None:
+                if not staged.is_announced:
+                    self._announce(staged)
+                return staged, number
+            tried = staged
+        return Waiter([self._buffer.part_of(message)])
 
-    def post_many(self, values: Any, keys: Any) -> "Waiter[None]":
+    def enqueue_many(
+        self, values: Iterable[object], keys: Iterable[str | None] | None
+    ) -> Waiter | None:
+        """Like `enqueue`, for a list. Returns None if it is queued."""
         self.check_open()
-        buffer = self._producer._buffer
-        return Waiter(self, buffer.in_parts(buffer.draft_all(values, keys)), self._post_part)
+        parts = self._buffer.parts_of(self._checker.check_all(values, keys))
+        staged = self._buffer.current_staging()
+        if staged is not None and len(parts) == 1 and staged.add_part(parts[0]):
+            if not staged.is_announced:
+                self._announce(staged)
+            return None
+        return Waiter(parts) if parts else None
 
-    def can_post(self, part: Part, waited: float) -> bool:
-        has_memory = self._memory.has(self._posted_bytes - self._admitted_bytes + part.most_bytes)
-        return has_memory and not self._is_too_late(waited)
+    def _announce(self, staged: StagedMessages) -> None:
+        # The flag comes last. If this is interrupted, the next call announces them instead.
+        self.portal.call_soon(self._buffer.advance)
+        staged.is_announced = True
 
-    def note_departure(self) -> None:
-        if self._producer._status.is_closing:
-            self._portal.call_soon(self._wake_a_close)
+    # On the caller's thread: waiting in line. Call one of the first two and wait for its future.
+    # Then call `finish_waiting`, or after any exception `give_up`.
 
-    def await_memory(self, parts: deque[Part], waited: float, timeout: float) -> Future[None]:
-        return self._portal.start(partial(self._wait_for_memory, list(parts), waited), timeout)
+    def wait_in_line(self, waiter: Waiter, timeout: float) -> Future[None]:
+        """For a thread. The future is a task's, which ends as the waiter leaves the line."""
+        self._buffer.join_line(waiter)
+        return self.portal.start(partial(self._buffer.wait_in_line, waiter), timeout)
 
-    def check_open(self) -> None:
-        self._portal.refuse_if_inherited()
-        self._producer._status.check_open()
+    def wait_for_offer(self, waiter: Waiter) -> Future[None]:
+        """For an asyncio task, which must have queued nothing if it is cancelled before it runs.
 
-    def _is_too_late(self, waited: float) -> bool:
-        return self._producer._status.is_closed or waited >= self._producer._pending_sends.timeout
+        A list in several parts gets no offers, since its earlier parts stay queued anyway.
+        """
+        waiter.needs_offer = len(waiter.parts) == 1
+        self._buffer.join_line(waiter)
+        future: Future[None] = Future()
+        self.portal.call_soon(self._finish_when_served, waiter, future)
+        return future
 
-    def _post_late(
-        self, draft: OutgoingMessage, deliver_at_ms: int | None, _: Part, waited: float
-    ) -> PostedT:
-        self._send(post := Post(self._producer, draft, deliver_at_ms, waited))
-        self._posted_bytes += draft[4] + SET_ASIDE_BYTES
-        return self._receipt_type(self._portal, post, 0)
+    def finish_waiting(self, waiter: Waiter) -> Queued:
+        """Accept any offer, and return the first message. Raises if the waiter was refused."""
+        if waiter.needs_offer and waiter.accept(0):
+            self.portal.call_soon(self._buffer.advance)
+        elif waiter.withdraw() < len(waiter.parts):
+            self.portal.call(self._raise_refusal, waiter)
+        return waiter.parts[0], 0
 
-    def _post_part(self, part: Part, waited: float) -> None:
-        self._last_post = None
-        self._portal.call_soon(self._admit_part, part, waited)
-        self._posted_bytes += _set_aside_for(part)
+    def give_up(self, waiter: Waiter, error: BaseException) -> bool:
+        """Withdraw a waiter, and note on the error what stays queued. Returns whether all does."""
+        queued_parts = waiter.withdraw()
+        if not self.portal.is_inherited:
+            self.portal.call_soon(self._buffer.leave_line, waiter)
+        if queued_parts and len(waiter.parts) > 1:
+            count = sum(waiter.message_counts[:queued_parts])
+            error.add_note(f"its first {count:,} messages stay queued")
+        return queued_parts == len(waiter.parts)
 
-    def _admit_part(self, part: Part, waited: float) -> None:
-        producer = self._producer
-        if producer._status.is_closed:
-            fail_latecomers(producer, len(part.messages.sizes))
+    # On the caller's thread: outcomes.
+
+    def stored_at(self, queued: Queued) -> tuple[Batch, int] | None:
+        """A message's batch and index if it is stored, which spares the caller a crossing."""
+        staged, number = queued
+        if location := staged.locate(number):
+            batch, index = location[0].follow(location[1])
+            if batch.is_stored:
+                return batch, index
+        return None
+
+    def wait_for_outcome(self, queued: Queued, timeout: float = math.inf) -> Future[Outcome]:
+        """Its error is ClosedError once the client is closed. Then ask `final_outcome`."""
+        return self.portal.start(partial(self._wait_for_outcome, *queued), timeout)
+
+    def final_outcome(self, queued: Queued) -> Outcome:
+        """The outcome of a message of a closed producer, where every message has one."""
+        return self.portal.call(self._outcome, *queued)
+
+    # On the I/O thread.
+
+    async def flush(self) -> Claim | None:
+        await self._buffer.wait_for_earlier_sends()
+        return self._buffer.pending_sends.claim_unraised()
+
+    def _finish_when_served(self, waiter: Waiter, future: Future[None]) -> None:
+        if self._status.is_closed:
+            waiter.withdraw()
+        self._buffer.advance()
+        if self._buffer.is_in_line(waiter):
+            waiter.wake = future.finish
         else:
-            producer._router.add_all(part.messages, deadline_after(producer, waited))
-        self._admitted_bytes += _set_aside_for(part)
-        self._wake_a_close()
+            future.finish()
 
-    def _send(self, post: Post) -> None:
-        # In this order, so that no message can join a post that Ctrl-C has kept from the mailbox.
-        self._last_post = None
-        self._portal.call_soon(self._admit, post)
-        self._last_post = post
+    def _raise_refusal(self, waiter: Waiter) -> NoReturn:
+        if waiter.error is not None:
+            self._buffer.raise_failure(waiter.error)
+        # Its call found the producer open, but it closed before the waiter had arrived.
+        if self._status.error is not None:
+            self._status.check_open()
+        first = next(waiter.parts[0].messages())
+        text = f"a message was not stored: {self._status.name} has stopped"
+        key, value = key_as_given(first[KEY]), first[VALUE]
+        raise SendError(text, key=key, value=value, maybe_stored=False, retryable=False)
 
-    def _admit(self, post: Post) -> None:
-        self._admitted_bytes += post.admit()
-        self._wake_a_close()
+    async def _wait_for_outcome(self, staged: StagedMessages, number: int) -> Outcome:
+        await self._buffer.wait_until_routed(staged)
+        batch, index = _location(staged, number)
+        await batch.wait_for_message(index)
+        return self._outcome(staged, number)
 
-    def _has_more_coming(self) -> bool:
-        return bool(self.line) or self._posted_bytes > self._admitted_bytes
-
-    def _wake_a_close(self) -> None:
-        if self._producer._status.is_closing and not self._producer._status.is_closed:
-            self._producer._status.wake()
-
-    async def _wait_for_memory(self, parts: list[Part], waited: float) -> None:
-        producer = self._producer
-
-        def has_memory() -> bool:
-            producer._context.flush_all()
-            return self._memory.has(parts[0].most_bytes)
-
-        if self._is_too_late(waited):
-            producer._raise(producer._buffer.turn_away(parts))
-        await self._memory.wait_in_line(has_memory, deadline_after(producer, waited))
-
-
-class Waiter(Generic[T]):
-    """A caller in line. In its `with` block, wait for each `next_wait()` until that is None."""
-
-    posted: T
-
-    def __init__(
-        self, outbox: ProducerBridge[Any], parts: list[Part], post: Callable[[Part, float], T]
-    ) -> None:
-        self.turn: Future[None] | None = None
-        self._outbox, self._parts = outbox, deque(parts)
-        self._post = post
-        self._called_at, self._queued = time.monotonic(), 0
-
-    def __enter__(self) -> None:
-        with self._outbox.lock:
-            self._outbox.line.append(self)
+    def _outcome(self, staged: StagedMessages, number: int) -> Outcome:
+        batch, index = _location(staged, number)
         try:
-            self._outbox.check_open()  # again, now that a close would wait for it
-        except BaseException:
-            self.__exit__(None, None, None)
-            raise
+            return self._buffer.outcome(*batch.follow(index))
+        except SendError as error:
+            return self._buffer.pending_sends.claim(error)
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is not None and self._queued:
-            error.add_note(f"its first {self._queued:,} messages stay queued")
-        line = self._outbox.line
-        with self._outbox.lock:
-            line.remove(self)
-            if line and (turn := line[0].turn) and not turn.is_done:
-                turn.finish()
-        self._outbox.note_departure()
 
-    def next_wait(self, timeout: float = math.inf) -> Future[None] | None:
-        outbox, parts = self._outbox, self._parts
-        with outbox.lock:
-            if outbox.line[0] is not self:
-                self.turn = Future()
-                return self.turn
-            waited = time.monotonic() - self._called_at
-            while parts and outbox.can_post(parts[0], waited):
-                self.posted = self._post(parts[0], waited)
-                self._queued += len(parts.popleft().messages.sizes)
-        return outbox.await_memory(parts, waited, timeout) if parts else None
+def _location(staged: StagedMessages, number: int) -> tuple[Batch, int]:
+    location = staged.locate(number)
+    assert location is not None
+    return location

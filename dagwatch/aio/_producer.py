@@ -3,42 +3,64 @@
 import asyncio
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from datetime import datetime
-from typing import Any
 
 from .._model.errors import ClosedError
 from .._model.message import MessageId
 from .._model.statistics import ProducerStatistics
 from .._produce import producer
+from .._produce.staging import Waiter
 from .._session.lifecycle import YIELD_INTERVAL_SECONDS
 from .._threads.handle import Handle
-from .._threads.producer import ProducerBridge, Waiter
-from .._threads.staging import Posted
-from ._waiting import Closable, wait_for
+from .._threads.producer import Outcome, ProducerBridge, Queued, raise_if_untaken, return_or_raise
+from ._waiting import Closable, done, wait_for
 
 
-class Receipt(Posted):
-    """The outcome of an `enqueue`. Waiting for it is optional."""
+class Receipt:
+    """The outcome of one message, as `Producer.enqueue` returns it.
 
-    __slots__ = ()
+    Waiting for it is optional: the message is sent anyway, and `Producer.flush` raises a failure
+    that no receipt has raised.
+    """
+
+    __slots__ = ("_bridge", "_queued")
+
+    def __init__(self, bridge: ProducerBridge, queued: Queued) -> None:
+        self._bridge, self._queued = bridge, queued
 
     async def wait(self) -> MessageId | None:
-        """Return or raise as `Producer.send` would have. It may be repeated, after a close too."""
-        if not self._is_stored:
-            with suppress(ClosedError):  # a close gives every message its outcome
-                await wait_for(self._portal, self._portal.start(self._await_outcome))
-        return self._outcome()
+        """Wait until the message is stored, and send it now if it still lingers.
+
+        It may be repeated, also after the producer is closed. Cancelling it leaves the message on
+        its way.
+
+        Returns:
+            The message's id, or None if the broker gave none, as for a resend that it had stored.
+
+        Raises:
+            SendError: It was refused, or not confirmed within `send_timeout` of the `enqueue`.
+            DagwatchError: The producer's fatal error, if that has ended the send.
+        """
+        return return_or_raise(await _wait_for_outcome(self._bridge, self._queued))
 
 
 class Producer(Closable[producer.Producer]):
-    """As `dagwatch.Producer`."""
+    """Sends messages to a topic, through splits, merges and outages.
+
+    Get one from `Client.open_producer`. The messages of one key are stored in the order of their
+    calls, and any number of tasks may share a producer. Leaving its block waits for all sends, for
+    at most `close_timeout`, and raises as `flush` does.
+
+    Example:
+        async with client.open_producer("orders") as producer:
+            await producer.send(b"paid", key="customer-7")
+    """
 
     def __init__(self, handle: Handle[producer.Producer]) -> None:
         super().__init__(handle)
-        self._outbox = ProducerBridge(self._portal, self._core, Receipt)
+        self._bridge = ProducerBridge(self._portal, self._core)
         self._next_yield = 0.0
-        self._giving_way = 0
+        self._yielding_calls = 0
 
     async def send(
         self,
@@ -49,14 +71,35 @@ class Producer(Closable[producer.Producer]):
         event_time: datetime | None = None,
         deliver_at: datetime | None = None,
     ) -> MessageId | None:
-        """Return once the message is stored. A send that is cancelled may still be stored."""
-        if self._giving_way:
-            await self._give_way()
-        posted = self._outbox.post(value, key, properties, event_time, deliver_at)
-        if isinstance(posted, Waiter):
-            await self._wait_in_line(posted)
-            posted = posted.posted
-        return await posted.wait()
+        """Send one message at once, and wait until the broker has stored it.
+
+        A send that is cancelled may still be stored. For high rates from one task, use `enqueue`.
+
+        Args:
+            value: The payload. None sends a null value.
+            key: Chooses the segment. Messages with the same key keep their order, and those
+                without a key go to the segments in turn.
+            properties: Names and values that travel with the message.
+            event_time: When the event happened, with a time zone.
+            deliver_at: Holds the message back until then on a queue, and on a stream while members
+                share its segment. Later messages of its key then overtake it. Other consumers get
+                it at once.
+
+        Returns:
+            The message's id, or None if the broker gave none, as for a resend that it had stored.
+
+        Raises:
+            SendError: It was refused, or not confirmed within `send_timeout` of this call.
+                `maybe_stored` says whether it may be stored all the same.
+            TypeError, ValueError: An argument is wrong, or the message is too large.
+            ClosedError: The producer is closed. After a fatal error, that is raised instead.
+        """
+        if self._yielding_calls:
+            await self._yield()
+        queued = self._bridge.enqueue(value, key, properties, event_time, deliver_at)
+        if isinstance(queued, Waiter):
+            queued = await self._wait_in_line(queued)
+        return return_or_raise(await _wait_for_outcome(self._bridge, queued))
 
     async def enqueue(
         self,
@@ -67,47 +110,97 @@ class Producer(Closable[producer.Producer]):
         event_time: datetime | None = None,
         deliver_at: datetime | None = None,
     ) -> Receipt:
-        """Like `send`, but wait only for room in the buffer. If cancelled, it queued nothing."""
-        if self._giving_way or time.perf_counter() >= self._next_yield:
-            await self._give_way()
-        posted = self._outbox.post(value, key, properties, event_time, deliver_at)
-        if isinstance(posted, Waiter):
-            await self._wait_in_line(posted)
-            posted = posted.posted
-        return posted
+        """Queue one message, and wait only if the buffer is full. The arguments are as for `send`.
+
+        The message waits up to `linger` for others to share its batch. A call that is cancelled
+        has queued nothing. While there is room, it lets other tasks run once a millisecond, and
+        not at every call.
+
+        Returns:
+            A receipt, whose `wait` gives the outcome. It may be ignored in favour of `flush`.
+
+        Raises:
+            SendError: There was no room within `send_timeout`, or before the producer closed.
+            TypeError, ValueError: An argument is wrong, or the message is too large.
+            ClosedError: The producer is closed. After a fatal error, that is raised instead.
+
+        Example:
+            for order in orders:
+                await producer.enqueue(order.payload, key=order.customer)
+            await producer.flush()
+        """
+        if self._yielding_calls or time.perf_counter() >= self._next_yield:
+            await self._yield()
+        queued = self._bridge.enqueue(value, key, properties, event_time, deliver_at)
+        if isinstance(queued, Waiter):
+            queued = await self._wait_in_line(queued)
+        return Receipt(self._bridge, queued)
 
     async def enqueue_many(
         self, values: Iterable[bytes | None], *, keys: Iterable[str | None] | None = None
     ) -> None:
-        """Queue many messages, which is the cheapest way. `flush` reports their failures."""
-        if self._giving_way or time.perf_counter() >= self._next_yield:
-            await self._give_way()
-        await self._wait_in_line(self._outbox.post_many(values, keys))
+        """Queue many messages, which is the cheapest way to send. `flush` reports their failures.
+
+        If one is bad, none is queued. A call that is cancelled or finds no room queues none either,
+        unless they exceed the whole buffer: those go in parts, and earlier parts stay queued.
+
+        Args:
+            values: The payloads, in order.
+            keys: A key or None for each value. By default none has a key.
+
+        Raises:
+            SendError: There was no room within `send_timeout`, or before the producer closed.
+            TypeError, ValueError: A message is wrong or too large. The error names its index.
+            ClosedError: The producer is closed. After a fatal error, that is raised instead.
+        """
+        if self._yielding_calls or time.perf_counter() >= self._next_yield:
+            await self._yield()
+        if waiter := self._bridge.enqueue_many(values, keys):
+            await self._wait_in_line(waiter)
 
     async def flush(self) -> None:
-        """Wait for every earlier send, and raise the first failure that nothing else has."""
-        if self._giving_way:
-            await self._give_way()
-        if self._outbox.line:
-            await self._wait_in_line(self._outbox.post_many([], None))
-        await self._run(self._core.flush)
+        """Send all that lingers, and wait for the outcome of every earlier message.
+
+        Raises:
+            SendError: The first failure that no other call has raised. It is raised once, and a
+                note counts any others.
+            ClosedError: The producer is closed. After a fatal error, that is raised instead.
+        """
+        if self._yielding_calls:
+            await self._yield()
+        self._bridge.check_open()
+        raise_if_untaken(await self._run(self._bridge.flush))
 
     def statistics(self) -> ProducerStatistics:
+        """A snapshot of the producer's state and counters. It never raises."""
         return self._portal.call(self._core.statistics)
 
-    async def _wait_in_line(self, posting: Waiter[Any]) -> None:
-        with posting:
-            while call := posting.next_wait():
-                await wait_for(self._portal, call)
+    async def _wait_in_line(self, waiter: Waiter) -> Queued:
+        try:
+            await done(self._bridge.wait_for_offer(waiter))
+            return self._bridge.finish_waiting(waiter)
+        except BaseException as error:
+            self._bridge.give_up(waiter, error)
+            raise
 
-    async def _give_way(self) -> None:
-        """Let other tasks run. Calls that they make meanwhile do so too, and keep their order.
+    async def _yield(self) -> None:
+        """Let other tasks run. Calls that they make meanwhile yield too, and so keep their order.
 
-        It comes before queueing, since asyncio cannot shield it from a cancellation.
+        This comes before queueing, since asyncio cannot shield it from a cancellation.
         """
-        self._giving_way += 1
+        self._yielding_calls += 1
         try:
             await asyncio.sleep(0)
         finally:
-            self._giving_way -= 1
+            self._yielding_calls -= 1
         self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
+
+
+async def _wait_for_outcome(bridge: ProducerBridge, queued: Queued) -> Outcome:
+    if stored := bridge.stored_at(queued):
+        batch, index = stored
+        return batch.message_id(index)
+    try:
+        return await wait_for(bridge.portal, bridge.wait_for_outcome(queued))
+    except ClosedError:
+        return bridge.final_outcome(queued)

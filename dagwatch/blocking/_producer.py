@@ -1,47 +1,70 @@
 """The producer, for plain code."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from datetime import datetime
-from functools import partial
-from typing import Any
 
 from .._model.errors import ClosedError, SendError
 from .._model.message import MessageId
 from .._model.statistics import ProducerStatistics
 from .._produce import producer
+from .._produce.staging import Waiter
+from .._session.lifecycle import status_of
 from .._threads.handle import Handle
-from .._threads.producer import ProducerBridge, Waiter
-from .._threads.staging import Posted
-from ._waiting import Closable, Deadline, await_done, unless_idle, wait_for
+from .._threads.producer import Outcome, ProducerBridge, Queued, raise_if_untaken, return_or_raise
+from ._waiting import Closable, Deadline, wait_for
 
 _NO_ROOM = "there was no room in the buffer"
 
 
-class Receipt(Posted):
-    """The outcome of an `enqueue`. Waiting for it is optional."""
+class Receipt:
+    """The outcome of one message, as `Producer.enqueue` returns it.
 
-    __slots__ = ()
+    Waiting for it is optional: the message is sent anyway, and `Producer.flush` raises a failure
+    that no receipt has raised.
+    """
+
+    __slots__ = ("_bridge", "_queued")
+
+    def __init__(self, bridge: ProducerBridge, queued: Queued) -> None:
+        self._bridge, self._queued = bridge, queued
 
     def wait(self, *, timeout: float | None = None) -> MessageId | None:
-        """Return or raise as `Producer.send` would have. It may be repeated, after a close too."""
-        return self._wait(Deadline(timeout, "the message had no outcome"))
+        """Wait until the message is stored, and send it now if it still lingers.
 
-    def _wait(self, deadline: Deadline) -> MessageId | None:
-        if not self._is_stored:
-            with suppress(ClosedError):  # a close gives every message its outcome
-                wait_for(
-                    self._portal, self._portal.start(self._await_outcome, deadline.left), deadline
-                )
-        return self._outcome()
+        It may be repeated, also after the producer is closed.
+
+        Args:
+            timeout: The most seconds to wait. None leaves that to `send_timeout`.
+
+        Returns:
+            The message's id, or None if the broker gave none, as for a resend that it had stored.
+
+        Raises:
+            SendError: It was refused, or not confirmed within `send_timeout` of the `enqueue`.
+            TimeoutError: `timeout` has passed. The message is still on its way.
+            DagwatchError: The producer's fatal error, if that has ended the send.
+        """
+        deadline = Deadline(timeout, "the message had no outcome")
+        return return_or_raise(_wait_for_outcome(self._bridge, self._queued, deadline))
 
 
 class Producer(Closable[producer.Producer]):
-    """As `dagwatch.Producer`."""
+    """Sends messages to a topic, through splits, merges and outages.
+
+    Get one from `Client.open_producer`. The messages of one key are stored in the order of their
+    calls. Closing it waits for all sends, for at most `close_timeout`, and raises as `flush` does.
+
+    Any number of threads may share a producer, and a signal handler may make any of its calls. It
+    stays usable after Ctrl-C. The messages of the interrupted call may or may not be queued.
+
+    Example:
+        with client.open_producer("orders") as producer:
+            producer.send(b"paid", key="customer-7")
+    """
 
     def __init__(self, handle: Handle[producer.Producer]) -> None:
         super().__init__(handle)
-        self._outbox = ProducerBridge(self._portal, self._core, Receipt)
+        self._bridge = ProducerBridge(self._portal, self._core)
 
     def send(
         self,
@@ -53,21 +76,44 @@ class Producer(Closable[producer.Producer]):
         deliver_at: datetime | None = None,
         timeout: float | None = None,
     ) -> MessageId | None:
-        """Return once the message is stored. After `timeout` too, the error is a SendError."""
+        """Send one message at once, and wait until the broker has stored it.
+
+        For high rates from one thread, use `enqueue`.
+
+        Args:
+            value: The payload. None sends a null value.
+            key: Chooses the segment. Messages with the same key keep their order, and those
+                without a key go to the segments in turn.
+            properties: Names and values that travel with the message.
+            event_time: When the event happened, with a time zone.
+            deliver_at: Holds the message back until then on a queue, and on a stream while members
+                share its segment. Later messages of its key then overtake it. Other consumers get
+                it at once.
+            timeout: The most seconds to wait. None leaves that to `send_timeout`.
+
+        Returns:
+            The message's id, or None if the broker gave none, as for a resend that it had stored.
+
+        Raises:
+            SendError: It was refused, or not confirmed within `send_timeout` or `timeout`.
+                `maybe_stored` says whether it may be stored all the same.
+            TypeError, ValueError: An argument is wrong, or the message is too large.
+            ClosedError: The producer is closed. After a fatal error, that is raised instead.
+        """
         deadline = Deadline(timeout, "it was not confirmed")
-        posted = self._outbox.post(value, key, properties, event_time, deliver_at)
+        queued = self._bridge.enqueue(value, key, properties, event_time, deliver_at)
         try:
-            if isinstance(posted, Waiter):
-                self._wait_in_line(posted, deadline)
-                posted = posted.posted
-            return posted._wait(deadline)
+            if isinstance(queued, Waiter):
+                queued = self._wait_in_line(queued, deadline)
+            outcome = _wait_for_outcome(self._bridge, queued, deadline)
         except TimeoutError as error:
-            is_queued = isinstance(posted, Posted)
+            is_queued = not isinstance(queued, Waiter)
             fate = "may yet be stored" if is_queued else "was not stored"
-            text = f"a message for {self._core._status.topic} {fate}: {error}"
+            text = f"a message for {status_of(self._core).topic} {fate}: {error}"
             raise SendError(
                 text, key=key, value=value, maybe_stored=is_queued, retryable=True
             ) from None
+        return return_or_raise(outcome)
 
     def enqueue(
         self,
@@ -79,13 +125,30 @@ class Producer(Closable[producer.Producer]):
         deliver_at: datetime | None = None,
         timeout: float | None = None,
     ) -> Receipt:
-        """Like `send`, but wait only for room in the buffer. If it times out, it queued nothing."""
+        """Queue one message, and wait only if the buffer is full.
+
+        The message waits up to `linger` for others to share its batch. The arguments are as for
+        `send`, but `timeout` limits only the wait for room.
+
+        Returns:
+            A receipt, whose `wait` gives the outcome. It may be ignored in favour of `flush`.
+
+        Raises:
+            SendError: There was no room within `send_timeout`, or before the producer closed.
+            TimeoutError: `timeout` has passed. Nothing was queued.
+            TypeError, ValueError: An argument is wrong, or the message is too large.
+            ClosedError: The producer is closed. After a fatal error, that is raised instead.
+
+        Example:
+            for order in orders:
+                producer.enqueue(order.payload, key=order.customer)
+            producer.flush()
+        """
         deadline = None if timeout is None else Deadline(timeout, _NO_ROOM)
-        posted = self._outbox.post(value, key, properties, event_time, deliver_at)
-        if isinstance(posted, Waiter):
-            self._wait_in_line(posted, deadline or Deadline(None, _NO_ROOM))
-            posted = posted.posted
-        return posted
+        queued = self._bridge.enqueue(value, key, properties, event_time, deliver_at)
+        if isinstance(queued, Waiter):
+            queued = self._wait_in_line(queued, deadline or Deadline(None, _NO_ROOM))
+        return Receipt(self._bridge, queued)
 
     def enqueue_many(
         self,
@@ -94,25 +157,61 @@ class Producer(Closable[producer.Producer]):
         keys: Iterable[str | None] | None = None,
         timeout: float | None = None,
     ) -> None:
-        """Queue many messages, which is the cheapest way. `flush` reports their failures."""
+        """Queue many messages, which is the cheapest way to send. `flush` reports their failures.
+
+        If one is bad, none is queued. A call that times out or finds no room queues none either,
+        unless they exceed the whole buffer: those go in parts, and earlier parts stay queued.
+
+        Args:
+            values: The payloads, in order.
+            keys: A key or None for each value. By default none has a key.
+            timeout: The most seconds to wait for room. None leaves that to `send_timeout`.
+
+        Raises:
+            SendError: There was no room within `send_timeout`, or before the producer closed.
+            TimeoutError: `timeout` has passed. If parts stay queued, a note counts their messages.
+            TypeError, ValueError: A message is wrong or too large. The error names its index.
+            ClosedError: The producer is closed. After a fatal error, that is raised instead.
+        """
         deadline = Deadline(timeout, _NO_ROOM)
-        self._wait_in_line(self._outbox.post_many(values, keys), deadline)
+        if waiter := self._bridge.enqueue_many(values, keys):
+            self._wait_in_line(waiter, deadline)
 
     def flush(self, *, timeout: float | None = None) -> None:
-        """Wait for every earlier send, and raise the first failure that nothing else has."""
-        deadline = Deadline(timeout, "earlier sends had no outcome")
-        self._wait_in_line(self._outbox.post_many([], None), deadline)
-        core = self._core
-        flush = partial(unless_idle, lambda: not core._memory.used, core.flush)
-        wait_for(self._portal, self._portal.start(flush, deadline.left), deadline)
+        """Send all that lingers, and wait for the outcome of every earlier message.
+
+        Args:
+            timeout: The most seconds to wait. None leaves that to `send_timeout`.
+
+        Raises:
+            SendError: The first failure that no other call has raised. It is raised once, and a
+                note counts any others.
+            TimeoutError: `timeout` has passed. The messages are still on their way.
+            ClosedError: The producer is closed. After a fatal error, that is raised instead.
+        """
+        self._bridge.check_open()
+        raise_if_untaken(self._run(self._bridge.flush, timeout, "earlier sends had no outcome"))
 
     def statistics(self) -> ProducerStatistics:
+        """A snapshot of the producer's state and counters. It never raises."""
         return self._portal.call(self._core.statistics)
 
-    def _wait_in_line(self, posting: Waiter[Any], deadline: Deadline) -> None:
-        with posting:
-            while call := posting.next_wait(deadline.left):
-                if call is posting.turn:
-                    await_done(call, deadline)
-                else:
-                    wait_for(self._portal, call, deadline)
+    def _wait_in_line(self, waiter: Waiter, deadline: Deadline) -> Queued:
+        try:
+            wait_for(self._portal, self._bridge.wait_in_line(waiter, deadline.left), deadline)
+        except BaseException as error:
+            is_queued = self._bridge.give_up(waiter, error)
+            # These two errors say that it is not queued, but it may have got in just before them.
+            if not (is_queued and isinstance(error, TimeoutError | ClosedError)):
+                raise
+        return self._bridge.finish_waiting(waiter)
+
+
+def _wait_for_outcome(bridge: ProducerBridge, queued: Queued, deadline: Deadline) -> Outcome:
+    if stored := bridge.stored_at(queued):
+        batch, index = stored
+        return batch.message_id(index)
+    try:
+        return wait_for(bridge.portal, bridge.wait_for_outcome(queued, deadline.left), deadline)
+    except ClosedError:
+        return bridge.final_outcome(queued)

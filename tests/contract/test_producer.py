@@ -7,7 +7,7 @@ import pytest
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError
 from dagwatch._protocol.entries import pack_entry
-from tests.support.busy import begin_burst
+from tests.support.busy import begin_staging
 from tests.support.raw import open_raw
 from tests.support.traffic import KEYS
 from tests.support.waiting import take, until
@@ -40,11 +40,11 @@ async def test_each_compression_shrinks_batches_in_children_too(
         assert [message.value for message in await take(consumer, 2)] == [value] * 2
 
 
-async def test_the_receipts_of_a_burst_have_the_ids_that_a_consumer_sees(client, admin, topic):
+async def test_receipts_of_staged_messages_have_the_ids_a_consumer_sees(client, admin, topic):
     await admin.create(topic, 2)
     values = [b"%d" % number for number in range(3000)]
     async with client.open_producer(topic) as producer:
-        begin_burst(producer)
+        begin_staging(producer)
         receipts = [
             await producer.enqueue(value, key=KEYS[number % len(KEYS)])
             for number, value in enumerate(values)

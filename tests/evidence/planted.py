@@ -147,15 +147,15 @@ def new_sends_overtake_a_hand_over(add, self, *arguments):
         return add(self, *arguments)
 
 
-@plant(SendBuffer, "add_if_memory")
-def new_sends_overtake_a_burst(add_if_memory, self, *arguments):
-    with patch.object(self, "burst", None):
-        return add_if_memory(self, *arguments)
+@plant(SendBuffer, "add_if_room")
+def new_sends_overtake_staged_ones(add_if_room, self, *arguments):
+    with patch.object(self, "staged", None):
+        return add_if_room(self, *arguments)
 
 
 @plant(SealRecovery, "_examine", "split", "cut")
 def sealed_segment_is_not_searched(examine, self, *arguments):
-    with patch.object(self._lane, "producer_name", "another"):
+    with patch.object(self._producer, "producer_name", "another"):
         examine(self, *arguments)
 
 

@@ -77,7 +77,7 @@ async def test_a_caller_that_is_cancelled_in_the_line_queues_nothing_and_blocks_
         with sim.outage():
             big = [bytes([number]) * 2000 for number in range(5)]
             tasks = [asyncio.create_task(producer.enqueue(value)) for value in big]
-            await until(lambda: len(producer._outbox.line) == 4)
+            await until(lambda: len(producer._core._buffer._line) == 4)
             await cancelled(tasks[1])
             await cancelled(tasks[3])
         await producer.flush()

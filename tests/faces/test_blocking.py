@@ -161,13 +161,13 @@ def test_a_list_that_times_out_part_way_says_how_much_stays_queued(client, sim):
 
 
 def test_an_enqueue_that_a_close_overtakes_raises(client, sim, monkeypatch):
-    def draft_and_close(*message):
+    def check_and_close(*message):
         producer.close()
-        return draft(*message)
+        return check(*message)
 
     producer = client.open_producer("orders")
-    draft = producer._core._buffer.draft
-    monkeypatch.setattr(producer._core._buffer, "draft", draft_and_close)
+    check = producer._core._checker.check
+    monkeypatch.setattr(producer._core._checker, "check", check_and_close)
     with pytest.raises(dagwatch.SendError) as raised:
         producer.enqueue(b"late")
     assert (raised.value.value, raised.value.maybe_stored) == (b"late", False)

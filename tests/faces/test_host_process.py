@@ -165,9 +165,9 @@ def test_a_signal_handler_may_close_the_client_in_the_midst_of_an_enqueue(sim):
         client = blocking.open_client(url)
         producer = client.open_producer("orders", linger=20)
         signal.signal(signal.SIGTERM, lambda *_: (client.close(), os._exit(0)))
-        with producer._outbox.lock:
-            producer.enqueue(b"kept")
-            signal.raise_signal(signal.SIGTERM)
+        producer._bridge._announce = lambda _: signal.raise_signal(signal.SIGTERM)
+        producer.enqueue(b"kept")
+        sys.exit("the handler has not run")
     """
     with program(sim, code) as process:
         assert outcome(process) == ("", "", 0)

@@ -14,7 +14,7 @@ def always_busy(is_busy=True):
         yield
 
 
-def begin_burst(producer):
-    """No passing of time ends it."""
+def begin_staging(producer):
+    """Stage the next messages, as for a busy caller, however long the calls take."""
     producer._next_yield = math.inf
-    producer._buffer.begin_burst()
+    producer._buffer.begin_staging()

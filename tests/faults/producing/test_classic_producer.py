@@ -10,7 +10,7 @@ from dagwatch._model.classic_hashes import CLASSIC_HASHES
 from dagwatch._model.routing import classic_partition
 from dagwatch._protocol import schema
 from dagwatch._protocol.entries import decode_batch, unpack_entry
-from tests.support.busy import always_busy, begin_burst
+from tests.support.busy import always_busy, begin_staging
 from tests.support.traffic import KEYS, assert_keys_in_order, segment_of
 from tests.support.waiting import until
 
@@ -38,8 +38,8 @@ async def by_enqueue(producer, values, keys, **options):
         await producer.enqueue(value, key=key, **options)
 
 
-async def in_a_burst(producer, values, keys):
-    begin_burst(producer)
+async def staged(producer, values, keys):
+    begin_staging(producer)
     await by_enqueue(producer, values, keys)
 
 
@@ -55,7 +55,7 @@ def rounds(start, stop, keys=KEYS):
     return [b"%d" % n for n in range(start, stop) for _ in keys], keys * (stop - start)
 
 
-@pytest.mark.parametrize("send", [by_enqueue, in_a_burst, by_enqueue_many, delayed])
+@pytest.mark.parametrize("send", [by_enqueue, staged, by_enqueue_many, delayed])
 async def test_each_entry_holds_one_key_and_names_it(sim, client, entries, send):
     values, keys = rounds(0, 10, [*KEYS, "", "clé", None])
     async with client.open_producer("old") as producer:

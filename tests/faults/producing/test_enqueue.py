@@ -19,7 +19,7 @@ import dagwatch
 from dagwatch._produce.batching import ProducerContext
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError
-from tests.support.busy import begin_burst
+from tests.support.busy import begin_staging
 from tests.support.replay import run_replayably
 from tests.support.traffic import KEYS, stored_values
 from tests.support.waiting import take, until
@@ -43,7 +43,7 @@ async def test_enqueued_messages_linger_and_share_a_batch_for_each_bucket(sim, t
 @pytest.mark.parametrize("keys", [KEYS, ["k"], [None], [None, "é"]], ids=lambda keys: str(keys[:2]))
 @pytest.mark.parametrize("sizes", [[0], [300], [0, 0, 9000, 0, 140_000, *[1] * 400]], ids=len)
 @pytest.mark.parametrize("wire", ["pulsar"])
-async def test_a_list_and_a_burst_make_the_very_batches_that_single_calls_do(
+async def test_a_list_and_staging_make_the_very_batches_that_single_calls_do(
     sim, client, segments, keys, sizes
 ):
     keys = list(islice(cycle(keys), 2500))
@@ -54,7 +54,7 @@ async def test_a_list_and_a_burst_make_the_very_batches_that_single_calls_do(
         async with client.open_producer(topic) as producer:
             producer._next_yield = math.inf  # so that none is written meanwhile
             await send(producer)
-            producer._buffer.end_burst()
+            producer._buffer.route_staged()
             made = producer._pending_sends.pending
             return producer.statistics().pending_bytes, sorted(
                 (
@@ -71,12 +71,12 @@ async def test_a_list_and_a_burst_make_the_very_batches_that_single_calls_do(
         for value, key in zip(values, keys, strict=True):
             await producer.enqueue(value, key=key)
 
-    async def in_a_burst(producer):
-        begin_burst(producer)
+    async def staged(producer):
+        begin_staging(producer)
         await one_by_one(producer)
 
     in_bulk = await batches("a", lambda producer: producer.enqueue_many(values, keys=keys))
-    assert in_bulk == await batches("b", one_by_one) == await batches("c", in_a_burst)
+    assert in_bulk == await batches("b", one_by_one) == await batches("c", staged)
     assert len(sim.messages("a")) == 2500
 
 
@@ -221,10 +221,10 @@ async def test_failures_that_no_call_can_raise_are_logged_sparingly(tap, client,
 
 
 def test_ctrl_c_in_the_middle_of_a_call_tears_no_batch(monkeypatch):
-    def interrupt_once(shared, batch):
+    def interrupt_once(context, batch):
         monkeypatch.undo()
         signal.raise_signal(signal.SIGINT)
-        shared.linger_on(batch)
+        context.linger_on(batch)
 
     async def main():
         async with broker_sim.open_simulator(in_memory=True) as sim:
@@ -394,7 +394,7 @@ async def test_callers_wait_for_room_in_order_and_a_cancelled_one_queues_nothing
 
 
 async def test_a_wait_for_room_ends_by_the_send_timeout_or_the_close(sim, tap, client):
-    async def turned_away(value):
+    async def refused(value):
         with pytest.raises(dagwatch.SendError, match="was not stored") as caught:
             await producer.enqueue(value)
         outcomes.append((caught.value.maybe_stored, trio.current_time() - start))
@@ -408,7 +408,7 @@ async def test_a_wait_for_room_ends_by_the_send_timeout_or_the_close(sim, tap, c
         with tap.outage():
             await producer.enqueue(bytes(5000))
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(turned_away, bytes(5000))
+                nursery.start_soon(refused, bytes(5000))
                 await wait_all_tasks_blocked()
                 with pytest.raises(dagwatch.SendError):
                     await producer.aclose()
@@ -419,6 +419,21 @@ async def test_a_wait_for_room_ends_by_the_send_timeout_or_the_close(sim, tap, c
             await producer.flush()
     assert outcomes == [(False, pytest.approx(10))]
     assert (producer.statistics().failed, stored_values(sim)) == (100, [])
+
+
+async def test_on_event_may_cancel_the_very_call_that_is_refused_room(tap):
+    def on_event(event):
+        if isinstance(event, dagwatch.SendFailed) and "no room" in str(event.error):
+            scope.cancel()
+
+    async with dagwatch.open_client(tap.url, on_event=on_event) as client:
+        async with client.open_producer("orders", max_buffer_bytes=10_000) as producer:
+            with tap.outage(), trio.CancelScope() as scope:
+                await producer.enqueue_many([bytes(5000)] * 2)
+            with pytest.raises(dagwatch.SendError):
+                await producer.flush()
+            assert scope.cancelled_caught
+            assert await producer.send(b"")
 
 
 async def test_a_list_larger_than_the_buffer_goes_in_parts_and_in_order(sim, client, nursery):

@@ -13,10 +13,11 @@ import trio
 
 import dagwatch
 from dagwatch._produce.router import Router
+from dagwatch._produce.staging import StagedMessages, Waiter
 from dagwatch._protocol import schema
-from dagwatch._threads.producer import ProducerBridge, Waiter
-from dagwatch._threads.staging import Post, Posted
-from tests.support.busy import begin_burst
+from dagwatch._threads.producer import ProducerBridge
+from tests.support.busy import begin_staging
+from tests.support.interrupts import at_every_line
 from tests.support.traffic import KEYS, stored_values
 
 LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
@@ -36,13 +37,15 @@ async def cpu_clock(monkeypatch):
         yield now
 
 
-def post_until_full(producer, value, keys):
-    """As a face's callers do while the portal's thread is busy, here with a batch for each."""
+def stage_until_full(producer, value, keys):
+    """As a face's callers do while the I/O thread is busy, here with a batch for each."""
     mailbox = []
-    portal = SimpleNamespace(is_inherited=False, call_soon=lambda *note: mailbox.append(note))
-    outbox = ProducerBridge(portal, producer, Posted)
+    portal = SimpleNamespace(
+        is_inherited=False, call=lambda function: function(), call_soon=lambda *a: mailbox.append(a)
+    )
+    bridge = ProducerBridge(portal, producer)
     for key in keys:
-        if isinstance(outbox.post(value, key, None, None, LONG_AGO), Waiter):
+        if isinstance(bridge.enqueue(value, key, None, None, LONG_AGO), Waiter):
             break
     for function, *arguments in mailbox:
         function(*arguments)
@@ -74,7 +77,7 @@ async def test_each_receipt_is_that_of_its_own_message(sim, client, segments, co
     keys = itertools.cycle([*KEYS, None])
     async with client.open_producer("wide") as producer:
         await producer.enqueue(b"already there", key=KEYS[0])
-        begin_burst(producer)
+        begin_staging(producer)
         values = [b"%d" % number + bytes(300) for number in range(count)]
         receipts = [await producer.enqueue(value, key=next(keys)) for value in values]
         if split:
@@ -96,8 +99,8 @@ async def test_each_receipt_is_that_of_its_own_message(sim, client, segments, co
     ],
     ids=["send", "delayed", "properties", "list"],
 )
-async def test_no_other_call_overtakes_a_burst(sim, producer, call):
-    begin_burst(producer)
+async def test_no_other_call_overtakes_staged_messages(sim, producer, call):
+    begin_staging(producer)
     for _ in range(100):
         await producer.enqueue(b"1", key="k")
     await call(producer)
@@ -106,27 +109,37 @@ async def test_no_other_call_overtakes_a_burst(sim, producer, call):
     assert stored_values(sim) == [b"1"] * 100 + [b"2", b"3"]
 
 
-async def test_tasks_that_each_begin_a_burst_share_one(sim, producer):
+async def test_tasks_that_each_begin_staging_share_it(sim, producer):
     for value in (b"1", b"2"):
-        begin_burst(producer)
+        begin_staging(producer)
         await producer.enqueue(value)
     await producer.flush()
     assert stored_values(sim) == [b"1", b"2"]
 
 
-async def test_a_message_that_joins_a_post_as_it_is_admitted_has_its_own_receipt(sim, producer):
-    first, late = (producer._buffer.draft(value, "k") for value in (b"first", b"late"))
-    post = Post(producer, first, None)
-    post.admit()
-    post.drafts.append(late)
-    assert post.receipt(1) is None
-    post.admit()
-    ids = [await post.receipt(index).wait() for index in (0, 1)]
-    assert [str(message_id).rpartition(":")[2] for message_id in ids] == ["0", "1"]
+@pytest.mark.parametrize("rival", ["add", "close"])
+def test_a_message_that_is_staged_as_another_thread_acts_has_its_own_number_or_none(rival):
+    def act():
+        if rival == "add":
+            numbers["rival"] = staged.add("rival", 1)
+        else:
+            taken.extend(staged.close())
+
+    refusals = []
+    for interrupt in at_every_line(act):
+        staged, numbers, taken = StagedMessages(limit=10), {}, []
+        numbers["first"] = staged.add("first", 1)
+        with interrupt.armed():
+            numbers["late"] = staged.add("late", 1)
+        taken = taken or staged.close()
+        accepted = {number: item for item, number in numbers.items() if number is not None}
+        assert accepted == dict(enumerate(taken)), interrupt.where
+        refusals.append(numbers["late"] is None)
+    assert set(refusals) == {False, rival == "close"}
 
 
-async def test_a_burst_keeps_properties_and_delays(sim, producer, consumer):
-    begin_burst(producer)
+async def test_staging_keeps_properties_and_delays(sim, producer, consumer):
+    begin_staging(producer)
     for number in range(100):
         await producer.enqueue(b"", key="k", properties={"n": "50"} if number == 50 else None)
     await producer.enqueue(b"delayed", deliver_at=datetime(2100, 1, 1, tzinfo=UTC))
@@ -135,9 +148,9 @@ async def test_a_burst_keeps_properties_and_delays(sim, producer, consumer):
     assert [dict(m.properties) for m in received] == [{}] * 50 + [{"n": "50"}] + [{}] * 49
 
 
-async def test_a_burst_that_is_left_alone_is_sent_when_single_messages_would_be(sim, client):
+async def test_staged_messages_left_alone_are_sent_when_single_ones_would_be(sim, client):
     async with client.open_producer("orders", linger=5) as producer:
-        begin_burst(producer)
+        begin_staging(producer)
         for _ in range(1001):
             await producer.enqueue(b"", key="k")
         assert producer.statistics().pending_bytes > 1001 * 200
@@ -148,19 +161,19 @@ async def test_a_burst_that_is_left_alone_is_sent_when_single_messages_would_be(
 
 
 @pytest.mark.parametrize("ending", ["flush", "aclose"])
-async def test_a_flush_and_a_close_wait_for_a_burst(sim, client, ending):
+async def test_a_flush_and_a_close_wait_for_staged_messages(sim, client, ending):
     async with client.open_producer("orders", linger=5) as producer:
-        begin_burst(producer)
+        begin_staging(producer)
         await producer.enqueue(b"last")
         with trio.fail_after(1):
             await getattr(producer, ending)()
         assert stored_values(sim) == [b"last"]
 
 
-async def test_a_fatal_error_gives_a_burst_its_outcome(client, events):
+async def test_a_fatal_error_gives_staged_messages_their_outcome(client, events):
     with suppress(dagwatch.TopicNotFoundError):
         async with client.open_producer("orders") as producer:
-            begin_burst(producer)
+            begin_staging(producer)
             await producer.enqueue(b"lost")
             producer._status.fail(dagwatch.TopicNotFoundError("it is gone"))
     assert [event.error.value for event in events.of(dagwatch.SendFailed)] == [b"lost"]
@@ -173,7 +186,7 @@ async def test_a_message_after_a_blocked_loop_has_its_whole_timeout(tap, client,
             await events.wait_for(dagwatch.Disconnected)
             start = trio.current_time()
             await producer.enqueue(b"")
-            producer._buffer.begin_burst()
+            producer._buffer.begin_staging()
             await producer.enqueue(b"")
             cpu_clock[0] += 4
             trio.lowlevel.current_clock().jump(4)
@@ -184,12 +197,12 @@ async def test_a_message_after_a_blocked_loop_has_its_whole_timeout(tap, client,
     assert ends == pytest.approx([10, 10, 14])
 
 
-async def test_a_task_that_resumes_after_a_blocked_loop_joins_no_old_burst(
+async def test_a_task_that_resumes_after_a_blocked_loop_joins_no_old_staging(
     sim, tap, client, cpu_clock
 ):
     async def block_the_loop():
         await trio.lowlevel.checkpoint()
-        producer._buffer.begin_burst()
+        producer._buffer.begin_staging()
         cpu_clock[0] += 20
         trio.lowlevel.current_clock().jump(20)
 
@@ -200,13 +213,13 @@ async def test_a_task_that_resumes_after_a_blocked_loop_joins_no_old_burst(
                 await trio.lowlevel.checkpoint()
                 await producer._yield()
                 start, receipt = trio.current_time(), await producer.enqueue(b"")
-                assert receipt._place()[0].deadline == start + 10
+                assert receipt._locate()[0].deadline == start + 10
             with suppress(dagwatch.SendError):  # if it was enqueued before the block
                 await receipt.wait()
 
 
 @pytest.mark.parametrize("segments", [1, 64])
-@pytest.mark.parametrize("way", ["burst", "list", "posts"])
+@pytest.mark.parametrize("way", ["staging", "list", "threads"])
 async def test_many_messages_at_once_leave_the_room_that_a_split_needs(
     sim, tap, client, segments, way
 ):
@@ -218,23 +231,23 @@ async def test_many_messages_at_once_leave_the_room_that_a_split_needs(
                 if way == "list":
                     await producer.enqueue(bytes(120_000))
                     await producer.enqueue_many([b""] * 60, keys=keys[:60])
-                elif way == "posts":
-                    post_until_full(producer, value, keys)
+                elif way == "threads":
+                    stage_until_full(producer, value, keys)
                 else:
-                    begin_burst(producer)
+                    begin_staging(producer)
                     for key in keys:
                         await producer.enqueue(value, key=key)
             # One batch's share may be missing, or the largest message could never enter.
-            assert -1024 <= producer._memory.free < 120_000
+            assert -1024 <= producer._context.memory.free < 120_000
 
 
-async def test_no_burst_begins_while_a_caller_waits_for_room(sim, tap, client, nursery):
+async def test_no_staging_begins_while_a_caller_waits_for_room(sim, tap, client, nursery):
     async with client.open_producer("orders", max_buffer_bytes=100_000) as producer:
         with tap.holding(schema.SendReceipt):
             for value in (b"1" * 60_000, b"2" * 60_000):
                 nursery.start_soon(producer.enqueue, value)
                 await trio.sleep(0.1)
-            begin_burst(producer)
+            begin_staging(producer)
             with trio.move_on_after(0.1):
                 await producer.enqueue(b"would overtake")
     assert [value[:1] for value in stored_values(sim)] == [b"1", b"2"]
@@ -243,7 +256,7 @@ async def test_no_burst_begins_while_a_caller_waits_for_room(sim, tap, client, n
 async def test_a_receipt_that_is_kept_keeps_no_message_alive(producer, request):
     tracemalloc.start()
     request.addfinalizer(tracemalloc.stop)
-    begin_burst(producer)
+    begin_staging(producer)
     receipts = [await producer.enqueue(bytes(10_000)) for _ in range(100)]
     await producer.flush()
     gc.collect()

@@ -1,0 +1,150 @@
+"""Finds out how large a batch may be, since a broker does not announce a topic's `maxMessageSize`.
+
+The broker refuses an entry over that limit, and stores the entries behind it. Simply resending a
+refused batch in pieces would therefore put its keys out of order. So the limit is found by trial:
+
+1. A batch that is larger than any confirmed one goes *on trial*: nothing that could overtake it is
+   written until it has its answer.
+2. If it is stored, batches up to its size need no trial any more.
+3. If it is refused, it is divided and sent again, and batches are half its size for a minute.
+
+A single message cannot be divided, so it fails and later ones go on. Unless it is small, it has a
+trial all the same: if its refusal were lost and a later entry stored, a broker that deduplicates
+could confirm its resend without storing it.
+
+A limit that is lowered while batches are in flight can refuse one that had no trial. `SizeRefusal`
+deals with that.
+"""
+
+import math
+from collections.abc import Iterable
+
+import trio
+
+from .._model.errors import DagwatchError
+from .._model.routing import BUCKET_POINT_MASK
+from .batch import MAX_BATCH_BYTES, Batch, Failure
+from .memory_limit import BATCH_OVERHEAD_BYTES, MemoryLimit
+from .messages import SIZE
+from .pending import PendingSends
+
+# Hardly any topic's limit is lower.
+SMALL_BATCH_BYTES = 1024
+# A limit may be raised again, and trying a larger batch costs only a round trip.
+_REMEMBER_A_REFUSAL_SECONDS = 60
+
+
+class SizeLimit:
+    """What a producer has learned about its topic's limit. All its segments share it."""
+
+    def __init__(self) -> None:
+        self.max_batch_bytes = self._usual_batch_bytes = MAX_BATCH_BYTES
+        self._largest_confirmed = 0  # an entry's size on the wire, after compression
+        self._refused_at = math.inf
+
+    def learn_broker_limit(self, limit: int) -> None:
+        self._usual_batch_bytes = min(MAX_BATCH_BYTES, limit)
+        known = self._usual_batch_bytes if self._refused_at == math.inf else self.max_batch_bytes
+        self.max_batch_bytes = min(known, limit)
+
+    def needs_trial(self, batch: Batch) -> bool:
+        is_largest = batch.entry_bytes > self._largest_confirmed
+        return is_largest and (len(batch.values) > 1 or batch.size > SMALL_BATCH_BYTES)
+
+    def note_confirmed(self, batch: Batch) -> None:
+        self._largest_confirmed = max(self._largest_confirmed, batch.entry_bytes)
+        is_limited = self._refused_at < math.inf
+        if is_limited and trio.current_time() > self._refused_at + _REMEMBER_A_REFUSAL_SECONDS:
+            self.max_batch_bytes, self._refused_at = self._usual_batch_bytes, math.inf
+
+    def note_refused(self, batch: Batch) -> None:
+        """Learn from a batch that the broker has refused for its size."""
+        if batch.entry_bytes <= self._largest_confirmed:  # the limit has been lowered
+            self._largest_confirmed = 0
+        if len(batch.values) > 1:
+            self.max_batch_bytes = min(self.max_batch_bytes, batch.size // 2)
+            self._refused_at = trio.current_time()
+
+
+class BatchDivider:
+    """Moves the messages of a batch into smaller batches, which their receipts then follow."""
+
+    def __init__(self, pending_sends: PendingSends, memory: MemoryLimit) -> None:
+        self._pending_sends, self._memory = pending_sends, memory
+
+    def by_size(self, batch: Batch, most_bytes: int) -> list[Batch]:
+        """Divide into pieces of at most `most_bytes`. A larger message gets a piece to itself."""
+        numbers, piece, filled = [], 0, 0
+        for message in batch.messages():
+            size = message[SIZE]
+            if filled and filled + size > most_bytes:
+                piece, filled = piece + 1, 0
+            filled += size
+            numbers.append(piece)
+        return self.into(batch, numbers)
+
+    def into(self, batch: Batch, numbers: list[int]) -> list[Batch]:
+        """Move each message to the piece of its number. The numbers run from 0, without gaps."""
+        pieces = [Batch(batch.group, batch.deadline, None) for _ in range(max(numbers) + 1)]
+        locations = []
+        for number, (value, key, key_hash, extras, size, _) in zip(
+            numbers, batch.messages(), strict=True
+        ):
+            piece, point = pieces[number], (key_hash or 0) & BUCKET_POINT_MASK
+            locations.append((piece, len(piece.values)))
+            if extras:
+                piece.extras[len(piece.values)] = extras
+            piece.values.append(value)
+            piece.keys.append(key)
+            piece.least_point = min(piece.least_point, point)
+            piece.greatest_point = max(piece.greatest_point, point)
+            piece.size += size
+        for piece in pieces:
+            piece.inherits_doubt = batch.maybe_stored
+            self._pending_sends.track(piece)
+            self._memory.used += piece.memory - BATCH_OVERHEAD_BYTES
+        self._pending_sends.moved(batch, locations)
+        return pieces
+
+
+class SizeRefusal:
+    """The batches that were in flight on a segment when the broker refused one for its size.
+
+    Nothing new is written until each has its answer. Usually the refused batch was on trial, so
+    nothing with its keys was written behind it. But after a limit is lowered some batches were. If
+    the broker has stored those, the messages that they overtook must fail, to keep key order.
+    """
+
+    def __init__(
+        self, in_flight: Iterable[Batch], pending_sends: PendingSends, divider: BatchDivider
+    ) -> None:
+        self.refused: dict[Batch, DagwatchError] = {}
+        # Their keys are kept here, because a batch drops its own once it is stored.
+        self._in_flight = [(batch, batch.keys) for batch in in_flight]
+        self._pending_sends, self._divider = pending_sends, divider
+
+    def settle(self) -> list[Batch]:
+        """Fail what was overtaken. Returns the batches that have no outcome yet, oldest first."""
+        left: list[Batch] = []
+        stored_later: set[bytes | None] = set()
+        for batch, keys in reversed(self._in_flight):
+            may_be_stored = batch.writes > 0
+            if batch in self.refused and not batch.done:
+                left += self._fail_overtaken(batch, stored_later)
+            elif not batch.done:
+                left.append(batch)
+            if may_be_stored:
+                stored_later.update(key for key in keys if key is not None)
+        return left[::-1]
+
+    def _fail_overtaken(self, batch: Batch, overtaken: set[bytes | None]) -> list[Batch]:
+        """Fail the messages with these keys. Returns a batch of the others, if there are any."""
+        cause, fails = self.refused[batch], [int(key in overtaken) for key in batch.keys]
+        # It is sent again under a new sequence id, so earlier writes can no longer be looked for.
+        batch.inherits_doubt, batch.writes = batch.maybe_stored, 0
+        if not any(fails):
+            return [batch]
+        *others, lost = [batch] if all(fails) else self._divider.into(batch, fails)
+        why = f"its batch met a lowered limit, and a later message of its key went ahead; {cause}"
+        self._pending_sends.fail(lost, Failure(why, cause, retryable=True))
+        return others
