@@ -9,7 +9,7 @@ import secrets
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import trio
 
@@ -558,6 +558,7 @@ class Client(Resource):
                 yield resource
         finally:
             del self._objects[resource]
+            self._status.dropped_events += resource._status.dropped_events
             for on_closed in self._on_object_closed:
                 on_closed(resource)
 
@@ -595,6 +596,11 @@ class Client(Resource):
                 await dead_letters.prepare()
             consumer._send_to_dead_letter = dead_letters.send_to_dead_letter
             yield consumer
+
+    def _basic_statistics(self) -> dict[str, Any]:
+        basics = super()._basic_statistics()
+        basics["dropped_events"] += sum(each._status.dropped_events for each in list(self._objects))
+        return basics
 
     def _emit_if_alone(self, event: Event) -> None:
         """Pass on the client's own events, but an outage's only if it began with nothing open.

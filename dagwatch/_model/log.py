@@ -16,6 +16,8 @@ relay: ContextVar[Callable[[Callable[[], None]], None] | None] = ContextVar("rel
 
 
 class _Log(logging.LoggerAdapter[logging.Logger]):
+    """A logger that, on an I/O thread, passes each record to the `relay` unhandled."""
+
     def log(self, level: int, msg: object, *args: object, **options: Any) -> None:
         logger = self.logger
         if (emit_elsewhere := relay.get()) is None:

@@ -1,8 +1,9 @@
 """The snapshots that `statistics()` returns. Their counts run from the object's opening."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime
+from typing import Any
 
 from .errors import DagwatchError
 
@@ -16,12 +17,15 @@ class Statistics:
         reconnects: How many outages have ended.
         error: The error that has stopped it for good, if any.
         waiting_for: A sentence that says what holds it up, or None. The wording is not stable.
+        dropped_events: How many events a slow `on_event` has missed, on `aio` or `blocking`. A
+            client counts those of all its objects. `Failed`, `Gap` and `Corrupt` are never dropped.
     """
 
     connected: bool
     reconnects: int
     error: DagwatchError | None
     waiting_for: str | None
+    dropped_events: int = field(default=0, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -77,3 +81,27 @@ class ConsumerStatistics(Statistics):
     probe_attempts: int = 0
     probe_seconds: float = 0.0
     probe_fell_back: bool = False
+
+
+# A dataclass with slots pickles its fields by position, so a new field would shift stored ones.
+# These go by name instead. Release 0.1.0 stored a list, which lacks the fields that came later.
+_LATER_FIELDS = {"dropped_events"}
+
+
+def _get_state(statistics: Statistics) -> dict[str, Any]:
+    return {each.name: getattr(statistics, each.name) for each in fields(statistics)}
+
+
+def _set_state(statistics: Statistics, state: dict[str, Any] | list[Any]) -> None:
+    if isinstance(state, list):
+        names = [each.name for each in fields(statistics) if each.name not in _LATER_FIELDS]
+        state = dict(zip(names, state, strict=True))
+    type(statistics).__init__(statistics, **state)
+
+
+def _pickle_by_name(*kinds: Any) -> None:
+    for kind in kinds:
+        kind.__getstate__, kind.__setstate__ = _get_state, _set_state
+
+
+_pickle_by_name(Statistics, ProducerStatistics, ConsumerStatistics)

@@ -177,6 +177,7 @@ class Resource:
             "connected": status.has_opened and not (status.is_closed or status.in_outage),
             "reconnects": status.reconnects,
             "error": status.error,
+            "dropped_events": status.dropped_events,
             "waiting_for": status.waiting_for or (self._explain_opening() if is_opening else None),
         }
 

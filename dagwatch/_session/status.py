@@ -40,6 +40,10 @@ class State(enum.IntEnum):
 OPEN = State.OPEN
 
 
+class EventDroppedError(Exception):
+    """Raised in place of `on_event` by a face whose queue of events is full."""
+
+
 class TrackedSession(Protocol):
     """What a status reads from a `Session`, which explains each of these."""
 
@@ -68,6 +72,7 @@ class Status:
         "_on_failure",
         "_unattached",
         "_waiters",
+        "dropped_events",
         "error",
         "error_was_raised",
         "fails_fast",
@@ -94,7 +99,7 @@ class Status:
         self.has_opened = False  # whether `state` has ever been OPEN
         self.error_was_raised = False
         self.error: DagwatchError | None = None  # the fatal one
-        self.reconnects = 0
+        self.reconnects = self.dropped_events = 0
         self.unanswered_closes = 0  # closing commands that its sessions have sent
         # The sessions that lately waited for receipts, each with a test of whether it still does.
         self.sending: dict[TrackedSession, Callable[[], bool]] = {}
@@ -237,6 +242,8 @@ class Status:
         event = kind(topic=self.topic, source=self.source, **facts)
         try:
             self._on_event(event)
+        except EventDroppedError:
+            self.dropped_events += 1
         except Exception:
             log.exception("on_event raised on %s", kind.__name__)
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from .._model.events import Corrupt, Event, Failed, Gap, SendFailed
 from .._model.log import log, relay_records_of
+from .._session.status import EventDroppedError
 from .future import Channel, Future, Wakeup
 from .host import can_other_threads_run
 
@@ -77,7 +78,10 @@ class LogThread(CallbackThread):
 
 
 class EventQueue:
-    """Stands in for `on_event` on the I/O thread, and has `schedule` call the true one."""
+    """Stands in for `on_event` on the I/O thread, and has `schedule` call the true one.
+
+    An outage can fail sends faster than `on_event` takes them, so what does not fit is dropped.
+    """
 
     def __init__(
         self,
@@ -96,7 +100,7 @@ class EventQueue:
             if not self._has_warned:
                 self._has_warned = True
                 log.warning("on_event is too slow, so events are dropped; see dropped_events")
-            return
+            raise EventDroppedError
         self._added_bytes += _size_of(event)
         self._events.append(event)
         if not self._wakeup.pending:

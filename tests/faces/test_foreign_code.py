@@ -1,5 +1,6 @@
 """The I/O thread runs none of the application's code, and no caller's timeout depends on it."""
 
+import gc
 import logging
 import threading
 from contextlib import contextmanager
@@ -119,3 +120,48 @@ def test_every_timeout_holds_while_the_io_thread_does_not_answer(sim, monkeypatc
             release.set()
         producer.flush(timeout=PATIENCE)
     assert b"late" in values(sim.messages("orders"))
+
+
+def test_a_slow_on_event_misses_events_which_are_counted_and_kept_nowhere(face, sim, monkeypatch):
+    monkeypatch.setattr(callbacks, "_MAX_EVENT_BYTES", callbacks._RESERVED_EVENT_BYTES + 100_000)
+    release, seen = threading.Event(), []
+
+    def slow(event):
+        if isinstance(event, dagwatch.SendFailed):
+            release.wait(PATIENCE)
+        seen.append(type(event))
+
+    def statistics():  # not through the face, whose loop `slow` may be blocking
+        return producer._portal.call(producer._core.statistics)
+
+    def events_in_memory():
+        return sum(type(each) is dagwatch.SendFailed for each in gc.get_objects())
+
+    before = events_in_memory()
+    with face.open_client(sim.pulsar_url, on_event=slow) as client:
+        with client.open_producer("orders", send_timeout=0.05) as producer:
+            with sim.outage():
+                producer.enqueue_many([bytes(1000)] * 1000)
+                eventually(lambda: statistics().failed == 1000)
+            eventually(lambda: statistics().reconnects)
+            assert events_in_memory() - before <= 52  # each counts as 2 KB
+            release.set()
+            with pytest.raises(dagwatch.SendError):
+                producer.flush()
+            dropped = producer.statistics().dropped_events
+            assert client.statistics().dropped_events == dropped
+        assert client.statistics().dropped_events == dropped
+    assert (seen.count(dagwatch.SendFailed), seen[-1]) == (1000 - dropped, dagwatch.Reconnected)
+
+
+def test_a_full_queue_of_events_still_takes_those_that_tell_of_a_loss(sim, monkeypatch):
+    monkeypatch.setattr(callbacks, "_MAX_EVENT_BYTES", 0)
+    seen = []
+    sim.append("orders", 0, [b"bad"])
+    sim.corrupt("orders", 0, 0)
+    with blocking.open_client(sim.pulsar_url, on_event=seen.append) as client:
+        consumer = client.open_stream_consumer("orders", "work", on_corrupt="raise")
+        with pytest.raises(dagwatch.CorruptError):
+            consumer.receive(timeout=PATIENCE)
+        assert consumer.statistics().dropped_events == 1  # Assigned
+    assert list(map(type, seen)) == [dagwatch.Corrupt]
