@@ -27,11 +27,11 @@ def _is_patched_by_gevent() -> bool:
 def _refuse_eventlet() -> None:
     """eventlet's locks and its hub cannot be woken from another thread, as the I/O thread must."""
     patcher = sys.modules.get("eventlet.patcher")
-    if patcher and any(map(patcher.is_monkey_patched, ("select", "thread"))):
+    if patcher and any(map(patcher.is_monkey_patched, ("select", "socket", "thread"))):
         raise RuntimeError(
             "dagwatch cannot run in a process that eventlet has monkey-patched, since it needs "
-            "real threads; use gevent or threads instead, as with `gunicorn -k gevent` or "
-            "`celery worker -P gevent`"
+            "real threads and sockets; use gevent or threads instead, as with "
+            "`gunicorn -k gevent` or `celery worker -P gevent`"
         )
 
 

@@ -2,9 +2,11 @@
 
 import sys
 import textwrap
+import threading
 
 import pytest
 
+from tests.support.issuer import CLIENT_ID, SECRET, Issuer
 from tests.support.processes import running
 from tests.support.waiting import PATIENCE, values
 
@@ -102,6 +104,28 @@ def test_a_client_stays_open_for_the_applications_atexit_functions(sim, errors_o
             run(multiprocessing.get_context("spawn"), "c", "d", target=begin)
     """
     assert (errors_of(code), stored(sim)) == ("", list("abcd"))
+
+
+def test_a_child_does_not_wait_for_a_token_that_its_parent_was_getting(sim, errors_of):
+    def answer_only_later_ones(_):
+        if len(issuer.posts) == 1:
+            sim.append("orders", 0, [b"asked"])
+            ended.wait(PATIENCE)
+
+    ended = threading.Event()
+    with Issuer() as issuer:
+        issuer.on_post = answer_only_later_ones
+        code = f"""
+            from dagwatch import OAuth2
+            url = {sim.pulsar_url!r}
+            login = OAuth2({issuer.url!r}, client_id={CLIENT_ID!r}, client_secret={SECRET!r})
+            options = dict(token=login, connect_timeout=1000)
+            blocking.open_client(url, fail_fast=False, **options)
+            blocking.open_client(url).open_queue_consumer("orders", "work").receive()
+            run(multiprocessing.get_context("fork"), "child", **options)
+        """
+        assert (errors_of(code), stored(sim)) == ("", ["asked", "child"])
+        ended.set()
 
 
 @pytest.mark.parametrize("call", ["enqueue(", "run(multiprocessing.get_context('fork'), "])

@@ -6,6 +6,7 @@ import sys
 import textwrap
 
 import pytest
+import trio
 
 import broker_sim
 from tests.support.credentials import Authority
@@ -271,11 +272,15 @@ def test_asyncio_works_too(sim, order):
     assert output_of(sim, code, order) == ["b'paid'"]
 
 
-@pytest.mark.parametrize("first", ["", "import dagwatch.blocking"])
-def test_eventlet_is_refused_at_once_with_the_way_round(sim, first):
+@pytest.mark.parametrize(
+    ("first", "what"), [("", ""), ("import dagwatch", ""), ("import dagwatch", "socket=True")]
+)
+def test_eventlet_is_refused_at_once_with_the_way_round(sim, first, what):
+    if not first and trio.__version__.startswith("0.32."):
+        pytest.skip("this trio cannot even be imported after eventlet's patching")
     code = f"""
         {first}
-        import eventlet; eventlet.monkey_patch()
+        import eventlet; eventlet.monkey_patch({what})
         import dagwatch
         try:
             dagwatch.blocking.open_client({sim.pulsar_url!r})
