@@ -20,7 +20,8 @@ A batch in flight becomes ready again only if it needs a new sequence id, and th
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, takewhile
+from itertools import accumulate, repeat, takewhile
+from operator import and_
 
 from .._model.errors import DagwatchError
 from .._model.routing import BUCKET_POINT_MASK, buckets_by_point
@@ -129,7 +130,7 @@ class BatchAccumulator:
 
     def add_all(self, columns: MessageColumns, deadline: float) -> list[Run]:
         """Like `add` for each message, but cheaper. Returns where they went."""
-        points = [(key_hash or 0) & BUCKET_POINT_MASK for key_hash in columns.hashes]
+        points = _points_of(columns.hashes)
         runs: list[Run] = []
         for indexes in self._sort_by_key(columns) if self.by_key else self._sort_by_bucket(points):
             runs += self._fill_group(columns.pick(indexes), picker(indexes)(points), deadline)
@@ -240,8 +241,9 @@ class BatchAccumulator:
             if fitting:
                 batch.values += columns.values[start:stop]
                 batch.keys += columns.keys[start:stop]
-                batch.least_point = min(batch.least_point, min(points[start:stop]))
-                batch.greatest_point = max(batch.greatest_point, max(points[start:stop]))
+                added = points[start:stop]
+                batch.least_point = min(batch.least_point, min(added))
+                batch.greatest_point = max(batch.greatest_point, max(added))
                 batch.size += size
                 context.memory.used += size + fitting * MESSAGE_OVERHEAD_BYTES
         return runs
@@ -297,6 +299,14 @@ def _held_up_by(batch: Batch) -> Group:
     a refused batch as stored because a later one was. A small batch is too rarely refused for that.
     """
     return batch.group if batch.size <= SMALL_BATCH_BYTES else _EVERY_GROUP
+
+
+def _points_of(hashes: Sequence[int | None]) -> list[int]:
+    """The bucket point of each hash. A message without a key has the point 0."""
+    try:
+        return list(map(and_, hashes, repeat(BUCKET_POINT_MASK)))
+    except TypeError:
+        return [(key_hash or 0) & BUCKET_POINT_MASK for key_hash in hashes]
 
 
 def _fit(sizes: Sequence[int], limit: int) -> tuple[int, int]:

@@ -116,6 +116,15 @@ class SendBuffer:
             return None
         return self._router.add(message, self._now() + self.pending_sends.timeout)
 
+    def add_part_if_room(self, part: StagedMessages) -> bool:
+        """Like `add_if_room`, for a list in one part. Returns whether it was routed."""
+        if self.staged is not None:
+            self.route_staged()
+        if self._line or not self._memory.has(part.size):
+            return False
+        self._router.add_staged(part, self._now() + self.pending_sends.timeout)
+        return True
+
     def begin_staging(self) -> None:
         """Stage a busy trio caller's messages, at the longest until that caller waits."""
         if self.staged or self._line or self._is_closed:

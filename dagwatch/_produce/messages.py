@@ -1,8 +1,9 @@
 """Checks the arguments of a send, and holds the checked messages until they are in a batch."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
 from itertools import repeat
-from operator import add, itemgetter
+from operator import add, iadd, itemgetter
 from typing import Any, Final, NamedTuple, TypeAlias
 
 from .._model.arguments import require_properties, require_utf8
@@ -38,6 +39,9 @@ SIZE: Final = 4  # the most bytes that it takes in a batch
 OPTIONS: Final = 5
 _FIELD_COUNT = 6
 
+# Raises TypeError for anything but a str. It is called for every key, so it is looked up only once.
+_encode = str.encode
+
 
 class MessageColumns(NamedTuple):
     """Many checked messages without extras or options, as one list for each field.
@@ -57,9 +61,7 @@ class MessageColumns(NamedTuple):
         cls, messages: Sequence[OutgoingMessage], first_number: int = 0
     ) -> "MessageColumns | None":
         """Turn messages into columns. Returns None if any has extras or options."""
-        fields: list[Any] = []
-        for message in messages:
-            fields += message
+        fields: list[Any] = reduce(iadd, messages, [])  # all in a row, to be sliced apart
         if any(fields[EXTRAS::_FIELD_COUNT]) or any(fields[OPTIONS::_FIELD_COUNT]):
             return None
         columns = (fields[field::_FIELD_COUNT] for field in (VALUE, KEY, KEY_HASH, SIZE))
@@ -84,6 +86,14 @@ def picker(indexes: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     if len(indexes) > 1:
         return itemgetter(*indexes)
     return lambda items: [items[index] for index in indexes]
+
+
+def _require_value(value: object) -> bytes | None:
+    if isinstance(value, bytes) or value is None:
+        return value
+    if not isinstance(value, bytearray | memoryview):
+        raise TypeError(f"value must be bytes or None, not {type(value).__name__}; encode it")
+    return bytes(value)  # the caller may change its buffer afterwards
 
 
 class MessageChecker:
@@ -115,17 +125,16 @@ class MessageChecker:
         deliver_at: object = None,
     ) -> OutgoingMessage:
         """Check the arguments of a `send` or `enqueue`. Raises TypeError or ValueError."""
-        if not (isinstance(value, bytes) or value is None):
-            if not isinstance(value, bytearray | memoryview):
-                raise TypeError(
-                    f"value must be bytes or None, not {type(value).__name__}; encode it"
-                )
-            value = bytes(value)  # the caller may change its buffer afterwards
-        size, extras = len(value or b""), b""
+        if type(value) is bytes:
+            size = len(value)
+        else:
+            value = _require_value(value)
+            size = len(value or b"")
+        extras = b""
         encoded_key = key_hash = None
         if key is not None:
             try:
-                encoded_key = str.encode(key)
+                encoded_key = _encode(key)
             except (TypeError, UnicodeEncodeError):
                 encoded_key = require_utf8("key", key)
             key_hash = hash_key(encoded_key)
@@ -168,7 +177,7 @@ class MessageChecker:
         sizes, hashes = map(add, map(len, values), repeat(MESSAGE_HEADER_BYTES)), keys
         if any(key is not None for key in keys):
             try:
-                keys = list(map(str.encode, keys))
+                keys = list(map(_encode, keys))
             except (TypeError, UnicodeEncodeError):
                 return None
             sizes, hashes = map(add, sizes, map(len, keys)), list(map(hash_key, keys))

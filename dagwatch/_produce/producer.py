@@ -44,7 +44,9 @@ class Receipt:
     __slots__ = ("_buffer", "_holder", "_index")
 
     def __init__(self, buffer: SendBuffer, holder: Batch | StagedMessages, index: int) -> None:
-        self._buffer, self._holder, self._index = buffer, holder, index
+        self._buffer = buffer
+        self._holder = holder
+        self._index = index
 
     @trio.lowlevel.enable_ki_protection
     async def wait(self) -> MessageId | None:
@@ -215,7 +217,8 @@ class Producer(Resource):
         """
         await checkpoint_if_cancelled()
         self._status.check_open()
-        if parts := self._buffer.parts_of(self._checker.check_all(values, keys)):
+        parts = self._buffer.parts_of(self._checker.check_all(values, keys))
+        if len(parts) > 1 or (parts and not self._buffer.add_part_if_room(parts[0])):
             self._buffer.join_line(waiter := Waiter(parts))
             await self._buffer.wait_in_line(waiter)
         if time.perf_counter() >= self._next_yield:

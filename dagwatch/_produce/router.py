@@ -107,16 +107,19 @@ class Router:
 
         The batches are the very ones that `add` would make, but many messages cost much less.
         """
-        items, runs, start = staged.close(), [], 0
+        items, start = staged.close(), 0
         singles = cast("list[OutgoingMessage]", items)  # only what lies between lists is used
+        runs: list[Run] = []
         if staged.has_lists:
             for number, item in enumerate(items):
                 if isinstance(item, MessageColumns):
-                    runs += self._add_singles(singles[start:number], start, deadline)
+                    if start < number:
+                        runs += self._add_singles(singles[start:number], start, deadline)
                     self._add_columns(item, deadline)  # a list has no receipts to locate
                     start = number + 1
-        rest = singles[start:] if start else singles
-        staged.runs = runs + self._add_singles(rest, start, deadline)
+        if start < len(items):
+            runs += self._add_singles(singles[start:] if start else singles, start, deadline)
+        staged.runs = runs
 
     def follow(self, layout: Layout) -> None:
         """Start a producer for each new segment, and a hand-over for each that is gone."""
@@ -170,7 +173,7 @@ class Router:
     def _add_singles(
         self, messages: Sequence[OutgoingMessage], first_number: int, deadline: float
     ) -> list[Run]:
-        is_many = messages and self._is_worth_grouping(len(messages))
+        is_many = self._is_worth_grouping(len(messages))
         if is_many and (columns := MessageColumns.of(messages, first_number)):
             return self._add_columns(columns, deadline)
         return self._add_each(enumerate(messages, first_number), deadline)

@@ -72,16 +72,17 @@ class StagedMessages:
     def add(self, item: Item, size: int) -> int | None:
         """Add an item and return its number, or None if it is over the limit or comes too late.
 
-        The bytes are counted first and never taken off again. A caller that is refused or
-        interrupted so leaves `size` too high, which only matters until the routing.
+        The bytes are counted first and never taken off again. So a caller that is refused or
+        interrupted leaves `size` too high, which only matters until the routing.
         """
         # CPython switches threads and runs signal handlers at calls and loops, so not within `+=`.
+        # Without the GIL an update could be lost, which would cost only the budget's precision.
         self.size += size + self._overhead
         items = self._items
         if items is None or self.size > self.limit:
             return None
+        number = len(items)
         items.append(item)
-        number = len(items) - 1
         if items[number] is item and self._items is not None:
             return number
         return self._number_after_race(items, item)

@@ -10,6 +10,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import pytest
 
@@ -306,12 +307,15 @@ def test_an_enqueue_that_times_out_while_the_io_thread_is_stuck_has_queued_nothi
     monkeypatch.setattr("dagwatch.blocking._waiting.GRACE_SECONDS", 0)
     with open_producer(client) as producer:
         producer._portal.call_soon((unstuck := threading.Event()).wait, PATIENCE)
-        producer.enqueue(first := b"1" * LARGE_BYTES)
-        with pytest.raises(TimeoutError):
-            producer.enqueue(b"2" * LARGE_BYTES, timeout=0)
+        queued = []
+        # Until they are routed they count at their worst. So the last would fit, once it is seen.
+        with pytest.raises(TimeoutError):  # noqa: PT012
+            for number in range(100):
+                producer.enqueue(value := b"%d" % number, timeout=0)
+                queued.append(value)
         unstuck.set()
-        producer.send(b"3")
-    assert values(sim.messages("orders")) == [first, b"3"]
+        producer.send(b"last")
+    assert values(sim.messages("orders")) == [*queued, b"last"]
 
 
 async def offered_room(producer):
@@ -364,9 +368,12 @@ async def test_of_flushes_that_overlap_or_are_cancelled_exactly_one_raises(sim):
     sim.set_policies("orders", max_message_size=1000)
     async with aio.open_client(sim.pulsar_url) as client, open_producer(client) as producer:
         await producer.enqueue(bytes(2000))
-        cancelled = asyncio.create_task(producer.flush())
+        pending_sends = producer._core._pending_sends
+        pending_sends.claim_unraised = claim = Mock(wraps=pending_sends.claim_unraised)
+        flushes = [asyncio.create_task(producer.flush()) for _ in range(3)]
         await asyncio.sleep(0)
-        eventually(lambda: producer._core._pending_sends._unclaimed)
-        cancelled.cancel()
-        results = await asyncio.gather(producer.flush(), producer.flush(), return_exceptions=True)
+        eventually(lambda: claim.call_count == 3)  # each has its answer, and none has run yet
+        producer.statistics()
+        flushes[0].cancel()
+        results = await asyncio.gather(*flushes[1:], return_exceptions=True)
         assert {type(result) for result in results} == {dagwatch.SendError, type(None)}

@@ -194,16 +194,16 @@ async def run_through_faults(seed, *, deduplication, send_timeout):
         while True:
             await trio.sleep(rng.uniform(0, 0.08))
             active = (await admin.layout("t")).active
-            place = rng.randrange(len(active))
+            index = rng.randrange(len(active))
             async with AsyncExitStack() as outage:
                 if crashes := rng.random() < 0.3:
                     outage.enter_context(sim.outage(rng.choice([None, 0, 1])))
                 if rng.random() < 0.2:
                     sim.unload("t")
-                elif place and rng.random() < 0.6:
-                    sim.merge("t", active[place - 1].id, active[place].id)
-                elif rng.random() < 0.8 and active[place].end - active[place].start > 4096:
-                    sim.split("t", active[place].id)
+                elif index and rng.random() < 0.6:
+                    sim.merge("t", active[index - 1].id, active[index].id)
+                elif rng.random() < 0.8 and active[index].end - active[index].start > 4096:
+                    sim.split("t", active[index].id)
                 await trio.sleep(rng.uniform(0, 0.1) * crashes)
 
     options = {"seed": seed, "deduplication": deduplication, "storage_delay": 0.01}

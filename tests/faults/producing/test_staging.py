@@ -6,7 +6,7 @@ import time
 import tracemalloc
 from contextlib import suppress
 from datetime import UTC, datetime
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import trio
@@ -37,18 +37,19 @@ async def cpu_clock(monkeypatch):
         yield now
 
 
+def bridge_to(producer):
+    """A face's way in, with an I/O thread that is too busy to read its mailbox."""
+    portal = Mock(is_inherited=False, call=lambda function: function())
+    return ProducerBridge(portal, producer)
+
+
 def stage_until_full(producer, value, keys):
     """As a face's callers do while the I/O thread is busy, here with a batch for each."""
-    mailbox = []
-    portal = SimpleNamespace(
-        is_inherited=False, call=lambda function: function(), call_soon=lambda *a: mailbox.append(a)
-    )
-    bridge = ProducerBridge(portal, producer)
+    bridge = bridge_to(producer)
     for key in keys:
         if isinstance(bridge.enqueue(value, key, None, None, LONG_AGO), Waiter):
             break
-    for function, *arguments in mailbox:
-        function(*arguments)
+    producer._buffer.advance()
 
 
 @pytest.mark.parametrize(("calls_a_millisecond", "routed_singly"), [(10, 1.0), (400, 0.11)])
@@ -136,6 +137,18 @@ def test_a_message_that_is_staged_as_another_thread_acts_has_its_own_number_or_n
         assert accepted == dict(enumerate(taken)), interrupt.where
         refusals.append(numbers["late"] is None)
     assert set(refusals) == {False, rival == "close"}
+
+
+async def test_single_messages_that_are_staged_among_lists_keep_their_order_and_ids(sim, producer):
+    bridge, singles = bridge_to(producer), []
+    for _ in range(2):
+        singles += [bridge.enqueue(b"single", "k", None, None, None) for _ in range(100)]
+        assert bridge.enqueue_many([b"listed"] * 100, ["k"] * 100) is None
+    singles.append(bridge.enqueue(b"single", "k", None, None, None))
+    await producer.flush()
+    assert stored_values(sim) == ([b"single"] * 100 + [b"listed"] * 100) * 2 + [b"single"]
+    indexes = [bridge.stored_at(queued)[1] for queued in singles]
+    assert indexes == [*range(100), *range(200, 300), 400]
 
 
 async def test_staging_keeps_properties_and_delays(sim, producer, consumer):
