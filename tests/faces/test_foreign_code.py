@@ -144,8 +144,9 @@ def test_a_slow_on_event_misses_events_which_are_counted_and_kept_nowhere(face, 
                 producer.enqueue_many([bytes(1000)] * 1000)
                 eventually(lambda: statistics().failed == 1000)
             eventually(lambda: statistics().reconnects)
-            assert events_in_memory() - before <= 52  # each counts as 2 KB
+            kept = events_in_memory() - before
             release.set()
+            assert kept <= 52  # each counts as 2 KB
             with pytest.raises(dagwatch.SendError):
                 producer.flush()
             dropped = producer.statistics().dropped_events
