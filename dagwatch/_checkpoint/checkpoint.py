@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from .._model.arguments import require_seconds_or_zero
 from .formats import decode_java, decode_stored, encode_java, encode_stored
-from .position import State
+from .position import CheckpointState
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +50,8 @@ class Checkpoint:
 
     __slots__ = ("_state",)
 
-    def __init__(self, state: State) -> None:
-        if not isinstance(state, State):
+    def __init__(self, state: CheckpointState) -> None:
+        if not isinstance(state, CheckpointState):
             raise TypeError(
                 "get a Checkpoint from consumer.checkpoint() or Checkpoint.from_bytes()"
             )

@@ -9,7 +9,7 @@ from .._model.statistics import ConsumerStatistics
 from .._session.pool import ConnectionPool
 from .._topic.segment import SegmentJobs
 from .checkpoint import Checkpoint
-from .start import Probe, Start, Starts
+from .start import Probe, Start, StartResolver
 from .topic_reader import TopicReader
 
 
@@ -79,7 +79,7 @@ class CheckpointConsumer(Consumer):
         watch = self._reader.watch
         layout = watch.layout
         assert layout is not None
-        starts = Starts(SegmentJobs(watch, self._settle), layout, self._shared.reads)
+        starts = StartResolver(SegmentJobs(watch, self._settle), layout, self._shared.reads)
         state = await starts.resolve(self._start)
         self._probe, bounds = starts.probe, None
         if self._stop_at_end:

@@ -25,7 +25,7 @@ from google.protobuf.message import DecodeError
 from .._model.errors import CheckpointError
 from .._protocol.schema import MessageIdData
 from .._topic.readers import EARLIEST, EntryId, message_id
-from .position import WHOLE, ReadPosition, SegmentState, State
+from .position import WHOLE, CheckpointState, ReadPosition, SegmentState
 
 # The stored format.
 
@@ -36,7 +36,7 @@ _CHECKSUM = struct.Struct(">I")
 _LARGEST_ID = 2**63 - 1
 
 
-def encode_stored(state: State) -> bytes:
+def encode_stored(state: CheckpointState) -> bytes:
     segments = [
         {
             "id": number,
@@ -45,7 +45,7 @@ def encode_stored(state: State) -> bytes:
             "entry": position.entry_id,
             "last_index": position.last_index,
             "broker_index": position.broker_index,
-            "next_entry": position.follower,
+            "next_entry": position.next_entry_id,
         }
         for number, (position, finished, created_ms) in sorted(state.segments.items())
     ]
@@ -59,7 +59,7 @@ def encode_stored(state: State) -> bytes:
     return data + _CHECKSUM.pack(google_crc32c.value(data))
 
 
-def decode_stored(data: bytes) -> State:
+def decode_stored(data: bytes) -> CheckpointState:
     """Raises CheckpointError, which says whether the bytes are damaged, foreign or too new."""
     if not data:
         raise CheckpointError("the checkpoint is damaged: it is empty")
@@ -84,21 +84,25 @@ def decode_stored(data: bytes) -> State:
         raise CheckpointError(f"the checkpoint is damaged: {error!r}") from None
 
 
-def _state_from_json(body: Any) -> State:
+def _state_from_json(body: Any) -> CheckpointState:
     segments = {
         _number(fields["id"], least=0): _segment_from_json(fields) for fields in body["segments"]
     }
     topic = None if body["topic"] is None else str(body["topic"])
-    return State(topic, segments, _number(body["highest_id"]), bool(body["latest"]))
+    return CheckpointState(topic, segments, _number(body["highest_id"]), bool(body["latest"]))
 
 
 def _segment_from_json(fields: Any) -> SegmentState:
-    index, follower, created_ms = fields["broker_index"], fields["next_entry"], fields["created_ms"]
+    index, next_entry_id, created_ms = (
+        fields["broker_index"],
+        fields["next_entry"],
+        fields["created_ms"],
+    )
     position = ReadPosition(
         _entry_id(fields["entry"]),
         _number(fields["last_index"], WHOLE),
         None if index is None else _number(index, 2**64),
-        None if follower is None else _entry_id(follower),
+        None if next_entry_id is None else _entry_id(next_entry_id),
     )
     created_ms = None if created_ms is None else _number(created_ms, 2**64)
     return SegmentState(position, bool(fields["finished"]), created_ms)
@@ -123,7 +127,7 @@ _COUNT = struct.Struct(">I")
 _SEGMENT_HEAD = struct.Struct(">qI")
 
 
-def encode_java(state: State) -> bytes:
+def encode_java(state: CheckpointState) -> bytes:
     if not state.segments:
         return _LATEST if state.is_latest else _EARLIEST
     parts = [_POSITIONS, _COUNT.pack(len(state.segments))]
@@ -137,10 +141,10 @@ def encode_java(state: State) -> bytes:
     return b"".join(parts)
 
 
-def decode_java(data: bytes) -> State:
+def decode_java(data: bytes) -> CheckpointState:
     """Raises CheckpointError if the bytes are damaged, or are not the Java client's."""
     if data in (_EARLIEST, _LATEST):
-        return State(None, {}, highest_id=-1, is_latest=data == _LATEST)
+        return CheckpointState(None, {}, highest_id=-1, is_latest=data == _LATEST)
     if not data.startswith(_POSITIONS):
         advice = "; for one of dagwatch, use from_bytes" if data.startswith(_MAGIC) else ""
         raise CheckpointError(f"the checkpoint is damaged, or is not the Java client's{advice}")
@@ -150,7 +154,7 @@ def decode_java(data: bytes) -> State:
         raise CheckpointError(
             "the checkpoint is damaged: it does not hold exactly the positions that it claims"
         ) from None
-    return State(None, segments, max(segments, default=-1))
+    return CheckpointState(None, segments, max(segments, default=-1))
 
 
 def _java_segments(data: bytes) -> dict[int, SegmentState]:

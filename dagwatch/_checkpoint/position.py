@@ -44,7 +44,7 @@ class ReadPosition(NamedTuple):
     # The broker's running number of that entry's last message, if it keeps one.
     broker_index: int | None = None
     # The entry of the next message, if that has been seen.
-    follower: EntryId | None = None
+    next_entry_id: EntryId | None = None
 
     def covers(self, entry_id: EntryId) -> bool:
         """Whether all messages of that entry lie before this point."""
@@ -56,7 +56,7 @@ class ReadPosition(NamedTuple):
 
         The absence of a ledger alone shows nothing, since an empty ledger vanishes without a trim.
         """
-        return self.entry_id[1] >= 0 or self.follower is not None
+        return self.entry_id[1] >= 0 or self.next_entry_id is not None
 
 
 # Before the oldest entry that is left, whichever that is. An earlier trim is no loss.
@@ -75,7 +75,7 @@ class SegmentState(NamedTuple):
     created_ms: int | None = None
 
 
-class State(NamedTuple):
+class CheckpointState(NamedTuple):
     """All that a checkpoint holds."""
 
     # None in one from the Java client, whose format names no topic and no times.
@@ -103,7 +103,7 @@ class ReadProgress:
 
     def discard(self, first_discarded: EntryId) -> None:
         """Note that what was fetched and not delivered must be fetched again."""
-        self.delivered = self.fetched = self.delivered._replace(follower=first_discarded)
+        self.delivered = self.fetched = self.delivered._replace(next_entry_id=first_discarded)
 
     def restart_at(self, position: ReadPosition) -> None:
         """Note that a gap has been reported, and that delivery goes on from this position."""
@@ -118,8 +118,8 @@ class NextEntry(NamedTuple):
 
     def follows_directly(self, position: ReadPosition) -> bool:
         """Whether it is certain that nothing lay between the position and this entry."""
-        if position.follower is not None:
-            return self.entry_id == position.follower
+        if position.next_entry_id is not None:
+            return self.entry_id == position.next_entry_id
         if position.broker_index is not None and self.first_broker_index is not None:
             return self.first_broker_index == position.broker_index + 1
         return False
@@ -151,8 +151,8 @@ def assess_loss(position: ReadPosition, mark: EntryId, came: NextEntry | None) -
         came: The entry that the reader got next, or None if it has got none.
     """
     oldest_ledger = mark[0]
-    if position.follower is not None:
-        return Loss.CERTAIN if position.follower[0] < oldest_ledger else Loss.NONE
+    if position.next_entry_id is not None:
+        return Loss.CERTAIN if position.next_entry_id[0] < oldest_ledger else Loss.NONE
     if position.entry_id[1] < 0:
         # A first number above 0 is not proof by itself, since aborted messages use up numbers too.
         # But those would still be stored, so this entry would not be the oldest.

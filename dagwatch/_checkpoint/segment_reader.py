@@ -59,7 +59,7 @@ _MARK_POLL_SECONDS = 0.1
 _IDLE_ACK_SECONDS = 1.0
 
 
-class Reading(Delivery):
+class ReaderDelivery(Delivery):
     """A delivery to a reader, from which the position before any of its messages follows."""
 
     __slots__ = ("before", "broker_index")
@@ -78,8 +78,8 @@ class Reading(Delivery):
     def position_before(self, index: int) -> ReadPosition:
         entry_id = self.ledger, self.entry
         if index == 0:
-            return self.before._replace(follower=entry_id)
-        return ReadPosition(entry_id, index - 1, self.broker_index, follower=entry_id)
+            return self.before._replace(next_entry_id=entry_id)
+        return ReadPosition(entry_id, index - 1, self.broker_index, next_entry_id=entry_id)
 
 
 class Phase(enum.Enum):
@@ -128,7 +128,7 @@ class SegmentReader(SegmentConsumer):
         on_change: Callable[["SegmentReader"], None],
     ) -> None:
         super().__init__(context, segment, ordered=True)
-        self.track = ReadProgress(saved.position)
+        self.progress = ReadProgress(saved.position)
         self.phase = Phase.COMPLETE if saved.finished else Phase.WAITING
         # The last gap, and the state before it. A checkpoint keeps that state until the gap has
         # been raised, so that a restart cannot hide it.
@@ -162,13 +162,13 @@ class SegmentReader(SegmentConsumer):
     @property
     def state(self) -> SegmentState:
         """The state after all that has been decoded, some of which may still be in the inbox."""
-        position = self.track.delivered
+        position = self.progress.delivered
         if (
             self.prefetch
             and not self._is_at_a_gap()
             and self.prefetch.first.entry_id > position.entry_id
         ):
-            position = position._replace(follower=self.prefetch.first.entry_id)
+            position = position._replace(next_entry_id=self.prefetch.first.entry_id)
         finished = self.phase is Phase.COMPLETE and not self.has_entries
         return SegmentState(position, finished, self.segment._created_ms)
 
@@ -179,14 +179,14 @@ class SegmentReader(SegmentConsumer):
         else:
             super().start()
 
-    def vanish(self) -> None:
+    def note_pruned(self) -> None:
         """Stop, since the segment has been pruned.
 
         What is buffered is still delivered. A gap follows it, unless the end had been reached.
         """
         self.stop()
         if not self.has_ended:
-            loss = Loss.CERTAIN if self.track.fetched.follower else Loss.POSSIBLE
+            loss = Loss.CERTAIN if self.progress.fetched.next_entry_id else Loss.POSSIBLE
             self.phase = Phase.COMPLETE
             self.held_at = None
             self._add_gap(PRUNED, loss, OLDEST_LEFT)
@@ -206,7 +206,7 @@ class SegmentReader(SegmentConsumer):
             messages: list[Message] = []
             gap, before = self._gaps[0], self.state
             self._gaps.popleft()
-            self.track.restart_at(gap.restart)
+            self.progress.restart_at(gap.restart)
             losses, certain = self.context.losses, gap.loss is Loss.CERTAIN
             error = losses.describe_gap(self.segment.id, gap.what_happened, certain=certain)
             self.last_gap = error, before
@@ -218,7 +218,7 @@ class SegmentReader(SegmentConsumer):
         return messages
 
     async def _subscribe(self, connection: Connection) -> None:
-        position = self.track.fetched
+        position = self.progress.fetched
         command = reader_command(self, self.consumer_id, position.entry_id)
         await self.subscribe(connection, command)
         if position.can_detect_trim:
@@ -259,7 +259,7 @@ class SegmentReader(SegmentConsumer):
             return
         if self._unverified:
             self._unverified.append(item)
-        elif needs_trim_check(self.track.fetched, _as_next_entry(item)):
+        elif needs_trim_check(self.progress.fetched, _as_next_entry(item)):
             self._unverified.append(item)
             self.run_in_attempt(self._check_for_trim)
         else:
@@ -267,7 +267,7 @@ class SegmentReader(SegmentConsumer):
 
     async def _check_for_trim(self) -> None:
         """Ask whether the last fetched entry is still stored, then accept what was held back."""
-        connection, position = self.connection, self.track.fetched
+        connection, position = self.connection, self.progress.fetched
         assert connection is not None
         try:
             mark = (await last_message_id_at(self, connection, position.entry_id)).mark
@@ -296,12 +296,12 @@ class SegmentReader(SegmentConsumer):
             self._end(item)
         elif self._bound is not None and item.entry_id > self._bound:
             self._end(_End.AT_BOUND)
-        elif self.track.fetched.covers(item.entry_id):
+        elif self.progress.fetched.covers(item.entry_id):
             # A start is inclusive, so each attachment brings its last entry again.
             self.prefetch.charge(item.permits)
             self._grant_permits()
         else:
-            self.track.fetched = ReadPosition(item.entry_id, WHOLE, item.broker_index)
+            self.progress.fetched = ReadPosition(item.entry_id, WHOLE, item.broker_index)
             self._entries_fetched += 1
             super()._on_entry(item)
             if self._has_reached_bound():
@@ -313,7 +313,7 @@ class SegmentReader(SegmentConsumer):
         self._on_change(self)
 
     def _has_reached_bound(self) -> bool:
-        return self._bound is not None and self.track.fetched.covers(self._bound)
+        return self._bound is not None and self.progress.fetched.covers(self._bound)
 
     def _poll_mark(self, connection: Connection, bound: EntryId) -> None:
         """Keep asking for the reader's mark-delete position, and end once that is at the bound.
@@ -334,7 +334,7 @@ class SegmentReader(SegmentConsumer):
     def _note_loss(self, loss: Loss, mark: EntryId) -> None:
         """If entries were or may be lost, queue a gap, and go on from the oldest ledger left."""
         if loss is not Loss.NONE:
-            self.track.fetched = restart = ReadPosition((mark[0], -1))
+            self.progress.fetched = restart = ReadPosition((mark[0], -1))
             self._add_gap("was trimmed past the consumer's position", loss, restart)
 
     def _add_gap(self, what_happened: str, loss: Loss, restart: ReadPosition) -> None:
@@ -346,26 +346,26 @@ class SegmentReader(SegmentConsumer):
 
     def _make_messages(self, entry: ReceivedEntry, contents: Contents) -> list[Message]:
         keys, payloads, extras = contents
-        before, first = self.track.delivered, 0
+        before, first = self.progress.delivered, 0
         if entry.entry_id == before.entry_id:  # the saved position lies within this entry
             # The Java client gives no index for an entry that is not a batch.
             is_batch = entry.metadata.HasField("num_messages_in_batch")
             first = before.last_index + 1 if is_batch else 1
         self._advance_past(entry)
-        return make_messages(payloads, keys, Reading(self, entry, extras, before))[first:]
+        return make_messages(payloads, keys, ReaderDelivery(self, entry, extras, before))[first:]
 
     def _skip(self, entry: ReceivedEntry) -> None:
         self._advance_past(entry)
 
     def _advance_past(self, entry: ReceivedEntry) -> None:
         self._entries_decoded += 1
-        self.track.advance(ReadPosition(entry.entry_id, WHOLE, entry.broker_index))
+        self.progress.advance(ReadPosition(entry.entry_id, WHOLE, entry.broker_index))
 
     def _on_corrupt(self, entry: ReceivedEntry, error: UnreadableEntryError) -> None:
         if not self.context.losses.skips(error):
             # The segment is held here. All that was fetched behind this entry is dropped, and with
             # it the gaps and the end.
-            self.track.discard(entry.entry_id)
+            self.progress.discard(entry.entry_id)
             self._entries_fetched = self._entries_decoded
             self._gaps.clear()
             self.phase = Phase.READING

@@ -25,7 +25,7 @@ from .._model.message import time_to_ms
 from .._topic.readers import EARLIEST, EntryId, find_end
 from .._topic.segment import SegmentJobs
 from .checkpoint import BeforeNewest, Checkpoint
-from .position import OLDEST_LEFT, ReadPosition, SegmentState, State
+from .position import OLDEST_LEFT, CheckpointState, ReadPosition, SegmentState
 from .search import MAX_ATTEMPTS, find_entry_before, find_last_entry, find_newest
 
 Start: TypeAlias = End | datetime | Checkpoint | BeforeNewest
@@ -51,14 +51,14 @@ def require_start(start: object) -> None:
         raise TypeError(f"start must be {forms}, not {type(start).__name__}{advice}")
 
 
-class Starts:
+class StartResolver:
     """Asks the brokers where a consumer starts and stops, on the segments of one layout."""
 
     def __init__(self, jobs: SegmentJobs, layout: Layout, reads: ReadStatistics) -> None:
         self.probe = Probe()
         self._jobs, self._layout, self._reads = jobs, layout, reads
 
-    async def resolve(self, start: Start) -> State:
+    async def resolve(self, start: Start) -> CheckpointState:
         if isinstance(start, Checkpoint):
             return await self._restore(start._state)
         if isinstance(start, BeforeNewest):
@@ -76,18 +76,18 @@ class Starts:
         segments = [self._layout.segments[number] for number in numbers]
         return {n: end.mark for n, end in (await self._jobs.run(segments, find_end)).items()}
 
-    async def _at_the_end(self) -> State:
+    async def _at_the_end(self) -> CheckpointState:
         entry_ids = await self._jobs.run(self._layout.segments.values(), find_last_entry)
         segments = self._layout.segments.values()
         return self._state(entry_ids, {s.id for s in segments if not s._may_grow})
 
-    async def _at_time(self, publish_ms: int) -> State:
+    async def _at_time(self, publish_ms: int) -> CheckpointState:
         segments = self._layout.segments.values()
         return self._state(
             await self._jobs.run(segments, partial(find_entry_before, self._reads, publish_ms))
         )
 
-    async def _restore(self, state: State) -> State:
+    async def _restore(self, state: CheckpointState) -> CheckpointState:
         if state.is_latest:
             return await self._at_the_end()
         if not state.segments:
@@ -135,7 +135,9 @@ class Starts:
             )
         return max(times, default=None)
 
-    def _state(self, entry_ids: dict[int, EntryId], finished: Container[int] = ()) -> State:
+    def _state(
+        self, entry_ids: dict[int, EntryId], finished: Container[int] = ()
+    ) -> CheckpointState:
         states = {
             number: SegmentState(
                 ReadPosition(entry_ids.get(number, EARLIEST)),
@@ -146,10 +148,10 @@ class Starts:
             )
             for number, segment in self._layout.segments.items()
         }
-        return State(self._layout.topic, states, max(states))
+        return CheckpointState(self._layout.topic, states, max(states))
 
 
-def _check_origin(state: State, layout: Layout) -> None:
+def _check_origin(state: CheckpointState, layout: Layout) -> None:
     """Raise CheckpointError if the layout shows that the checkpoint is not of this topic."""
     if state.topic is None:
         if state.highest_id > max(layout.segments):

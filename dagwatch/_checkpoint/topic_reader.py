@@ -26,8 +26,8 @@ from .._model.errors import CorruptError, GapError
 from .._model.layout import Layout, Segment
 from .._model.names import TopicName
 from .._topic.readers import EntryId
-from .position import BEGINNING, SegmentState, State
-from .segment_reader import Reading, SegmentReader
+from .position import BEGINNING, CheckpointState, SegmentState
+from .segment_reader import ReaderDelivery, SegmentReader
 
 
 class TopicReader(TopicConsumer[SegmentReader]):
@@ -44,7 +44,9 @@ class TopicReader(TopicConsumer[SegmentReader]):
         # until that is raised.
         self._gone: dict[int, tuple[GapError, SegmentState]] = {}
 
-    def begin_at(self, state: State, layout: Layout, bounds: Mapping[int, EntryId] | None) -> None:
+    def begin_at(
+        self, state: CheckpointState, layout: Layout, bounds: Mapping[int, EntryId] | None
+    ) -> None:
         """Start reading at `state`.
 
         `state` and `bounds` were worked out for `layout`, which the watch may have left behind by
@@ -64,7 +66,7 @@ class TopicReader(TopicConsumer[SegmentReader]):
         assert self.watch.layout is not None
         self._follow(self.watch.layout)
 
-    def snapshot(self) -> State:
+    def snapshot(self) -> CheckpointState:
         """The position after every message that has left the inbox, and every raised gap."""
         readers = self.segment_consumers
         segments = {segment_id: reader.state for segment_id, reader in readers.items()}
@@ -74,13 +76,13 @@ class TopicReader(TopicConsumer[SegmentReader]):
                 segments[segment_id] = before
         seen: set[object] = set()
         for message in self.inbox.ready.copy():  # a copy, since other threads may be taking some
-            reading = cast(Reading, message._info)
-            if reading.supplier not in seen:
-                seen.add(reading.supplier)
-                created_ms = cast(SegmentReader, reading.supplier).segment._created_ms
-                position = reading.position_before(message._index)
-                segments[reading.segment_id] = SegmentState(position, False, created_ms)
-        return State(self._status.topic, segments, self._highest_id)
+            delivery = cast(ReaderDelivery, message._info)
+            if delivery.source not in seen:
+                seen.add(delivery.source)
+                created_ms = cast(SegmentReader, delivery.source).segment._created_ms
+                position = delivery.position_before(message._index)
+                segments[delivery.segment_id] = SegmentState(position, False, created_ms)
+        return CheckpointState(self._status.topic, segments, self._highest_id)
 
     def take_final_error(self) -> CorruptError | None:
         # A quiet end would claim that all was read, although a corrupt entry held some of it back.
@@ -138,7 +140,7 @@ class TopicReader(TopicConsumer[SegmentReader]):
     # Segments that are pruned.
 
     def _on_pruned(self, segment_id: int) -> None:
-        self.segment_consumers[segment_id].vanish()
+        self.segment_consumers[segment_id].note_pruned()
         self._forget_if_gone(self.segment_consumers[segment_id])
 
     def _forget_if_gone(self, reader: SegmentReader) -> None:
@@ -147,7 +149,7 @@ class TopicReader(TopicConsumer[SegmentReader]):
         if reader.segment.id in self.layout.segments:
             return
         if reader.held_at:  # its corrupt entry can never be fetched again, so the rest is a gap
-            reader.vanish()
+            reader.note_pruned()
         if reader.state.finished:
             self.segment_consumers.pop(reader.segment.id, None)
             if reader.last_gap:
@@ -158,7 +160,7 @@ class TopicReader(TopicConsumer[SegmentReader]):
             self._report_gone(segment_id, SegmentState(BEGINNING))
 
     def _report_gone(self, segment_id: int, saved: SegmentState) -> None:
-        certain = saved.position.follower is not None
+        certain = saved.position.next_entry_id is not None
         error = self.losses.describe_gap(segment_id, PRUNED, certain=certain)
         self._remember_gap(segment_id, error, saved)
         self.losses.report_gap(error)

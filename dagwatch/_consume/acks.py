@@ -102,7 +102,7 @@ class AckTracker:
     """The bookkeeping of one segment's acks. It does no I/O, and outlasts every attachment."""
 
     def __init__(self) -> None:
-        self.out = 0  # how many messages are outstanding; copies of one count once
+        self.outstanding = 0  # how many messages are outstanding; copies of one count once
         self._ever_delivered = 0
         self.unsent: dict[EntryAcks, None] = {}
         self._entries: dict[EntryId, EntryAcks] = {}
@@ -119,9 +119,9 @@ class AckTracker:
         return not (self.unsent or self._in_flight)
 
     @property
-    def returned(self) -> int:
+    def resolved(self) -> int:
         """How many messages have ceased to be outstanding. Its rise is a sign of progress."""
-        return self._ever_delivered - self.out
+        return self._ever_delivered - self.outstanding
 
     @property
     def unsettled_entries(self) -> int:
@@ -146,7 +146,7 @@ class AckTracker:
     def find(self, entry_id: EntryId) -> EntryAcks | None:
         return self._entries.get(entry_id)
 
-    def oldest_out(self) -> tuple[EntryAcks, int] | None:
+    def oldest_outstanding(self) -> tuple[EntryAcks, int] | None:
         """The entry and the index of the first outstanding message, in the order of delivery."""
         for entry_acks in self._entries.values():
             if entry_acks.has_outstanding:
@@ -162,10 +162,10 @@ class AckTracker:
         if unacked_bits is not None:
             for index, state in enumerate(states):
                 if state and not unacked_bits >> index & 1:
-                    self.out -= state >= DELIVERED
+                    self.outstanding -= state >= DELIVERED
                     states[index] = ACKED
         fresh = states.count(UNDELIVERED)
-        self.out += fresh
+        self.outstanding += fresh
         self._ever_delivered += fresh
         states[:] = states.translate(_ONE_MORE_COPY)
         self._entries[entry_acks.entry_id] = entry_acks
@@ -175,14 +175,14 @@ class AckTracker:
         state = entry_acks.states[index]
         if state >= DELIVERED:
             entry_acks.states[index] = state - 1
-            self.out -= state == DELIVERED
+            self.outstanding -= state == DELIVERED
 
     def take_back_all(self) -> list[EntryAcks]:
         """Stop waiting for the acks of all outstanding messages, and return their entries."""
         entries = [each for each in self._entries.values() if each.has_outstanding]
         for entry_acks in entries:
             entry_acks.states[:] = bytes(min(state, UNDELIVERED) for state in entry_acks.states)
-        self.out = 0
+        self.outstanding = 0
         return entries
 
     # Acks on their way.
@@ -256,7 +256,7 @@ class AckTracker:
         # An ack of a message that is ACKED does nothing, so this voids those still to come too.
         for entry_acks in [*self._entries.values(), *self.unsent]:
             entry_acks.states[:] = bytes([ACKED]) * len(entry_acks.states)
-        self.out = 0
+        self.outstanding = 0
         self.forget_partial()
         self.abandon()
 

@@ -35,7 +35,13 @@ from .options import SubscriptionOptions
 from .poll_watchdog import Stall
 from .seek_guard import SEEK_SECONDS, SLOW_SEEK_SECONDS
 from .subscribed_segment import SubscribedSegment
-from .subscription_type import CLASSIC_CLAIMS, EXCLUSIVE, SHARED, SubscriptionType, claim_for
+from .subscription_type import (
+    CLASSIC_TYPES,
+    EXCLUSIVE,
+    SHARED,
+    SubscriptionType,
+    subscription_type_for,
+)
 from .topic_consumer import SegmentT, TopicConsumer, TopicState
 
 # The segments to read, by id, each with the way to subscribe to it.
@@ -215,7 +221,7 @@ class ControllerAssignment(Assignment[SegmentT]):
         self.assigned: Selection = {}
         self.epoch = 0  # of the layout for which the controller made that choice
         self._membership = Membership(topic.watch, options, self._on_assignment)
-        self._classic_type = CLASSIC_CLAIMS[options.classic_mode]
+        self._classic_type = CLASSIC_TYPES[options.classic_mode]
         self._on_change = on_change
 
     def select(self, layout: Layout) -> Selection:
@@ -255,7 +261,7 @@ class ControllerAssignment(Assignment[SegmentT]):
 
     def _on_assignment(self, assignment: schema.Assignment | None) -> None:
         segments = assignment.segments if assignment else []
-        assigned = {segment.segment_id: claim_for(segment) for segment in segments}
+        assigned = {segment.segment_id: subscription_type_for(segment) for segment in segments}
         if assignment is not None:
             self.epoch = assignment.layout_epoch
         if assigned != self.assigned:

@@ -29,7 +29,7 @@ from .._session.status import Status
 from .received_entry import ReceivedEntry
 
 
-class Supplier(Protocol):
+class MessageSource(Protocol):
     """Where messages come from: a `SegmentConsumer`, as the inbox sees it."""
 
     status: Status
@@ -48,26 +48,26 @@ class Delivery(EntryInfo):
     kind of segment consumer has a subclass, with what it needs to keep its position.
     """
 
-    __slots__ = ("supplier",)
+    __slots__ = ("source",)
 
     def __init__(
         self,
-        supplier: Supplier,
+        source: MessageSource,
         entry: ReceivedEntry,
         extras: Mapping[int, Extras],
         redelivery_count: int,
     ) -> None:
-        self.supplier = supplier
-        self.topic = supplier.status.topic or ""
-        self.segment_id = supplier.segment.id
+        self.source = source
+        self.topic = source.status.topic or ""
+        self.segment_id = source.segment.id
         self.ledger, self.entry = entry.entry_id
         self.publish_ms = entry.metadata.publish_time
         self.redelivery_count = redelivery_count
         self.extras = extras
 
 
-def supplier_of(message: Message) -> Supplier:
-    return cast(Delivery, message._info).supplier
+def source_of(message: Message) -> MessageSource:
+    return cast(Delivery, message._info).source
 
 
 def _payload_bytes(messages: Iterable[Message]) -> int:
@@ -82,9 +82,9 @@ class Inbox:
         self.ready: deque[Message] = deque()
         self.errors: deque[DagwatchError] = deque()
         # Set by `process`, which holds messages of its own that a withdrawal must reach too.
-        self.on_withdrawal: Callable[[Supplier], None] | None = None
+        self.on_withdrawal: Callable[[MessageSource], None] | None = None
         self.max_bytes, self._wake = max_bytes, wake
-        self._turns: dict[Supplier, None] = {}  # the segments with entries, next in turn first
+        self._turns: dict[MessageSource, None] = {}  # the segments with entries, next in turn first
         self.is_open = True  # False while the consumer is paused, stopped or closing
         self.last_taken: Message | None = None
         self._added = self._added_bytes = 0
@@ -141,13 +141,13 @@ class Inbox:
     def taken_bytes(self) -> int:
         return self._added_bytes - self.ready_bytes
 
-    def has_some_of(self, supplier: Supplier) -> bool:
+    def has_some_of(self, source: MessageSource) -> bool:
         """Whether anything of that segment waits for a receive, decoded or not."""
-        return supplier in self._turns or any(supplier_of(m) is supplier for m in self.ready.copy())
+        return source in self._turns or any(source_of(m) is source for m in self.ready.copy())
 
-    def announce(self, supplier: Supplier) -> None:
+    def announce(self, source: MessageSource) -> None:
         """Give a segment a turn, since it has entries to decode."""
-        self._turns[supplier] = None
+        self._turns[source] = None
         self._wake()
 
     def report(self, error: DagwatchError) -> None:
@@ -165,14 +165,14 @@ class Inbox:
         while len(self.ready) < count and not self.errors and not self._is_full(max_bytes):
             if not self._turns:
                 return True
-            supplier = next(iter(self._turns))
+            source = next(iter(self._turns))
             # Decoding can emit an event, and `on_event` may receive. That nested call finds this
             # segment still first in turn, perhaps with nothing left.
-            if supplier.has_entries:
-                self._add(supplier.decode_next_entry())
-            self._turns.pop(supplier, None)
-            if supplier.has_entries:
-                self._turns[supplier] = None
+            if source.has_entries:
+                self._add(source.decode_next_entry())
+            self._turns.pop(source, None)
+            if source.has_entries:
+                self._turns[source] = None
         return False
 
     def redeliver(self, message: Message) -> None:
@@ -185,19 +185,19 @@ class Inbox:
         self.ready.extendleft(reversed(messages))
         self._wake()
 
-    def withdraw(self, supplier: Supplier, take_back: Callable[[Message], None]) -> None:
+    def withdraw(self, source: MessageSource, take_back: Callable[[Message], None]) -> None:
         """Remove all that waits of one segment, and pass each of its messages to `take_back`."""
-        self._turns.pop(supplier, None)
-        if self.has_some_of(supplier):
+        self._turns.pop(source, None)
+        if self.has_some_of(source):
             for message in reversed(self._empty_from_the_back()):
-                if supplier_of(message) is not supplier:
+                if source_of(message) is not source:
                     self.ready.append(message)
                 else:
                     self._added -= 1
                     self._added_bytes -= len(message._payload or b"")
                     take_back(message)
         if self.on_withdrawal:
-            self.on_withdrawal(supplier)
+            self.on_withdrawal(source)
 
     def _add(self, messages: list[Message]) -> None:
         size = _payload_bytes(messages)

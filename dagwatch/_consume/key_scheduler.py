@@ -25,7 +25,7 @@ from itertools import chain
 from .._model.message import Message, MessageId
 from .._net.timers import Timer
 from .._session.reconnect import Delays
-from .inbox import Supplier, supplier_of
+from .inbox import MessageSource, source_of
 
 _MAX_WAITING_MESSAGES = 10_000
 
@@ -60,10 +60,10 @@ class KeyScheduler:
             self._bytes < self._max_bytes
         )
 
-    def has_some_of(self, supplier: Supplier) -> bool:
+    def has_some_of(self, source: MessageSource) -> bool:
         jobs = chain(self.ready, self.delayed)
         messages = chain((job.message for job in jobs), *self._queues.values())
-        return any(supplier_of(message) is supplier for message in messages)
+        return any(source_of(message) is source for message in messages)
 
     def remember_attempts(self, job: Job) -> None:
         """Keep the job's count of attempts for when the broker delivers its message again.
@@ -110,14 +110,14 @@ class KeyScheduler:
         else:
             del self._queues[job.key]
 
-    def remove(self, supplier: Supplier | None) -> list[Message]:
+    def remove(self, source: MessageSource | None) -> list[Message]:
         """Take out one segment consumer's messages, or with None all, except the running ones.
 
         Each key's messages are returned in their order.
         """
 
         def is_chosen(message: Message) -> bool:
-            return supplier is None or supplier_of(message) is supplier
+            return source is None or source_of(message) is source
 
         behind = []
         for queue in self._queues.values():

@@ -17,7 +17,7 @@ from .options import ConsumerOptions
 PRUNED = "was deleted before its end was seen"
 
 
-class Losses:
+class LossReporter:
     """Counts and reports the gaps and the corrupt entries of one topic's consumer."""
 
     def __init__(self, status: Status, inbox: Inbox, options: ConsumerOptions) -> None:

@@ -55,17 +55,17 @@ class Nacks:
         """Nack a message. That does nothing if it is acknowledged, or is nacked already."""
         delivery, index = delivery_of(message), message._index
         if not delivery.is_current:
-            delivery.supplier.take_back(message)
-        elif delivery.record.states[index] >= DELIVERED:
-            waiting = self._entries.setdefault(delivery.record, _Waiting())
+            delivery.source.take_back(message)
+        elif delivery.entry_acks.states[index] >= DELIVERED:
+            waiting = self._entries.setdefault(delivery.entry_acks, _Waiting())
             due = trio.current_time() + delay
             if earlier := waiting.messages.get(index):
                 if delivery_of(earlier[1]).is_current:
                     return
-                delivery.supplier.take_back(earlier[1])
+                delivery.source.take_back(earlier[1])
             waiting.messages[index] = due, message
             if not waiting.timer.pending or due < waiting.timer_due:
-                self._review_at(delivery.record, waiting, due)
+                self._review_at(delivery.entry_acks, waiting, due)
 
     def _review_at(self, entry_acks: EntryAcks, waiting: _Waiting, due: float) -> None:
         waiting.timer.cancel()
@@ -79,14 +79,14 @@ class Nacks:
         states = entry_acks.states
         for index, (_, message) in list(messages.items()):
             if states[index] < DELIVERED or not delivery_of(message).is_current:
-                delivery_of(message).supplier.take_back(messages.pop(index)[1])
+                delivery_of(message).source.take_back(messages.pop(index)[1])
         last_due = max((due for due, _ in messages.values()), default=now)
         is_all_nacked = len(messages) == len(states) - states.count(ACKED)
         is_for_broker = bool(messages) and is_all_nacked and not entry_acks.retried_locally
         if is_for_broker and ACKED in states:
             if not waiting.has_probed:
                 waiting.has_probed = True
-                segment = delivery_of(next(iter(messages.values()))[1]).supplier
+                segment = delivery_of(next(iter(messages.values()))[1]).source
                 self._batch_index_acks.find_out(segment, entry_acks.entry_id)
             if self._batch_index_acks.is_probing:
                 self._review_at(entry_acks, waiting, now + _PROBE_POLL_SECONDS)
@@ -107,7 +107,7 @@ class Nacks:
             del self._entries[entry_acks]
 
     def _return_to_broker(self, entry_acks: EntryAcks, messages: list[Message]) -> None:
-        segment = delivery_of(messages[0]).supplier
+        segment = delivery_of(messages[0]).source
         for message in messages:
             segment.take_back(message)
         segment.redeliver([entry_acks])
@@ -117,6 +117,6 @@ class Nacks:
         # The rest of the batch shares the old delivery, and must keep its count.
         again = copy(delivery_of(message))
         again.redelivery_count += 1
-        again.record.retried_locally = True
-        inbox = again.supplier.context.inbox
+        again.entry_acks.retried_locally = True
+        inbox = again.source.context.inbox
         inbox.redeliver(Message(message._payload, message.key, again, message._index))

@@ -30,7 +30,7 @@ from .._model.log import log
 from .._model.message import Message
 from .._session.reconnect import Delays
 from .consumer import Consumer
-from .inbox import Supplier, supplier_of
+from .inbox import MessageSource, source_of
 from .key_scheduler import Job, KeyScheduler
 from .subscribed_segment import delivery_of
 
@@ -77,14 +77,14 @@ class Processing:
     def is_handling(self) -> bool:
         return bool(self._running)
 
-    def is_postponing(self, supplier: Supplier) -> bool:
+    def is_postponing(self, source: MessageSource) -> bool:
         """Whether some of a segment's messages wait here, and no handler is running on any.
 
         They then wait for a backoff, a `resume` or their turn, so a hand-over that lacks their
         acks is no sign of a stuck handler.
         """
-        is_running = any(supplier_of(job.message) is supplier for job in self._running)
-        return not is_running and self._scheduler.has_some_of(supplier)
+        is_running = any(source_of(job.message) is source for job in self._running)
+        return not is_running and self._scheduler.has_some_of(source)
 
     def note_nack(self, message: Message) -> None:
         """Keep a message that was nacked from being acked when its handler returns."""
@@ -160,12 +160,12 @@ class Processing:
         self._scheduler.restore_attempts(job)
         # A false state is ACKED: after a reconnect, another copy may have been handled just now.
         # And a job whose attempts are used up is here only to retry its dead letter.
-        if delivery.record.states[message._index] and job.attempts < self._attempts:
+        if delivery.entry_acks.states[message._index] and job.attempts < self._attempts:
             job.attempts += 1
             job.error = await self._call_handler(message)
         if job.is_nacked:
             self._finish(job)
-        elif job.error is None or not delivery.record.states[message._index]:
+        elif job.error is None or not delivery.entry_acks.states[message._index]:
             self._acknowledge(job)
         elif job.attempts < self._attempts:
             log.info("the handler of %r will be run again: %r", message, job.error)
@@ -211,14 +211,14 @@ class Processing:
 
     def _acknowledge(self, job: Job) -> None:
         delivery = delivery_of(job.message)
-        delivery.supplier.acknowledge(delivery.record, job.message._index)
+        delivery.source.acknowledge(delivery.entry_acks, job.message._index)
         self._finish(job)
 
     def _retry(self, job: Job) -> None:
         delivery, pool = delivery_of(job.message), self._consumer._pool
         if not delivery.is_current:  # the broker delivers it again, and that copy is the retry
             self._scheduler.remember_attempts(job)
-            delivery.supplier.take_back(job.message)
+            delivery.source.take_back(job.message)
             self._finish(job)
             return
         del self._running[job]
@@ -242,15 +242,15 @@ class Processing:
         self._failure = self._failure or failure
         self._status.wake()
 
-    def _withdraw(self, supplier: Supplier) -> None:
+    def _withdraw(self, source: MessageSource) -> None:
         """Give a segment consumer back those of its messages that are not running."""
-        for message in self._scheduler.remove(supplier):
-            delivery_of(message).supplier.take_back(message)
+        for message in self._scheduler.remove(source):
+            delivery_of(message).source.take_back(message)
         self._status.wake()
 
     def _put_back(self, messages: list[Message]) -> None:
         """Return messages to the inbox, except those that the broker delivers again anyway."""
         for message in messages:
             if not delivery_of(message).is_current:
-                delivery_of(message).supplier.take_back(message)
+                delivery_of(message).source.take_back(message)
         self._inbox.put_back([message for message in messages if delivery_of(message).is_current])

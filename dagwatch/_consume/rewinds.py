@@ -91,7 +91,10 @@ class Rewinds:
             return
         segment_consumers = self._segment_consumers
         for segment_id in sorted(self._awaited):  # parents first
-            if segment_id not in segment_consumers or segment_consumers[segment_id].claim is None:
+            if (
+                segment_id not in segment_consumers
+                or segment_consumers[segment_id].subscription_type is None
+            ):
                 del self._awaited[segment_id]
         for segment_id in sorted(self._all_awaited(), reverse=True):
             ancestor = segment_consumers.get(segment_id)
@@ -106,7 +109,9 @@ class Rewinds:
             self.rewound &= awaited
             self._on_change()
         # A parent that this member holds will show its end, or its messages, by itself.
-        self._run_checks({n for n in awaited - self.rewound if segment_consumers[n].claim is None})
+        self._run_checks(
+            {n for n in awaited - self.rewound if segment_consumers[n].subscription_type is None}
+        )
 
     def explain(self) -> str | None:
         """Why a segment is held back, for `waiting_for`."""

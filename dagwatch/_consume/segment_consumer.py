@@ -35,7 +35,7 @@ from .._topic.segment import SegmentSession
 from .dispatch_workarounds import LastEntryWatchdog
 from .flow import Budget, Prefetch, flow_frames
 from .inbox import Inbox
-from .losses import Losses
+from .losses import LossReporter
 from .received_entry import ReadStatistics, ReceivedEntry
 
 
@@ -45,7 +45,7 @@ class ConsumerContext(NamedTuple):
     watch: DagWatch
     inbox: Inbox
     budget: Budget
-    losses: Losses
+    losses: LossReporter
     reads: ReadStatistics
 
 

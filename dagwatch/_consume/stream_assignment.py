@@ -91,22 +91,26 @@ class StreamAssignment(Assignment[SubscribedSegment]):
 
     def hand_overs(self) -> Iterator[tuple[SubscribedSegment, Stall]]:
         for segment_id, subscribed in self._segment_consumers.items():
-            if subscribed.claim is None or not subscribed.acks.out or subscribed.is_finished:
+            if (
+                subscribed.subscription_type is None
+                or not subscribed.acks.outstanding
+                or subscribed.is_finished
+            ):
                 continue
             # While more of a parent is in the inbox, the application owes a receive, not an ack.
             if subscribed.is_awaited and not self._topic.inbox.has_some_of(subscribed):
                 what = f"the hand-over of segment {segment_id} has had no ack"
-                yield subscribed, Stall(what, subscribed.acks.returned)
+                yield subscribed, Stall(what, subscribed.acks.resolved)
             # The broker moves a bucket only once all of it is acked, and says nothing meanwhile.
-            elif subscribed.claim.is_shared:
-                oldest = subscribed.acks.oldest_out()
+            elif subscribed.subscription_type.is_shared:
+                oldest = subscribed.acks.oldest_outstanding()
                 if oldest not in self._messages_in_the_inbox():
                     what = f"a message of the shared segment {segment_id} has had no ack"
                     yield subscribed, Stall(what, oldest)
 
     def _messages_in_the_inbox(self) -> list[tuple[EntryAcks, int]]:
         ready = self._topic.inbox.ready.copy()
-        return [(delivery_of(message).record, message._index) for message in ready]
+        return [(delivery_of(message).entry_acks, message._index) for message in ready]
 
     def _on_reassignment(self) -> None:
         self._left_to_others.clear()
@@ -192,7 +196,7 @@ class StreamAssignment(Assignment[SubscribedSegment]):
     def _explain_hand_over(self) -> str | None:
         for segment_id, subscribed in self._segment_consumers.items():
             if subscribed.is_releasing:
-                count = subscribed.acks.out
+                count = subscribed.acks.outstanding
                 acks = f"{count:,} acks" if count else "the receipts of its acks"
                 return f"the hand-over of segment {segment_id} waits for {acks}"
             if subscribed.obstacle and segment_id not in self._rewinds.rewound:
@@ -216,7 +220,7 @@ class StreamAssignment(Assignment[SubscribedSegment]):
         for child, parent_ids in self._successors.waiting.items():
             if parents := [segment_consumers[n] for n in parent_ids if n in segment_consumers]:
                 # It can say more about a parent that it holds itself, so that one is named.
-                parent = min(parents, key=lambda subscribed: subscribed.claim is None)
+                parent = min(parents, key=lambda subscribed: subscribed.subscription_type is None)
                 return f"segment {child} waits for its parent {_describe(parent)}"
         return None
 
@@ -234,8 +238,8 @@ class StreamAssignment(Assignment[SubscribedSegment]):
 
 
 def _describe(parent: SubscribedSegment) -> str:
-    if count := parent.acks.out + parent.prefetch.messages:
+    if count := parent.acks.outstanding + parent.prefetch.messages:
         state = f"{count:,} unacknowledged"
     else:
-        state = "being read" if parent.claim == EXCLUSIVE else "with another member"
+        state = "being read" if parent.subscription_type == EXCLUSIVE else "with another member"
     return f"{parent.segment.id} ({state})"

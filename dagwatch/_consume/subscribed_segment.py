@@ -16,7 +16,7 @@ that conflicts with a consumer that is attached. So the old owner stays attached
 application has any of its messages. It first stops handing out, then waits for the acks of what it
 has handed out and for their receipts, and only then closes. The new owner is refused until then,
 and keeps trying. A release that has begun runs to its end, even if the segment is wanted again.
-Only `recall` and `drop` do not wait for the application.
+Only `release_now` and `drop` do not wait for the application.
 
 Whenever an attachment ends, the broker delivers all that is unacknowledged again. So what the
 application does not have yet is withdrawn from the buffer and the inbox. What it has can still be
@@ -68,20 +68,20 @@ _NO_CURSOR = (
 class AckableDelivery(Delivery):
     """A delivery on a subscription, with all that an ack or a nack of its messages needs."""
 
-    __slots__ = ("generation", "record")
+    __slots__ = ("entry_acks", "generation")
 
-    supplier: "SubscribedSegment"
+    source: "SubscribedSegment"
 
     def __init__(
         self,
-        supplier: "SubscribedSegment",
+        source: "SubscribedSegment",
         entry: ReceivedEntry,
         extras: Mapping[int, Extras],
         entry_acks: EntryAcks,
     ) -> None:
-        Delivery.__init__(self, supplier, entry, extras, entry.command.redelivery_count)
-        self.record = entry_acks
-        self.generation = supplier.delivery_generation
+        Delivery.__init__(self, source, entry, extras, entry.command.redelivery_count)
+        self.entry_acks = entry_acks
+        self.generation = source.delivery_generation
 
     @property
     def is_current(self) -> bool:
@@ -89,7 +89,7 @@ class AckableDelivery(Delivery):
 
         If not, it delivers the entry again by itself, here or elsewhere.
         """
-        return self.generation == self.supplier.delivery_generation
+        return self.generation == self.source.delivery_generation
 
 
 def delivery_of(message: Message) -> AckableDelivery:
@@ -108,13 +108,13 @@ class SegmentOwner(Protocol):
     @property
     def options(self) -> SubscriptionOptions: ...
 
-    def feed_changed(self, segment: "SubscribedSegment", /) -> None:
+    def on_segment_changed(self, segment: "SubscribedSegment", /) -> None:
         """Its phase, its progress or its attachment may have changed."""
 
-    def feed_attached(self, segment: "SubscribedSegment", /) -> None:
+    def on_segment_attached(self, segment: "SubscribedSegment", /) -> None:
         """It has subscribed, and is about to fetch."""
 
-    def feed_closed_by_broker(self, segment: "SubscribedSegment", /) -> None:
+    def on_segment_closed_by_broker(self, segment: "SubscribedSegment", /) -> None:
         """The broker has closed it, and it will attach again by itself."""
 
     def note_lost_acks(self, segment: "SubscribedSegment", why: str, /) -> None:
@@ -151,7 +151,9 @@ class SubscribedSegment(SegmentConsumer):
         super().__init__(context, segment, ordered=ordered)
         self.phase = Phase.IDLE
         self.progress = Progress.UNFINISHED
-        self.claim: SubscriptionType | None = None  # None unless it is HOLDING or RELEASING
+        self.subscription_type: SubscriptionType | None = (
+            None  # None unless it is HOLDING or RELEASING
+        )
         self.was_drained = False  # at any time, even if it has been rewound since
         self.is_standby = False  # another consumer of a Failover subscription is the active one
         self.obstacle: DagwatchError | None = None  # the refusal, while another consumer has it
@@ -159,7 +161,7 @@ class SubscribedSegment(SegmentConsumer):
         self.delivery_generation = 0
         self.last_received: EntryId | None = None  # in this generation
         self.acks = AckTracker()
-        self.withheld = ThrottleCheck(self)
+        self.throttle_check = ThrottleCheck(self)
         self.seek_guard = SeekGuard(self, partial(owner.note_lost_acks, self))
         self.reader_stem = owner.options.subscription
         if not ordered:
@@ -228,11 +230,13 @@ class SubscribedSegment(SegmentConsumer):
         self._wanted = subscription_type
         self._step()
 
-    def recall(self) -> None:
+    def release_now(self) -> None:
         """Release it without waiting for the application. The acks made so far are still sent."""
         self._discard()
         unacked = self.acks.take_back_all()
-        if self.claim == SHARED:  # a close alone would not raise their redelivery counts
+        if (
+            self.subscription_type == SHARED
+        ):  # a close alone would not raise their redelivery counts
             self.redeliver(unacked)
         if self.phase is Phase.HOLDING:
             self.phase = Phase.RELEASING
@@ -246,18 +250,18 @@ class SubscribedSegment(SegmentConsumer):
 
     def _step(self) -> None:
         """Make every transition that is possible now."""
-        if self.phase is Phase.HOLDING and self.claim != self._wanted:
+        if self.phase is Phase.HOLDING and self.subscription_type != self._wanted:
             self.phase = Phase.RELEASING
             self._discard()
         if self.is_releasing:
             self.send_acks()
-            if self.is_finished or (not self.acks.out and self.acks.all_confirmed):
+            if self.is_finished or (not self.acks.outstanding and self.acks.all_confirmed):
                 self._close()
-        if self.claim is None and self._wanted is None:
+        if self.subscription_type is None and self._wanted is None:
             self._abandon_acks()
-        self._owner.feed_changed(self)
+        self._owner.on_segment_changed(self)
         if self.is_idle and self._wanted is not None:
-            self.phase, self.claim = Phase.HOLDING, self._wanted
+            self.phase, self.subscription_type = Phase.HOLDING, self._wanted
             self.prefetch.is_shared = self._wanted.is_shared
             self.start()
             self._update_budget()
@@ -269,7 +273,7 @@ class SubscribedSegment(SegmentConsumer):
     def _close(self) -> None:
         # If it is attached, `stop` calls `detach`, which sends the close and makes it CLOSING.
         self.phase = Phase.CLOSING if self._unanswered_closes else Phase.IDLE
-        self.claim = self.obstacle = self.held_at = None
+        self.subscription_type = self.obstacle = self.held_at = None
         self.is_standby = False
         if self.is_drained:
             self.progress = Progress.FINISHED
@@ -293,7 +297,7 @@ class SubscribedSegment(SegmentConsumer):
     def _update_budget(self) -> None:
         """Take a share of the budget only while there is something to read."""
         self.prefetch.expects_nothing = self.is_finished
-        if self.is_finished or self.claim is None:
+        if self.is_finished or self.subscription_type is None:
             self.context.budget.segments.discard(self)
         else:
             self.context.budget.segments.add(self)
@@ -301,7 +305,7 @@ class SubscribedSegment(SegmentConsumer):
     # Attaching.
 
     async def _subscribe(self, connection: Connection) -> None:
-        assert self.claim is not None
+        assert self.subscription_type is not None
         # The start counts only if the cursor is new. Latest, the broker's default, would skip what
         # a child received before we learnt of it. But on a segment that was drained, a cursor that
         # has expired must not bring everything again.
@@ -310,7 +314,11 @@ class SubscribedSegment(SegmentConsumer):
             self.is_sealed and not self._has_cursor and await lacks_a_beginning(self, connection)
         ):
             start = InitialPosition.LATEST
-        chosen = EXCLUSIVE if self._may_not_share and self.claim.buckets else self.claim
+        chosen = (
+            EXCLUSIVE
+            if self._may_not_share and self.subscription_type.buckets
+            else self.subscription_type
+        )
         self.is_standby = chosen.sub_type == SubType.FAILOVER  # until the broker says otherwise
         self._early_entries.forget()
         command = chosen.subscribe(self, self.consumer_id, self._owner.options, start)
@@ -324,12 +332,12 @@ class SubscribedSegment(SegmentConsumer):
         # Acks go before permits, or their messages would be delivered again.
         self.send_acks()
         if not self.is_releasing:
-            self._owner.feed_attached(self)
-            self.withheld.start()
+            self._owner.on_segment_attached(self)
+            self.throttle_check.start()
             self._fetch()
         if is_drained:
             self._on_end()
-        self._owner.feed_changed(self)
+        self._owner.on_segment_changed(self)
 
     def detach(self, connection: Connection) -> None:
         self._unanswered_closes += 1
@@ -338,7 +346,7 @@ class SubscribedSegment(SegmentConsumer):
         if self.is_drained:
             self.progress = Progress.FINISHED
         self._early_entries.forget()
-        self.withheld.stop()
+        self.throttle_check.stop()
         super().detach(connection)
         self.acks.requeue_in_flight()
 
@@ -364,7 +372,12 @@ class SubscribedSegment(SegmentConsumer):
             self._on_end()
             return Verdict.FINISHED
         is_type_refused = policy_of(error) is not None and not error.retryable
-        if is_type_refused and self.claim and self.claim.buckets and not self._may_not_share:
+        if (
+            is_type_refused
+            and self.subscription_type
+            and self.subscription_type.buckets
+            and not self._may_not_share
+        ):
             log.warning("members cannot share %s, so one of them reads it: %s", self.about, error)
             self._may_not_share = True
             return Verdict.RETRY_QUIETLY
@@ -373,7 +386,7 @@ class SubscribedSegment(SegmentConsumer):
     def _on_broker_close(self) -> None:
         if not self.prefetch.is_shared:
             self.seek_guard.note_close()
-        self._owner.feed_closed_by_broker(self)
+        self._owner.on_segment_closed_by_broker(self)
         super()._on_broker_close()
 
     def _on_active_change(self, is_active: bool) -> None:
@@ -389,7 +402,7 @@ class SubscribedSegment(SegmentConsumer):
         self._withdraw()
         self.send_acks()
         self._grant_permits()
-        self._owner.feed_changed(self)
+        self._owner.on_segment_changed(self)
 
     def _ask_for_rewind(self) -> None:
         if self.connection is not None and self.is_attached:
@@ -411,7 +424,7 @@ class SubscribedSegment(SegmentConsumer):
             self._step_soon()
         if self.last_received is None:
             self.seek_guard.note_first_entry(entry_id, is_shared=self.prefetch.is_shared)
-        self.withheld.note_entry()
+        self.throttle_check.note_entry()
         self.last_received = entry_id
         if entry_acks := self.acks.find(entry_id):
             self._repeats[entry] = entry_acks
@@ -438,7 +451,7 @@ class SubscribedSegment(SegmentConsumer):
 
     def take_back(self, message: Message) -> None:
         """Stop waiting for the ack of a decoded message that will not be handled."""
-        self.acks.take_back(delivery_of(message).record, message._index)
+        self.acks.take_back(delivery_of(message).entry_acks, message._index)
         if self.is_releasing:
             self._step_soon()
 
@@ -479,7 +492,7 @@ class SubscribedSegment(SegmentConsumer):
             entry_acks.states[index] = ACKED
             acks = self.acks
             if state >= DELIVERED:
-                acks.out -= 1
+                acks.outstanding -= 1
             if entry_acks not in acks.unsent:
                 self._queue_ack(entry_acks)
 
@@ -493,7 +506,7 @@ class SubscribedSegment(SegmentConsumer):
                 self.acknowledge(entry_acks, index)
             return
         states[first : first + count] = bytes([ACKED]) * count
-        self.acks.out -= count
+        self.acks.outstanding -= count
         if entry_acks not in self.acks.unsent:
             self._queue_ack(entry_acks)
 
@@ -504,7 +517,9 @@ class SubscribedSegment(SegmentConsumer):
 
     def _queue_ack(self, entry_acks: EntryAcks) -> None:
         self._ack_sender.send_soon(entry_acks)
-        if self.claim is None and self._wanted is None:  # no attachment will come to carry it
+        if (
+            self.subscription_type is None and self._wanted is None
+        ):  # no attachment will come to carry it
             self._abandon_acks()
 
     def _abandon_acks(self) -> None:

@@ -100,7 +100,7 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
         """Release every segment without waiting for the application, and then leave the group."""
         self.state = TopicState.EVICTED
         for subscribed in list(self.segment_consumers.values()):
-            subscribed.recall()
+            subscribed.release_now()
         self.reconcile()
 
     def rejoin(self) -> None:
@@ -138,19 +138,19 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
         if is_gap:
             self.assignment.note_gap(segment_id)
         subscribed.drop()
-        self.feed_changed(subscribed)
+        self.on_segment_changed(subscribed)
         if is_gap:
             self._report_pruned(segment_id)
 
     # What its segment consumers call.
 
-    def feed_attached(self, subscribed: SubscribedSegment) -> None:
+    def on_segment_attached(self, subscribed: SubscribedSegment) -> None:
         self.assignment.note_attachment(subscribed)
 
-    def feed_closed_by_broker(self, subscribed: SubscribedSegment) -> None:
+    def on_segment_closed_by_broker(self, subscribed: SubscribedSegment) -> None:
         self.assignment.note_close_by_broker()
 
-    def feed_changed(self, subscribed: SubscribedSegment) -> None:
+    def on_segment_changed(self, subscribed: SubscribedSegment) -> None:
         self.assignment.note_change(subscribed)
         if self._is_ready_to_leave_the_group():
             self.reconcile_soon()
@@ -166,7 +166,7 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
     @property
     def unacked(self) -> int:
         """How many decoded messages are not acknowledged, including those still in the inbox."""
-        return sum(each.acks.out for each in self.segment_consumers.values())
+        return sum(each.acks.outstanding for each in self.segment_consumers.values())
 
     @property
     def acks_confirmed(self) -> bool:
@@ -220,7 +220,7 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
             return reason
         segment_consumers = self.segment_consumers.values()
         for subscribed in segment_consumers:
-            if reason := subscribed.withheld.reason:
+            if reason := subscribed.throttle_check.reason:
                 return reason
         is_classic = self.layout is not None and self.layout.classic
         if is_classic and all(each.is_finished for each in segment_consumers):

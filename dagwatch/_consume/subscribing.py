@@ -29,7 +29,7 @@ from .._session.reconnect import Delays
 from .._topic.readers import LATEST, message_id
 from .._topic.segment import SegmentJobs, SegmentSession
 from .options import SubscriptionOptions
-from .subscription_type import CLASSIC_CLAIMS, EXCLUSIVE, SHARED, SubscriptionType
+from .subscription_type import CLASSIC_TYPES, EXCLUSIVE, SHARED, SubscriptionType
 
 Mode: TypeAlias = Literal["queue", "stream"]
 
@@ -41,7 +41,7 @@ async def skip_history_if_new(
     if mode == "queue":
         subscription_type = SHARED
     else:
-        subscription_type = CLASSIC_CLAIMS[options.classic_mode] if layout.classic else EXCLUSIVE
+        subscription_type = CLASSIC_TYPES[options.classic_mode] if layout.classic else EXCLUSIVE
     segments = layout.segments.values()
     # One cursor is enough: a subscription that was offline during a split has none on the children.
     found = await jobs.run(segments, partial(_has_cursor, options, subscription_type))

@@ -134,13 +134,13 @@ class Subscriber(Consumer):
             or self._status.state is not OPEN
         ):
             delivery = self._delivery_of(message)
-        entry_acks, index, acks = delivery.record, message._index, delivery.supplier.acks
+        entry_acks, index, acks = delivery.entry_acks, message._index, delivery.source.acks
         # This is `acknowledge` in fewer calls, for an entry that already has an ack to send.
         if entry_acks in acks.unsent and entry_acks.states[index] == DELIVERED:
             entry_acks.states[index] = ACKED
-            acks.out -= 1
+            acks.outstanding -= 1
         else:
-            delivery.supplier.acknowledge(entry_acks, index)
+            delivery.source.acknowledge(entry_acks, index)
 
     def ack_all(self, messages: Iterable[Message]) -> None:
         """Acknowledge each of the messages, as `ack` does. For a list, this is faster.
@@ -156,7 +156,7 @@ class Subscriber(Consumer):
             for message in messages:
                 self.ack(message)
         for delivery, indexes in runs or ():
-            delivery.supplier.acknowledge_all(delivery.record, indexes)
+            delivery.source.acknowledge_all(delivery.entry_acks, indexes)
 
     @trio.lowlevel.enable_ki_protection
     async def commit(self) -> None:
@@ -279,7 +279,7 @@ class Subscriber(Consumer):
 
     def _has_delivered(self, delivery: object) -> TypeGuard[AckableDelivery]:
         return (
-            isinstance(delivery, AckableDelivery) and delivery.supplier.context.inbox is self._inbox
+            isinstance(delivery, AckableDelivery) and delivery.source.context.inbox is self._inbox
         )
 
     # Applying, sending and counting acks.
@@ -292,7 +292,7 @@ class Subscriber(Consumer):
     def _apply_acks(self, runs: Iterable[tuple[AckableDelivery, list[int]]]) -> None:
         if not self._status.is_closed:
             for delivery, indexes in runs:
-                delivery.supplier.acknowledge_all(delivery.record, indexes)
+                delivery.source.acknowledge_all(delivery.entry_acks, indexes)
 
     def _send_acks(self) -> Callable[[], bool]:
         """Send the acks made so far. Returns a test of whether those are confirmed or lost."""
@@ -311,7 +311,7 @@ class Subscriber(Consumer):
         # The segment consumers count a message from when it is decoded, but the application has
         # it only once it has left the inbox.
         ready = self._inbox.ready.copy()
-        in_inbox = sum(delivery_of(m).record.states[m._index] == DELIVERED for m in ready)
+        in_inbox = sum(delivery_of(m).entry_acks.states[m._index] == DELIVERED for m in ready)
         return max(sum(topic.unacked for topic in self._topics) - in_inbox, 0)
 
     # Eviction by `max_poll_interval`, whose model is in `poll_watchdog.py`.

@@ -62,14 +62,14 @@ class SubscriptionType(NamedTuple):
 SHARED = SubscriptionType(SubType.SHARED)
 EXCLUSIVE = SubscriptionType(SubType.EXCLUSIVE)
 # On a classic topic's partitions, as classic clients subscribe.
-CLASSIC_CLAIMS: dict[ClassicMode, SubscriptionType] = {
+CLASSIC_TYPES: dict[ClassicMode, SubscriptionType] = {
     "exclusive": EXCLUSIVE,
     "failover": SubscriptionType(SubType.FAILOVER),
     "key_shared": SubscriptionType(SubType.KEY_SHARED),
 }
 
 
-def claim_for(assigned: schema.AssignedSegment) -> SubscriptionType:
+def subscription_type_for(assigned: schema.AssignedSegment) -> SubscriptionType:
     """The type for a segment that the controller has assigned to a stream member."""
     buckets = tuple((bucket.start, bucket.end) for bucket in assigned.bucket_ranges)
     return SubscriptionType(SubType.KEY_SHARED, buckets) if buckets else EXCLUSIVE

@@ -50,7 +50,7 @@ class ThrottleCheck:
 
     def _progress(self) -> tuple[object, int]:
         """A value that changes with every entry and every ack."""
-        return self._consumer.last_received, self._consumer.acks.returned
+        return self._consumer.last_received, self._consumer.acks.resolved
 
     def _check_after(self, interval: float) -> None:
         self._interval = interval
@@ -63,7 +63,7 @@ class ThrottleCheck:
             self._reason = None
         # With nothing unacknowledged here, only other consumers can have reached a limit. That is
         # far less likely than an idle topic, so it is asked only at the longest interval.
-        is_due = consumer.acks.out > 0 or self._interval >= _MAX_INTERVAL_SECONDS
+        is_due = consumer.acks.outstanding > 0 or self._interval >= _MAX_INTERVAL_SECONDS
         longer = min(2 * self._interval, _MAX_INTERVAL_SECONDS)
         self._check_after(_MIN_INTERVAL_SECONDS if has_moved else longer)
         connection = consumer.connection

@@ -24,7 +24,7 @@ from .._session.status import Status
 from .._topic.dag_watch import DagWatch
 from .flow import Budget
 from .inbox import Inbox
-from .losses import PRUNED, Losses
+from .losses import PRUNED, LossReporter
 from .options import ConsumerOptions
 from .received_entry import ReadStatistics
 from .segment_consumer import ConsumerContext, SegmentConsumer
@@ -62,7 +62,7 @@ class TopicConsumer(ABC, Generic[SegmentT]):
             shared.pool, shared.status, name, create=create, on_layout=self._follow
         )
         self.inbox = shared.inbox
-        self.losses = Losses(shared.status, shared.inbox, shared.options)
+        self.losses = LossReporter(shared.status, shared.inbox, shared.options)
         self.segment_consumers: dict[int, SegmentT] = {}  # by segment id
         # The layout that the segment consumers go by. It is None until reading begins, although
         # the watch has one sooner.

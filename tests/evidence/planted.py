@@ -125,7 +125,7 @@ def hand_over_does_not_wait_for_acks(step, self):
 def checkpoint_covers_what_is_only_fetched(snapshot, self):
     state = snapshot(self)
     for segment_id, reader in self.segment_consumers.items():
-        state.segments[segment_id] = reader.state._replace(position=reader.track.fetched)
+        state.segments[segment_id] = reader.state._replace(position=reader.progress.fetched)
     return state
 
 

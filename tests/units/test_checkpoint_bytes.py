@@ -12,19 +12,19 @@ from dagwatch import Checkpoint, CheckpointError
 from dagwatch._checkpoint.position import (
     OLDEST_LEFT,
     WHOLE,
+    CheckpointState,
     ReadPosition,
     ReadProgress,
     SegmentState,
-    State,
 )
 
 # Written by the first release. It must open in every later one, and is never regenerated.
 VERSION_1 = (Path(__file__).parent.parent / "vectors/checkpoint-v1.bin").read_bytes()
-ITS_STATE = State(
+ITS_STATE = CheckpointState(
     "topic://public/default/orders",
     {
         0: SegmentState(ReadPosition((12, 40), WHOLE, 4099), True, 1767225600000),
-        1: SegmentState(ReadPosition((15, 3), 6, 399, follower=(15, 3)), False, 1767225660000),
+        1: SegmentState(ReadPosition((15, 3), 6, 399, next_entry_id=(15, 3)), False, 1767225660000),
         2: SegmentState(ReadPosition((-1, -1), WHOLE, -1), False, 1767225660000),
     },
     highest_id=2,
@@ -111,7 +111,7 @@ def test_advancing_moves_only_what_is_delivered(progress):
 
 def test_discarding_moves_no_position_forward_and_remembers_what_is_owed(progress):
     progress.discard((1, 1))
-    assert progress.delivered == progress.fetched == ReadPosition((1, 0), follower=(1, 1))
+    assert progress.delivered == progress.fetched == ReadPosition((1, 0), next_entry_id=(1, 1))
 
 
 def test_restarting_forgets_the_lost_position_and_keeps_what_was_fetched_since(progress):
