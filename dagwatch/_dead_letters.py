@@ -83,7 +83,7 @@ class DeadLetters:
             "ERROR": ascii(error)[:_MAX_ERROR_CHARACTERS],
         }
         await self._producer.send(
-            message.value,
+            message._payload,
             key=message.key,
             properties={**message.properties, **origin},
             event_time=message.event_time,

@@ -30,6 +30,7 @@ from .acks import ACKED, DELIVERED
 from .assignment import Assignment
 from .batch_index_acks import BatchIndexAcks
 from .consumer import Consumer
+from .inbox import Delivery
 from .options import SubscriptionOptions
 from .poll_watchdog import PollWatchdog, Stall
 from .process import Handler, Processing, SendToDeadLetter
@@ -258,6 +259,11 @@ class Subscriber(Consumer):
         if not isinstance(message, Message):
             raise TypeError(f"message must be a Message, not {type(message).__name__}")
         delivery = message._info
+        if not isinstance(delivery, Delivery):
+            raise ValueError(
+                f"{message} is a pickled or deep copy, which has no consumer; "
+                "acknowledge the original"
+            )
         if not self._has_delivered(delivery):
             raise ValueError(f"{message} came from another consumer; acknowledge it there")
         # After a fatal error an ack passes quietly, so that a ClosedError does not hide the cause.

@@ -99,7 +99,7 @@ class Message:
     value: bytes | None
     """The bytes that were sent, or None for a null message.
 
-    You may assign to it. That changes neither the consumer's statistics nor what a nack brings.
+    You may assign to it. Statistics, nacks and dead letters still go by the bytes that were sent.
     """
 
     key: str | None

@@ -13,7 +13,7 @@ def test_only_a_shallow_copy_keeps_its_consumer(sim, client):
         for twin in (pickle.loads(pickle.dumps(message)), copy.deepcopy(message)):
             assert (twin.id, twin.value) == (message.id, b"paid")
             for call in (consumer.ack, consumer.nack):
-                with pytest.raises(ValueError, match="acknowledge"):
+                with pytest.raises(ValueError, match=r"pickled or deep copy.*the original"):
                     call(twin)
         consumer.ack(copy.copy(message))
         consumer.commit()

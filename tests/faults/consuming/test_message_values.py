@@ -47,7 +47,7 @@ async def test_a_copy_without_a_consumer_cannot_be_acknowledged(sim, consumer, d
     sim.append("orders", 0, [b"paid"])
     twin = duplicate(await consumer.receive())
     for call in (consumer.ack, consumer.nack, lambda message: consumer.ack_all([message])):
-        with pytest.raises(ValueError, match="acknowledge"):
+        with pytest.raises(ValueError, match=r"pickled or deep copy.*the original"):
             call(twin)
     assert consumer.statistics().unacked == 1
 

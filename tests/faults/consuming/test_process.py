@@ -110,7 +110,8 @@ async def test_a_queue_runs_one_key_in_parallel(producer, consumer):
 @pytest.mark.parametrize("kind", ["queue", "stream"])
 async def test_a_dead_letter_keeps_its_fields_and_is_then_acked(sim, client, producer, kind):
     async def handle(message):
-        if message.value == b"poison":
+        if message.id == origin:
+            message.value = b"half parsed"
             raise ValueError("cannot parse")
         handled.append(message.value)
 
