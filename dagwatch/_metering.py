@@ -1,4 +1,8 @@
-"""A client's statistics as metrics, for any thread and any library to read."""
+"""A client's statistics as metrics, which `prometheus.py` and `otel.py` export.
+
+Those libraries ask from a thread of their own. Each reading is therefore a call on the client's
+loop, for which the asking thread waits.
+"""
 
 import os
 from collections.abc import Callable, Iterable
@@ -16,10 +20,12 @@ from ._threads.future import Future
 
 AnyClient: TypeAlias = Client | aio.Client | blocking.Client
 
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 
 
 class Metric(NamedTuple):
+    """One field of the statistics as a metric. `combine` joins objects with the same labels."""
+
     name: str
     field: str  # of the statistics
     unit: str
@@ -61,6 +67,8 @@ _COUNTERS = [metric for metric in METRICS if metric.is_counter]
 
 
 class Labels(NamedTuple):
+    """What tells the series of one metric apart."""
+
     source: str
     topic: str
     subscription: str
@@ -73,25 +81,25 @@ class Meter:
     """Objects with the same labels are summed, and counters outlive the objects that they count."""
 
     def __init__(self) -> None:
-        self._probes: list[_Probe] = []
+        self._clients: list[_ClientMeter] = []
 
     def add(self, client: AnyClient) -> None:
         if not isinstance(client, AnyClient):
             raise TypeError(f"client must be an open client, not {type(client).__name__}")
         core = client if isinstance(client, Client) else client._core
-        if not any(probe.client is core for probe in self._probes):
-            self._probes.append(_Probe(core))
+        if not any(meter.client is core for meter in self._clients):
+            self._clients.append(_ClientMeter(core))
 
     def read(self) -> Readings:
         total = _no_readings()
-        for probe in list(self._probes):
-            for metric, values in probe.read().items():
+        for meter in list(self._clients):
+            for metric, values in meter.read().items():
                 for labels, value in values.items():
                     _merge(total, metric, labels, value)
         return total
 
 
-class _Probe:
+class _ClientMeter:
     """Reads one client, on that client's thread."""
 
     def __init__(self, client: Client) -> None:
@@ -113,8 +121,8 @@ class _Probe:
             token.run_sync_soon(lambda: answer.finish(self._read_here()))
         except trio.RunFinishedError:
             return self._read_here()
-        if not answer.wait(_PATIENCE_SECONDS):
-            raise TimeoutError(f"the client's loop was blocked for {_PATIENCE_SECONDS} s")
+        if not answer.wait(_TIMEOUT_SECONDS):
+            raise TimeoutError(f"the client's loop was blocked for {_TIMEOUT_SECONDS} s")
         return answer.result()
 
     def _read_here(self) -> Readings:

@@ -12,7 +12,7 @@ and a batch in part. Acknowledging the entry at `first_unacked` moves it on to t
 acknowledgement is ever undone: a seek replaces the whole `AckState`.
 """
 
-from dagwatch._protocol.ack_sets import all_bits
+from dagwatch._protocol.batches import all_bits
 
 from .entries import Position, count_messages
 from .ledgers import Ledgers, ReadPosition

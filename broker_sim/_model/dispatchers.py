@@ -32,7 +32,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from dagwatch._protocol import schema
-from dagwatch._protocol.ack_sets import to_words
+from dagwatch._protocol.batches import to_words
 from dagwatch._protocol.codes import ServerError
 from dagwatch._protocol.frames import Command
 

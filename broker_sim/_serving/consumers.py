@@ -9,10 +9,10 @@ from functools import partial
 from typing import NamedTuple
 
 from dagwatch._protocol import schema
-from dagwatch._protocol.ack_sets import from_words
+from dagwatch._protocol.batches import from_words
 from dagwatch._protocol.codes import (
     MANAGED_MARKER,
-    NO_REQUEST,
+    NO_REQUEST_ID,
     AckType,
     InitialPosition,
     ResourceType,
@@ -194,7 +194,7 @@ class Consumers:
 
     def _disconnect(self, consumer_id: int) -> None:
         self._detach(consumer_id)
-        self._peer.send(schema.CloseConsumer(consumer_id=consumer_id, request_id=NO_REQUEST))
+        self._peer.send(schema.CloseConsumer(consumer_id=consumer_id, request_id=NO_REQUEST_ID))
 
     def _detach(self, consumer_id: int) -> None:
         if consumer_id in self._attached:

@@ -14,7 +14,7 @@ from functools import partial
 import google_crc32c
 
 from dagwatch._protocol import schema
-from dagwatch._protocol.codes import MANAGED_MARKER, NO_REQUEST, ResourceType, ServerError
+from dagwatch._protocol.codes import MANAGED_MARKER, NO_REQUEST_ID, ResourceType, ServerError
 from dagwatch._protocol.entries import UnreadableEntryError, decode_batch, unpack_entry
 
 from .._model.entries import NO_POSITION, Content, Entry
@@ -94,7 +94,7 @@ class _Producer:
 
     def disconnect(self) -> None:
         self.detach()
-        self._peer.send(schema.CloseProducer(producer_id=self._id, request_id=NO_REQUEST))
+        self._peer.send(schema.CloseProducer(producer_id=self._id, request_id=NO_REQUEST_ID))
 
     def detach(self) -> None:
         if self.is_attached:
@@ -197,7 +197,7 @@ class Producers:
                 producer_id = command.producer_id
                 self._peer.send(topic_migrated(moved.url, ResourceType.PRODUCER, producer_id))
                 self._peer.send(
-                    schema.CloseProducer(producer_id=producer_id, request_id=NO_REQUEST)
+                    schema.CloseProducer(producer_id=producer_id, request_id=NO_REQUEST_ID)
                 )
                 return
         success = schema.ProducerSuccess(request_id=command.request_id, producer_name=producer.name)

@@ -79,11 +79,13 @@ class CheckpointConsumer(Consumer):
         watch = self._reader.watch
         layout = watch.layout
         assert layout is not None
-        starts = StartResolver(SegmentJobs(watch, self._settle), layout, self._shared.reads)
+        starts = StartResolver(
+            SegmentJobs(watch, self._wait_for_sessions), layout, self._shared.reads
+        )
         state = await starts.resolve(self._start)
         self._probe, bounds = starts.probe, None
         if self._stop_at_end:
             # Only active segments need a bound, since the broker reports a sealed one's end.
             bounds = await starts.ends([segment.id for segment in layout.active])
         self._reader.begin_at(state, layout, bounds)
-        await self._settle()
+        await self._wait_for_sessions()

@@ -74,17 +74,23 @@ class StartResolver:
     async def ends(self, numbers: list[int]) -> dict[int, EntryId]:
         """The last stored entry of each of these segments, unless it has been pruned meanwhile."""
         segments = [self._layout.segments[number] for number in numbers]
-        return {n: end.mark for n, end in (await self._jobs.run(segments, find_end)).items()}
+        return {
+            n: end.mark for n, end in (await self._jobs.run_on_segments(segments, find_end)).items()
+        }
 
     async def _at_the_end(self) -> CheckpointState:
-        entry_ids = await self._jobs.run(self._layout.segments.values(), find_last_entry)
+        entry_ids = await self._jobs.run_on_segments(
+            self._layout.segments.values(), find_last_entry
+        )
         segments = self._layout.segments.values()
         return self._state(entry_ids, {s.id for s in segments if not s._may_grow})
 
     async def _at_time(self, publish_ms: int) -> CheckpointState:
         segments = self._layout.segments.values()
         return self._state(
-            await self._jobs.run(segments, partial(find_entry_before, self._reads, publish_ms))
+            await self._jobs.run_on_segments(
+                segments, partial(find_entry_before, self._reads, publish_ms)
+            )
         )
 
     async def _restore(self, state: CheckpointState) -> CheckpointState:
@@ -119,7 +125,7 @@ class StartResolver:
         while to_ask and not gave_up:
             asked |= to_ask
             job = partial(find_newest, self._reads)
-            found = await self._jobs.run([segments[n] for n in sorted(to_ask)], job)
+            found = await self._jobs.run_on_segments([segments[n] for n in sorted(to_ask)], job)
             times += [newest.publish_ms for newest in found.values() if newest.publish_ms]
             attempts = max([attempts, *(newest.attempts for newest in found.values())])
             gave_up = any(newest.gave_up for newest in found.values())

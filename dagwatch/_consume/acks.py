@@ -38,7 +38,7 @@ from .._model.errors import BrokerError, DagwatchError
 from .._model.log import log
 from .._net.timers import Timer
 from .._protocol import schema
-from .._protocol.ack_sets import to_words
+from .._protocol.batches import to_words
 from .._protocol.codes import AckType
 from .._topic.readers import EntryId
 from .segment_consumer import SegmentConsumer

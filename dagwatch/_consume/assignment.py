@@ -26,8 +26,7 @@ from typing import Generic, TypeAlias
 
 import trio
 
-from .._model.layout import Layout, Segment
-from .._model.lineage import descendants, readable
+from .._model.layout import Layout, Segment, descendants, readable
 from .._net.timers import Timer
 from .._protocol import schema
 from .membership import Membership, MemberState

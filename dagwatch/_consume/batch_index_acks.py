@@ -13,7 +13,7 @@ from .._model.errors import DagwatchError
 from .._model.log import log
 from .._net.connection import Connection
 from .._protocol import schema
-from .._protocol.ack_sets import all_bits, to_words
+from .._protocol.batches import all_bits, to_words
 from .._protocol.codes import AckType
 from .._protocol.frames import Frame
 from .._topic.readers import EntryId, message_id, open_reader

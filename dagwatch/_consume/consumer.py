@@ -118,7 +118,9 @@ class Consumer(Resource):
         inbox = self._inbox
         if not (inbox.ready and inbox.is_open):
             self._fill(1)
-        return inbox.pop()
+            return inbox.pop()
+        message = inbox.last_taken = inbox.ready.popleft()  # as `pop` would, without the call
+        return message
 
     @trio.lowlevel.enable_ki_protection
     async def receive_batch(self, max_messages: int = 500, *, max_wait: float = 0) -> list[Message]:
@@ -284,7 +286,7 @@ class Consumer(Resource):
         """Wait until every topic has its first layout. A subclass then begins to read."""
         for topic in self._topics:
             topic.watch.start()
-        await self._settle()
+        await self._wait_for_sessions()
 
     def _begin_close(self) -> None:
         super()._begin_close()

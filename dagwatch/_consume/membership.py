@@ -34,9 +34,10 @@ from .._protocol.refusals import (
     is_from_a_follower,
     is_unexplained,
 )
-from .._session.pool import visit
-from .._session.reconnect import Route
-from .._session.session import Session, Verdict
+from .._session.link import borrow_connection
+from .._session.lookup import Route
+from .._session.reconnect import Verdict
+from .._session.session import Session
 from .._topic.dag_watch import DagWatch
 from .._topic.readers import LATEST, message_id
 from .options import SubscriptionOptions
@@ -230,19 +231,21 @@ async def _find_controller(session: Session, connection: Connection, layout: Lay
         if each.broker_url == dag.controller_broker_url and each.segment_id in layout.segments
     }
     is_likely: dict[Route, bool] = {}
-    async with visit(session.pool.lookups) as via:
+    async with borrow_connection(session.pool.lookups) as via:
         for name in itertools.islice(_names_to_look_up(layout), _MAX_LOOKUPS):
-            owner = await via.call(session.lookup_of(name), session.about, schema.LookupResponse)
+            owner = await via.call(
+                session.pool.lookup_service.command(name), session.about, schema.LookupResponse
+            )
             if route := _certain_route(session, dag, owner):
                 return [route]
-            route = session.route_to_owner(owner)
+            route = session.pool.lookup_service.route_to_owner(owner)
             is_likely[route] = is_likely.get(route, False) or name in at_controller
     return _rank_candidates(session, dag, is_likely)
 
 
 def _certain_route(session: Session, dag: schema.Dag, owner: schema.LookupResponse) -> Route | None:
     """The controller's route, if the answer to this lookup settles it."""
-    route = session.route_to_owner(owner)
+    route = session.pool.lookup_service.route_to_owner(owner)
     if dag.controller_broker_url and owner.brokerServiceUrl == dag.controller_broker_url:
         return route
     # Behind a proxy, it is the proxy's own use of TLS that decides the port.
@@ -252,7 +255,9 @@ def _certain_route(session: Session, dag: schema.Dag, owner: schema.LookupRespon
         each.broker_url == owner.brokerServiceUrl for each in dag.segment_brokers
     )
     if url and (route.proxy_to or is_same_listener):
-        return session.route_to(url, through_service_url=owner.proxy_through_service_url)
+        return session.pool.lookup_service.route_to(
+            url, through_service_url=owner.proxy_through_service_url
+        )
     return None
 
 
@@ -269,7 +274,7 @@ def _rank_candidates(
     url = dag.controller_broker_url_tls if settings.security.requires_tls else plain_url
     if url and is_direct and settings.listener is None:
         # There may be no other listener after all, and only a controller that owns no segment.
-        routes.append(session.route_to(url, through_service_url=False))
+        routes.append(session.pool.lookup_service.route_to(url, through_service_url=False))
     return list(dict.fromkeys(routes))
 
 

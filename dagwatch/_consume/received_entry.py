@@ -8,7 +8,7 @@ more memory than its bytes on the wire, and a little for each entry.
 from collections import Counter
 
 from .._protocol import schema
-from .._protocol.ack_sets import from_words
+from .._protocol.batches import from_words
 from .._protocol.entries import (
     Contents,
     UnreadableEntryError,

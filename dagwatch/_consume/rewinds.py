@@ -36,7 +36,7 @@ from .._net.timers import Timer
 from .._protocol import schema
 from .._protocol.codes import InitialPosition
 from .._protocol.refusals import is_forbidden, is_held_by_another, is_of_another_type
-from .._session.session import Verdict
+from .._session.reconnect import Verdict
 from .._session.status import State, Status
 from .._topic.dag_watch import DagWatch
 from .._topic.readers import get_last_message_id, has_backlog

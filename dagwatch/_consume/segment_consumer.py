@@ -29,7 +29,7 @@ from .._protocol import schema
 from .._protocol.entries import Contents, UnreadableEntryError
 from .._protocol.frames import Frame
 from .._protocol.refusals import is_storage_failure
-from .._session.session import Verdict
+from .._session.reconnect import Verdict
 from .._topic.dag_watch import DagWatch
 from .._topic.segment import SegmentSession
 from .dispatch_workarounds import LastEntryWatchdog
@@ -182,7 +182,7 @@ class SegmentConsumer(SegmentSession):
         # A segment whose storage fails is retried alone, and does not keep a consumer from opening.
         if is_storage_failure(error):
             self.context.reads.storage_errors += 1
-            self.status.excuse(self)
+            self.status.open_without(self)
             return Verdict.RETRY
         return super().classify(error)
 

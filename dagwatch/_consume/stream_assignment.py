@@ -21,8 +21,7 @@ from typing import NamedTuple
 
 from .._model.errors import DagwatchError
 from .._model.events import Assigned, Revoked
-from .._model.layout import Layout
-from .._model.lineage import ancestors, descendants, readable
+from .._model.layout import Layout, ancestors, descendants, readable
 from .._protocol.refusals import is_held_by_another, is_of_another_type
 from .acks import EntryAcks
 from .assignment import Assignment, ControllerAssignment, Selection

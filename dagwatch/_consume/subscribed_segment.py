@@ -47,7 +47,7 @@ from .._protocol.refusals import (
     policy_of,
     takes_no_more_consumers,
 )
-from .._session.session import Verdict
+from .._session.reconnect import Verdict
 from .._topic.readers import EntryId, has_backlog, lacks_a_beginning
 from .acks import ACKED, DELIVERED, AckSender, AckTracker, EntryAcks
 from .dispatch_workarounds import EarlyEntries
@@ -163,7 +163,7 @@ class SubscribedSegment(SegmentConsumer):
         self.acks = AckTracker()
         self.throttle_check = ThrottleCheck(self)
         self.seek_guard = SeekGuard(self, partial(owner.note_lost_acks, self))
-        self.reader_stem = owner.options.subscription
+        self.default_reader_prefix = owner.options.subscription
         if not ordered:
             self.reader_type = SHARED.sub_type
         self._owner = owner

@@ -49,12 +49,12 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
 
     # Opening and closing.
 
-    async def prepare(self, settle: Callable[[], Awaitable[None]]) -> None:
-        """Set the subscription up, once the watch has a layout. `settle` waits for sessions."""
+    async def prepare(self, wait_for_sessions: Callable[[], Awaitable[None]]) -> None:
+        """Set the subscription up, once the watch has a layout."""
         watch = self.watch
         assert watch.layout is not None
         if self.options.start == "latest":
-            jobs = SegmentJobs(watch, settle)
+            jobs = SegmentJobs(watch, wait_for_sessions)
             await skip_history_if_new(jobs, watch.layout, self.options, self._mode)
         # This comes second, because registering creates missing cursors at the earliest message.
         await self.registration.open(watch.layout)

@@ -359,11 +359,11 @@ class Subscriber(Consumer):
     async def _open(self) -> None:
         await super()._open()
         for topic in self._topics:
-            await topic.prepare(self._settle)
+            await topic.prepare(self._wait_for_sessions)
         await self._abort_open_if_stopped()
         for topic in self._topics:
             topic.begin()
-        await self._settle()
+        await self._wait_for_sessions()
         if (interval := self._options.max_poll_interval) is not None:
             timers = self._pool.timers
             self._poll_watchdog = PollWatchdog(timers, interval, self._find_stalls, self._evict)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
 from .._model.arguments import require_bool, require_choice, require_int, require_seconds
-from .._model.classic_hashes import ClassicHashing as ClassicHashing
+from .._model.routing import ClassicHashing as ClassicHashing
 from .._protocol.codes import Compression
 
 CompressionName: TypeAlias = Literal["lz4", "zstd", "snappy", "zlib"]

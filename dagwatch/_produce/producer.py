@@ -282,10 +282,10 @@ class Producer(Resource):
 
     # The hooks of `Resource`.
 
-    async def _open_patiently(self) -> None:
+    async def _open_with_retries(self) -> None:
         self._learn_limit(DEFAULT_MAX_MESSAGE_BYTES, classic=False)
         self._router.collect_until_the_first_layout()
-        await super()._open_patiently()
+        await super()._open_with_retries()
 
     async def _flush(self) -> None:
         self._buffer.advance()

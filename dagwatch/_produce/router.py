@@ -23,9 +23,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from .._model.classic_hashes import CLASSIC_HASHES
 from .._model.layout import Layout, Segment, build_layout
-from .._model.routing import RING_END, first_hash_at
+from .._model.routing import CLASSIC_HASHES, RING_END, first_hash_at
 from .._topic.dag_watch import DagWatch
 from .batch import Batch
 from .batching import BatchAccumulator, EarlyAccumulator, ProducerContext

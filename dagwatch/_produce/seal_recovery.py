@@ -30,7 +30,7 @@ from .._protocol.codes import AckType, SubType
 from .._protocol.entries import UnreadableEntryError, open_entry
 from .._protocol.frames import Frame
 from .._protocol.refusals import is_outage, is_subscription_type_disabled
-from .._session.session import Verdict
+from .._session.reconnect import Verdict
 from .._topic.dag_watch import DagWatch
 from .._topic.readers import EARLIEST, EntryId, open_reader
 from .._topic.segment import SegmentSession

@@ -29,7 +29,8 @@ from .._protocol.refusals import (
     refusal,
     rejects_one_entry,
 )
-from .._session.session import Session, Verdict
+from .._session.reconnect import Verdict
+from .._session.session import Session
 from .._topic.dag_watch import DagWatch
 from .._topic.segment import SegmentSession
 from .batch import Batch, Failure

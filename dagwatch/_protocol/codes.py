@@ -8,7 +8,7 @@ from enum import IntEnum
 PROTOCOL_VERSION = 21
 # The request id of what answers no request: an error about the whole connection, or a command
 # that the broker sends unasked.
-NO_REQUEST_ID = NO_REQUEST = 2**64 - 1
+NO_REQUEST_ID = 2**64 - 1
 
 # A classic topic can be migrated only while all its clients carry this pair in their metadata.
 MANAGED_MARKER = {"key": "__pulsar.v5.managed", "value": "true"}

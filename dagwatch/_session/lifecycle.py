@@ -112,7 +112,7 @@ class Resource:
         self._session.start()
         await self._wait_for_sessions()
 
-    async def _open_patiently(self) -> None:
+    async def _open_with_retries(self) -> None:
         """Open with `fail_fast=False`: return at once, and run `_open` in the background."""
 
         @trio.lowlevel.enable_ki_protection
@@ -159,8 +159,6 @@ class Resource:
             if not status.is_catching_up:
                 raise RequestTimeoutError(f"{status.name} did not open: {status.waiting_for}")
         await self._abort_open_if_stopped()
-
-    _settle = _wait_for_sessions  # its former name
 
     async def _abort_open_if_stopped(self) -> None:
         """Between two steps of `_open`, raise if the resource has been closed or has failed."""
@@ -257,7 +255,7 @@ async def opened(resource: ResourceT) -> AsyncIterator[ResourceT]:
             await resource._open()
         else:
             status.fails_fast = False
-            await resource._open_patiently()
+            await resource._open_with_retries()
         status.fails_fast = False
         if resource._background_open is None:
             status.advance(State.OPEN)

@@ -27,8 +27,6 @@ from .settings import Settings
 # The most connections for sends that a client opens to one broker.
 MAX_SLOTS = 8
 
-visit = borrow_connection  # its former name
-
 
 class ConnectionPool:
     """What all the sessions of a client share: its settings, links, timers, ids and nursery."""

@@ -52,7 +52,6 @@ import trio
 
 from .._model.arguments import require_seconds
 from .._model.errors import DagwatchError, ProtocolError
-from .lookup import Route as Route  # its former home
 
 # A segment's session that stays attached this long counts as served, even if the topic is idle.
 LASTING_ATTACHMENT_SECONDS = 1.0

@@ -34,8 +34,7 @@ from .._protocol.refusals import is_not_ready, is_unknown_listener
 from .link import Link
 from .lookup import OwnerLookup, Route, blame_listener_name
 from .pool import ConnectionPool
-from .reconnect import Retry, SessionRetries, default_verdict
-from .reconnect import Verdict as Verdict
+from .reconnect import Retry, SessionRetries, Verdict, default_verdict
 from .status import Status
 
 # Attaching can take several requests, each of which queues anew on a busy connection.
@@ -173,15 +172,6 @@ class Session(ABC):
         link = self._link_to_attach_on(route)
         self._end_attempt()
         self._continue_on(link, self._attach)
-
-    def route_to(self, url: str, *, through_service_url: bool) -> Route:
-        return self.pool.lookup_service.route_to(url, through_service_url=through_service_url)
-
-    def route_to_owner(self, reply: schema.LookupResponse) -> Route:
-        return self.pool.lookup_service.route_to_owner(reply)
-
-    def lookup_of(self, name: str) -> schema.Lookup:
-        return self.pool.lookup_service.command(name)
 
     def request(
         self,

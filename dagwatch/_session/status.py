@@ -184,8 +184,6 @@ class Status:
             self._not_awaited |= {session}
             self.wake()
 
-    excuse = open_without  # its former name
-
     def note_unattached(self, session: TrackedSession, cause: DagwatchError | None = None) -> None:
         """The session is trying to attach, and that is no outage."""
         self._unattached[session] = cause

@@ -1,7 +1,6 @@
 """The boundary between an application's threads and the I/O thread, which runs the trio core.
 
-`aio` and `blocking` are built on this package, and it is the only code that runs on both sides.
-The rules:
+`aio` and `blocking` are built on this package, and meet the core nowhere else. The rules:
 
 1. The core belongs to the I/O thread. Other threads reach it through the `Portal`, whose calls run
    in the order in which they were made.
@@ -10,14 +9,17 @@ The rules:
    SLF001 keeps this package and both faces away from the core's private names.
 3. The I/O thread runs none of the application's code, and takes none of its locks. Logging
    handlers, `on_event`, message handlers and token functions all run elsewhere.
-4. The caller's own thread takes a message, and decides that one is queued. So a call that is
-   cancelled or times out has neither lost a message nor queued one.
+4. The caller's own thread takes a message, and has the last word on whether one is queued. So a
+   receive that is cancelled or times out has lost nothing, and such an `enqueue` queued nothing.
 5. A caller keeps its own time: its timeout holds even if the I/O thread does not answer.
 6. Ctrl-C or a signal handler can come between any two lines on the caller's side. So no lock is
    held across Python code there, and each change of shared state is one atomic step: assigning an
-   attribute, or a `deque`'s `append`, `popleft`, `remove` or `copy`. CPython makes those atomic
-   with and without the GIL. A sequence of steps is ordered so that stopping anywhere costs at most
-   a needless wake-up.
+   attribute, `list.append`, or a `deque`'s `append`, `popleft`, `remove` or `copy`. CPython makes
+   those atomic with and without the GIL. A sequence of steps is ordered so that it may stop
+   anywhere: at worst, the next call's wake-up does the work of this one too.
 7. The I/O thread and every blocking wait come from `host`, which knows whether gevent has patched
    the process. What a fork or an exit does to a portal is in `fork_and_exit`.
+
+Two other things are shared between threads, on all three faces. An `OAuth2` has a lock of its own,
+and `_metering` reads a client's statistics by a call on that client's loop.
 """

@@ -35,9 +35,6 @@ class Portal:
         self.is_inherited = False  # by a forked child, in which the thread does not exist
         self.ended: Future[None] = Future()
         self.begin_exit: Callable[[], None] = self.end
-        # The threads that are blocked in a close, perhaps in a signal handler that has interrupted
-        # another of our calls. That call cannot go on meanwhile, so the close must not wait for it.
-        self.closing_threads: set[int] = set()
         self._mailbox: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self._wakeup = Wakeup(self._schedule, self._drain)
         self._started: Future[None] = Future()

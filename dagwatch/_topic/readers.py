@@ -35,7 +35,7 @@ def reader_name(session: SegmentSession) -> str:
     It has a prefix because under `subscriptionAuthMode=Prefix` a broker takes only names that begin
     with the client's role.
     """
-    prefix = session.pool.settings.reader_prefix or session.reader_stem
+    prefix = session.pool.settings.reader_prefix or session.default_reader_prefix
     return f"{prefix}-reader-{secrets.token_hex(8)}"
 
 

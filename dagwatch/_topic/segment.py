@@ -44,7 +44,7 @@ class SegmentSession(Session):
         super().__init__(watch.pool, watch.status, f"segment {segment.id} of {watch.status.topic}")
         self.segment = segment
         # For its temporary readers: how their names begin without `reader_prefix`, and their type.
-        self.reader_stem, self.reader_type = "dagwatch", SubType.EXCLUSIVE
+        self.default_reader_prefix, self.reader_type = "dagwatch", SubType.EXCLUSIVE
         self._watch = watch
         self.creates_partition = False  # whether this attempt may create a missing partition
         self._lacks_partition = False  # whether the last attempt found the partition missing
@@ -190,8 +190,6 @@ class SegmentJobs:
             for session in jobs:
                 session.stop()
         return results
-
-    run = run_on_segments  # its former name
 
 
 class _JobSession(SegmentSession, Generic[T]):

@@ -28,7 +28,7 @@ class BaseWatch(Resource, Generic[T]):
         """Yield the current value, then each different one, until the watch is closed."""
         return _WatchIterator(self)
 
-    async def _open_patiently(self) -> None:
+    async def _open_with_retries(self) -> None:
         """Wait for the first value even with `fail_fast=False`, since `_value` must be set."""
         await self._open()
         self._status.check_open()

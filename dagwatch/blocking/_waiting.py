@@ -1,7 +1,6 @@
 """How plain threads wait for the I/O thread, and open and close what lives there."""
 
 import math
-import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
@@ -93,14 +92,12 @@ class Closable(Face[CoreT]):
         if self._portal.is_inherited:
             return
         try:
-            self._portal.closing_threads.add(threading.get_ident())
             handle.leave(body_error)
             await_done(handle.closed, deadline)
         except BaseException:
             _abort(handle)
             raise
         finally:
-            self._portal.closing_threads.discard(threading.get_ident())
             self._after_close()
         handle.finish()
 

@@ -7,8 +7,7 @@ from random import Random
 from typing import get_args
 
 from broker_sim._chaos import Fault
-from dagwatch._model.classic_hashes import CLASSIC_HASHES
-from dagwatch._model.routing import classic_partition
+from dagwatch._model.routing import CLASSIC_HASHES, classic_partition
 
 from .policies import EXPIRY, NO_BATCH_INDEX_ACKS, ROLE, draw_policies
 

@@ -13,7 +13,7 @@ from dagwatch._net.http import HttpClient
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import (
     MANAGED_MARKER,
-    NO_REQUEST,
+    NO_REQUEST_ID,
     AckType,
     InitialPosition,
     KeySharedMode,
@@ -263,7 +263,9 @@ class RawProducer:
         return self._line.take_nowait(self._is_my_reply)
 
     async def wait_closed(self):
-        assert (await self._line.take(self._is_my(schema.CloseProducer))).request_id == NO_REQUEST
+        assert (
+            await self._line.take(self._is_my(schema.CloseProducer))
+        ).request_id == NO_REQUEST_ID
 
     async def close(self):
         """Returns the replies that came before the answer."""
@@ -316,7 +318,7 @@ class RawConsumer:
         )
 
     async def wait_closed(self):
-        assert (await self.next(schema.CloseConsumer)).request_id == NO_REQUEST
+        assert (await self.next(schema.CloseConsumer)).request_id == NO_REQUEST_ID
 
     async def ack(self, *entries, cumulative=False, **fields):
         kind = AckType.CUMULATIVE if cumulative else AckType.INDIVIDUAL

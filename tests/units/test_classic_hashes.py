@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from dagwatch._model.classic_hashes import CLASSIC_HASHES
-from dagwatch._model.routing import classic_partition
+from dagwatch._model.routing import CLASSIC_HASHES, classic_partition
 
 
 @pytest.mark.parametrize(

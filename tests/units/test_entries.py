@@ -10,8 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dagwatch._protocol import schema
-from dagwatch._protocol.ack_sets import from_words, to_words
-from dagwatch._protocol.batches import encode_extras, read_usual_messages
+from dagwatch._protocol.batches import encode_extras, from_words, read_usual_messages, to_words
 from dagwatch._protocol.codes import Compression
 from dagwatch._protocol.entries import (
     UnreadableEntryError,

@@ -6,8 +6,7 @@ import pytest
 import trio
 
 import dagwatch
-from dagwatch._model.classic_hashes import CLASSIC_HASHES
-from dagwatch._model.routing import classic_partition
+from dagwatch._model.routing import CLASSIC_HASHES, classic_partition
 from dagwatch._protocol import schema
 from dagwatch._protocol.entries import decode_batch, unpack_entry
 from tests.support.busy import always_busy, begin_staging
