@@ -7,7 +7,7 @@ Each failed message is reported to `on_event` at once. It is then *unraised*, un
 `Receipt.wait` raises it. A flush or a close raises the first unraised failure, and counts the rest.
 
 A caller on another thread may be interrupted while an error is on its way to it. So it is given a
-`Claim`, and the failure stays unraised until the very statement that raises it.
+`DeferredError`, and the failure stays unraised until the very statement that raises it.
 """
 
 import math
@@ -28,25 +28,25 @@ from .messages import KEY, VALUE, OutgoingMessage
 _WARNING_INTERVAL_SECONDS = 10
 # Of failed batches, this much is kept so that `flush` can hand back a failed message.
 _FAILURES_KEPT_BYTES = 1024 * 1024
-# All flushes claim under this one key, so that of two that overlap only the first raises.
+# All flushes defer under this one key, so that of two that overlap only the first raises.
 _FLUSH = object()
 
 
-class Claim:
-    """A failure for a caller on another thread, which raises it with `raise claim.take()`.
+class DeferredError:
+    """A failure for a caller on another thread, which raises it with `raise deferred.take()`.
 
     `take` is an atomic `dict.pop` with no Python code around it, so that nothing can come between
     marking the failure as raised and raising it.
     """
 
-    def __init__(self, unclaimed: dict[object, SendError], key: object, error: SendError) -> None:
-        unclaimed[key] = error
-        self.take: Callable[[], SendError] = partial(unclaimed.pop, key, error)
-        self._unclaimed, self._key = unclaimed, key
+    def __init__(self, untaken: dict[object, SendError], key: object, error: SendError) -> None:
+        untaken[key] = error
+        self.take: Callable[[], SendError] = partial(untaken.pop, key, error)
+        self._untaken, self._key = untaken, key
 
     @property
     def is_taken(self) -> bool:
-        return self._key not in self._unclaimed
+        return self._key not in self._untaken
 
 
 class PendingSends:
@@ -64,7 +64,7 @@ class PendingSends:
         self._status, self._timers, self._memory = status, timers, memory
         self._timer, self._timer_due = Timer(), math.inf
         self._unraised = _Unraised()
-        self._unclaimed: dict[object, SendError] = {}  # the errors of claims not yet taken
+        self._untaken: dict[object, SendError] = {}  # the deferred errors that are not yet taken
         self._raised_by_close: SendError | None = None
         self._next_warning = -math.inf
 
@@ -119,16 +119,16 @@ class PendingSends:
             batch.failure.on_raised(batch)
         return self._error(batch, index)
 
-    def claim(self, error: SendError) -> Claim:
-        """Let a result of `error_to_raise` count as unraised again, until the claim is taken."""
-        return Claim(self._unclaimed, object(), error)
+    def defer(self, error: SendError) -> DeferredError:
+        """Let a result of `error_to_raise` count as unraised again, until its caller takes it."""
+        return DeferredError(self._untaken, object(), error)
 
-    def claim_unraised(self) -> Claim | None:
+    def defer_unraised(self) -> DeferredError | None:
         """`take_unraised`, for a flush on another thread."""
         error = self.take_unraised()
-        for key in self._unclaimed.copy().keys() - {_FLUSH}:  # the error stands for these too
-            self._unclaimed.pop(key, None)
-        return None if error is None else Claim(self._unclaimed, _FLUSH, error)
+        for key in self._untaken.copy().keys() - {_FLUSH}:  # the error stands for these too
+            self._untaken.pop(key, None)
+        return None if error is None else DeferredError(self._untaken, _FLUSH, error)
 
     def take_unraised_for_close(self) -> SendError | None:
         """`take_unraised`, for a close. A flush that the close cuts short raises the same."""
@@ -140,11 +140,11 @@ class PendingSends:
         if self._raised_by_close is not None:
             return self._raised_by_close
         unraised, self._unraised = self._unraised, _Unraised()
-        unclaimed = list(self._unclaimed.copy().values())  # other threads may be taking claims
-        if not (count := len(unclaimed) + unraised.count):
+        untaken = list(self._untaken.copy().values())  # other threads may be taking some
+        if not (count := len(untaken) + unraised.count):
             return None
-        if unclaimed:
-            error = unclaimed[0]
+        if untaken:
+            error = untaken[0]
         elif first := unraised.first():
             error = self._error(*first)
         else:

@@ -9,14 +9,16 @@
    SLF001 keeps this package and both faces away from the core's private names.
 3. The I/O thread runs none of the application's code, and takes none of its locks. Logging
    handlers, `on_event`, message handlers and token functions all run elsewhere.
-4. The caller's own thread takes a message, and has the last word on whether one is queued. So a
-   receive that is cancelled or times out has lost nothing, and such an `enqueue` queued nothing.
+4. The caller's own thread takes a message, so a receive that is cancelled or times out has lost
+   none. A send that waits for memory is accepted or withdrawn, whichever happens first, so such an
+   `enqueue` has queued nothing.
 5. A caller keeps its own time: its timeout holds even if the I/O thread does not answer.
 6. Ctrl-C or a signal handler can come between any two lines on the caller's side. So no lock is
    held across Python code there, and each change of shared state is one atomic step: assigning an
-   attribute, `list.append`, or a `deque`'s `append`, `popleft`, `remove` or `copy`. CPython makes
-   those atomic with and without the GIL. A sequence of steps is ordered so that it may stop
-   anywhere: at worst, the next call's wake-up does the work of this one too.
+   attribute, `list.append`, `dict.pop`, or a `deque`'s `append`, `popleft`, `remove` or `copy`.
+   CPython makes those atomic with and without the GIL; `StagedMessages.add` has the one exception.
+   A sequence of steps is ordered so that it may stop anywhere: at worst, the next call's wake-up
+   does the work of this one too.
 7. The I/O thread and every blocking wait come from `host`, which knows whether gevent has patched
    the process. What a fork or an exit does to a portal is in `fork_and_exit`.
 

@@ -17,7 +17,7 @@ from .._model.errors import SendError
 from .._model.message import MessageId
 from .._produce.batch import Batch, key_as_given
 from .._produce.messages import KEY, SIZE, VALUE
-from .._produce.pending import Claim
+from .._produce.pending import DeferredError
 from .._produce.producer import Producer, send_buffer_of
 from .._produce.staging import StagedMessages, Waiter
 from .._session.status import OPEN
@@ -26,21 +26,21 @@ from .portal import Portal
 
 # A message that is queued: where it was staged, and its number there.
 Queued: TypeAlias = tuple[StagedMessages, int]
-# What `send` returns, or a claim to what it raises.
-Outcome: TypeAlias = MessageId | Claim | None
+# What `send` returns, or what it is to raise.
+Outcome: TypeAlias = MessageId | DeferredError | None
 
 
 def return_or_raise(outcome: Outcome) -> MessageId | None:
-    """End a `send` or a `Receipt.wait`. No line of dagwatch may run after it; see `Claim`."""
-    if isinstance(outcome, Claim):
+    """End a `send` or a `Receipt.wait`. No line of dagwatch may run after it; see `DeferredError`."""
+    if isinstance(outcome, DeferredError):
         raise outcome.take()
     return outcome
 
 
-def raise_if_untaken(claim: Claim | None) -> None:
+def raise_if_untaken(deferred: DeferredError | None) -> None:
     """End a `flush`, which raises only what no other flush has. No line may run after it either."""
-    if claim is not None and not claim.is_taken:
-        raise claim.take()
+    if deferred is not None and not deferred.is_taken:
+        raise deferred.take()
 
 
 class ProducerBridge:
@@ -155,9 +155,9 @@ class ProducerBridge:
 
     # On the I/O thread.
 
-    async def flush(self) -> Claim | None:
+    async def flush(self) -> DeferredError | None:
         await self._buffer.wait_for_earlier_sends()
-        return self._buffer.pending_sends.claim_unraised()
+        return self._buffer.pending_sends.defer_unraised()
 
     def _finish_when_served(self, waiter: Waiter, future: Future[None]) -> None:
         if self._status.is_closed:
@@ -190,7 +190,7 @@ class ProducerBridge:
         try:
             return self._buffer.outcome(*batch.follow(index))
         except SendError as error:
-            return self._buffer.pending_sends.claim(error)
+            return self._buffer.pending_sends.defer(error)
 
 
 def _location(staged: StagedMessages, number: int) -> tuple[Batch, int]:

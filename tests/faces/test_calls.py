@@ -157,7 +157,9 @@ def test_a_receive_that_times_out_as_a_message_comes_loses_none(client, sim, cal
     received, timeouts = [], 0
     with client.open_stream_consumer("orders", "work") as consumer:
         for number, value in enumerate(NUMBERS[:500]):
-            sim.append("orders", 0, [value])
+            # A quick simulator can win every race, so some messages come only after a timeout.
+            if not (is_late := number % 10 == 0):
+                sim.append("orders", 0, [value])
             limit = number % 5 * 0.0001
             while len(received) <= number:
                 try:
@@ -165,6 +167,9 @@ def test_a_receive_that_times_out_as_a_message_comes_loses_none(client, sim, cal
                     received += result if call == "receive_batch" else [result]
                 except TimeoutError:
                     timeouts, limit = timeouts + 1, 2 * limit + 0.0001
+                    if is_late:
+                        is_late = False
+                        sim.append("orders", 0, [value])
         with pytest.raises(TimeoutError):
             getattr(consumer, call)(timeout=0.01)
     assert values(received) == NUMBERS[:500]

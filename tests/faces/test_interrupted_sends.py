@@ -369,10 +369,10 @@ async def test_of_flushes_that_overlap_or_are_cancelled_exactly_one_raises(sim):
     async with aio.open_client(sim.pulsar_url) as client, open_producer(client) as producer:
         await producer.enqueue(bytes(2000))
         pending_sends = producer._core._pending_sends
-        pending_sends.claim_unraised = claim = Mock(wraps=pending_sends.claim_unraised)
+        pending_sends.defer_unraised = deferred = Mock(wraps=pending_sends.defer_unraised)
         flushes = [asyncio.create_task(producer.flush()) for _ in range(3)]
         await asyncio.sleep(0)
-        eventually(lambda: claim.call_count == 3)  # each has its answer, and none has run yet
+        eventually(lambda: deferred.call_count == 3)  # each has its answer, and none has run yet
         producer.statistics()
         flushes[0].cancel()
         results = await asyncio.gather(*flushes[1:], return_exceptions=True)
