@@ -3,16 +3,20 @@
 A *session* is anything that a broker forgets when a connection ends: a watch, a group membership,
 or the producer or consumer of one segment. A *link* keeps one connection up for many sessions.
 
-Opening. Each address is dialled once, and a failure goes to the caller. Only a passing state, such
-as a segment that is still loading, is retried, for `connect_timeout` plus `request_timeout`. With
-`fail_fast=False` the first attempt is retried like any later one.
+Opening. Each address is tried once, and a failure goes to the caller. Only a passing state, such as
+a segment that is still loading, is retried: for `connect_timeout` plus `request_timeout` at each
+step of the open (the layout, then the segments). With `fail_fast=False` the first attempt is
+retried like any later one.
 
-Delays. After that there is no limit on attempts. By default, delay number n is random between half
-and all of min(0.1 s * 2**n, 30 s): first 0.1 to 0.2 s, then 0.2 to 0.4 s, and finally 15 to 30 s.
+Delays. After that there is no limit on attempts. Delay number n, from 1, is random between half and
+all of min(0.1 s * 2**n, 30 s): first 0.1 to 0.2 s, then 0.2 to 0.4 s, and finally 15 to 30 s. Here
+and under Reset, 0.1 s and 30 s are the defaults of `Backoff`.
   - After a lost connection or a failed dial, all sessions of the link share one delay and one dial
     (`RedialLoop`), which starts at the URL's next address. A fail-fast open cuts that delay short.
   - A session that is refused or times out has a delay of its own (`SessionRetries`), and the others
     keep the connection. One that only waits for another client to leave asks every 20 to 500 ms.
+  - A session that *restarts* for a routine reason, as when its segment moves, takes that same delay
+    of its own. That is no outage until the third restart in a row without being served.
 Each attempt looks up a segment's owner again, since the segment may have moved.
 
 Reset. The delays start again from 0.1 s only when a session is *served*. Being connected is not
@@ -24,20 +28,29 @@ enough, or a broker that accepts connections and then refuses all work would cau
 
 Silence. After `keepalive` (10 s) without a byte the client pings, and after as long again it drops
 the connection. One that carries sends gets up to 30 s more if the broker answers on another, since
-brokers throttle by not reading (`_net/pings.py`). A request times out after `request_timeout`, and
-every third timeout or "not ready" of a session at the service URL moves that link to the next one.
+brokers throttle by not reading (`_net/pings.py`). A request, an attach and the oldest unconfirmed
+send each time out after `request_timeout`, a clock that stands still while the reply is queued
+behind other bytes. At the service URL, a session's every third timeout, or "not ready" for a watch
+or a join, moves the link to the URL's next address, or to another broker behind a proxy.
 
 Identity. These persist across a reconnect:
   - A watch's session id, so that the broker and the application see one watch for its whole life.
   - A producer's name and the sequence ids of its batches, by which a broker deduplicates a resend.
-  - A member's name, under which the controller keeps its segments, and the id that its leave names.
+  - A member's name, under which the controller keeps its segments, and its id, by which it leaves.
 Producer ids and segments' consumer ids are new at each attach, so that a late frame cannot be taken
 for one of the new attachment. A temporary reader has a new name, since its cursor may outlive it.
 
 Fatal. An error that is not `retryable` stops the object that it concerns, whose calls then raise
 it (`default_verdict`): a denied permission, a rejected token that cannot be renewed, a broker
-without scalable topics, a request that can never succeed, or a topic that stays missing for
-`request_timeout`. All else is retried, bad frames and segments that cannot be loaded included.
+without scalable topics, or a request that can never succeed. So does a topic that stays missing for
+`request_timeout` or has moved to another cluster, a producer's topic that is terminated, and a
+consumer's that is deleted and created again. All else is retried, bad frames and segments that
+cannot be loaded included.
+
+Exceptions. Each kind of session may overrule `default_verdict` in its `classify`. A missing segment
+is retried until the layout explains it (`_topic/segment.py`), and so is a listener name that has
+worked before (`session.py`). A subscription works around some policies (`SubscribedSegment`). A
+session that only inspects a segment may give up, and leave its object running (`SealRecovery`).
 """
 
 import enum
