@@ -97,7 +97,8 @@ def open_client(
             the broker is down. Blocks are then entered at once, except that a watch waits for its
             first value, and a fatal error is raised by a later call.
         on_event: A function that is given each `Event` of the client and of all that it opens. If
-            it raises, that is logged. Under trio it must be a plain function that does not block.
+            it raises, that is logged. It must not be async. Under trio and asyncio it runs on the
+            event loop, so it must not block either.
 
     Returns:
         A context manager that yields the `Client`. Leaving it closes all that the client has open.

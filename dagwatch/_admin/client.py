@@ -1,7 +1,7 @@
 """`Admin`, which manages scalable topics through a broker's REST API.
 
-It holds no connection and runs no task: each call makes its own HTTP requests. The docstrings of
-its methods are shown for the asyncio and blocking `Admin` too, so they assume no event loop.
+It holds no connection and runs no task: each call makes its own HTTP requests. `help` shows the
+docstrings of its methods for `aio.Admin` too, and those of `blocking.Admin` refer to them.
 """
 
 import json

@@ -3,7 +3,7 @@
 A consumer is three levels of objects:
 
     Consumer                 the public object: the inbox, the memory budget, receiving and acks
-      TopicConsumer          one for each topic: its DAG watch and its segment consumers
+      TopicConsumer          the topic's part: its DAG watch and its segment consumers
         Assignment           decides which of the topic's segments are read now
         SegmentConsumer      one for each segment: a consumer on the broker that owns it
 
@@ -15,7 +15,9 @@ combination of the two:
     StreamConsumer        StreamAssignment: its share      SubscribedTopic: the broker
     CheckpointConsumer    LineageAssignment: parents first TopicReader: the caller's checkpoint
 
-Start reading at `consumer.py` and `subscription.py`. The last row's classes for the position are
-in `dagwatch/_checkpoint`. All of this runs on the client's trio loop; `access.py` lists the few
-calls that `aio` and `blocking` may make from other threads.
+A `Consumer` keeps a list of topics, but every public one has exactly one.
+
+Start reading at `consumer.py` and `subscription.py`. `CheckpointConsumer` and `TopicReader` are in
+`dagwatch/_checkpoint`. All of this runs on the client's trio loop; `access.py` lists the few calls
+that `aio` and `blocking` may make from other threads.
 """

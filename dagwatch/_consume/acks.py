@@ -21,7 +21,7 @@ An ack changes only that byte, and queues its entry. From there:
                 the attachment ends
 
 Each ACK command states all that is acknowledged of its entries, so sending one twice does no harm.
-One that the broker refuses ends the attachment and is sent again, but only five times.
+One that the broker refuses ends the attachment and is sent again, until its fifth refusal.
 
 A commit must wait for the acks that were made before it, and not for later ones, or it might never
 return under steady traffic. So acks belong to numbered rounds. A commit ends the current round, and

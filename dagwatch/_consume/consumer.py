@@ -42,8 +42,8 @@ def require_batch(max_messages: object, max_wait: object) -> None:
 class Consumer(Resource):
     """The base of the three public consumers: receiving, pausing, stopping and statistics.
 
-    A trio checkpoint costs more than handing out a message. So while messages are buffered, a
-    receive always checks for cancellation, but lets other tasks run only once a millisecond.
+    Yielding to trio's scheduler costs more than handing out a message. So while messages are
+    buffered, a receive always checks for cancellation, but yields only once a millisecond.
     """
 
     # A subclass sets both as it is made. `_session` is the watch of the first topic.

@@ -125,7 +125,7 @@ class Subscriber(Consumer):
             message: One that this consumer has handed out.
 
         Raises:
-            ValueError: If the message came from another consumer.
+            ValueError: If the message came from another consumer, or is a pickled or deep copy.
             ClosedError: If the consumer is closed, unless a fatal error has closed it.
         """
         delivery = self._last_delivery

@@ -8,5 +8,5 @@ requests     Replies matched to requests.
 pings        The keepalive, and deadlines that allow for a busy connection.
 timers       Callbacks after a delay.
 http         Requests to the admin service.
-auth         TLS contexts, tokens and OAuth 2.
+auth         TLS contexts, tokens and OAuth 2. `worker_threads` runs their blocking work.
 """

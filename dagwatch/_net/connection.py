@@ -2,8 +2,8 @@
 
 `run` does all the I/O, with these tasks:
 
-    reader       Hands a reply to its request's callback, and a pushed command to the listener
-                 for its id. It answers pings.
+    reader       The loop in `_serve`. It hands a reply to its request's callback, and a pushed
+                 command to the callback that `listen` set for its id. It answers pings.
     writer       Takes frames from the write queue, joins them and writes them.
     keepalive    Ends the connection if it stays silent (`pings.py`).
     challenges   Fetches a new token when the broker asks for one.

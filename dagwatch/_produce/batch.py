@@ -1,7 +1,7 @@
 """A batch: messages that are written as one entry, and share one outcome.
 
 A producer keeps its state by the batch and not by the message, which is most of why it is cheap.
-A receipt is just a batch and an index. batching.py describes the life of a batch.
+A `Receipt` is just a batch and an index. batching.py describes the life of a batch.
 """
 
 import time

@@ -75,7 +75,8 @@ class BatchAccumulator:
     """The batches of one segment that have no outcome yet.
 
     Args:
-        bucket_splits: The bucket points at which the segment's buckets begin, except the first.
+        bucket_splits: Where the segment's buckets begin, except the first. Each is a *bucket
+            point*: the low 16 bits of a key's hash.
         on_ready: Called whenever a batch becomes ready.
         by_key: Each key has batches of its own, instead of each bucket.
     """

@@ -60,17 +60,18 @@ class SegmentProducer(SegmentSession):
         )
         # The name is the same at every attach, because a broker deduplicates by it.
         self.producer_name = f"{context.options.name}-seg-{segment.id}"
-        self.highest_resent = -1  # a sequence id
+        self.highest_resent = -1  # the highest sequence id that was written more than once
         self._context, self._on_quiet = context, on_quiet
         # Ids start at the clock, so no entry of an earlier run under this name can pass for ours.
         self._next_sequence_id = time.time_ns() // 1000
-        self._last_position: tuple[int, int] | None = None
+        self._last_position: tuple[int, int] | None = None  # ledger and entry of the last receipt
         self._schema_version = b""
         self._producer_id = 0
         self._closing_ids = 0  # how many earlier producer ids have a close that is unanswered
         self._broker_mark = -1  # the highest of our sequence ids that a deduplicating broker had
+        # Reports that the topic has moved to another cluster, once the close is answered.
         self._migration: Callable[[], None] | None = None
-        self._has_checked_the_layout = False
+        self._has_checked_the_layout = False  # see `_classify_termination`
         self._is_offering = False  # the connection's writer is pulling from `_frames`
         self._receipt_timer = ReceiptTimer(self, lambda: bool(self.accumulator.in_flight))
 
@@ -113,10 +114,10 @@ class SegmentProducer(SegmentSession):
         return super().classify(error)
 
     def _classify_termination(self, error: DagwatchError) -> Verdict:
-        """Tell a terminated classic topic, which is fatal, from one that was migrated.
+        """Tell a terminated classic topic, which is fatal, from one that was made scalable.
 
-        A migration terminates a partition too, but only after it has published the new layout. So
-        the error is fatal once a refreshed layout still shows the partition.
+        That migration terminates a partition too, but only after it has published the new layout.
+        So the error is fatal once a refreshed layout still shows the partition.
         """
         if self._has_checked_the_layout and self._watch.is_attached:
             assert isinstance(error, BrokerError)

@@ -113,7 +113,7 @@ class ConnectionPool:
         }
 
     async def _find_other_connections(self, route: Route, silent: Connection) -> list[Connection]:
-        """Connections whose pongs would show that the network and a silent one's broker are up."""
+        """Connections whose pongs would show that the network and `silent`'s broker are up."""
         service = self.service.connection
         # A newer connection proves nothing: the network may have dropped all the older ones.
         if service is None or not service.has_outlasted(silent):
@@ -145,8 +145,8 @@ class PublishingSlots:
     def take(self, topic: str | None, session: object) -> int:
         """Return the topic's slot, which the session holds until `release`. It may be repeated.
 
-        A new topic gets the slot with the fewest topics, among those that are being read if any
-        are.
+        A new topic gets the slot with the fewest topics. It avoids a slot whose connection a broker
+        has stopped reading, unless all are like that.
         """
         if topic not in self._slot_of:
             backed_up = self._find_backed_up()

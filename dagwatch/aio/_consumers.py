@@ -57,7 +57,7 @@ class _Consumer(Closable[ConsumerT]):
         Raises:
             EndOfStream: The consumer was stopped, or has reached the end that was asked for.
             GapError, CorruptError: As `on_gap` and `on_corrupt` ask. The next call goes on.
-            ClosedError: The consumer is closed.
+            ClosedError: The consumer is closed. After a fatal error, that is raised instead.
         """
         if time.perf_counter() >= self._next_yield:
             await self._yield()
@@ -85,7 +85,10 @@ class _Consumer(Closable[ConsumerT]):
         return batch
 
     def receive_nowait(self) -> Message | None:
-        """Return the next message, or None if none is buffered. It raises as `receive` does."""
+        """Return the next message, or None if none is buffered or the consumer is paused.
+
+        It raises as `receive` does.
+        """
         return self._bridge.receive_nowait()
 
     def pause(self) -> None:
@@ -93,11 +96,15 @@ class _Consumer(Closable[ConsumerT]):
         self._portal.call(self._core.pause)
 
     def resume(self) -> None:
-        """Hand out messages again after `pause`."""
+        """Hand out messages again after `pause`. It does not undo `stop`."""
         self._portal.call(self._core.resume)
 
     def stop(self) -> None:
-        """End iteration, and let `process` finish. It is safe in any thread or signal handler."""
+        """Hand out no more messages, for good. It is safe in any thread or signal handler.
+
+        Iteration ends, `receive` raises EndOfStream, and `process` returns once its running
+        handlers have finished. The consumer stays open, so it still takes acks and checkpoints.
+        """
         self._bridge.stop()
 
     def statistics(self) -> ConsumerStatistics:
@@ -120,8 +127,8 @@ class _Subscriber(_Consumer[SubscriberT]):
         """Mark this message alone as done. The broker is told in the background; see `commit`.
 
         Raises:
-            ValueError: The message came from another consumer.
-            ClosedError: The consumer is closed.
+            ValueError: The message came from another consumer, or is a pickled or deep copy.
+            ClosedError: The consumer is closed, unless a fatal error has closed it.
         """
         self._subscription.ack(message)
 
@@ -130,10 +137,12 @@ class _Subscriber(_Consumer[SubscriberT]):
         self._subscription.ack_all(messages)
 
     async def commit(self) -> None:
-        """Wait until the broker has confirmed every earlier ack.
+        """Send every ack made so far, and wait until the broker has confirmed them.
 
         Raises:
-            CommitError: Some were not confirmed, so their messages may come again.
+            CommitError: Some were lost, or not confirmed within `request_timeout`, so their
+                messages may come again.
+            ClosedError: The consumer is closed. After a fatal error, that is raised instead.
         """
         await self._run(self._core.commit)
 

@@ -172,7 +172,7 @@ class Producer(Closable[producer.Producer]):
         raise_if_untaken(await self._run(self._bridge.flush))
 
     def statistics(self) -> ProducerStatistics:
-        """A snapshot of the producer's state and counters. It never raises."""
+        """A snapshot of the producer's state and counters. It raises only in a forked child."""
         return self._portal.call(self._core.statistics)
 
     async def _wait_in_line(self, waiter: Waiter) -> Queued:

@@ -1,7 +1,8 @@
 """dagwatch for plain code: the same calls, options, errors, events and values.
 
 `open_*` returns the open object, which is also a context manager and has `close()`. Objects are
-thread-safe. Calls that wait take `timeout=`, and then raise TimeoutError.
+thread-safe. Calls that wait take `timeout=`, and then raise TimeoutError, except that `send` raises
+SendError.
 """
 
 from .._model.exports import claim_exports as _claim_exports

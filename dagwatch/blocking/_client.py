@@ -44,7 +44,8 @@ def open_client(
 
     Opening fails fast. After that the client reconnects for ever, and tells `on_event`, which is
     called in order on a thread of its own. The options and errors are those of
-    `dagwatch.open_client`, and it raises TimeoutError after `timeout` seconds.
+    `dagwatch.open_client`, but a `token` function must be a plain one. It returns the open client,
+    or raises TimeoutError after `timeout` seconds.
 
         with dagwatch.blocking.open_client("pulsar://localhost:6650") as client:
             client.open_producer("orders").send(b"hello")

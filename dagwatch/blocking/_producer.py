@@ -193,7 +193,7 @@ class Producer(Closable[producer.Producer]):
         raise_if_untaken(self._run(self._bridge.flush, timeout, "earlier sends had no outcome"))
 
     def statistics(self) -> ProducerStatistics:
-        """A snapshot of the producer's state and counters. It never raises."""
+        """A snapshot of the producer's state and counters. It raises only in a forked child."""
         return self._portal.call(self._core.statistics)
 
     def _wait_in_line(self, waiter: Waiter, deadline: Deadline) -> Queued:
