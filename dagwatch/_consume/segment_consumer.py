@@ -224,7 +224,7 @@ class SegmentConsumer(SegmentSession):
             case schema.ActiveConsumerChange() as change:
                 self._on_active_change(change.is_active)
             case schema.TopicMigrated() as notice if self.connection is not None:
-                self.on_migrated(self.connection, notice)
+                self.on_cluster_move(self.connection, notice)
 
     def _grant_permits(self) -> None:
         if self.connection is None or not self._is_fetching:

@@ -173,7 +173,7 @@ class BatchAccumulator:
         if self._on_trial and self._on_trial.get(group := _held_up_by(batch)) is batch:
             del self._on_trial[group]
 
-    def take_back(self, batch: Batch, cause: DagwatchError) -> None:
+    def hold_refused(self, batch: Batch, cause: DagwatchError) -> None:
         """Keep a batch that was too large. It is ready again once no other is in flight."""
         if self._refusal is None:
             context = self._context

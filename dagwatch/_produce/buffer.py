@@ -16,7 +16,7 @@ Arrivals are waiters that the I/O thread has not seen yet. Offers are asyncio wa
 memory is reserved, and whose tasks have yet to accept it. `advance` moves everything as far as it
 can go. Two rules keep the calls in order:
 
-- Nothing is routed while anything to its right is not.
+- A stage is routed only once all older stages are empty.
 - Nothing can be staged while there are arrivals or a line.
 
 The I/O thread alone keeps the line and the memory accounts. A caller on another thread only appends
@@ -183,7 +183,7 @@ class SendBuffer:
         return bool(self._arrivals or self._line or self._offers)
 
     @property
-    def is_drained(self) -> bool:
+    def is_empty(self) -> bool:
         """During a close, whether all that came before the last `advance` has its outcome."""
         return not (self._line or self._offers or self.pending_sends.pending)
 

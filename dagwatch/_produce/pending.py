@@ -160,7 +160,7 @@ class PendingSends:
         if trio.current_time() >= self._next_warning:
             self._next_warning = trio.current_time() + _WARNING_INTERVAL_SECONDS
             log.warning("%s (%d failed so far)", self._error(batch, 0), self.failed)
-        if self._status.has_listener:
+        if self._status.has_on_event:
             for index in range(len(batch.values)):
                 self._status.emit(SendFailed, error=self._error(batch, index))
 

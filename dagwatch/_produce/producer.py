@@ -289,7 +289,7 @@ class Producer(Resource):
 
     async def _flush(self) -> None:
         self._buffer.advance()
-        await self._status.wait_until(lambda: self._status.is_closed or self._buffer.is_drained)
+        await self._status.wait_until(lambda: self._status.is_closed or self._buffer.is_empty)
 
     def _release(self, cause: DagwatchError) -> None:
         fatal = self._status.error

@@ -56,7 +56,7 @@ class SegmentProducer(SegmentSession):
         super().__init__(watch, segment)
         by_key = segment._is_partition and context.options.classic_batch_by_key
         self.accumulator = BatchAccumulator(
-            context, segment._bucket_splits, self._offer_frames, by_key=by_key
+            context, segment._bucket_splits, self._request_write, by_key=by_key
         )
         # The name is the same at every attach, because a broker deduplicates by it.
         self.producer_name = f"{context.options.name}-seg-{segment.id}"
@@ -70,9 +70,9 @@ class SegmentProducer(SegmentSession):
         self._closing_ids = 0  # how many earlier producer ids have a close that is unanswered
         self._broker_mark = -1  # the highest of our sequence ids that a deduplicating broker had
         # Reports that the topic has moved to another cluster, once the close is answered.
-        self._migration: Callable[[], None] | None = None
+        self._cluster_move: Callable[[], None] | None = None
         self._has_checked_the_layout = False  # see `_classify_termination`
-        self._is_offering = False  # the connection's writer is pulling from `_frames`
+        self._is_queued_for_writer = False  # the connection's writer is pulling from `_frames`
         self._receipt_timer = ReceiptTimer(self, lambda: bool(self.accumulator.in_flight))
 
     @property
@@ -95,12 +95,12 @@ class SegmentProducer(SegmentSession):
         def closed(producer_id: int = self._producer_id) -> None:
             connection.stop_listening(producer_id)
             self._closing_ids -= 1
-            if self._migration is not None:
-                self._migration()
+            if self._cluster_move is not None:
+                self._cluster_move()
             self._on_quiet()
 
         close = schema.CloseProducer(producer_id=self._producer_id)
-        self._producer_id, self._is_offering = 0, False
+        self._producer_id, self._is_queued_for_writer = 0, False
         self._receipt_timer.cancel()
         self._closing_ids += 1
         self.send_close(connection, close, closed)
@@ -149,16 +149,16 @@ class SegmentProducer(SegmentSession):
         self._schema_version, self._broker_mark = success.schema_version, success.last_sequence_id
         self._has_checked_the_layout = False
         self.attached()
-        self._is_offering = True
+        self._is_queued_for_writer = True
         deduplicates = success.last_sequence_id >= 0
         connection.send_from(
             self._frames(self._producer_id, list(self.accumulator.in_flight), deduplicates)
         )
 
-    def _offer_frames(self) -> None:
+    def _request_write(self) -> None:
         """Have the connection's writer come for the ready batches."""
-        if self.connection is not None and self.is_attached and not self._is_offering:
-            self._is_offering = True
+        if self.connection is not None and self.is_attached and not self._is_queued_for_writer:
+            self._is_queued_for_writer = True
             self.connection.send_from(self._frames(self._producer_id, [], deduplicates=False))
 
     def _frames(self, producer_id: int, resend: list[int], deduplicates: bool) -> Iterator[Frame]:
@@ -173,7 +173,7 @@ class SegmentProducer(SegmentSession):
             elif batch := accumulator.pop_ready():
                 self._number(batch)
             else:
-                self._is_offering = False
+                self._is_queued_for_writer = False
                 return
             if batch is not None and (frame := self._encode(batch)):
                 if batch.writes and not deduplicates:
@@ -225,15 +225,15 @@ class SegmentProducer(SegmentSession):
             case schema.CloseProducer(producer_id=self._producer_id):
                 self.restart("the broker closed it, as it does to seal or move a segment")
             case schema.TopicMigrated(resource_id=self._producer_id) as notice:
-                self._on_migration_notice(connection, notice)
+                self._on_cluster_move_notice(connection, notice)
 
-    def _on_migration_notice(self, connection: Connection, notice: schema.TopicMigrated) -> None:
+    def _on_cluster_move_notice(self, connection: Connection, notice: schema.TopicMigrated) -> None:
         if self.is_attached and self.accumulator.in_flight:
             # Close this producer first, so that the last answers settle what was stored.
-            self._migration = partial(self.on_migrated, connection, notice)
+            self._cluster_move = partial(self.on_cluster_move, connection, notice)
             self.stop()
         else:
-            self.on_migrated(connection, notice)
+            self.on_cluster_move(connection, notice)
 
     def _on_receipt(self, receipt: schema.SendReceipt) -> None:
         if receipt.producer_id == self._producer_id:
@@ -251,7 +251,7 @@ class SegmentProducer(SegmentSession):
                 position = (self.segment.id, *self._last_position)
             self._context.pending_sends.stored(batch, position)
             if was_held_up:
-                self._offer_frames()
+                self._request_write()
 
     def _on_send_error(self, connection: Connection, error: schema.SendError) -> None:
         cause = refusal(
@@ -283,7 +283,7 @@ class SegmentProducer(SegmentSession):
         else:  # a resend would land behind later messages of its keys
             self.accumulator.pop_in_flight(batch)
             self._fail([batch], cause)
-        self._offer_frames()
+        self._request_write()
 
     def _on_too_large(self, batch: Batch, cause: DagwatchError) -> None:
         self._context.size_limit.note_refused(batch)
@@ -294,7 +294,7 @@ class SegmentProducer(SegmentSession):
         # The broker checks the size first, so it may refuse the copy of a batch that it has stored.
         if batch.writes and batch.sequence_id <= self._broker_mark:
             self._context.pending_sends.possible_duplicates += len(batch.values)
-        self.accumulator.take_back(batch, cause)
+        self.accumulator.hold_refused(batch, cause)
 
     def _fail(self, batches: list[Batch], cause: DagwatchError) -> None:
         for batch in batches:

@@ -95,7 +95,7 @@ def _is_retryable(code: ServerError, reason: str) -> bool:
     return code not in _FINAL_CODES and "reserved subscription name" not in reason
 
 
-def migration(notice: schema.TopicMigrated, *, by: object, of: str) -> BrokerError:
+def cluster_move(notice: schema.TopicMigrated, *, by: object, of: str) -> BrokerError:
     """Return the final error for a notice that a topic has moved to another cluster."""
     named = filter(None, [notice.brokerServiceUrl, notice.brokerServiceUrlTls])
     urls = " or ".join(map(repr, named))

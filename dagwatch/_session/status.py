@@ -119,7 +119,7 @@ class Status:
         return f"the {kind} of {self.topic}" if self.topic else f"the {kind}"
 
     @property
-    def has_listener(self) -> bool:
+    def has_on_event(self) -> bool:
         """Whether there is an `on_event`, without which an event need not be prepared."""
         return self._on_event is not None
 

@@ -1,12 +1,19 @@
 """The boundary between an application's threads and the I/O thread, which runs the trio core.
 
-`aio` and `blocking` are built on this package, and meet the core nowhere else. The rules:
+    portal               the I/O thread and its mailbox; start here
+    future               a result, a wake-up and a queue between threads
+    handle               holds an object of the core open for a face
+    producer, consumer   the bridges, which carry messages and acks across
+    callbacks            takes `on_event`, logging and token functions off the I/O thread
+
+`aio` and `blocking` are built on this package, and both follow its rules:
 
 1. The core belongs to the I/O thread. Other threads reach it through the `Portal`, whose calls run
    in the order in which they were made.
 2. The exceptions are the few methods that `SendBuffer`, `Inbox`, `SubscriptionAccess` and `Status`
-   list as safe on any thread, and `Consumer.stop`. They spare each message a crossing. ruff's
-   SLF001 keeps this package and both faces away from the core's private names.
+   list as safe on any thread, and `Consumer.stop`. They spare each message a crossing. A watch's
+   properties may be read too, since each is one immutable value. ruff's SLF001 keeps this package
+   and both faces away from the core's private names.
 3. The I/O thread runs none of the application's code, and takes none of its locks. Logging
    handlers, `on_event`, message handlers and token functions all run elsewhere.
 4. The caller's own thread takes a message, so a receive that is cancelled or times out has lost

@@ -1,9 +1,13 @@
-"""Takes `on_event` and logging off the I/O thread, through queues that are bounded."""
+"""Keeps the application's callbacks off the I/O thread: logging, `on_event` and token functions."""
 
+import inspect
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Any
+
+import trio
 
 from .._model.events import Corrupt, Event, Failed, Gap, SendFailed
 from .._model.log import log, relay_records_of
@@ -126,6 +130,22 @@ class EventThread(CallbackThread):
     def __init__(self, on_event: Callable[[Event], object]) -> None:
         super().__init__("dagwatch-events")
         self.queue = EventQueue(on_event, self.call_soon)
+
+
+def as_plain_function(token: Any) -> Any:
+    """The `token` option of `blocking`, with any awaiting done in the thread that calls it.
+
+    The core calls a plain function in a worker thread, but would await an async one itself.
+    """
+
+    async def wait_for(answer: Awaitable[object]) -> object:
+        return await answer
+
+    def call() -> object:
+        answer = token()
+        return trio.run(wait_for, answer) if inspect.isawaitable(answer) else answer
+
+    return call if callable(token) else token
 
 
 def _size_of(event: Event) -> int:

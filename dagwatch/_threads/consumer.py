@@ -96,23 +96,23 @@ class SubscriptionBridge:
         handler: object,
         concurrency: int,
         attempts: int,
-        run_elsewhere: Callable[["Attempt"], object],
+        run_elsewhere: Callable[["HandlerRun"], object],
     ) -> Callable[[], Awaitable[None]]:
         """The core's `process`, with a handler that waits for the true one on the caller's side.
 
-        `run_elsewhere` is called on the I/O thread, and must pass the attempt on.
+        `run_elsewhere` is called on the I/O thread, and must pass the run on.
         """
 
         async def stand_in(message: Message) -> None:
-            run_elsewhere(attempt := Attempt(self._portal, message))
-            await attempt.wait()
+            run_elsewhere(run := HandlerRun(self._portal, message))
+            await run.wait()
 
         require_processing(handler, concurrency, attempts)
         status_of(self._consumer).check_open()
         return partial(self._consumer.process, stand_in, concurrency=concurrency, attempts=attempts)
 
 
-class Attempt:
+class HandlerRun:
     """One run of a handler. If it is never reported, its message is left to be taken again."""
 
     def __init__(self, portal: Portal, message: Message) -> None:

@@ -31,7 +31,7 @@ Outcome: TypeAlias = MessageId | DeferredError | None
 
 
 def return_or_raise(outcome: Outcome) -> MessageId | None:
-    """End a `send` or a `Receipt.wait`. No line of dagwatch may run after it; see `DeferredError`."""
+    """End a `send` or a `Receipt.wait`. No line of ours may follow it: see `DeferredError`."""
     if isinstance(outcome, DeferredError):
         raise outcome.take()
     return outcome

@@ -235,6 +235,8 @@ class _Resolver(trio.abc.HostnameResolver):
 
 
 class _SocketFactory(trio.abc.SocketFactory):
+    """Has trio open a `_Socket` wherever it would open one of its own."""
+
     def socket(
         self, family: int = socket.AF_INET, type: int = socket.SOCK_STREAM, proto: int = 0
     ) -> trio.socket.SocketType:

@@ -20,12 +20,12 @@ from .._protocol import schema
 from .._protocol.codes import MANAGED_MARKER, SubType
 from .._protocol.frames import Frame
 from .._protocol.refusals import (
+    cluster_move,
     is_namespace_missing,
     is_one_subscription_too_many,
     is_reader_in_the_way,
     is_segment_unavailable,
     is_terminated,
-    migration,
     policy_of,
 )
 from .._session.reconnect import LASTING_ATTACHMENT_SECONDS, GracePeriod, Verdict, default_verdict
@@ -79,11 +79,11 @@ class SegmentSession(Session):
         consumer_id: int,
         on_frame: Callable[[Frame], None] = lambda _: None,
     ) -> None:
-        """Listen for a temporary consumer's frames. A notice of migration goes to `on_migrated`."""
+        """Listen for a temporary consumer's frames. TOPIC_MIGRATED goes to `on_cluster_move`."""
 
         def dispatch(frame: Frame) -> None:
             if isinstance(frame.command, schema.TopicMigrated):
-                self.on_migrated(connection, frame.command)
+                self.on_cluster_move(connection, frame.command)
             else:
                 on_frame(frame)
 
@@ -102,9 +102,9 @@ class SegmentSession(Session):
             reraise=True,
         )(connection.call, command, self.about, schema.Success)
 
-    def on_migrated(self, connection: Connection, notice: schema.TopicMigrated) -> None:
+    def on_cluster_move(self, connection: Connection, notice: schema.TopicMigrated) -> None:
         """End the attempt: the topic has moved to a cluster that this client has no address for."""
-        self.refused(migration(notice, by=connection.address, of=self.about))
+        self.refused(cluster_move(notice, by=connection.address, of=self.about))
 
     def locate(self) -> str:
         return self.segment._name

@@ -19,7 +19,7 @@ from .._model.errors import ClosedError, EndOfStream
 from .._model.message import Message
 from .._model.statistics import ConsumerStatistics
 from .._session.lifecycle import YIELD_INTERVAL_SECONDS
-from .._threads.consumer import Attempt, ConsumerBridge, SubscriptionBridge
+from .._threads.consumer import ConsumerBridge, HandlerRun, SubscriptionBridge
 from .._threads.handle import Handle
 from ._waiting import Closable, call_soon_on, done, wait_for
 
@@ -158,10 +158,10 @@ class _Subscriber(_Consumer[SubscriberT]):
             concurrency: How many run at once; on a stream, one at a time for each key.
             attempts: How often a message is tried in all.
         """
-        loop, news = asyncio.get_running_loop(), asyncio.Queue[Attempt | BaseException | None]()
+        loop, news = asyncio.get_running_loop(), asyncio.Queue[HandlerRun | BaseException | None]()
         running: set[asyncio.Task[None]] = set()
 
-        def tell(item: Attempt | None) -> None:
+        def tell(item: HandlerRun | None) -> None:
             call_soon_on(loop, partial(news.put_nowait, item))
 
         work = self._subscription.prepare_process(handler, concurrency, attempts, tell)
@@ -191,17 +191,17 @@ class _Subscriber(_Consumer[SubscriberT]):
 
 
 async def _handle(
-    handler: Handler, attempt: Attempt, end_process: Callable[[BaseException], None]
+    handler: Handler, run: HandlerRun, end_process: Callable[[BaseException], None]
 ) -> None:
     try:
-        if inspect.isawaitable(outcome := handler(attempt.message)):
+        if inspect.isawaitable(outcome := handler(run.message)):
             await outcome
     except Exception as error:
-        attempt.report(error)
+        run.report(error)
     except BaseException as error:
         end_process(error)
     else:
-        attempt.report(None)
+        run.report(None)
 
 
 class QueueConsumer(_Subscriber[subscription_consumers.QueueConsumer]):

@@ -51,6 +51,7 @@ class Closable(Face[CoreT]):
         Raises:
             SendError: A message was not stored, and no other call has said so.
             CommitError: Acks were not confirmed.
+            DagwatchError: The fatal error that has stopped it, if no call has raised that.
             DagwatchError: The fatal error that stopped the object, if no call has raised it.
         """
         await _leave(self._handle, None)

@@ -8,6 +8,7 @@ from typing import Literal, TypeVar
 from .._admin import client as core
 from .._model.layout import Layout
 from .._net.auth.oauth2 import OAuth2
+from .._threads.callbacks import as_plain_function
 from .._threads.handle import check_and_prepare
 from ._waiting import Closable, open_face
 
@@ -29,7 +30,7 @@ def open_admin(
     opening = check_and_prepare(
         core.open_admin,
         url,
-        token=token,
+        token=as_plain_function(token),
         ssl_context=ssl_context,
         connect_timeout=connect_timeout,
         request_timeout=request_timeout,

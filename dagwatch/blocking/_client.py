@@ -15,7 +15,7 @@ from .._produce.options import ClassicHashing, CompressionName
 from .._session.lifecycle import settings_of, status_of
 from .._session.reconnect import Backoff
 from .._session.settings import EventHandler, is_plain_function
-from .._threads.callbacks import EventThread
+from .._threads.callbacks import EventThread, as_plain_function
 from .._threads.handle import CoreT, FaceT, Handle, MakeFace, check_and_prepare
 from ._consumers import CheckpointConsumer, QueueConsumer, StreamConsumer
 from ._producer import Producer
@@ -55,7 +55,7 @@ def open_client(
         core.open_client,
         url,
         admin_url=admin_url,
-        token=token,
+        token=as_plain_function(token),
         ssl_context=ssl_context,
         listener=listener,
         reader_prefix=reader_prefix,

@@ -18,7 +18,7 @@ from .._model.statistics import ConsumerStatistics
 from .._threads.consumer import ConsumerBridge, SubscriptionBridge
 from .._threads.handle import Handle
 from ._process import run_process
-from ._waiting import Closable, Deadline, unless_idle, wait_for
+from ._waiting import CallTimeout, Closable, unless_idle, wait_for
 
 ConsumerT = TypeVar("ConsumerT", bound=Consumer, covariant=True)
 SubscriberT = TypeVar("SubscriberT", bound=Subscriber, covariant=True)
@@ -55,9 +55,9 @@ class _Consumer(Closable[ConsumerT]):
             GapError, CorruptError: As `on_gap` and `on_corrupt` ask. The next call goes on.
             ClosedError: The consumer is closed. After a fatal error, that is raised instead.
         """
-        deadline = None if timeout is None else Deadline(timeout, "no message came")
+        deadline = None if timeout is None else CallTimeout(timeout, "no message came")
         while (message := self._bridge.pop()) is None:
-            deadline = deadline or Deadline(None, "no message came")
+            deadline = deadline or CallTimeout(None, "no message came")
             wait_for(self._portal, self._bridge.fill_when_possible(1, 0, deadline.left), deadline)
         return message
 
@@ -73,7 +73,7 @@ class _Consumer(Closable[ConsumerT]):
             At least one message, or [] at the end of the stream.
         """
         require_batch(max_messages, max_wait)
-        deadline = Deadline(timeout, "no message came")
+        deadline = CallTimeout(timeout, "no message came")
         batch = self._bridge.take_if_full(max_messages)
         with suppress(EndOfStream):
             while not batch:
@@ -169,7 +169,7 @@ class _Subscriber(_Consumer[SubscriberT]):
             timeout: After this many seconds it raises TimeoutError. Then, as on Ctrl-C, it first
                 waits for the handlers of the pool that are running.
         """
-        deadline = Deadline(timeout, "process() was not stopped")
+        deadline = CallTimeout(timeout, "process() was not stopped")
         run_process(self._portal, self._subscription, handler, concurrency, attempts, deadline)
 
 

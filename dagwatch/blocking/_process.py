@@ -11,11 +11,11 @@ from typing import TypeVar
 import trio
 
 from .._consume.process import Handler
-from .._threads.consumer import Attempt, SubscriptionBridge
+from .._threads.consumer import HandlerRun, SubscriptionBridge
 from .._threads.future import Channel, Future
 from .._threads.host import new_thread_queue
 from .._threads.portal import Portal
-from ._waiting import GRACE_SECONDS, Deadline
+from ._waiting import GRACE_SECONDS, CallTimeout
 
 T = TypeVar("T")
 
@@ -26,11 +26,11 @@ def run_process(
     handler: Handler,
     concurrency: int,
     attempts: int,
-    deadline: Deadline,
+    deadline: CallTimeout,
 ) -> None:
     if inspect.iscoroutinefunction(handler):
         raise TypeError("handler must be a plain function here; dagwatch.aio runs async ones")
-    news: Channel[Attempt | BaseException | None] = Channel()
+    news: Channel[HandlerRun | BaseException | None] = Channel()
     work = bridge.prepare_process(handler, concurrency, attempts, news.put)
     future: Future[bool] = Future()
     future.when_done(lambda: news.put(None))
@@ -56,7 +56,7 @@ def run_process(
         raise deadline.error()
 
 
-def _next_news(news: Channel[T], pool: "_HandlerPool", deadline: Deadline) -> T:
+def _next_news(news: Channel[T], pool: "_HandlerPool", deadline: CallTimeout) -> T:
     """The I/O thread ends `process` on time. If it does not answer, the caller gives up itself."""
     while True:
         was_idle = pool.is_idle
@@ -91,19 +91,19 @@ async def _run_for(
 
 
 def _handle(
-    handler: Handler, attempt: Attempt, end_process: Callable[[BaseException], None]
+    handler: Handler, run: HandlerRun, end_process: Callable[[BaseException], None]
 ) -> None:
     try:
-        outcome = handler(attempt.message)
+        outcome = handler(run.message)
     except Exception as error:
-        attempt.report(error)
+        run.report(error)
     except BaseException as error:
         end_process(error)
     else:
         if inspect.isawaitable(outcome):  # its work is not done, so it must not be acknowledged
             end_process(TypeError("the handler returned an awaitable; dagwatch.aio awaits those"))
         else:
-            attempt.report(None)
+            run.report(None)
 
 
 class _HandlerPool:

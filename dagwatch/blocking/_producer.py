@@ -11,7 +11,7 @@ from .._produce.staging import Waiter
 from .._session.lifecycle import status_of
 from .._threads.handle import Handle
 from .._threads.producer import Outcome, ProducerBridge, Queued, raise_if_untaken, return_or_raise
-from ._waiting import Closable, Deadline, wait_for
+from ._waiting import CallTimeout, Closable, wait_for
 
 _NO_ROOM = "there was no room in the buffer"
 
@@ -44,7 +44,7 @@ class Receipt:
             TimeoutError: `timeout` has passed. The message is still on its way.
             DagwatchError: The producer's fatal error, if that has ended the send.
         """
-        deadline = Deadline(timeout, "the message had no outcome")
+        deadline = CallTimeout(timeout, "the message had no outcome")
         return return_or_raise(_wait_for_outcome(self._bridge, self._queued, deadline))
 
 
@@ -100,7 +100,7 @@ class Producer(Closable[producer.Producer]):
             TypeError, ValueError: An argument is wrong, or the message is too large.
             ClosedError: The producer is closed. After a fatal error, that is raised instead.
         """
-        deadline = Deadline(timeout, "it was not confirmed")
+        deadline = CallTimeout(timeout, "it was not confirmed")
         queued = self._bridge.enqueue(value, key, properties, event_time, deliver_at)
         try:
             if isinstance(queued, Waiter):
@@ -144,10 +144,10 @@ class Producer(Closable[producer.Producer]):
                 producer.enqueue(order.payload, key=order.customer)
             producer.flush()
         """
-        deadline = None if timeout is None else Deadline(timeout, _NO_ROOM)
+        deadline = None if timeout is None else CallTimeout(timeout, _NO_ROOM)
         queued = self._bridge.enqueue(value, key, properties, event_time, deliver_at)
         if isinstance(queued, Waiter):
-            queued = self._wait_in_line(queued, deadline or Deadline(None, _NO_ROOM))
+            queued = self._wait_in_line(queued, deadline or CallTimeout(None, _NO_ROOM))
         return Receipt(self._bridge, queued)
 
     def enqueue_many(
@@ -173,7 +173,7 @@ class Producer(Closable[producer.Producer]):
             TypeError, ValueError: A message is wrong or too large. The error names its index.
             ClosedError: The producer is closed. After a fatal error, that is raised instead.
         """
-        deadline = Deadline(timeout, _NO_ROOM)
+        deadline = CallTimeout(timeout, _NO_ROOM)
         if waiter := self._bridge.enqueue_many(values, keys):
             self._wait_in_line(waiter, deadline)
 
@@ -196,7 +196,7 @@ class Producer(Closable[producer.Producer]):
         """A snapshot of the producer's state and counters. It raises only in a forked child."""
         return self._portal.call(self._core.statistics)
 
-    def _wait_in_line(self, waiter: Waiter, deadline: Deadline) -> Queued:
+    def _wait_in_line(self, waiter: Waiter, deadline: CallTimeout) -> Queued:
         try:
             wait_for(self._portal, self._bridge.wait_in_line(waiter, deadline.left), deadline)
         except BaseException as error:
@@ -207,7 +207,7 @@ class Producer(Closable[producer.Producer]):
         return self._bridge.finish_waiting(waiter)
 
 
-def _wait_for_outcome(bridge: ProducerBridge, queued: Queued, deadline: Deadline) -> Outcome:
+def _wait_for_outcome(bridge: ProducerBridge, queued: Queued, deadline: CallTimeout) -> Outcome:
     if stored := bridge.stored_at(queued):
         batch, index = stored
         return batch.message_id(index)

@@ -21,7 +21,7 @@ GRACE_SECONDS = 1.0
 _ABORT_SECONDS = 1 + GRACE_SECONDS
 
 
-class Deadline:
+class CallTimeout:
     """A call's `timeout`, over all its waits. `what` begins the text of its TimeoutError."""
 
     def __init__(self, timeout: float | None, what: str) -> None:
@@ -36,7 +36,7 @@ class Deadline:
         return TimeoutError(f"{self._what} within {self._timeout:g} s")
 
 
-def wait_for(portal: Portal, future: Future[T], deadline: Deadline) -> T:
+def wait_for(portal: Portal, future: Future[T], deadline: CallTimeout) -> T:
     """The result of a task that was started with `deadline.left` as its timeout.
 
     The task times itself out, so that its outcome and the timeout cannot cross. Only if the I/O
@@ -51,7 +51,7 @@ def wait_for(portal: Portal, future: Future[T], deadline: Deadline) -> T:
     return future.result()
 
 
-def await_done(future: Future[Any], deadline: Deadline) -> None:
+def await_done(future: Future[Any], deadline: CallTimeout) -> None:
     """Wait for a future that has no timeout of its own, and leave it alone if time runs out."""
     if not future.wait(deadline.left):
         raise deadline.error()
@@ -83,12 +83,13 @@ class Closable(Face[CoreT]):
         Raises:
             SendError: A message was not stored, and no other call has said so.
             CommitError: Acks were not confirmed.
+            DagwatchError: The fatal error that has stopped it, if no call has raised that.
             TimeoutError: `timeout` has passed. The object is closed all the same.
         """
         self._leave(None, timeout)
 
     def _leave(self, body_error: BaseException | None, timeout: float | None) -> None:
-        deadline, handle = Deadline(timeout, "it did not close cleanly"), self._handle
+        deadline, handle = CallTimeout(timeout, "it did not close cleanly"), self._handle
         if self._portal.is_inherited:
             return
         try:
@@ -105,7 +106,7 @@ class Closable(Face[CoreT]):
         """Wait for what the face itself has started."""
 
     def _run(self, work: Callable[[], Awaitable[T]], timeout: float | None, what: str) -> T:
-        deadline = Deadline(timeout, what)
+        deadline = CallTimeout(timeout, what)
         future: Future[T] = Future()
         try:
             self._portal.launch(future, work, deadline.left)
@@ -123,7 +124,7 @@ def open_face(
     portal: Portal | None = None,
 ) -> FaceT:
     """Open an object of the core on the I/O thread, or leave nothing open."""
-    deadline, handle = Deadline(timeout, "it did not open"), Handle(opener, portal)
+    deadline, handle = CallTimeout(timeout, "it did not open"), Handle(opener, portal)
     try:
         handle.open()
         await_done(handle.opened, deadline)

@@ -9,7 +9,7 @@ from .._model.layout import Layout
 from .._model.statistics import Statistics
 from .._threads.portal import Portal
 from .._topic import watches
-from ._waiting import Closable, Deadline, wait_for
+from ._waiting import CallTimeout, Closable, wait_for
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ class _Values(Iterator[T]):
     def __next__(self) -> T:
         future = self._portal.start(partial(self._next_after, self._seen))
         try:
-            self._seen = wait_for(self._portal, future, Deadline(None, ""))
+            self._seen = wait_for(self._portal, future, CallTimeout(None, ""))
         except ClosedError:
             raise StopIteration from None
         return self._seen

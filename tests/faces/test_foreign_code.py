@@ -6,6 +6,7 @@ import threading
 from contextlib import contextmanager
 
 import pytest
+import trio
 
 import dagwatch
 from dagwatch import blocking
@@ -166,3 +167,19 @@ def test_a_full_queue_of_events_still_takes_those_that_tell_of_a_loss(sim, monke
             consumer.receive(timeout=PATIENCE)
         assert consumer.statistics().dropped_events == 1  # Assigned
     assert list(map(type, seen)) == [dagwatch.Corrupt]
+
+
+@pytest.mark.parametrize("wrap", [lambda fetch: fetch, lambda fetch: lambda: fetch()])
+def test_even_an_async_token_function_of_blocking_code_runs_elsewhere(sim, wrap):
+    threads = []
+
+    async def fetch():
+        await trio.lowlevel.checkpoint()
+        threads.append(threading.current_thread().name)
+        return "secret"
+
+    blocking.open_client(sim.pulsar_url, token=wrap(fetch)).close()
+    with blocking.open_admin(sim.admin_url, token=wrap(fetch)) as admin:
+        admin.layout("orders")
+    assert len(threads) == 2
+    assert "dagwatch-io" not in threads
