@@ -19,6 +19,10 @@ class ConsumerAccess:
         self.inbox = consumer._inbox
         self._consumer = consumer
 
+    def stop_handing_out(self) -> None:
+        """On any thread: the part of `stop` that takes effect at once."""
+        self._consumer._stop_handing_out()
+
     def fill(self, count: int, max_bytes: int) -> None:
         """On the I/O thread: decode fetched entries, or raise why there will be no more."""
         self._consumer._fill(1)

@@ -174,7 +174,7 @@ class Consumer(Resource):
         Example:
             signal.signal(signal.SIGTERM, lambda *_: consumer.stop())
         """
-        self._is_stopping, self._inbox.is_open = True, False
+        self._stop_handing_out()
         with suppress(trio.RunFinishedError):
             self._token.run_sync_soon(self._update_inbox)
 
@@ -184,6 +184,9 @@ class Consumer(Resource):
         Its `waiting_for` explains any stall in a sentence, and its `error` is the fatal error.
         """
         return ConsumerStatistics(**self._consumer_statistics())
+
+    def _stop_handing_out(self) -> None:
+        self._is_stopping, self._inbox.is_open = True, False
 
     def _consumer_statistics(self) -> dict[str, Any]:
         inbox, reads, last = self._inbox, self._shared.reads, self._inbox.last_taken

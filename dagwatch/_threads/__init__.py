@@ -1,6 +1,7 @@
 """The boundary between an application's threads and the I/O thread, which runs the trio core.
 
-    portal               the I/O thread and its mailbox; start here
+    portal               the I/O thread; start here
+    mailbox              the ordered queue of calls into it
     future               a result, a wake-up and a queue between threads
     handle               holds an object of the core open for a face
     producer, consumer   the bridges, which carry messages and acks across
@@ -10,8 +11,8 @@
 
 1. The core belongs to the I/O thread. Other threads reach it through the `Portal`, whose calls run
    in the order in which they were made.
-2. The exceptions are the few methods that `SendBuffer`, `Inbox`, `SubscriptionAccess` and `Status`
-   list as safe on any thread, and `Consumer.stop`. They spare each message a crossing. A watch's
+2. The exceptions are the few methods that `SendBuffer`, `Inbox`, `Status` and `_consume/access.py`
+   list as safe on any thread. They spare each message a crossing. A watch's
    properties may be read too, since each is one immutable value. ruff's SLF001 keeps this package
    and both faces away from the core's private names.
 3. The I/O thread runs none of the application's code, and takes none of its locks. Logging

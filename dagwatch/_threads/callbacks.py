@@ -1,7 +1,10 @@
 """Keeps the application's callbacks off the I/O thread: logging, `on_event` and token functions."""
 
 import inspect
+import logging
+import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -10,12 +13,16 @@ from typing import Any
 import trio
 
 from .._model.events import Corrupt, Event, Failed, Gap, SendFailed
-from .._model.log import log, relay_records_of
+from .._model.log import DeferredRecord, log, relay_records_of
 from .._session.status import EventDroppedError
 from .future import Channel, Future, Wakeup
 from .host import can_other_threads_run
 
+# How long a close waits for the last log records. It may be a handler itself that closes.
+LAST_RECORDS_SECONDS = 2.0
+_EXIT_SECONDS = 30.0
 _MAX_LOG_RECORDS = 10_000
+_MAX_WHOLE_LOG_RECORDS = 64  # those behind them are kept as text
 _MAX_EVENT_BYTES = 32 * 1024 * 1024
 _EVENT_OVERHEAD_BYTES = 1024
 # Failed sends can come in floods. They leave this much to the rarer events, such as `Reconnected`.
@@ -32,7 +39,11 @@ class CallbackThread:
     def __init__(self, name: str) -> None:
         self._calls: Channel[Callable[[], object] | None] = Channel()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
-        self._ended: Future[None] = Future()
+        self.ended: Future[None] = Future()
+
+    @property
+    def has_started(self) -> bool:
+        return self._thread.ident is not None
 
     def start(self) -> None:
         self._thread.start()
@@ -47,7 +58,7 @@ class CallbackThread:
     def join(self, timeout: float) -> None:
         """After `end`. A callback may wait for this very caller, so there is a timeout."""
         is_elsewhere = self._thread.ident not in (None, threading.get_ident())
-        if is_elsewhere and can_other_threads_run() and self._ended.wait(timeout):
+        if is_elsewhere and can_other_threads_run() and self.ended.wait(timeout):
             self._thread.join()
 
     def _run(self) -> None:
@@ -55,7 +66,7 @@ class CallbackThread:
             for function in iter(self._calls.get, None):
                 function()
         finally:
-            self._ended.finish()
+            self.ended.finish()
 
 
 class LogThread(CallbackThread):
@@ -63,19 +74,40 @@ class LogThread(CallbackThread):
 
     def __init__(self) -> None:
         super().__init__("dagwatch-log")
-        self._dropped = self._reported = 0  # each has one writer
+        self._records: deque[DeferredRecord] = deque()
+        self._dropped = self._reported = self._handled = 0  # each has one writer
 
-    def emit_soon(self, emit: Callable[[], None]) -> None:
-        if len(self._calls) < _MAX_LOG_RECORDS:
-            self.call_soon(lambda: self._emit(emit))
-        else:
+    def defer(self, record: DeferredRecord) -> None:
+        # Errors are rare, and tell of losses, so there is room for them behind a flood of others.
+        is_error = record.level >= logging.ERROR
+        if len(self._records) >= _MAX_LOG_RECORDS * (2 if is_error else 1):
             self._dropped += 1
+            return
+        if len(self._records) >= _MAX_WHOLE_LOG_RECORDS:
+            record.shrink()
+        self._records.append(record)
+        self.call_soon(self._emit_next)
 
-    def _emit(self, emit: Callable[[], None]) -> None:
+    def join_at_exit(self) -> None:
+        """Wait while the handlers make progress, and then print the errors that they have left."""
+        give_up_at, handled = time.monotonic() + _EXIT_SECONDS, -1
+        while self._handled > handled and time.monotonic() < give_up_at:
+            handled = self._handled
+            self.join(LAST_RECORDS_SECONDS)
+        if left := self._records.copy():
+            print(f"dagwatch: a logging handler has left {len(left)} records", file=sys.stderr)
+            for record in left:
+                if record.level >= logging.ERROR:
+                    record.shrink()
+                    print(f"dagwatch: {record.text}", file=sys.stderr)
+
+    def _emit_next(self) -> None:
         # A handler or filter that raises must not cost all later records.
         with suppress(Exception):
-            emit()
-        if not len(self._calls) and (count := self._dropped - self._reported):
+            self._records[0].emit()
+        self._records.popleft()
+        self._handled += 1
+        if not self._records and (count := self._dropped - self._reported):
             self._reported += count
             with suppress(Exception):
                 log.warning("%d log records were dropped, since a handler was too slow", count)

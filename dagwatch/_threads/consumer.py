@@ -57,7 +57,8 @@ class ConsumerBridge:
 
     def stop(self) -> None:
         if not self._portal.is_inherited:
-            self._consumer.stop()
+            self._access.stop_handing_out()
+            self._portal.call_soon(self._consumer.stop)
 
     async def _wait_and_fill(self, count: int, max_wait: float) -> None:
         await self._access.wait_for_messages(count, max_wait)

@@ -1,14 +1,18 @@
 """An `async with` block of the core, held open on the I/O thread for an object of a face."""
 
 import asyncio
+import math
+import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
+from contextvars import copy_context
 from typing import Any, Generic, TypeVar
 
 import trio
 
 from .._model.log import log
 from .._session.lifecycle import for_a_face
+from .callbacks import LAST_RECORDS_SECONDS
 from .future import Future
 from .host import is_interrupt
 from .portal import Portal
@@ -16,6 +20,8 @@ from .portal import Portal
 T = TypeVar("T")
 CoreT = TypeVar("CoreT", covariant=True)
 FaceT = TypeVar("FaceT")
+
+_ABORT_SECONDS = 0.9  # the promise is 1 s
 
 
 class _BodyError(Exception):
@@ -42,6 +48,7 @@ class Handle(Generic[CoreT]):
         self.closed = self.portal.ended if self._owns_portal else self._block
         self._leaving = trio.Event()
         self._body_failed = self._is_reported = self._was_closed_by_client = False
+        self._aborted_at = math.inf
         self._block.when_done(self._on_end)
 
     def open(self) -> None:
@@ -61,12 +68,26 @@ class Handle(Generic[CoreT]):
     def abort(self) -> None:
         """Begin to close as after a cancellation: within a second, logging what is unconfirmed."""
         self._is_reported = True
+        self._aborted_at = min(self._aborted_at, time.monotonic())
         self.portal.cancel(self._block)
 
-    def finish(self) -> None:
-        """After the close, raise what closing has raised, but only the first time."""
+    def time_for_callbacks(self, usual: float) -> float:
+        """How long a close may wait for the last events or log records: after `abort`, hardly."""
+        return min(usual, max(self._aborted_at + _ABORT_SECONDS - time.monotonic(), 0))
+
+    @property
+    def last_records(self) -> Future[None] | None:
+        """For a client or admin that is closed: done when its log records are handled."""
+        logs = self.portal.logs
+        return logs.ended if self._owns_portal and logs.has_started else None
+
+    def finish(self, timeout: float = math.inf) -> None:
+        """After the close, raise what closing has raised, but only the first time.
+
+        First it blocks for the last log records, for a moment and at most for `timeout`.
+        """
         if self._owns_portal:
-            self.portal.join()
+            self.portal.join(self.time_for_callbacks(min(timeout, LAST_RECORDS_SECONDS)))
         is_quiet = self._is_reported or self._block.was_cancelled or self._was_closed_by_client
         self._is_reported = True
         if not is_quiet:
@@ -118,8 +139,6 @@ def check_and_prepare(function: Callable[..., T], *arguments: Any, **options: An
 
     That checks the arguments, and returns a block for the I/O thread to enter.
     """
-    token = for_a_face.set(True)
-    try:
-        return function(*arguments, **options)
-    finally:
-        for_a_face.reset(token)
+    context = copy_context()  # a copy, in which no interrupt can leave the flag set for the caller
+    context.run(for_a_face.set, True)
+    return context.run(function, *arguments, **options)

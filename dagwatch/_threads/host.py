@@ -4,7 +4,9 @@ Usually they are a plain thread and a plain lock. In a process that gevent has m
 come from `under_gevent`. A process that eventlet has patched is refused.
 """
 
+import _socket
 import queue
+import socket
 import sys
 import threading
 import time
@@ -60,6 +62,11 @@ def new_thread_queue() -> "queue.SimpleQueue[Any]":
 
         return under_gevent.new_thread_queue()
     return queue.SimpleQueue()
+
+
+def socketpair() -> tuple[_socket.socket, _socket.socket]:
+    """Two connected sockets that any thread may use."""
+    return _socket.socketpair() if _is_patched_by_gevent() else socket.socketpair()
 
 
 class Gate:

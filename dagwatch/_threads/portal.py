@@ -1,27 +1,20 @@
-"""The I/O thread of one client or admin, and the ordered mailbox through which others reach it.
-
-Waiting for an answer from another thread costs over 100 µs. Leaving a call in the mailbox costs
-under 1, since only the first of a run wakes the thread.
-"""
+"""The I/O thread of one client or admin, and the calls by which other threads use it."""
 
 import math
-from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, TypeVarTuple
 
 import trio
 
 from .._model.errors import ClosedError, CommitError, SendError
-from .._model.log import log, relay
+from .._model.log import log, relay_records_to
 from . import fork_and_exit, host
 from .callbacks import LogThread
-from .future import Future, Wakeup
+from .future import Future
+from .mailbox import Mailbox
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
-
-# How long a close waits for the last log records. It may be a handler itself that closes.
-_LAST_RECORDS_SECONDS = 2.0
 
 
 class Portal:
@@ -35,22 +28,27 @@ class Portal:
         self.is_inherited = False  # by a forked child, in which the thread does not exist
         self.ended: Future[None] = Future()
         self.begin_exit: Callable[[], None] = self.end
-        self._mailbox: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
-        self._wakeup = Wakeup(self._schedule, self._drain)
-        self._started: Future[None] = Future()
-        self._token: trio.lowlevel.TrioToken | None = None
+        self._mailbox = Mailbox()
+        self._has_served = False
         self._nursery: trio.Nursery | None = None
         self._failure: Exception | None = None  # why trio could not run
-        self._thread, self._logs = host.IoThread(self._run), LogThread()
+        self._thread, self.logs = host.IoThread(self._run), LogThread()
 
     @property
     def has_started(self) -> bool:
         return self._thread.has_started
 
+    @property
+    def is_current(self) -> bool:
+        """Whether the caller is the I/O thread, where a finalizer of the application can land."""
+        return self._thread.is_current
+
     def start_thread(self) -> None:
         fork_and_exit.register(self)
+        # It stays registered until its last record is handled, so that an exit waits for that.
+        self.logs.ended.when_done(lambda: fork_and_exit.unregister(self))
         self._thread.start()
-        self._logs.start()
+        self.logs.start()
 
     def refuse_if_inherited(self) -> None:
         if self.is_inherited:
@@ -60,9 +58,7 @@ class Portal:
         """Have a plain function called, after all that was asked for before."""
         if self.is_inherited:
             raise _fork_error()
-        self._mailbox.append((function, arguments))
-        if not self._wakeup.pending:
-            self._wakeup.request()
+        self._mailbox.put(function, arguments)
 
     def call(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """Call a plain function, and block until it has returned."""
@@ -137,60 +133,41 @@ class Portal:
         """Cancel every task, and let the thread end."""
         self.call_soon(lambda: self._nursery and self._nursery.cancel_scope.cancel())
 
-    def join(self) -> None:
-        """Once it has `ended`, wait for its threads to be gone. If it never started, forget it."""
+    def join(self, timeout: float) -> None:
+        """Once it has `ended`, wait for its thread, and up to `timeout` for the last log records.
+
+        A portal whose start has failed or was interrupted is forgotten.
+        """
         if self.ended.is_done:
             self._thread.join()
-            self._logs.join(_LAST_RECORDS_SECONDS)
-        elif not self.has_started:
+            self.logs.join(timeout)
+        if not self.logs.has_started:
             fork_and_exit.unregister(self)
 
     def finish_exit(self) -> None:
         if self.has_started:
             self.ended.wait()
-        self.join()
-
-    def _schedule(self, drain: Callable[[], None]) -> None:
-        if not self._started.is_done:
-            self._started.when_done(lambda: self._schedule(drain))
-        elif self._token is None:  # trio could not run
-            drain()
-        else:
-            try:
-                self._token.run_sync_soon(drain)
-            except trio.RunFinishedError:
-                drain()
-
-    def _drain(self) -> None:
-        # Only what is here now, or a busy caller could keep the connections from their turn.
-        for _ in range(len(self._mailbox)):
-            try:
-                function, arguments = self._mailbox.popleft()
-            except IndexError:  # after the end, several callers may drain at once
-                return
-            try:
-                function(*arguments)
-            except Exception:
-                log.exception("a bug in dagwatch has dropped a call; please report it")
+            self.logs.join_at_exit()
 
     def _run(self) -> None:
-        relay.set(self._logs.emit_soon)
+        relay_records_to(self.logs.defer)
         try:
+            self._mailbox.open()
             self._thread.run_trio(self._serve)
         except Exception as error:
-            if self._token is not None:
+            if self._has_served:
                 raise
             self._failure = error
         finally:
-            fork_and_exit.unregister(self)
-            self._started.finish()
-            self._logs.end()
+            self._mailbox.close()
+            self.logs.end()
             self.ended.finish()
 
     async def _serve(self) -> None:
         async with trio.open_nursery() as self._nursery:
-            self._token = trio.lowlevel.current_trio_token()
-            self._started.finish()
+            self._has_served = True
+            # As a system task it outlasts the nursery, whose cancelled tasks may be slow to end.
+            trio.lowlevel.spawn_system_task(self._mailbox.serve)
             try:
                 await trio.sleep_forever()
             finally:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, TypeVar
 
+from .._threads.callbacks import LAST_RECORDS_SECONDS
 from .._threads.future import Future
 from .._threads.handle import CoreT, Face, FaceT, Handle, MakeFace
 from .._threads.portal import Portal
@@ -88,16 +89,24 @@ async def _leave(handle: Handle[Any], body_error: BaseException | None) -> None:
         return
     else:
         await _close(handle, body_error)
-    handle.finish()
+    handle.finish(timeout=0)
 
 
 async def _close(handle: Handle[Any], body_error: BaseException | None) -> None:
     try:
         await asyncio.sleep(0)  # for the sends that were called earlier, and have given way
         handle.leave(body_error)
-        await done(handle.closed)
+        await _closed(handle)
     except asyncio.CancelledError:
         handle.abort()
-        await done(handle.closed)
-        handle.finish()
+        await _closed(handle)
+        handle.finish(timeout=0)
         raise
+
+
+async def _closed(handle: Handle[Any]) -> None:
+    await done(handle.closed)
+    if (last_records := handle.last_records) is not None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(handle.time_for_callbacks(LAST_RECORDS_SECONDS)):
+                await done(last_records)

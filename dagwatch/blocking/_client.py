@@ -259,6 +259,6 @@ class Client(Closable[core.Client]):
         status_of(self._core).check_open()
         return open_face(opener, make_face, timeout, self._portal)
 
-    def _after_close(self) -> None:
+    def _after_close(self, timeout: float) -> None:
         if self._events is not None:
-            self._events.join(settings_of(self._core).close_timeout)
+            self._events.join(min(timeout, settings_of(self._core).close_timeout))

@@ -38,7 +38,7 @@ def run_process(
     try:
         pool.start()
         portal.launch(future, partial(_run_for, deadline.left, work, bridge.access.end_process))
-        while (item := _next_news(news, pool, deadline)) is not None:
+        while (item := _next_news(portal, news, deadline)) is not None:
             if isinstance(item, BaseException):
                 raise item
             pool.run(partial(_handle, handler, item, news.put))
@@ -56,14 +56,17 @@ def run_process(
         raise deadline.error()
 
 
-def _next_news(news: Channel[T], pool: "_HandlerPool", deadline: CallTimeout) -> T:
-    """The I/O thread ends `process` on time. If it does not answer, the caller gives up itself."""
-    while True:
-        was_idle = pool.is_idle
-        if news.wait(deadline.left + GRACE_SECONDS):
-            return news.get()
-        if was_idle:
+def _next_news(portal: Portal, news: Channel[T], deadline: CallTimeout) -> T:
+    """Wait for the I/O thread, which ends `process` on time, unless it does not answer at all.
+
+    Past the deadline it may still wait for handlers, or for the receipt of a dead letter.
+    """
+    while not news.wait(deadline.left + GRACE_SECONDS):
+        answer: Future[None] = Future()
+        portal.call_soon(answer.finish)
+        if not answer.wait(GRACE_SECONDS):
             raise deadline.error()
+    return news.get()
 
 
 async def _run_for(
@@ -114,7 +117,6 @@ class _HandlerPool:
 
     def __init__(self, size: int) -> None:
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = new_thread_queue()
-        self._unfinished: set[Callable[[], None]] = set()
         self._threads = [
             threading.Thread(
                 target=copy_context().run, args=(self._work,), name="dagwatch-handler", daemon=True
@@ -122,17 +124,12 @@ class _HandlerPool:
             for _ in range(size if size > 1 else 0)
         ]
 
-    @property
-    def is_idle(self) -> bool:
-        return not self._unfinished
-
     def start(self) -> None:
         for thread in self._threads:
             thread.start()
 
     def run(self, job: Callable[[], None]) -> None:
         if self._threads:
-            self._unfinished.add(job)
             self._jobs.put(job)
         else:
             job()
@@ -148,4 +145,3 @@ class _HandlerPool:
     def _work(self) -> None:
         for job in iter(self._jobs.get, None):
             job()
-            self._unfinished.discard(job)

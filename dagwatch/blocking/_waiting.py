@@ -92,6 +92,9 @@ class Closable(Face[CoreT]):
         deadline, handle = CallTimeout(timeout, "it did not close cleanly"), self._handle
         if self._portal.is_inherited:
             return
+        if self._portal.is_current:  # in a finalizer, which cannot wait for its own thread
+            handle.leave(body_error)
+            return
         try:
             handle.leave(body_error)
             await_done(handle.closed, deadline)
@@ -99,11 +102,11 @@ class Closable(Face[CoreT]):
             _abort(handle)
             raise
         finally:
-            self._after_close()
-        handle.finish()
+            self._after_close(handle.time_for_callbacks(deadline.left))
+        handle.finish(deadline.left)
 
-    def _after_close(self) -> None:
-        """Wait for what the face itself has started."""
+    def _after_close(self, timeout: float) -> None:
+        """Wait, at most so long, for what the face itself has started."""
 
     def _run(self, work: Callable[[], Awaitable[T]], timeout: float | None, what: str) -> T:
         deadline = CallTimeout(timeout, what)

@@ -1,14 +1,18 @@
 """What is particular to `dagwatch.blocking`: threads and timeouts."""
 
+import itertools
+import math
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from unittest.mock import patch
 
 import pytest
 
 import dagwatch
 from dagwatch import blocking
+from dagwatch.blocking import _process
 from tests.support.faces import eventually, on_asyncio
 from tests.support.waiting import values
 
@@ -171,3 +175,38 @@ def test_an_enqueue_that_a_close_overtakes_raises(client, sim, monkeypatch):
     with pytest.raises(dagwatch.SendError) as raised:
         producer.enqueue(b"late")
     assert (raised.value.value, raised.value.maybe_stored) == (b"late", False)
+
+
+def test_the_timeout_of_process_waits_for_a_dead_letter_that_is_on_its_way(
+    client, sim, monkeypatch
+):
+    def next_news(portal, news, deadline):
+        # The handler has failed, and its letter is stuck. Let it through after two checks.
+        waits = itertools.count()
+        true_wait = news.wait
+
+        def wait(timeout=math.inf):
+            if runs and timeout < math.inf and (number := next(waits)) < 3:
+                if number == 2:
+                    outage.close()
+                return False
+            return true_wait(timeout)
+
+        with patch.object(news, "wait", wait):
+            return true_next_news(portal, news, deadline)
+
+    def fail(message):
+        runs.append(message)
+        outage.enter_context(sim.outage())
+        raise KeyError
+
+    runs, true_next_news = [], _process._next_news
+    monkeypatch.setattr(_process, "_next_news", next_news)
+    sim.append("orders", 0, [b"poison"])
+    letters = dagwatch.DeadLetter("dead")
+    with client.open_stream_consumer("orders", "work", dead_letter=letters) as consumer:
+        eventually(lambda: consumer.statistics().buffered_bytes)
+        with ExitStack() as outage, pytest.raises(TimeoutError):
+            consumer.process(fail, timeout=0.5)
+        assert values(sim.messages("dead")) == [b"poison"]
+    assert (len(runs), sim.backlog("orders", "work")) == (1, 0)

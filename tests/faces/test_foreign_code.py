@@ -1,17 +1,19 @@
 """The I/O thread runs none of the application's code, and no caller's timeout depends on it."""
 
+import asyncio
 import gc
 import logging
 import threading
-from contextlib import contextmanager
+import weakref
+from contextlib import contextmanager, suppress
 
 import pytest
 import trio
 
 import dagwatch
-from dagwatch import blocking
+from dagwatch import aio, blocking
 from dagwatch._threads import callbacks
-from tests.support.faces import eventually, force_close
+from tests.support.faces import eventually, force_close, on_asyncio, our_threads
 from tests.support.waiting import PATIENCE, values
 
 
@@ -183,3 +185,111 @@ def test_even_an_async_token_function_of_blocking_code_runs_elsewhere(sim, wrap)
         admin.layout("orders")
     assert len(threads) == 2
     assert "dagwatch-io" not in threads
+
+
+@contextmanager
+def stuck_logging():
+    """Yields the records, which are handled only when the block ends."""
+    release, records = threading.Event(), []
+
+    def stick(record):
+        if threading.current_thread().name == "dagwatch-log":
+            release.wait(PATIENCE)
+            records.append(record)
+
+    logging.getLogger("dagwatch").addFilter(stick)
+    try:
+        yield records
+    finally:
+        release.set()
+        eventually(lambda: not our_threads())
+        logging.getLogger("dagwatch").removeFilter(stick)
+
+
+def test_records_that_wait_keep_few_messages_and_tracebacks_alive(sim, monkeypatch):
+    monkeypatch.setattr(callbacks, "_MAX_WHOLE_LOG_RECORDS", 3)
+    monkeypatch.setattr("dagwatch._threads.handle.LAST_RECORDS_SECONDS", 0)
+    errors = []
+
+    class LargeError(Exception):
+        pass
+
+    def fail(message):
+        errors.append(weakref.ref(error := LargeError()))
+        if len(errors) == 50:
+            consumer.stop()
+        raise error
+
+    sim.append("orders", 0, [b""] * 50)
+    with stuck_logging() as records:
+        with blocking.open_client(sim.pulsar_url, admin_url=sim.admin_url) as client:
+            consumer = client.open_queue_consumer("orders", "work")
+            consumer.process(fail)
+        gc.collect()
+        assert sum(error() is not None for error in errors) == 3
+    assert records[-1].getMessage().endswith("failed, so it is nacked (LargeError)")
+    assert len(records) == 50
+
+
+def test_closing_on_asyncio_does_not_block_the_loop_for_a_logging_handler(sim):
+    handled = []
+
+    async def main():
+        async def note_once_closed():
+            await asyncio.to_thread(client._portal.ended.wait)
+
+        def use_the_loop(record):
+            if record.name == "dagwatch":
+                asyncio.run_coroutine_threadsafe(note_once_closed(), loop).result(PATIENCE)
+                handled.append(record)
+
+        loop = asyncio.get_running_loop()
+        with handling(use_the_loop, logging.WARNING):
+            async with aio.open_client(sim.pulsar_url) as client:
+                async with client.open_watch("orders") as watch:
+                    await force_close(watch)
+            assert handled
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dagwatch.aio._waiting.LAST_RECORDS_SECONDS", PATIENCE)
+        asyncio.run(main())
+
+
+@on_asyncio
+async def test_what_on_event_raises_on_the_loop_is_logged_there(sim, caplog):
+    async with aio.open_client(sim.pulsar_url, on_event=lambda _: 1 / 0) as client:
+        async with client.open_watch("orders") as watch:
+            await force_close(watch)
+    threads = {each.threadName for each in caplog.records if "on_event raised" in each.message}
+    assert threads == {threading.current_thread().name}
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_a_stuck_on_event_holds_up_neither_a_close_with_a_timeout_nor_ctrl_c(
+    sim, monkeypatch, interrupted
+):
+    monkeypatch.setattr("dagwatch._threads.handle._ABORT_SECONDS", 0)
+    release, returned = threading.Event(), []
+
+    def stick(event):
+        returned.append(release.wait(PATIENCE))
+
+    client = blocking.open_client(sim.pulsar_url, on_event=stick, close_timeout=2 * PATIENCE)
+    force_close(client.open_watch("orders"))
+    if interrupted:
+        client.__exit__(KeyboardInterrupt, KeyboardInterrupt(), None)
+    else:
+        with suppress(TimeoutError):
+            client.close(timeout=0.2)
+    assert not returned
+    release.set()
+    eventually(lambda: not our_threads())
+
+
+def test_a_finalizer_on_the_io_thread_may_close_a_producer(sim):
+    with blocking.open_client(sim.pulsar_url) as client:
+        producer = client.open_producer("orders", linger=20)
+        producer.enqueue(b"kept")
+        client._portal.call_soon(lambda: producer.close(timeout=PATIENCE))
+        eventually(lambda: values(sim.messages("orders")) == [b"kept"])
+        assert client.open_producer("orders", timeout=PATIENCE).send(b"after")

@@ -67,6 +67,26 @@ def test_exit_in_an_outage_ends_after_close_timeout_and_logs_the_loss(sim):
     assert (status, "was not stored" in errors, "Traceback" in errors) == (0, True, False)
 
 
+@pytest.mark.parametrize("handler", ["time.sleep(0.01)", "threading.Event().wait()"])
+def test_a_loss_at_exit_is_told_however_far_behind_the_logging_handler_is(sim, handler):
+    code = f"""
+        import logging
+        from dagwatch._threads import callbacks, handle
+        callbacks.LAST_RECORDS_SECONDS = handle.LAST_RECORDS_SECONDS = 0.1
+        def slow(record):
+            {handler}
+            print(record.getMessage(), file=sys.stderr)
+        logging.getLogger("dagwatch").addFilter(slow)
+        client = blocking.open_client(url, fail_fast=False, close_timeout=0.05)
+        client.open_producer("orders").enqueue(b"lost")
+        for _ in range(40):
+            client._portal.call(callbacks.log.warning, "earlier")
+    """
+    with sim.outage(), program(sim, code) as process:
+        _, errors, status = outcome(process)
+    assert (status, "while closing at exit: a message" in errors) == (0, True)
+
+
 @pytest.mark.parametrize(
     "wait",
     [

@@ -8,6 +8,7 @@ import pytest
 
 import dagwatch
 from dagwatch import blocking
+from dagwatch._session.lifecycle import for_a_face
 from tests.support.faces import eventually, our_threads
 from tests.support.interrupts import at_every_line
 from tests.support.waiting import PATIENCE, values
@@ -187,6 +188,7 @@ def test_an_interrupted_open_of_a_client_leaves_no_thread(sim):
         if interrupt.where is None:
             client.close()
         eventually(lambda: our_threads() == threads)
+        assert not for_a_face.get(), interrupt.where
 
 
 @pytest.mark.parametrize("closes_the_client", [False, True])
@@ -224,3 +226,13 @@ def test_a_signal_handler_may_end_a_consumer_at_any_line_of_process(client, sim,
             with interrupt.armed(), suppress(dagwatch.ClosedError):
                 consumer.process(lambda _: consumer.stop(), timeout=PATIENCE)
             assert consumer.statistics().error is None, interrupt.where
+
+
+def test_a_signal_handler_may_close_the_client_at_any_line_of_a_call(sim):
+    for interrupt in at_every_line(lambda: client.close(timeout=PATIENCE)):
+        with blocking.open_client(sim.pulsar_url) as client:
+            consumer = client.open_checkpoint_consumer("orders")
+            with interrupt.armed():
+                consumer.stop()
+                client.statistics()
+            assert client.statistics().connected == (interrupt.where is None), interrupt.where

@@ -1,14 +1,18 @@
 """Interrupts a blocking call at each of its lines in turn, as Ctrl-C or a signal handler could."""
 
+import gc
 import itertools
 import linecache
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import trio
+
 import dagwatch
 
-_PACKAGE = str(Path(dagwatch.__file__).parent)
+# trio's lines too, since a lock that it takes for a caller is as bad as one of ours.
+_PACKAGES = tuple(str(Path(package.__file__).parent) for package in (dagwatch, trio))
 
 
 def ctrl_c():
@@ -16,7 +20,7 @@ def ctrl_c():
 
 
 class Interrupt:
-    """Runs `handler` on this thread before the nth line of dagwatch that its block executes."""
+    """Runs `handler` on this thread before the block's nth line of dagwatch or trio."""
 
     def __init__(self, number, handler):
         self.number, self.handler = number, handler
@@ -28,14 +32,17 @@ class Interrupt:
         """A KeyboardInterrupt ends the block quietly, as if the caller had caught it."""
         earlier = sys.gettrace()
         with suppress(KeyboardInterrupt):
+            # A finalizer's lines are not the call's, and raising in one can crash CPython 3.11.
+            gc.disable()
             sys.settrace(self._on_call)
             try:
                 yield
             finally:
                 sys.settrace(earlier)
+                gc.enable()
 
     def _on_call(self, frame, event, argument):
-        is_ours = frame.f_code.co_filename.startswith(_PACKAGE)
+        is_ours = frame.f_code.co_filename.startswith(_PACKAGES)
         return self._on_line if is_ours and self.where is None else None
 
     def _on_line(self, frame, event, argument):
