@@ -67,12 +67,14 @@ def test_exit_in_an_outage_ends_after_close_timeout_and_logs_the_loss(sim):
     assert (status, "was not stored" in errors, "Traceback" in errors) == (0, True, False)
 
 
-@pytest.mark.parametrize("handler", ["time.sleep(0.01)", "threading.Event().wait()"])
-def test_a_loss_at_exit_is_told_however_far_behind_the_logging_handler_is(sim, handler):
+@pytest.mark.parametrize(
+    ("handler", "handled"), [("time.sleep(0.04)", 40), ("threading.Event().wait()", 0)]
+)
+def test_a_loss_at_exit_is_told_however_far_behind_the_logging_handler_is(sim, handler, handled):
     code = f"""
         import logging
-        from dagwatch._threads import callbacks, handle
-        callbacks.LAST_RECORDS_SECONDS = handle.LAST_RECORDS_SECONDS = 0.1
+        from dagwatch._threads import callbacks
+        callbacks.LAST_RECORDS_SECONDS = 1
         def slow(record):
             {handler}
             print(record.getMessage(), file=sys.stderr)
@@ -85,6 +87,7 @@ def test_a_loss_at_exit_is_told_however_far_behind_the_logging_handler_is(sim, h
     with sim.outage(), program(sim, code) as process:
         _, errors, status = outcome(process)
     assert (status, "while closing at exit: a message" in errors) == (0, True)
+    assert errors.count("earlier") == handled
 
 
 @pytest.mark.parametrize(
