@@ -74,12 +74,12 @@ class SubscriptionBridge:
     def __init__(self, portal: Portal, consumer: Subscriber) -> None:
         self._portal, self._consumer = portal, consumer
         self.access = SubscriptionAccess(consumer)
-        self._wakeup = Wakeup(portal.call_soon, self.access.apply_queued_acks)
+        self.ack_wakeup = Wakeup(portal.call_soon, self.access.apply_queued_acks)
 
     def ack(self, message: Message) -> None:
         self.access.queue_ack(message)
-        if not self._wakeup.pending or self._portal.is_inherited:  # which raises
-            self._wakeup.request()
+        if not self.ack_wakeup.pending or self._portal.is_inherited:  # which raises
+            self.ack_wakeup.request()
 
     def ack_all(self, messages: Iterable[Message]) -> None:
         if (runs := self.access.check_all(messages)) is None:

@@ -40,8 +40,11 @@ class _Consumer(Closable[ConsumerT]):
         return self
 
     async def __anext__(self) -> Message:
-        is_ready = time.perf_counter() < self._next_yield and not self._portal.is_inherited
-        if is_ready and (message := self._inbox.pop()):
+        if (
+            time.perf_counter() < self._next_yield
+            and not self._portal.is_inherited
+            and (message := self._inbox.pop())
+        ):
             return message
         self._portal.refuse_if_inherited()
         try:
@@ -122,6 +125,7 @@ class _Subscriber(_Consumer[SubscriberT]):
     def __init__(self, handle: Handle[SubscriberT]) -> None:
         super().__init__(handle)
         self._subscription = SubscriptionBridge(self._portal, self._core)
+        self._acks, self._ack_wakeup = self._subscription.access, self._subscription.ack_wakeup
 
     def ack(self, message: Message) -> None:
         """Mark this message alone as done. The broker is told in the background; see `commit`.
@@ -130,7 +134,10 @@ class _Subscriber(_Consumer[SubscriberT]):
             ValueError: The message came from another consumer, or is a pickled or deep copy.
             ClosedError: The consumer is closed, unless a fatal error has closed it.
         """
-        self._subscription.ack(message)
+        # This is `SubscriptionBridge.ack` in place, since one call more costs 5% of a message.
+        self._acks.queue_ack(message)
+        if not self._ack_wakeup.pending or self._portal.is_inherited:
+            self._ack_wakeup.request()
 
     def ack_all(self, messages: Iterable[Message]) -> None:
         """As `ack` for each message, but cheaper for a list such as `receive_batch` returns."""
