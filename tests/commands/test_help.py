@@ -30,9 +30,11 @@ COMMANDS = dict(pair for program in PROGRAMS.items() for pair in walk(*program))
 def parse(words):
     """Raises as the program would, and runs nothing. Returns the name of the command."""
     name, *rest = words
+    # Click makes a command's help option only once, by the settings that it first inherits.
+    program = click.Context(COMMANDS[name], **COMMANDS[name].context_settings)
     while isinstance(COMMANDS[name], click.Group):
         name = f"{name} {rest.pop(0)}"
-    COMMANDS[name].make_context(name, rest).close()
+    COMMANDS[name].make_context(name, rest, program).close()
     return name
 
 
