@@ -36,6 +36,7 @@ from ._model.errors import (
 from ._model.events import (
     Assigned,
     Corrupt,
+    DeadLettered,
     Disconnected,
     Event,
     Evicted,
@@ -49,6 +50,7 @@ from ._model.events import (
 from ._model.exports import claim_exports as _claim_exports
 from ._model.layout import Layout, LayoutChange, Segment
 from ._model.message import Message, MessageId
+from ._model.retries import Reject, RetryLater
 from ._model.statistics import ConsumerStatistics, ProducerStatistics, Statistics
 from ._model.version import __version__
 from ._net.auth.oauth2 import OAuth2
@@ -76,6 +78,7 @@ __all__ = [
     "CorruptError",
     "DagwatchError",
     "DeadLetter",
+    "DeadLettered",
     "Disconnected",
     "EndOfStream",
     "Event",
@@ -96,7 +99,9 @@ __all__ = [
     "Receipt",
     "Reconnected",
     "Reconnecting",
+    "Reject",
     "RequestTimeoutError",
+    "RetryLater",
     "Revoked",
     "Segment",
     "SendError",

@@ -7,7 +7,7 @@ opener checks its arguments at the call and builds a resource, which opens when 
 
 import secrets
 import ssl
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, TypeVar
 
@@ -46,7 +46,7 @@ from ._session.pool import ConnectionPool
 from ._session.reconnect import Backoff, lasting_connection_seconds
 from ._session.session import Session
 from ._session.settings import EventHandler, Settings
-from ._session.status import Status
+from ._session.status import Status, Wait
 from ._topic.watches import NamespaceWatch, Watch
 
 SubscriberT = TypeVar("SubscriberT", bound=Subscriber)
@@ -325,6 +325,7 @@ class Client(Resource):
         name: str | None = None,
         start: End = "earliest",
         max_buffer_bytes: int = BUFFER_BYTES,
+        max_prefetch: int | None = None,
         max_poll_interval: float | None = 300,
         dead_letter: DeadLetter | None = None,
         on_gap: OnGap = "continue",
@@ -344,7 +345,10 @@ class Client(Resource):
                 The default is a random one.
             start: Where a new subscription starts: "earliest" or "latest". One that exists goes on
                 from its position.
-            max_buffer_bytes: A target for how much is fetched ahead of the application.
+            max_buffer_bytes: The budget for what is fetched ahead of the application. The consumer
+                keeps at most twice that, and one entry for each segment.
+            max_prefetch: At most about this many messages are fetched ahead, so that consumers
+                share slow jobs. By default only `max_buffer_bytes` limits that.
             max_poll_interval: If messages wait this many seconds and none is asked for, the
                 consumer gives up what it holds until its next receive. None turns that off.
             dead_letter: Where `process` sends a message whose last attempt has failed.
@@ -379,6 +383,7 @@ class Client(Resource):
             name=_given_or_unique(name),
             start=start,
             max_buffer_bytes=max_buffer_bytes,
+            max_prefetch=max_prefetch,
             max_poll_interval=max_poll_interval,
             on_gap=on_gap,
             on_corrupt=on_corrupt,
@@ -394,6 +399,7 @@ class Client(Resource):
         name: str | None = None,
         start: End = "earliest",
         max_buffer_bytes: int = BUFFER_BYTES,
+        max_prefetch: int | None = None,
         max_poll_interval: float | None = 300,
         dead_letter: DeadLetter | None = None,
         on_gap: OnGap = "continue",
@@ -415,7 +421,10 @@ class Client(Resource):
                 The default is a random one.
             start: Where a new subscription starts: "earliest" or "latest". One that exists goes on
                 from its position.
-            max_buffer_bytes: A target for how much is fetched ahead of the application.
+            max_buffer_bytes: The budget for what is fetched ahead of the application. The consumer
+                keeps at most twice that, and one entry for each segment.
+            max_prefetch: At most about this many messages are fetched ahead, so that consumers
+                share slow jobs. By default only `max_buffer_bytes` limits that.
             max_poll_interval: If messages wait this many seconds and none is asked for, or another
                 member or a segment's children wait that long for an ack, the consumer gives up
                 what it holds until its next receive. None turns that off.
@@ -454,6 +463,7 @@ class Client(Resource):
             name=_given_or_unique(name),
             start=start,
             max_buffer_bytes=max_buffer_bytes,
+            max_prefetch=max_prefetch,
             max_poll_interval=max_poll_interval,
             on_gap=on_gap,
             on_corrupt=on_corrupt,
@@ -485,7 +495,8 @@ class Client(Resource):
                 `BeforeNewest`.
             stop_at_end: Whether to end at what the topic holds when the consumer opens. If an
                 unreadable entry is held, it ends with `CorruptError`.
-            max_buffer_bytes: A target for how much is fetched ahead of the application.
+            max_buffer_bytes: The budget for what is fetched ahead of the application. The consumer
+                keeps at most twice that, and one entry for each segment.
             on_gap: What to do if messages were deleted before they were read. "continue" emits a
                 `Gap` event, and "raise" also raises one `GapError` from a receive. The default is
                 "raise" if `start` is a Checkpoint, and otherwise "continue".
@@ -602,6 +613,12 @@ class Client(Resource):
         basics = super()._basic_statistics()
         basics["dropped_events"] += sum(each._status.dropped_events for each in list(self._objects))
         return basics
+
+    def _waits(self) -> Iterator[Wait]:
+        yield from super()._waits()
+        for resource in self._objects:
+            if not resource._status.is_closed:
+                yield from resource._waits()
 
     def _emit_if_alone(self, event: Event) -> None:
         """Pass on the client's own events, but an outage's only if it began with nothing open.

@@ -72,15 +72,15 @@ class DeadLetters:
                 raise
         self._is_prepared = True
 
-    async def send_to_dead_letter(self, message: Message, error: Exception) -> None:
-        """Return once the dead letter is stored. `error` is what the handler raised last."""
+    async def send_to_dead_letter(self, message: Message, error: str) -> None:
+        """Return once the dead letter is stored. `error` is the text of what the handler raised."""
         await self.prepare()
         # The first three are the names that Pulsar's other clients use.
         origin = {
             "REAL_TOPIC": message.topic,
             "REAL_SUBSCRIPTION": self._source_subscription,
             "ORIGIN_MESSAGE_ID": str(message.id),
-            "ERROR": ascii(error)[:_MAX_ERROR_CHARACTERS],
+            "ERROR": error[:_MAX_ERROR_CHARACTERS],
         }
         await self._producer.send(
             message._payload,

@@ -49,6 +49,8 @@ _MAX_REFUSALS = 5
 # Only a commit clears the list of partly acknowledged batches. Without a limit, those that another
 # consumer finishes would pile up in a consumer that never commits.
 _MAX_PARTIAL_BATCHES = 10_000
+# The same holds for the entries that an eviction has given up.
+_MAX_EVICTED_ENTRIES = 10_000
 
 # The states of a message. They are plain numbers so that a whole batch changes in one call.
 ACKED, UNDELIVERED, DELIVERED = 0, 1, 2
@@ -106,6 +108,9 @@ class AckTracker:
         self._ever_delivered = 0
         self.unsent: dict[EntryAcks, None] = {}
         self._entries: dict[EntryId, EntryAcks] = {}
+        # Those that an eviction took back. The application may still acknowledge their messages,
+        # which must then count for the copies that the broker delivers again.
+        self._evicted: dict[EntryId, EntryAcks] = {}
         self._in_flight: dict[int, AckRequest] = {}
         # The batches whose last confirmed ack covered only a part, since the last commit.
         self._partial: dict[EntryId, None] = {}
@@ -144,7 +149,7 @@ class AckTracker:
         self._partial.clear()
 
     def find(self, entry_id: EntryId) -> EntryAcks | None:
-        return self._entries.get(entry_id)
+        return self._entries.get(entry_id) or self._evicted.get(entry_id)
 
     def oldest_outstanding(self) -> tuple[EntryAcks, int] | None:
         """The entry and the index of the first outstanding message, in the order of delivery."""
@@ -169,6 +174,7 @@ class AckTracker:
         self._ever_delivered += fresh
         states[:] = states.translate(_ONE_MORE_COPY)
         self._entries[entry_acks.entry_id] = entry_acks
+        self._evicted.pop(entry_acks.entry_id, None)
 
     def take_back(self, entry_acks: EntryAcks, index: int) -> None:
         """Count one copy less of a message, since that copy will not be handled."""
@@ -182,6 +188,8 @@ class AckTracker:
         entries = [each for each in self._entries.values() if each.has_outstanding]
         for entry_acks in entries:
             entry_acks.states[:] = bytes(min(state, UNDELIVERED) for state in entry_acks.states)
+            self._evicted[entry_acks.entry_id] = entry_acks
+        self._evicted = dict(list(self._evicted.items())[-_MAX_EVICTED_ENTRIES:])
         self.outstanding = 0
         return entries
 
@@ -217,7 +225,8 @@ class AckTracker:
             if entry_acks.is_partly_acked:
                 if len(self._partial) < _MAX_PARTIAL_BATCHES:
                     self._partial[entry_acks.entry_id] = None
-            elif self._partial:
+            elif self._partial or self._evicted:
+                self._evicted.pop(entry_acks.entry_id, None)
                 self._partial.pop(entry_acks.entry_id, None)
             self.forget_if_settled(entry_acks)
 
@@ -254,9 +263,10 @@ class AckTracker:
     def forget_deliveries(self) -> None:
         """Void the acks of all deliveries so far, since a seek brings their messages again."""
         # An ack of a message that is ACKED does nothing, so this voids those still to come too.
-        for entry_acks in [*self._entries.values(), *self.unsent]:
+        for entry_acks in [*self._entries.values(), *self._evicted.values(), *self.unsent]:
             entry_acks.states[:] = bytes([ACKED]) * len(entry_acks.states)
         self.outstanding = 0
+        self._evicted.clear()
         self.forget_partial()
         self.abandon()
 

@@ -11,7 +11,7 @@ A message is handed out in one step, with no `await` after it, so a cancelled re
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -25,8 +25,11 @@ from .._model.names import TopicName
 from .._model.statistics import ConsumerStatistics
 from .._session.lifecycle import YIELD_INTERVAL_SECONDS, Resource
 from .._session.pool import ConnectionPool
+from .._session.status import Wait
 from .._topic.dag_watch import DagWatch
 from .flow import Budget
+from .handed_out import HandedOut
+from .health import Health
 from .inbox import Inbox
 from .options import ConsumerOptions
 from .received_entry import ReadStatistics
@@ -53,10 +56,17 @@ class Consumer(Resource):
     def __init__(self, pool: ConnectionPool, topic: TopicName, options: ConsumerOptions) -> None:
         super().__init__(pool, "consumer", str(topic))
         self._inbox = Inbox(options.max_buffer_bytes, self._status.wake)
-        budget = Budget(options.max_buffer_bytes)
+        budget = Budget(options)
         self._shared = SharedParts(
-            pool, self._status, options, self._inbox, budget, ReadStatistics()
+            pool,
+            self._status,
+            options,
+            self._inbox,
+            budget,
+            ReadStatistics(),
+            HandedOut(self._inbox),
         )
+        self._health = Health(self)
         self._token = trio.lowlevel.current_trio_token()
         # These are two flags and not one state, because another thread may set the second at any
         # moment, and a `resume` must not overwrite that.
@@ -192,7 +202,7 @@ class Consumer(Resource):
         inbox, reads, last = self._inbox, self._shared.reads, self._inbox.last_taken
         basics = self._basic_statistics()
         if not (basics["waiting_for"] or self._status.is_closed):
-            basics["waiting_for"] = self._explain_stall()
+            basics["waiting_for"] = self._health.explain()
         return basics | {
             "received": inbox.taken,
             "bytes_received": inbox.taken_bytes,
@@ -207,10 +217,13 @@ class Consumer(Resource):
             "last_publish_time": last and time_from_ms(last._info.publish_ms),
         }
 
-    def _explain_stall(self) -> str | None:
-        if self._is_paused:
-            return "it is paused"
-        return next(filter(None, (topic.waiting_for for topic in self._topics)), None)
+    def _statistics_by_topic(self) -> dict[str, ConsumerStatistics]:
+        """The statistics of each topic apart, for the metrics."""
+        return {self._status.topic or "": self.statistics()}
+
+    def _waits(self) -> Iterator[Wait]:
+        yield from super()._waits()
+        yield from self._health.waits()
 
     # What a consumer with a subscription overrides.
 
@@ -287,6 +300,7 @@ class Consumer(Resource):
 
     async def _open(self) -> None:
         """Wait until every topic has its first layout. A subclass then begins to read."""
+        self._health.start()
         for topic in self._topics:
             topic.watch.start()
         await self._wait_for_sessions()
@@ -297,5 +311,6 @@ class Consumer(Resource):
 
     def _release(self, cause: DagwatchError) -> None:
         self._update_inbox()
+        self._health.stop()
         for topic in self._topics:
             topic.stop()

@@ -28,6 +28,7 @@ import trio
 
 from .._protocol import schema
 from .._protocol.frames import Frame
+from .options import ConsumerOptions
 from .received_entry import ReceivedEntry
 
 # Until an entry has come, its size is taken to be this.
@@ -43,8 +44,10 @@ _MAX_PERMITS_PER_FLOW = 2**31 - 1
 class Budget:
     """The bytes of undecoded entries that one consumer may buffer, over all its segments."""
 
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
+    def __init__(self, options: ConsumerOptions) -> None:
+        self.limit, self.max_messages = options.max_buffer_bytes, options.max_prefetch
+        # What `process` may hold behind busy keys and between attempts.
+        self.limit_for_process = max(self.limit // 2, 1)
         self.used = 0
         self.segments: set[object] = set()  # those being read, which get equal shares
 

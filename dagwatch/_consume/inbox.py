@@ -20,7 +20,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from itertools import repeat, starmap
-from typing import Protocol, cast
+from typing import NamedTuple, Protocol, cast
 
 from .._model.errors import DagwatchError
 from .._model.layout import Segment
@@ -70,8 +70,21 @@ def source_of(message: Message) -> MessageSource:
     return cast(Delivery, message._info).source
 
 
+def memory_of(message: Message) -> int:
+    """The bytes that a decoded message counts for in the budget. Any thread may call it."""
+    return len(message._payload or b"")
+
+
 def _payload_bytes(messages: Iterable[Message]) -> int:
     return sum([len(payload) for message in messages if (payload := message._payload)])
+
+
+class InboxCounts(NamedTuple):
+    """What an inbox has handed out of one topic, and what it holds of it, decoded or not."""
+
+    received: int
+    bytes_received: int
+    buffered_bytes: int
 
 
 class Inbox:
@@ -140,6 +153,13 @@ class Inbox:
     @property
     def taken_bytes(self) -> int:
         return self._added_bytes - self.ready_bytes
+
+    def counts_by_topic(self) -> dict[str, InboxCounts]:
+        """The counts of each topic that has had a message or an entry here."""
+        return {}
+
+    def forget_topic(self, topic: str) -> None:
+        """Drop the counts of a topic that is no longer read. The totals keep its part."""
 
     def has_some_of(self, source: MessageSource) -> bool:
         """Whether anything of that segment waits for a receive, decoded or not."""

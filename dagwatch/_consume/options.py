@@ -19,9 +19,12 @@ class ConsumerOptions:
     max_buffer_bytes: int
     on_gap: OnGap
     on_corrupt: OnCorrupt
+    max_prefetch: int | None = None
 
     def __post_init__(self) -> None:
         require_int("max_buffer_bytes", self.max_buffer_bytes, 1)
+        if self.max_prefetch is not None:
+            require_int("max_prefetch", self.max_prefetch, 1)
         require_choice("on_gap", self.on_gap, "continue", "raise")
         require_choice("on_corrupt", self.on_corrupt, "hold", "skip", "raise")
 

@@ -19,9 +19,9 @@ that it has not finished returns to the front of the inbox.
 
 import inspect
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import trio
 
@@ -29,14 +29,36 @@ from .._model.errors import ClosedError, DagwatchError, EndOfStream, SendError, 
 from .._model.log import log
 from .._model.message import Message
 from .._session.reconnect import Delays
+from .._session.status import Wait
 from .consumer import Consumer
 from .inbox import MessageSource, source_of
 from .key_scheduler import Job, KeyScheduler
+from .process_options import Handler, ProcessOptions
 from .subscribed_segment import delivery_of
 
-Handler: TypeAlias = Callable[[Message], object]
-# Sends a message to the dead-letter topic, with what its handler last raised.
-SendToDeadLetter: TypeAlias = Callable[[Message, Exception], Awaitable[None]]
+if TYPE_CHECKING:
+    from .subscription import Subscriber
+
+# Sends a message to the dead-letter topic, with the text of what its handler last raised.
+SendToDeadLetter: TypeAlias = Callable[[Message, str], Awaitable[None]]
+
+
+async def process_on_trio(consumer: "Subscriber", options: ProcessOptions) -> None:
+    consumer._status.check_open()
+    if consumer._processing is not None:
+        raise RuntimeError("process() is running already; raise its concurrency instead")
+    consumer._processing = Processing(
+        consumer,
+        options.handler,
+        options.concurrency,
+        options.attempts or 2**62,
+        send_to_dead_letter=consumer._send_to_dead_letter,
+        nack=consumer._nack_for_process(),
+    )
+    try:
+        await consumer._processing.run()
+    finally:
+        consumer._processing = None
 
 
 class Processing:
@@ -76,6 +98,20 @@ class Processing:
     @property
     def is_handling(self) -> bool:
         return bool(self._running)
+
+    def running(self) -> list[Message]:
+        """The messages whose handlers are running."""
+        return [job.message for job in self._running]
+
+    def messages(self) -> list[Message]:
+        """All that it has taken from the inbox and not finished."""
+        scheduler = self._scheduler
+        jobs = [*self._running, *scheduler.ready, *scheduler.delayed]
+        return [job.message for job in jobs] + [m for q in scheduler._queues.values() for m in q]
+
+    def waits(self) -> Iterator[Wait]:
+        """A wait for each message that has been started and is not finished."""
+        return iter(())
 
     def is_postponing(self, source: MessageSource) -> bool:
         """Whether some of a segment's messages wait here, and no handler is running on any.
@@ -193,7 +229,7 @@ class Processing:
         self, job: Job, error: Exception, send_to_dead_letter: SendToDeadLetter
     ) -> None:
         try:
-            await send_to_dead_letter(job.message, error)
+            await send_to_dead_letter(job.message, ascii(error))
         except ClosedError:
             self.end(None)
         except (DagwatchError, ValueError) as failure:

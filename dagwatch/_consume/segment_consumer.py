@@ -34,6 +34,8 @@ from .._topic.dag_watch import DagWatch
 from .._topic.segment import SegmentSession
 from .dispatch_workarounds import LastEntryWatchdog
 from .flow import Budget, Prefetch, flow_frames
+from .handed_out import HandedOut
+from .handler_statistics import HandlerStatistics
 from .inbox import Inbox
 from .losses import LossReporter
 from .received_entry import ReadStatistics, ReceivedEntry
@@ -47,6 +49,8 @@ class ConsumerContext(NamedTuple):
     budget: Budget
     losses: LossReporter
     reads: ReadStatistics
+    handlers: HandlerStatistics
+    handed_out: HandedOut
 
 
 class SegmentConsumer(SegmentSession):

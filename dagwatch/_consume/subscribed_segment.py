@@ -16,7 +16,8 @@ that conflicts with a consumer that is attached. So the old owner stays attached
 application has any of its messages. It first stops handing out, then waits for the acks of what it
 has handed out and for their receipts, and only then closes. The new owner is refused until then,
 and keeps trying. A release that has begun runs to its end, even if the segment is wanted again.
-Only `release_now` and `drop` do not wait for the application.
+Only `release_now` and `drop` do not wait for the application. An ack that comes after `release_now`
+leads from IDLE straight to RELEASING, and is lost only if the broker refuses that attachment.
 
 Whenever an attachment ends, the broker delivers all that is unacknowledged again. So what the
 application does not have yet is withdrawn from the buffer and the inbox. What it has can still be
@@ -181,6 +182,8 @@ class SubscribedSegment(SegmentConsumer):
         self._wanted: SubscriptionType | None = None
         self._has_cursor = False  # the subscription is known to exist on this segment
         self._may_not_share = False  # a policy forbids Key_Shared, so Exclusive stands in for it
+        self._type_before_eviction: SubscriptionType | None = None
+        self._generation_after_eviction = 0
         self._unanswered_closes = 0
         self._step_timer = Timer()
 
@@ -231,8 +234,10 @@ class SubscribedSegment(SegmentConsumer):
         self._step()
 
     def release_now(self) -> None:
-        """Release it without waiting for the application. The acks made so far are still sent."""
+        """Release it without waiting for the application, whose acks are still sent."""
         self._discard()
+        self._type_before_eviction = self.subscription_type or self._type_before_eviction
+        self._generation_after_eviction = self.delivery_generation
         unacked = self.acks.take_back_all()
         if (
             self.subscription_type == SHARED
@@ -244,7 +249,7 @@ class SubscribedSegment(SegmentConsumer):
 
     def drop(self) -> None:
         """Close it at once, and give up the acks that are not confirmed."""
-        self._wanted = None
+        self._wanted = self._type_before_eviction = None
         self._close()
         self._abandon_acks()
 
@@ -258,7 +263,7 @@ class SubscribedSegment(SegmentConsumer):
             if self.is_finished or (not self.acks.outstanding and self.acks.all_confirmed):
                 self._close()
         if self.subscription_type is None and self._wanted is None:
-            self._abandon_acks()
+            self._deliver_late_acks()
         self._owner.on_segment_changed(self)
         if self.is_idle and self._wanted is not None:
             self.phase, self.subscription_type = Phase.HOLDING, self._wanted
@@ -356,6 +361,8 @@ class SubscribedSegment(SegmentConsumer):
         if taken and self.is_releasing:
             # It only came back to deliver acks, and the next owner has been quicker.
             self._close()
+            if self._wanted is None:
+                self._abandon_acks()
             self._step_soon()
             return Verdict.FINISHED
         if taken and self._ordered:
@@ -443,15 +450,22 @@ class SubscribedSegment(SegmentConsumer):
         # acks, and would then wait for them for ever, so they are sent once more.
         if ACKED in states and (is_repeat or not entry_acks.has_outstanding):
             self._queue_ack(entry_acks)
-        messages = make_messages(payloads, keys, AckableDelivery(self, entry, extras, entry_acks))
-        return list(compress(messages, states)) if ACKED in states else messages
+        delivery = AckableDelivery(self, entry, extras, entry_acks)
+        messages = make_messages(payloads, keys, delivery)
+        if ACKED in states:
+            messages = list(compress(messages, states))
+        self.context.handed_out.note_delivery(delivery, messages)
+        return messages
 
     def _skip(self, entry: ReceivedEntry) -> None:
         self._queue_ack(EntryAcks(entry.entry_id, 0))
 
     def take_back(self, message: Message) -> None:
         """Stop waiting for the ack of a decoded message that will not be handled."""
-        self.acks.take_back(delivery_of(message).entry_acks, message._index)
+        delivery = delivery_of(message)
+        self.context.handed_out.note_take_back(message)
+        if delivery.generation >= self._generation_after_eviction:  # which took back all others
+            self.acks.take_back(delivery.entry_acks, message._index)
         if self.is_releasing:
             self._step_soon()
 
@@ -517,10 +531,19 @@ class SubscribedSegment(SegmentConsumer):
 
     def _queue_ack(self, entry_acks: EntryAcks) -> None:
         self._ack_sender.send_soon(entry_acks)
-        if (
-            self.subscription_type is None and self._wanted is None
-        ):  # no attachment will come to carry it
+        if self.subscription_type is None and self._wanted is None:
+            self._deliver_late_acks()
+
+    def _deliver_late_acks(self) -> None:
+        """Attach only to send the acks that no attachment would carry, or else give them up.
+
+        Work that was finished after an eviction must count, or a slow job would run for ever.
+        """
+        if self._type_before_eviction is None or self.acks.all_confirmed or self.is_finished:
             self._abandon_acks()
+        elif self.is_idle:
+            self.phase, self.subscription_type = Phase.RELEASING, self._type_before_eviction
+            self.start()
 
     def _abandon_acks(self) -> None:
         if not (self.acks.all_confirmed or self.is_finished):

@@ -8,23 +8,22 @@ An ack is *lost* if the client gives up on it, as when its segment has gone to a
 Its message may then come again, which the next `commit` reports, once.
 """
 
-import inspect
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import ClassVar, TypeAlias, TypeGuard
+from typing import Any, ClassVar, TypeAlias, TypeGuard
 
 import trio
 
 from .._admin.client import Admin
-from .._model.arguments import require_int
 from .._model.errors import CommitError, DagwatchError
 from .._model.events import Evicted
 from .._model.log import log
 from .._model.message import Message
 from .._model.names import TopicName
 from .._session.pool import ConnectionPool
+from .._session.reconnect import Backoff
 from .._session.status import OPEN
 from .acks import ACKED, DELIVERED
 from .assignment import Assignment
@@ -33,7 +32,8 @@ from .consumer import Consumer
 from .inbox import Delivery
 from .options import SubscriptionOptions
 from .poll_watchdog import PollWatchdog, Stall
-from .process import Handler, Processing, SendToDeadLetter
+from .process import Processing, SendToDeadLetter, process_on_trio
+from .process_options import Handler, ProcessOptions
 from .subscribed_segment import AckableDelivery, SubscribedSegment, by_delivery, delivery_of
 from .subscribed_topic import SubscribedTopic
 from .subscribing import Mode
@@ -44,16 +44,6 @@ AckRuns: TypeAlias = list[tuple[AckableDelivery, list[int]]]
 
 # A commit waits for `request_timeout` in this many steps, so that a step can be left uncounted.
 _COMMIT_STEPS = 4
-
-
-def require_processing(handler: object, concurrency: object, attempts: object) -> None:
-    """Check the arguments of `process`."""
-    if not callable(handler):
-        raise TypeError(f"handler must be a function, not {type(handler).__name__}")
-    if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
-        raise TypeError("handler must not yield, since calling it would then run nothing")
-    require_int("concurrency", concurrency, 1)
-    require_int("attempts", attempts, 1)
 
 
 class Subscriber(Consumer):
@@ -76,6 +66,7 @@ class Subscriber(Consumer):
         self._topics = [self._new_topic(topic, create=create, admin=admin)]
         self._session = self._topics[0].watch
         self._evicted_topics: list[SubscribedTopic] = []  # they rejoin at the next receive
+        self._evictions = 0
         self._poll_watchdog: PollWatchdog | None = None
         self._processing: Processing | None = None
         self._send_to_dead_letter: SendToDeadLetter | None = None
@@ -205,26 +196,39 @@ class Subscriber(Consumer):
             f"{status.name} has unconfirmed acks, whose messages may come again: {why}"
         )
 
-    async def process(self, handler: Handler, *, concurrency: int = 1, attempts: int = 1) -> None:
+    async def process(
+        self,
+        handler: Handler,
+        *,
+        concurrency: int = 1,
+        attempts: int | None = 1,
+        backoff: Backoff | None = None,
+        handler_timeout: float | None = None,
+    ) -> None:
         """Call `handler` with each message and then ack that, until `stop` or a close.
 
-        A handler that raises is run again after the client's backoff, while other keys go on.
-        After its last attempt the message goes to the consumer's `dead_letter`. Without one, a
-        queue consumer nacks it, and a stream consumer raises the exception from here. If this is
-        cancelled or raises, the messages that it has not finished are the next to be received.
+        A handler that raises is run again after a backoff, while other keys go on. After its last
+        attempt the message goes to the consumer's `dead_letter`. Without one, a queue consumer
+        nacks it, and a stream consumer raises the exception from here. A handler may raise `Reject`
+        to give up at once, or `RetryLater` to wait at the cost of no attempt. If this is cancelled
+        or raises, the messages that it has not finished are the next to be received.
 
         Args:
             handler: An async function of one message. A plain one works too, but blocks the
-                event loop while it runs.
+                event loop while it runs. Each call has its own copy of the context variables.
             concurrency: The most handlers to run at once. On a stream, the messages of one key
                 still run one at a time, in order.
-            attempts: How often to run the handler on one message, counting the first time.
+            attempts: How often to run the handler on one message, counting the first time. None
+                tries for ever.
+            backoff: The delays between attempts. The default is the client's.
+            handler_timeout: The seconds after which an async handler is cancelled, and its attempt
+                has failed with TimeoutError. A plain one is only reported, and its outcome counts.
 
         Raises:
             Exception: On a stream without `dead_letter`, what the handler raised at its last
                 attempt, once the other running handlers have finished.
             DagwatchError: What `receive` raises, except at a stop or a close; or the error of a
-                dead letter that can never be sent, which is a ValueError if it is too large.
+                dead letter that can never be sent.
             ClosedError: If the consumer is closed before the call.
             RuntimeError: If `process` is running already.
 
@@ -232,24 +236,10 @@ class Subscriber(Consumer):
             async def handle(message):
                 await charge(message.key, message.value)
 
-            await consumer.process(handle, concurrency=16, attempts=3)
+            await consumer.process(handle, concurrency=16, attempts=3, handler_timeout=30)
         """
-        require_processing(handler, concurrency, attempts)
-        self._status.check_open()
-        if self._processing is not None:
-            raise RuntimeError("process() is running already; raise its concurrency instead")
-        self._processing = Processing(
-            self,
-            handler,
-            concurrency,
-            attempts,
-            send_to_dead_letter=self._send_to_dead_letter,
-            nack=self._nack_for_process(),
-        )
-        try:
-            await self._processing.run()
-        finally:
-            self._processing = None
+        options = ProcessOptions(handler, concurrency, attempts, backoff, handler_timeout)
+        await process_on_trio(self, options)
 
     # Checking acks. Any thread may call these three, and an exception at any line does no harm:
     # all that they change is `_last_delivery`, in one step, to a delivery that has passed.
@@ -313,6 +303,16 @@ class Subscriber(Consumer):
         self._lost_acks += 1
         self._why_acks_were_lost = why
 
+    def _consumer_statistics(self) -> dict[str, Any]:
+        handlers = [topic.handlers for topic in self._topics]
+        return super()._consumer_statistics() | {
+            "handled": sum(each.handled for each in handlers),
+            "handler_failures": sum(each.failures for each in handlers),
+            "dead_letters": sum(each.dead_letters for each in handlers),
+            "handlers_running": len(self._processing.running()) if self._processing else 0,
+            "evictions": self._evictions,
+        }
+
     def _count_unacked(self) -> int:
         # The segment consumers count a message from when it is decoded, but the application has
         # it only once it has left the inbox.
@@ -344,6 +344,8 @@ class Subscriber(Consumer):
             self._status.name,
             reason,
         )
+        self._evictions += 1
+        self._health.note_eviction(reason)
         for topic in self._topics:
             self._evicted_topics.append(topic)
             topic.evict()

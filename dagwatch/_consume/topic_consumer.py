@@ -23,6 +23,8 @@ from .._session.pool import ConnectionPool
 from .._session.status import Status
 from .._topic.dag_watch import DagWatch
 from .flow import Budget
+from .handed_out import HandedOut
+from .handler_statistics import HandlerStatistics
 from .inbox import Inbox
 from .losses import PRUNED, LossReporter
 from .options import ConsumerOptions
@@ -44,6 +46,7 @@ class SharedParts(NamedTuple):
     inbox: Inbox
     budget: Budget
     reads: ReadStatistics
+    handed_out: HandedOut
 
 
 class TopicState(enum.Enum):
@@ -63,6 +66,7 @@ class TopicConsumer(ABC, Generic[SegmentT]):
         )
         self.inbox = shared.inbox
         self.losses = LossReporter(shared.status, shared.inbox, shared.options)
+        self.handlers = HandlerStatistics()
         self.segment_consumers: dict[int, SegmentT] = {}  # by segment id
         # The layout that the segment consumers go by. It is None until reading begins, although
         # the watch has one sooner.
@@ -71,7 +75,13 @@ class TopicConsumer(ABC, Generic[SegmentT]):
         self.is_exhausted = False  # it was to stop at an end, and no more messages will arrive
         self._status = shared.status
         self._context = ConsumerContext(
-            self.watch, shared.inbox, shared.budget, self.losses, shared.reads
+            self.watch,
+            shared.inbox,
+            shared.budget,
+            self.losses,
+            shared.reads,
+            self.handlers,
+            shared.handed_out,
         )
         self._reconcile_timer = Timer()
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from .errors import DagwatchError, SendError
+from .message import MessageId
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -108,6 +109,19 @@ class Evicted(Event):
     """
 
     reason: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DeadLettered(Event):
+    """`process` has given up on a message, and its dead letter is stored.
+
+    Attributes:
+        message_id: The id of the message, in the topic that it came from.
+        error: What its handler raised last.
+    """
+
+    message_id: MessageId
+    error: BaseException
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -94,7 +94,7 @@ class Message:
             consumer.ack(message)
     """
 
-    __slots__ = ("_index", "_info", "_payload", "key", "value")
+    __slots__ = ("_attempt", "_index", "_info", "_payload", "key", "value")
 
     value: bytes | None
     """The bytes that were sent, or None for a null message.
@@ -104,6 +104,8 @@ class Message:
 
     key: str | None
     """The key that it was sent with, or None."""
+
+    _attempt: int  # left unset until a retry, which spares each message a store
 
     def __init__(self, value: bytes | None, key: str | None, info: EntryInfo, index: int) -> None:
         # `value` is the application's to change, so dagwatch itself reads only `_payload`.
@@ -149,6 +151,11 @@ class Message:
         """
         return self._info.redelivery_count
 
+    @property
+    def attempt(self) -> int:
+        """Which attempt of `process` this is, from 1. Other consumers' attempts do not count."""
+        return getattr(self, "_attempt", 1)
+
     def __repr__(self) -> str:
         size = "null" if self._payload is None else f"{len(self._payload)} bytes"
         return f"<Message {self.id} key={self.key!r}, {size}>"
@@ -156,7 +163,7 @@ class Message:
     def __copy__(self) -> Self:
         # Without this, `copy.copy` would go through `__getstate__` and lose the consumer.
         twin = type(self)(self._payload, self.key, self._info, self._index)
-        twin.value = self.value
+        twin.value, twin._attempt = self.value, self.attempt
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
@@ -180,6 +187,8 @@ class Message:
         }
         if self.value is not self._payload:
             state["value"] = self.value
+        if self.attempt != 1:
+            state["attempt"] = self.attempt
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -191,6 +200,7 @@ class Message:
         segment_id, ledger, entry, self._index = state["id"]
         self.key, self._payload = state["key"], state["payload"]
         self.value = state.get("value", self._payload)
+        self._attempt = state.get("attempt", 1)
         self._info = EntryInfo(
             topic=state["topic"],
             segment_id=segment_id,

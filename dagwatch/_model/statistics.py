@@ -13,12 +13,16 @@ class Statistics:
     """The state of a client, watch, producer or consumer at one moment.
 
     Attributes:
-        connected: Whether it is open and has no outage. This is the field for a health check.
+        connected: Whether it is open and has no outage.
         reconnects: How many outages have ended.
         error: The error that has stopped it for good, if any.
         waiting_for: A sentence that says what holds it up, or None. The wording is not stable.
         dropped_events: How many events a slow `on_event` has missed, on `aio` or `blocking`. A
             client counts those of all its objects. `Failed`, `Gap` and `Corrupt` are never dropped.
+        stalled_for: The age in seconds of the oldest thing that waits, or 0: an outage, a send
+            without an outcome, a message that is handed out and not acknowledged, or buffered
+            messages that nobody asks for. A pause does not count. A client has the highest of all
+            its objects. With `error`, this is the health check.
     """
 
     connected: bool
@@ -26,6 +30,7 @@ class Statistics:
     error: DagwatchError | None
     waiting_for: str | None
     dropped_events: int = field(default=0, kw_only=True)
+    stalled_for: float = field(default=0.0, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -65,6 +70,11 @@ class ConsumerStatistics(Statistics):
             message, in the segment that took the most.
         probe_seconds: How long that search took.
         probe_fell_back: Whether it found no message, so that reading began at the earliest.
+        handled: How often a handler of `process` has returned.
+        handler_failures: How often one has raised or timed out. `RetryLater` is no failure.
+        handlers_running: How many are running now.
+        dead_letters: How many dead letters are stored.
+        evictions: How often `max_poll_interval` has made it give up what it held.
     """
 
     received: int
@@ -81,11 +91,24 @@ class ConsumerStatistics(Statistics):
     probe_attempts: int = 0
     probe_seconds: float = 0.0
     probe_fell_back: bool = False
+    handled: int = 0
+    handler_failures: int = 0
+    handlers_running: int = 0
+    dead_letters: int = 0
+    evictions: int = 0
 
 
 # A dataclass with slots pickles its fields by position, so a new field would shift stored ones.
 # These go by name instead. Release 0.1.0 stored a list, which lacks the fields that came later.
-_LATER_FIELDS = {"dropped_events"}
+_LATER_FIELDS = {
+    "dropped_events",
+    "stalled_for",
+    "handled",
+    "handler_failures",
+    "handlers_running",
+    "dead_letters",
+    "evictions",
+}
 
 
 def _get_state(statistics: Statistics) -> dict[str, Any]:

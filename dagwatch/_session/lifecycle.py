@@ -19,7 +19,7 @@ or logs it if the block is already being left with an exception.
 
 import math
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -32,7 +32,7 @@ from .._model.statistics import Statistics
 from .pool import ConnectionPool
 from .session import Session
 from .settings import EventHandler, Settings
-from .status import State, Status
+from .status import State, Status, Wait
 
 # A call made for every message lets other tasks run this often, and not each time.
 YIELD_INTERVAL_SECONDS = 0.001
@@ -138,6 +138,10 @@ class Resource:
     def _release(self, cause: DagwatchError) -> None:
         """Stop every session apart from `_session`, and give up whatever is still unconfirmed."""
 
+    def _waits(self) -> Iterator[Wait]:
+        """All that holds it up. A subclass adds what its sessions do not show."""
+        return self._status.waits()
+
     def _explain_opening(self) -> str:
         """A sentence for `waiting_for` while it is opening and no session is held up."""
         return "it is still opening"
@@ -177,6 +181,7 @@ class Resource:
             "error": status.error,
             "dropped_events": status.dropped_events,
             "waiting_for": status.waiting_for or (self._explain_opening() if is_opening else None),
+            "stalled_for": 0.0 if status.is_closed else age_of_the_oldest(self._waits()),
         }
 
     def _raise_unreported(self) -> None:
@@ -230,6 +235,11 @@ class Resource:
             self._status.forget_outage()
             self._release(cause)
             self._session.stop()
+
+
+def age_of_the_oldest(waits: Iterable[Wait]) -> float:
+    now = trio.current_time()
+    return now - min((wait.since for wait in waits), default=now)
 
 
 def status_of(resource: Resource) -> Status:

@@ -15,8 +15,8 @@ each waiting task then tests its own condition.
 """
 
 import enum
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
 
 import trio
 
@@ -42,6 +42,14 @@ OPEN = State.OPEN
 
 class EventDroppedError(Exception):
     """Raised in place of `on_event` by a face whose queue of events is full."""
+
+
+class Wait(NamedTuple):
+    """Something that holds a resource up. The oldest one gives its `stalled_for`."""
+
+    since: float  # by the client's clock
+    topic: str | None = None  # None if it concerns all of the resource's topics
+    what: str | None = None  # a sentence for `waiting_for`, if nothing else supplies one
 
 
 class TrackedSession(Protocol):
@@ -71,6 +79,7 @@ class Status:
         "_on_event",
         "_on_failure",
         "_unattached",
+        "_unattached_since",
         "_waiters",
         "dropped_events",
         "error",
@@ -106,6 +115,7 @@ class Status:
         self._on_event, self._on_failure = on_event, on_failure
         # The sessions that are trying to attach, each with its last error.
         self._unattached: dict[TrackedSession, DagwatchError | None] = {}
+        self._unattached_since: dict[TrackedSession, float] = {}
         self._disconnected: set[TrackedSession] = set()
         self._not_awaited: frozenset[TrackedSession] = frozenset()
         self._attempt = 0  # counted within the current outage
@@ -137,6 +147,10 @@ class Status:
             if (backpressure := session.backpressure) and is_waiting():
                 return backpressure
         return None
+
+    def waits(self) -> Iterator[Wait]:
+        """A wait for each session that is trying to attach."""
+        return (Wait(since, self.topic) for since in self._unattached_since.values())
 
     @property
     def is_catching_up(self) -> bool:
@@ -187,10 +201,11 @@ class Status:
     def note_unattached(self, session: TrackedSession, cause: DagwatchError | None = None) -> None:
         """The session is trying to attach, and that is no outage."""
         self._unattached[session] = cause
+        self._unattached_since.setdefault(session, trio.current_time())
 
     def note_disconnected(self, session: TrackedSession, cause: DagwatchError) -> None:
         """The session has failed and will try again. That begins an outage, or joins one."""
-        self._unattached[session] = cause
+        self.note_unattached(session, cause)
         if self.fails_fast:
             return
         if not self.has_opened:
@@ -212,6 +227,7 @@ class Status:
     def note_resolved(self, session: TrackedSession) -> None:
         """Nothing need wait for the session any more. If it was the last, the outage is over."""
         self._unattached.pop(session, None)
+        self._unattached_since.pop(session, None)
         if session in self._disconnected:
             self._disconnected.remove(session)
             if not self._disconnected:

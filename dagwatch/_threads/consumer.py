@@ -12,7 +12,8 @@ import trio
 
 from .._consume.access import ConsumerAccess, SubscriptionAccess
 from .._consume.consumer import Consumer
-from .._consume.subscription import Subscriber, require_processing
+from .._consume.process_options import Handler, ProcessOptions
+from .._consume.subscription import Subscriber
 from .._consume.subscription_consumers import QueueConsumer
 from .._model.arguments import require_seconds_or_zero
 from .._model.message import Message
@@ -94,7 +95,7 @@ class SubscriptionBridge:
 
     def prepare_process(
         self,
-        handler: object,
+        handler: Handler,
         concurrency: int,
         attempts: int,
         run_elsewhere: Callable[["HandlerRun"], object],
@@ -108,7 +109,7 @@ class SubscriptionBridge:
             run_elsewhere(run := HandlerRun(self._portal, message))
             await run.wait()
 
-        require_processing(handler, concurrency, attempts)
+        ProcessOptions(handler, concurrency, attempts, None, None)
         status_of(self._consumer).check_open()
         return partial(self._consumer.process, stand_in, concurrency=concurrency, attempts=attempts)
 

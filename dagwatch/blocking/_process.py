@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import trio
 
-from .._consume.process import Handler
+from .._consume.process_options import Handler
 from .._threads.consumer import HandlerRun, SubscriptionBridge
 from .._threads.future import Channel, Future
 from .._threads.host import new_thread_queue

@@ -99,6 +99,7 @@ UNUSUAL = {
     "listener": "external",
     "max_buffer_bytes": 12345,
     "max_poll_interval": 17,
+    "max_prefetch": 21,
     "mode": "stream",
     "name": "mine",
     "namespace": "a/b",
