@@ -53,7 +53,6 @@ class Batch:
     """
 
     __slots__ = (
-        "deadline",
         "done",
         "entry_bytes",
         "extras",
@@ -70,6 +69,7 @@ class Batch:
         "publish_ms",
         "reserved",
         "sequence_id",
+        "since",
         "size",
         "stored_after",
         "values",
@@ -78,7 +78,7 @@ class Batch:
     )
 
     def __init__(
-        self, group: Group, deadline: float, make_ready: Callable[["Batch"], None] | None
+        self, group: Group, since: float, make_ready: Callable[["Batch"], None] | None
     ) -> None:
         self.values: list[bytes | None] = []
         self.keys: list[bytes | None] = []
@@ -90,7 +90,7 @@ class Batch:
         self.group = group
         self.reserved = BATCH_OVERHEAD_BYTES  # memory for the batches that it may turn into
         self.options: EntryOptions | None = None
-        self.deadline = deadline  # that of its oldest message
+        self.since = since  # when its oldest message was sent, from which `send_timeout` counts
         self.make_ready: Callable[[Batch], None] | None = make_ready  # None once it is ready
 
         # Its first write fixes these, so that a broker that deduplicates recognises a resend.

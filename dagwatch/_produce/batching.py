@@ -17,6 +17,7 @@ The batches of a group are written in the order in which they began, which keeps
 A batch in flight becomes ready again only if it needs a new sequence id, and then it goes first.
 """
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -52,8 +53,10 @@ class ProducerContext:
     pending_sends: PendingSends
 
     def __post_init__(self) -> None:
-        # A batch fails at its oldest message's deadline, so it takes none with a much later one.
-        self.deadline_spread = self.options.linger + self.pending_sends.granularity
+        # A batch fails at its oldest message's deadline, so it takes none that is much younger.
+        self.age_spread = self.options.linger + self.pending_sends.granularity
+        if self.options.send_timeout is None:
+            self.age_spread = math.inf
         self.size_limit = SizeLimit()
         self.divider = BatchDivider(self.pending_sends, self.memory)
         self.lingering: dict[Batch, None] = {}
@@ -98,7 +101,7 @@ class BatchAccumulator:
         self._context, self._size_limit, self._on_ready = context, context.size_limit, on_ready
         self._buckets, self._bucket_at = len(bucket_splits) + 1, buckets_by_point(bucket_splits)
 
-    def add(self, message: OutgoingMessage, deadline: float) -> Batch:
+    def add(self, message: OutgoingMessage, since: float) -> Batch:
         """Add a message to the end of its group's open batch, or of a new one. Returns it."""
         value, key, key_hash, extras, size, options = message
         context = self._context
@@ -109,10 +112,10 @@ class BatchAccumulator:
             batch is None
             or batch.size + size > self._size_limit.max_batch_bytes
             or len(batch.values) == MAX_BATCH_MESSAGES
-            or not batch.deadline <= deadline <= batch.deadline + context.deadline_spread
+            or not batch.since <= since <= batch.since + context.age_spread
             or options is not None
         ):
-            batch = self._begin_batch(group, deadline)
+            batch = self._begin_batch(group, since)
         if extras:
             batch.extras[len(batch.values)] = extras
             context.memory.used += EXTRAS_OVERHEAD_BYTES
@@ -129,18 +132,23 @@ class BatchAccumulator:
             self._close(group)
         return batch
 
-    def add_all(self, columns: MessageColumns, deadline: float) -> list[Run]:
+    def add_all(self, columns: MessageColumns, since: float) -> list[Run]:
         """Like `add` for each message, but cheaper. Returns where they went."""
         points = _points_of(columns.hashes)
         runs: list[Run] = []
         for indexes in self._sort_by_key(columns) if self.by_key else self._sort_by_bucket(points):
-            runs += self._fill_group(columns.pick(indexes), picker(indexes)(points), deadline)
+            runs += self._fill_group(columns.pick(indexes), picker(indexes)(points), since)
         return runs
 
     @property
     def is_held_up(self) -> bool:
         """Whether ready batches may be waiting for the answer to one that is in flight."""
         return bool(self._on_trial) or self._refusal is not None
+
+    def holds(self, batch: Batch) -> bool:
+        is_open = self._open.get(batch.group) is batch
+        is_refused = self._refusal is not None and batch in self._refusal.refused
+        return is_open or is_refused or batch in self.ready or batch in self.in_flight.values()
 
     def pop_ready(self) -> Batch | None:
         """The next batch to write, if one may be written now."""
@@ -228,13 +236,13 @@ class BatchAccumulator:
         return keys.values()
 
     def _fill_group(
-        self, columns: MessageColumns, points: Sequence[int], deadline: float
+        self, columns: MessageColumns, points: Sequence[int], since: float
     ) -> list[Run]:
         """Add messages of one group. One finds or begins a batch, and all that fit follow it."""
         context, count, stop = self._context, len(columns.sizes), 0
         runs: list[Run] = []
         while stop < count:
-            batch, start = self.add(columns.message(stop), deadline), stop + 1
+            batch, start = self.add(columns.message(stop), since), stop + 1
             sizes = columns.sizes[start : start + MAX_BATCH_MESSAGES - len(batch.values)]
             fitting, size = _fit(sizes, self._size_limit.max_batch_bytes - batch.size)
             stop = start + fitting
@@ -249,9 +257,9 @@ class BatchAccumulator:
                 context.memory.used += size + fitting * MESSAGE_OVERHEAD_BYTES
         return runs
 
-    def _begin_batch(self, group: Group, deadline: float) -> Batch:
+    def _begin_batch(self, group: Group, since: float) -> Batch:
         self._close(group)
-        batch = self._open[group] = Batch(group, deadline, self._make_ready)
+        batch = self._open[group] = Batch(group, since, self._make_ready)
         self._context.pending_sends.track(batch)
         self._context.linger_on(batch)
         return batch
@@ -276,8 +284,8 @@ class EarlyAccumulator(BatchAccumulator):
         super().__init__(context, (), lambda: None)
         self._newest_keys: set[bytes | None] = set()  # those of the newest batch
 
-    def add(self, message: OutgoingMessage, deadline: float) -> Batch:
-        batch, key = super().add(message, deadline), message[KEY]
+    def add(self, message: OutgoingMessage, since: float) -> Batch:
+        batch, key = super().add(message, since), message[KEY]
         if len(batch.values) == 1:
             self._newest_keys = {key}
         elif key not in self._newest_keys:
@@ -286,9 +294,9 @@ class EarlyAccumulator(BatchAccumulator):
             self._context.memory.reserved += BATCH_OVERHEAD_BYTES
         return batch
 
-    def add_all(self, columns: MessageColumns, deadline: float) -> list[Run]:
+    def add_all(self, columns: MessageColumns, since: float) -> list[Run]:
         return [
-            (batch := self.add(message, deadline), len(batch.values) - 1, (number,))
+            (batch := self.add(message, since), len(batch.values) - 1, (number,))
             for number, message in zip(columns.numbers, columns.messages(), strict=True)
         ]
 

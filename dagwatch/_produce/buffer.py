@@ -27,6 +27,7 @@ to a list or a deque, and then asks for an `advance`. If it is interrupted in be
 import math
 from collections import OrderedDict, deque
 from functools import partial
+from itertools import chain, islice
 from typing import NoReturn
 
 import trio
@@ -114,7 +115,7 @@ class SendBuffer:
             self.route_staged()
         if self._line or not self._memory.has(message[SIZE] + MOST_OVERHEAD_BYTES):
             return None
-        return self._router.add(message, self._now() + self.pending_sends.timeout)
+        return self._router.add(message, self._now())
 
     def add_part_if_room(self, part: StagedMessages) -> bool:
         """Like `add_if_room`, for a list in one part. Returns whether it was routed."""
@@ -122,7 +123,7 @@ class SendBuffer:
             self.route_staged()
         if self._line or not self._memory.has(part.size):
             return False
-        self._router.add_staged(part, self._now() + self.pending_sends.timeout)
+        self._router.add_staged(part, self._now())
         return True
 
     def begin_staging(self) -> None:
@@ -134,7 +135,7 @@ class SendBuffer:
         overhead = MESSAGE_OVERHEAD_BYTES + EXTRAS_OVERHEAD_BYTES
         if self._router.may_batch_by_key:  # then any message may begin a batch
             overhead += NEW_BATCH_BYTES
-        self.staged = StagedMessages(limit, overhead, self._now() + self.pending_sends.timeout)
+        self.staged = StagedMessages(limit, overhead, self._now())
         if not self._staging_timer.pending:
             self._staging_timer = self._context.timers.call_later(0, self.route_staged)
 
@@ -181,6 +182,14 @@ class SendBuffer:
     @property
     def has_waiters(self) -> bool:
         return bool(self._arrivals or self._line or self._offers)
+
+    def unrouted_since(self) -> float | None:
+        """The time of the oldest call that is staged, is in line or has an offer, if any."""
+        waiters = (each for each in chain(self._offers, self._line) if not each.is_withdrawn)
+        times = [waiter.since for waiter in islice(waiters, 1)]
+        if (staged := self.staged) and staged.since is not None and staged.count:
+            times.append(staged.since)
+        return min(times, default=None)
 
     @property
     def is_empty(self) -> bool:
@@ -251,8 +260,7 @@ class SendBuffer:
             return
         staged.limit = _NO_STAGING  # so that its size is final
         self._renew_staging(unrouted_bytes=staged.size)  # callers can go on during the routing
-        deadline = staged.deadline or self._now() + self.pending_sends.timeout
-        self._router.add_staged(staged, deadline)
+        self._router.add_staged(staged, self._now() if staged.since is None else staged.since)
 
     def close(self, failure: Failure) -> None:
         """Route what was accepted, so that it gets an outcome, and refuse every waiter."""
@@ -270,7 +278,7 @@ class SendBuffer:
     def _take_arrivals(self, now: float) -> None:
         while self._arrivals:
             waiter = self._arrivals[0]
-            waiter.deadline = now + self.pending_sends.timeout
+            waiter.since = now
             self._line[waiter] = None
             # Staging must be shut before the last arrival is gone, or a later call could overtake.
             self._update_staging_limit()
@@ -281,13 +289,13 @@ class SendBuffer:
         while self._offers:
             waiter = self._offers[0]
             if not waiter.has_answered:
-                if now < waiter.deadline:
+                if now < self._deadline_of(waiter):
                     return False
                 self._refuse(waiter, self._no_room())
             (part,) = self._offers.popleft().parts
             self._memory.reserved -= part.size + BATCH_OVERHEAD_BYTES
             if waiter.accept(0):  # which now only repeats the answer
-                self._router.add_staged(part, waiter.deadline)
+                self._router.add_staged(part, waiter.since)
         return True
 
     def _serve(self, waiter: Waiter, now: float) -> bool:
@@ -297,7 +305,7 @@ class SendBuffer:
         if not waiter.parts:
             self._context.flush_all()
             waiter.earlier_batches = list(self.pending_sends.pending)
-        elif now >= waiter.deadline:
+        elif now >= self._deadline_of(waiter):
             self._refuse(waiter, self._no_room())
         while waiter.routed_parts < len(waiter.parts) and not waiter.is_withdrawn:
             part = waiter.parts[waiter.routed_parts]
@@ -309,7 +317,7 @@ class SendBuffer:
                 self._offers.append(waiter)
                 break
             if waiter.accept(waiter.routed_parts):
-                self._router.add_staged(part, waiter.deadline)
+                self._router.add_staged(part, waiter.since)
                 waiter.routed_parts += 1
         return True
 
@@ -327,11 +335,14 @@ class SendBuffer:
     def _no_room(self) -> Failure:
         return self.pending_sends.timed_out("there was no room for it")
 
+    def _deadline_of(self, waiter: Waiter) -> float:
+        return waiter.since + self.pending_sends.timeout
+
     def _watch_deadline(self, now: float) -> None:
         """All waiters have the same timeout, so one timer for the oldest serves them all."""
         oldest = self._offers[0] if self._offers else next(iter(self._line))
-        if not self._deadline_timer.pending and oldest.deadline < math.inf:
-            delay = oldest.deadline - now
+        if not self._deadline_timer.pending and self._deadline_of(oldest) < math.inf:
+            delay = self._deadline_of(oldest) - now
             self._deadline_timer = self._context.timers.call_later(delay, self.advance)
 
     def _on_memory_released(self) -> None:

@@ -13,6 +13,7 @@ A caller on another thread may be interrupted while an error is on its way to it
 import math
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 
 import trio
 
@@ -73,7 +74,11 @@ class PendingSends:
         self.pending[batch] = None
         self._memory.used += BATCH_OVERHEAD_BYTES
         self._memory.reserved += batch.reserved
-        self._watch_deadline(batch.deadline)
+        self._watch_deadline(batch.since + self.timeout)
+
+    def oldest(self) -> Batch | None:
+        """The batch with the oldest message. After a move, that need not be the first to begin."""
+        return min(self.pending, key=attrgetter("since"), default=None)
 
     def stored(self, batch: Batch, position: tuple[int, int, int] | None) -> None:
         batch.position = position
@@ -199,10 +204,11 @@ class PendingSends:
 
     def _expire(self) -> None:
         limit = max(self._timer_due, trio.current_time()) + self.granularity
-        for batch in [batch for batch in self.pending if batch.deadline <= limit]:
+        for batch in [batch for batch in self.pending if batch.since + self.timeout <= limit]:
             self.fail(batch, self.timed_out("it was not confirmed"))
         self._timer_due = math.inf
-        self._watch_deadline(min((batch.deadline for batch in self.pending), default=math.inf))
+        if oldest := self.oldest():
+            self._watch_deadline(oldest.since + self.timeout)
         self.on_expiry()
         self._memory.admit_waiters()
 

@@ -4,7 +4,7 @@ Ctrl-C reaches these calls only where they wait. Anywhere else it could leave a 
 """
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 
 import trio
@@ -18,7 +18,7 @@ from .._model.statistics import ProducerStatistics
 from .._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES
 from .._session.lifecycle import YIELD_INTERVAL_SECONDS, Resource
 from .._session.pool import ConnectionPool
-from .._session.status import OPEN
+from .._session.status import OPEN, Wait
 from .._topic.dag_watch import DagWatch
 from .batch import Batch, Failure
 from .batching import ProducerContext
@@ -32,6 +32,8 @@ from .staging import StagedMessages, Waiter
 
 # Staging costs a timer, so it pays only for a caller who enqueues this many between two yields.
 _BUSY_CALLS = 50
+# A busy producer always has sends under way, so `waiting_for` names none that is younger than this.
+_USUAL_SEND_SECONDS = 1
 
 
 class Receipt:
@@ -242,8 +244,10 @@ class Producer(Resource):
         """A snapshot of the producer's state and counters. It never raises."""
         pending_sends, staged = self._pending_sends, self._buffer.staged
         basics = self._basic_statistics()
-        if self._buffer.has_waiters and not basics["waiting_for"]:
-            basics["waiting_for"] = "the buffer is full, and waits for the broker's receipts"
+        if not self._status.is_closed:
+            basics["waiting_for"] = (
+                self._router.explain_recovery() or basics["waiting_for"] or self._explain_stall()
+            )
         return ProducerStatistics(
             **basics,
             sent=pending_sends.sent,
@@ -251,6 +255,26 @@ class Producer(Resource):
             pending_bytes=self._context.memory.used + (staged.least_memory if staged else 0),
             possible_duplicates=pending_sends.possible_duplicates,
         )
+
+    def _oldest_send(self) -> Wait | None:
+        """The wait of the oldest send that has no outcome."""
+        batch, unrouted = self._pending_sends.oldest(), self._buffer.unrouted_since()
+        if batch is not None and (unrouted is None or batch.since <= unrouted):
+            since, what = batch.since, self._router.explain(batch)
+        elif unrouted is not None:
+            since, what = unrouted, "a send waits for the application's event loop to run"
+        else:
+            return None
+        if batch is not None and self._buffer.has_waiters:
+            what = f"the buffer is full, and {self._router.explain(batch)}"
+        return Wait(since, self._status.topic, what)
+
+    def _explain_stall(self) -> str | None:
+        """The sentence for `waiting_for` while every session is attached."""
+        if (wait := self._oldest_send()) is None:
+            return None
+        is_late = trio.current_time() - wait.since >= _USUAL_SEND_SECONDS
+        return wait.what if is_late or self._buffer.has_waiters else None
 
     async def _wait_for_room(self, message: OutgoingMessage) -> Receipt:
         part = self._buffer.part_of(message)
@@ -286,6 +310,11 @@ class Producer(Resource):
         self._learn_limit(DEFAULT_MAX_MESSAGE_BYTES, classic=False)
         self._router.collect_until_the_first_layout()
         await super()._open_with_retries()
+
+    def _waits(self) -> Iterator[Wait]:
+        yield from super()._waits()
+        if wait := self._oldest_send():
+            yield wait
 
     async def _flush(self) -> None:
         self._buffer.advance()

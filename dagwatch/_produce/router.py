@@ -92,16 +92,16 @@ class Router:
         if self._context.options.classic_batch_by_key:
             producer.accumulator, self.may_batch_by_key = EarlyAccumulator(self._context), True
 
-    def add(self, message: OutgoingMessage, deadline: float) -> Batch:
+    def add(self, message: OutgoingMessage, since: float) -> Batch:
         """Route one message. Returns the batch that it is now the last of."""
         key_hash = message[KEY_HASH]
         if key_hash is None or self._borders is None or self._hand_overs:
             accumulator = self._accumulator_for(message[KEY], key_hash)
         else:
             accumulator = self._ring[bisect_right(self._borders, key_hash)]
-        return accumulator.add(message, deadline)
+        return accumulator.add(message, since)
 
-    def add_staged(self, staged: StagedMessages, deadline: float) -> None:
+    def add_staged(self, staged: StagedMessages, since: float) -> None:
         """Close and route staged messages, and tell them where they went.
 
         The batches are the very ones that `add` would make, but many messages cost much less.
@@ -113,11 +113,11 @@ class Router:
             for number, item in enumerate(items):
                 if isinstance(item, MessageColumns):
                     if start < number:
-                        runs += self._add_singles(singles[start:number], start, deadline)
-                    self._add_columns(item, deadline)  # a list has no receipts to locate
+                        runs += self._add_singles(singles[start:number], start, since)
+                    self._add_columns(item, since)  # a list has no receipts to locate
                     start = number + 1
         if start < len(items):
-            runs += self._add_singles(singles[start:] if start else singles, start, deadline)
+            runs += self._add_singles(singles[start:] if start else singles, start, since)
         staged.runs = runs
 
     def follow(self, layout: Layout) -> None:
@@ -155,6 +155,21 @@ class Router:
             producer.drop_expired()
         self._advance_hand_overs()
 
+    def explain_recovery(self) -> str | None:
+        """A sentence if a sealed segment is being read, which a status takes for attaching."""
+        for hand_over in self._hand_overs:
+            if (recovery := hand_over.recovery) and recovery.connection is not None:
+                return f"{recovery.about} is sealed, and is read to learn which sends it stored"
+        return None
+
+    def explain(self, batch: Batch) -> str | None:
+        """A sentence on what a pending batch waits for."""
+        for hand_over in self._hand_overs:
+            if (sealed := hand_over.producer).accumulator.holds(batch):
+                return f"{sealed.about} is sealed, and waits for the broker's last receipts"
+        holders = (each for each in self._producers.values() if each.accumulator.holds(batch))
+        return next((producer.explain(batch) for producer in holders), None)
+
     def stop(self) -> None:
         hand_overs, self._hand_overs = self._hand_overs, []
         for producer in [*self._producers.values(), *(each.producer for each in hand_overs)]:
@@ -170,18 +185,18 @@ class Router:
         return count >= _MESSAGES_WORTH_GROUPING * self.buckets
 
     def _add_singles(
-        self, messages: Sequence[OutgoingMessage], first_number: int, deadline: float
+        self, messages: Sequence[OutgoingMessage], first_number: int, since: float
     ) -> list[Run]:
         is_many = self._is_worth_grouping(len(messages))
         if is_many and (columns := MessageColumns.of(messages, first_number)):
-            return self._add_columns(columns, deadline)
-        return self._add_each(enumerate(messages, first_number), deadline)
+            return self._add_columns(columns, since)
+        return self._add_each(enumerate(messages, first_number), since)
 
-    def _add_columns(self, columns: MessageColumns, deadline: float) -> list[Run]:
+    def _add_columns(self, columns: MessageColumns, since: float) -> list[Run]:
         if not self._is_worth_grouping(len(columns.sizes)):
-            return self._add_each(zip(columns.numbers, columns.messages(), strict=True), deadline)
+            return self._add_each(zip(columns.numbers, columns.messages(), strict=True), since)
         if len(self._ring) == 1 and not self._hand_overs:
-            return self._ring[0].add_all(columns, deadline)
+            return self._ring[0].add_all(columns, since)
         groups: defaultdict[BatchAccumulator, list[int]] = defaultdict(list)
         ring, borders = self._ring, None if self._hand_overs else self._borders
         for index, key_hash in enumerate(columns.hashes):
@@ -191,14 +206,12 @@ class Router:
                 groups[ring[bisect_right(borders, key_hash)]].append(index)
         runs: list[Run] = []
         for accumulator, indexes in groups.items():
-            runs += accumulator.add_all(columns.pick(indexes), deadline)
+            runs += accumulator.add_all(columns.pick(indexes), since)
         return runs
 
-    def _add_each(
-        self, numbered: Iterable[tuple[int, OutgoingMessage]], deadline: float
-    ) -> list[Run]:
+    def _add_each(self, numbered: Iterable[tuple[int, OutgoingMessage]], since: float) -> list[Run]:
         return [
-            (batch := self.add(message, deadline), len(batch.values) - 1, (number,))
+            (batch := self.add(message, since), len(batch.values) - 1, (number,))
             for number, message in numbered
         ]
 
@@ -246,14 +259,14 @@ class Router:
                 hand_over.recovery.start()
 
     def _complete(self, hand_over: _HandOver) -> None:
-        """End a hand-over, and route its messages again under their old deadlines."""
+        """End a hand-over, and route its messages again with the times of their calls."""
         self._hand_overs.remove(hand_over)
         self._note_batching()
         pending_sends = self._context.pending_sends
         for batch in hand_over.producer.accumulator.take_all():
             locations = []
             for message in batch.messages():
-                target = self.add(message, batch.deadline)
+                target = self.add(message, batch.since)
                 target.inherits_doubt |= batch.maybe_stored
                 locations.append((target, len(target.values) - 1))
             if batch.writes:

@@ -80,6 +80,20 @@ class SegmentProducer(SegmentSession):
         """Whether it is certain that no more receipts will come."""
         return self.connection is None and not self._closing_ids
 
+    def explain(self, batch: Batch) -> str:
+        """A sentence on what one of its batches waits for."""
+        if batch.make_ready is not None:
+            linger = self._context.options.linger
+            return f"a batch for {self.about} waits for more messages, as linger={linger:g} allows"
+        if self.connection is None or not self.is_attached:
+            return f"{self.about} waits for a broker"
+        address = self.connection.address
+        if self.accumulator.in_flight.get(batch.sequence_id) is batch:
+            return f"{self.about} waits for a receipt from {address}"
+        if self.accumulator.is_held_up:
+            return f"{self.about} waits for a receipt from {address}, to learn its size limit"
+        return f"{self.about} waits for {address} to read its sends"
+
     def drop_expired(self) -> None:
         """Forget the batches that have timed out, and attach anew if any was in flight."""
         if self.accumulator.drop_done() and self.is_attached:

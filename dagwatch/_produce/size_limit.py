@@ -85,7 +85,7 @@ class BatchDivider:
 
     def into(self, batch: Batch, numbers: list[int]) -> list[Batch]:
         """Move each message to the piece of its number. The numbers run from 0, without gaps."""
-        pieces = [Batch(batch.group, batch.deadline, None) for _ in range(max(numbers) + 1)]
+        pieces = [Batch(batch.group, batch.since, None) for _ in range(max(numbers) + 1)]
         locations = []
         for number, (value, key, key_hash, extras, size, _) in zip(
             numbers, batch.messages(), strict=True

@@ -35,7 +35,7 @@ class StagedMessages:
     Args:
         limit: How much memory the messages may take once they are routed.
         overhead: What to count for each item beyond its size.
-        deadline: When they time out. None counts `send_timeout` from the moment of routing.
+        since: From when their age and `send_timeout` count. None is the moment of routing.
     """
 
     __slots__ = (
@@ -43,16 +43,16 @@ class StagedMessages:
         "_items",
         "_locations",
         "_overhead",
-        "deadline",
         "has_lists",
         "is_announced",
         "limit",
         "runs",
+        "since",
         "size",
     )
 
-    def __init__(self, limit: int = 0, overhead: int = 0, deadline: float | None = None) -> None:
-        self.limit, self._overhead, self.deadline = limit, overhead, deadline
+    def __init__(self, limit: int = 0, overhead: int = 0, since: float | None = None) -> None:
+        self.limit, self._overhead, self.since = limit, overhead, since
         self.size = 0  # never less than the memory that the items will take
         self.has_lists = False  # whether any item may be a list
         self.is_announced = False  # the I/O thread has been asked to route them
@@ -164,7 +164,7 @@ class Waiter:
         self._decisions: list[bool] = []  # True for each accepted part, up to the first False
 
         # Only the I/O thread sets these, once the waiter has joined the line.
-        self.deadline = math.inf
+        self.since = math.inf
         self.routed_parts = 0
         self.error: SendError | None = None  # it was refused, by `send_timeout` or by a close
         self.earlier_batches: list[Batch] = []  # for a flush: those pending when its turn came

@@ -354,7 +354,7 @@ async def test_an_offer_that_is_not_taken_up_ends_in_a_send_error(sim, ending):
             if ending == "abort":
                 producer._handle.abort()
             else:
-                buffer._offers[0].deadline = -math.inf
+                buffer._offers[0].since = -math.inf
                 producer._portal.call(buffer.advance)
             eventually(lambda: producer.statistics().failed)
             with pytest.raises(dagwatch.SendError, match="was not stored"):

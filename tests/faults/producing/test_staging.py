@@ -226,7 +226,7 @@ async def test_a_task_that_resumes_after_a_blocked_loop_joins_no_old_staging(
                 await trio.lowlevel.checkpoint()
                 await producer._yield()
                 start, receipt = trio.current_time(), await producer.enqueue(b"")
-                assert receipt._locate()[0].deadline == start + 10
+                assert receipt._locate()[0].since == start
             with suppress(dagwatch.SendError):  # if it was enqueued before the block
                 await receipt.wait()
 
