@@ -17,7 +17,7 @@ the buffered entries, and is reported when decoding gets there.
 
 import enum
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ from .._consume.received_entry import ReceivedEntry
 from .._consume.segment_consumer import ConsumerContext, SegmentConsumer
 from .._model.errors import BrokerError, GapError
 from .._model.layout import Segment
-from .._model.message import Extras, Message, make_messages
+from .._model.message import Message, make_messages
 from .._net.connection import Connection
 from .._net.timers import Timer
 from .._protocol import schema
@@ -64,14 +64,8 @@ class ReaderDelivery(Delivery):
 
     __slots__ = ("before", "broker_index")
 
-    def __init__(
-        self,
-        reader: "SegmentReader",
-        entry: ReceivedEntry,
-        extras: Mapping[int, Extras],
-        before: ReadPosition,
-    ) -> None:
-        Delivery.__init__(self, reader, entry, extras, 0)
+    def __init__(self, reader: "SegmentReader", entry: ReceivedEntry, before: ReadPosition) -> None:
+        Delivery.__init__(self, reader, entry, 0)
         self.before = before
         self.broker_index = entry.broker_index
 
@@ -352,7 +346,7 @@ class SegmentReader(SegmentConsumer):
             is_batch = entry.metadata.HasField("num_messages_in_batch")
             first = before.last_index + 1 if is_batch else 1
         self._advance_past(entry)
-        return make_messages(payloads, keys, ReaderDelivery(self, entry, extras, before))[first:]
+        return make_messages(payloads, keys, extras, ReaderDelivery(self, entry, before))[first:]
 
     def _skip(self, entry: ReceivedEntry) -> None:
         self._advance_past(entry)

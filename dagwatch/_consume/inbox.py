@@ -17,16 +17,19 @@ one waits, and it is raised once `ready` is empty, so it comes at its place amon
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import repeat, starmap
 from typing import NamedTuple, Protocol, cast
 
 from .._model.errors import DagwatchError
 from .._model.layout import Segment
-from .._model.message import EntryInfo, Extras, Message
+from .._model.message import EntryInfo, Message
 from .._session.status import Status
 from .received_entry import ReceivedEntry
+
+# The memory of a message beyond its value's bytes: its objects, and a key of a usual length.
+_MESSAGE_BYTES = 320
 
 
 class MessageSource(Protocol):
@@ -37,6 +40,9 @@ class MessageSource(Protocol):
 
     @property
     def has_entries(self) -> bool: ...
+
+    @property
+    def buffered_bytes(self) -> int: ...
 
     def decode_next_entry(self) -> list[Message]: ...
 
@@ -50,20 +56,13 @@ class Delivery(EntryInfo):
 
     __slots__ = ("source",)
 
-    def __init__(
-        self,
-        source: MessageSource,
-        entry: ReceivedEntry,
-        extras: Mapping[int, Extras],
-        redelivery_count: int,
-    ) -> None:
+    def __init__(self, source: MessageSource, entry: ReceivedEntry, redelivery_count: int) -> None:
         self.source = source
         self.topic = source.status.topic or ""
         self.segment_id = source.segment.id
         self.ledger, self.entry = entry.entry_id
         self.publish_ms = entry.metadata.publish_time
         self.redelivery_count = redelivery_count
-        self.extras = extras
 
 
 def source_of(message: Message) -> MessageSource:
@@ -72,7 +71,8 @@ def source_of(message: Message) -> MessageSource:
 
 def memory_of(message: Message) -> int:
     """The bytes that a decoded message counts for in the budget. Any thread may call it."""
-    return len(message._payload or b"")
+    size = len(message._payload or b"") + _MESSAGE_BYTES
+    return size if message._extras is None else size + message._extras.size
 
 
 def _payload_bytes(messages: Iterable[Message]) -> int:
@@ -101,6 +101,7 @@ class Inbox:
         self.is_open = True  # False while the consumer is paused, stopped or closing
         self.last_taken: Message | None = None
         self._added = self._added_bytes = 0
+        self._added_by_topic: dict[str, list[int]] = {}
         # An upper bound, which spares `fill` from adding up the sizes each time.
         self._ready_bytes_at_most = 0
 
@@ -156,10 +157,19 @@ class Inbox:
 
     def counts_by_topic(self) -> dict[str, InboxCounts]:
         """The counts of each topic that has had a message or an entry here."""
-        return {}
+        counts = {topic: [*added, 0] for topic, added in self._added_by_topic.items()}
+        for message in self.ready.copy():
+            if each := counts.get(message._info.topic):
+                each[0] -= 1
+                each[1] -= len(message._payload or b"")
+                each[2] += memory_of(message)
+        for source in self._turns:
+            counts.setdefault(source.status.topic or "", [0, 0, 0])[2] += source.buffered_bytes
+        return {topic: InboxCounts(*each) for topic, each in counts.items()}
 
     def forget_topic(self, topic: str) -> None:
         """Drop the counts of a topic that is no longer read. The totals keep its part."""
+        self._added_by_topic.pop(topic, None)
 
     def has_some_of(self, source: MessageSource) -> bool:
         """Whether anything of that segment waits for a receive, decoded or not."""
@@ -215,6 +225,9 @@ class Inbox:
                 else:
                     self._added -= 1
                     self._added_bytes -= len(message._payload or b"")
+                    if added := self._added_by_topic.get(message._info.topic):
+                        added[0] -= 1
+                        added[1] -= len(message._payload or b"")
                     take_back(message)
         if self.on_withdrawal:
             self.on_withdrawal(source)
@@ -224,6 +237,10 @@ class Inbox:
         self._added += len(messages)
         self._added_bytes += size
         self._ready_bytes_at_most += size
+        if messages:
+            added = self._added_by_topic.setdefault(messages[0]._info.topic, [0, 0])
+            added[0] += len(messages)
+            added[1] += size
         self.ready.extend(messages)
 
     def _is_full(self, max_bytes: int | None) -> bool:

@@ -119,4 +119,6 @@ class Nacks:
         again.redelivery_count += 1
         again.entry_acks.retried_locally = True
         inbox = again.source.context.inbox
-        inbox.redeliver(Message(message._payload, message.key, again, message._index))
+        inbox.redeliver(
+            Message(message._payload, message.key, again, message._index, message._extras)
+        )

@@ -127,6 +127,10 @@ class SegmentConsumer(SegmentSession):
         return bool(self.prefetch)
 
     @property
+    def buffered_bytes(self) -> int:
+        return self.prefetch._bytes
+
+    @property
     def awaits_entries(self) -> bool:
         """Whether it has granted permits, and its buffer is empty."""
         return self._is_fetching and not self.prefetch

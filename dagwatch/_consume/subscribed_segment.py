@@ -25,7 +25,7 @@ acknowledged, through the next attachment. The states of messages and acks are i
 """
 
 import enum
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import compress, groupby
 from operator import attrgetter
@@ -36,7 +36,7 @@ import trio
 from .._model.errors import DagwatchError
 from .._model.layout import Segment
 from .._model.log import log
-from .._model.message import Extras, Message, make_messages
+from .._model.message import Message, make_messages
 from .._net.connection import Connection
 from .._net.timers import Timer
 from .._protocol import schema
@@ -74,13 +74,9 @@ class AckableDelivery(Delivery):
     source: "SubscribedSegment"
 
     def __init__(
-        self,
-        source: "SubscribedSegment",
-        entry: ReceivedEntry,
-        extras: Mapping[int, Extras],
-        entry_acks: EntryAcks,
+        self, source: "SubscribedSegment", entry: ReceivedEntry, entry_acks: EntryAcks
     ) -> None:
-        Delivery.__init__(self, source, entry, extras, entry.command.redelivery_count)
+        Delivery.__init__(self, source, entry, entry.command.redelivery_count)
         self.entry_acks = entry_acks
         self.generation = source.delivery_generation
 
@@ -450,8 +446,8 @@ class SubscribedSegment(SegmentConsumer):
         # acks, and would then wait for them for ever, so they are sent once more.
         if ACKED in states and (is_repeat or not entry_acks.has_outstanding):
             self._queue_ack(entry_acks)
-        delivery = AckableDelivery(self, entry, extras, entry_acks)
-        messages = make_messages(payloads, keys, delivery)
+        delivery = AckableDelivery(self, entry, entry_acks)
+        messages = make_messages(payloads, keys, extras, delivery)
         if ACKED in states:
             messages = list(compress(messages, states))
         self.context.handed_out.note_delivery(delivery, messages)

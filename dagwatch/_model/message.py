@@ -1,9 +1,9 @@
 """A received message, and its id.
 
 A broker stores and delivers entries, and an entry holds one message or a batch of them. A consumer
-makes a `Message` for each, so a message is kept small: it holds its value, its key and its index in
-the entry. All else is in one `EntryInfo` that the entry's messages share, and is derived from that
-on request.
+makes a `Message` for each, so a message is kept small: it holds its value, its key, its index in
+the entry and any `Extras`. All else is in one `EntryInfo` that the entry's messages share, and is
+derived from that on request. So a message that is kept keeps nothing of its neighbours alive.
 """
 
 from collections.abc import Mapping, Sequence
@@ -58,10 +58,15 @@ class MessageId:
 
 
 class Extras(NamedTuple):
-    """The fields that most messages lack. An `event_ms` of 0 means that there is no event time."""
+    """The fields that most messages lack.
+
+    An `event_ms` of 0 means that there is no event time. `size` is the memory that they took as
+    they were decoded, with that of an unusually long key.
+    """
 
     properties: Mapping[str, str]
     event_ms: int
+    size: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -78,7 +83,6 @@ class EntryInfo:
     entry: int
     publish_ms: int
     redelivery_count: int
-    extras: Mapping[int, Extras]  # by index in the entry, only for the messages that have any
 
 
 class Message:
@@ -94,7 +98,7 @@ class Message:
             consumer.ack(message)
     """
 
-    __slots__ = ("_attempt", "_index", "_info", "_payload", "key", "value")
+    __slots__ = ("_attempt", "_extras", "_index", "_info", "_payload", "key", "value")
 
     value: bytes | None
     """The bytes that were sent, or None for a null message.
@@ -107,12 +111,20 @@ class Message:
 
     _attempt: int  # left unset until a retry, which spares each message a store
 
-    def __init__(self, value: bytes | None, key: str | None, info: EntryInfo, index: int) -> None:
+    def __init__(
+        self,
+        value: bytes | None,
+        key: str | None,
+        info: EntryInfo,
+        index: int,
+        extras: Extras | None = None,
+    ) -> None:
         # `value` is the application's to change, so dagwatch itself reads only `_payload`.
         self.value = self._payload = value
         self.key = key
         self._info = info
         self._index = index
+        self._extras = extras
 
     @property
     def id(self) -> MessageId:
@@ -128,8 +140,7 @@ class Message:
     @property
     def properties(self) -> Mapping[str, str]:
         """The properties that it was sent with, or an empty mapping."""
-        extras = self._info.extras.get(self._index)
-        return extras.properties if extras else {}
+        return self._extras.properties if self._extras else {}
 
     @property
     def publish_time(self) -> datetime:
@@ -139,7 +150,7 @@ class Message:
     @property
     def event_time(self) -> datetime | None:
         """The `event_time` that it was sent with, in UTC, or None."""
-        extras = self._info.extras.get(self._index)
+        extras = self._extras
         return time_from_ms(extras.event_ms) if extras and extras.event_ms else None
 
     @property
@@ -162,7 +173,7 @@ class Message:
 
     def __copy__(self) -> Self:
         # Without this, `copy.copy` would go through `__getstate__` and lose the consumer.
-        twin = type(self)(self._payload, self.key, self._info, self._index)
+        twin = type(self)(self._payload, self.key, self._info, self._index, self._extras)
         twin.value, twin._attempt = self.value, self.attempt
         return twin
 
@@ -172,8 +183,7 @@ class Message:
         This is a stored format, which every later release must read. It holds only built-in types,
         so that a pickle names no private module.
         """
-        info = self._info
-        extras = info.extras.get(self._index)
+        info, extras = self._info, self._extras
         state = {
             "version": _PICKLE_VERSION,
             "topic": info.topic,
@@ -208,12 +218,15 @@ class Message:
             entry=entry,
             publish_ms=state["publish_ms"],
             redelivery_count=state["redelivery_count"],
-            extras={self._index: Extras(state["properties"], state["event_ms"])},
         )
+        self._extras = Extras(state["properties"], state["event_ms"])
 
 
 def make_messages(
-    payloads: Sequence[bytes | None], keys: Sequence[str | None], info: EntryInfo
+    payloads: Sequence[bytes | None],
+    keys: Sequence[str | None],
+    extras: Mapping[int, Extras],
+    info: EntryInfo,
 ) -> list[Message]:
     """Make all the messages of one entry.
 
@@ -226,4 +239,7 @@ def make_messages(
         message.key = keys[index]
         message._info = info
         message._index = index
+        message._extras = None
+    for index, each in extras.items():
+        messages[index]._extras = each
     return messages

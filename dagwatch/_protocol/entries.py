@@ -32,7 +32,9 @@ MAX_EXPANDED_BYTES = 64 * 1024 * 1024
 # Decoded, headers take up to forty times their size, so a few compressed kilobytes could otherwise
 # cost gigabytes. This is more than fits in a frame by default.
 MAX_EXPANDED_HEADER_BYTES = 6 * 1024 * 1024
+LONGEST_USUAL_KEY = 127
 
+_EXTRAS_BYTES = 160  # the memory of an `Extras` and its numbers
 _CHECKSUM_MAGIC = b"\x0e\x01"
 _BROKER_METADATA_MAGIC = b"\x0e\x02"
 _U32 = struct.Struct(">I")
@@ -49,7 +51,8 @@ class UnsupportedEntryError(UnreadableEntryError):
 class Contents(NamedTuple):
     """The messages of an entry, as parallel lists.
 
-    `extras` has the properties and event time, by index, of those messages that have either.
+    `extras` has the properties and event time, by index, of those messages that have either, or
+    whose key is longer than LONGEST_USUAL_KEY.
     """
 
     keys: list[str | None]
@@ -179,10 +182,17 @@ def _add_messages(
 
 def _add(contents: Contents, about: MessageMetadata | SingleMessageMetadata, value: bytes) -> None:
     """Append one message, given its value and the header or metadata that describes it."""
-    if about.properties or about.event_time:
-        properties = {_text(pair.key): _text(pair.value) for pair in about.properties}
-        contents.extras[len(contents.keys)] = Extras(properties, about.event_time)
-    contents.keys.append(_text(about.partition_key) if about.HasField("partition_key") else None)
+    key = _text(about.partition_key) if about.HasField("partition_key") else None
+    size = key.__sizeof__() if key and len(key) > LONGEST_USUAL_KEY else 0
+    if about.properties or about.event_time or size:
+        properties = {}
+        for pair in about.properties:
+            name, text = _text(pair.key), _text(pair.value)
+            properties[name] = text
+            size += name.__sizeof__() + text.__sizeof__()
+        size += properties.__sizeof__() + _EXTRAS_BYTES
+        contents.extras[len(contents.keys)] = Extras(properties, about.event_time, size)
+    contents.keys.append(key)
     contents.values.append(None if about.null_value else value)
 
 

@@ -86,7 +86,7 @@ def test_an_entry_holds_the_recorded_messages(vector):
         assert values[index] == (value and value["text"].encode() * value["repeat"])
         assert keys[index] == about["partition_key"]
         properties = {pair["key"]: pair["value"] for pair in about.get("properties", [])}
-        assert extras.get(index, ({}, 0)) == (properties, about.get("event_time", 0))
+        assert extras.get(index, ({}, 0))[:2] == (properties, about.get("event_time", 0))
 
 
 @pytest.mark.parametrize(
