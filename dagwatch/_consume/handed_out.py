@@ -13,5 +13,8 @@ class HandedOut:
     def note_delivery(self, delivery: Delivery, messages: list[Message]) -> None:
         """These messages of one entry are about to enter the inbox."""
 
+    def note_redelivery(self, message: Message) -> None:
+        """This nacked message, which has a delivery of its own, is about to enter the inbox."""
+
     def note_take_back(self, message: Message) -> None:
         """This copy of a message will not be handled."""
