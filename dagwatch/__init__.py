@@ -46,11 +46,14 @@ from ._model.events import (
     Reconnecting,
     Revoked,
     SendFailed,
+    TopicAdded,
+    TopicRemoved,
 )
 from ._model.exports import claim_exports as _claim_exports
 from ._model.layout import Layout, LayoutChange, Segment
 from ._model.message import Message, MessageId
 from ._model.retries import Reject, RetryLater
+from ._model.sources import Namespace
 from ._model.statistics import ConsumerStatistics, ProducerStatistics, Statistics
 from ._model.version import __version__
 from ._net.auth.oauth2 import OAuth2
@@ -90,6 +93,7 @@ __all__ = [
     "LayoutChange",
     "Message",
     "MessageId",
+    "Namespace",
     "NamespaceWatch",
     "OAuth2",
     "Producer",
@@ -108,8 +112,10 @@ __all__ = [
     "SendFailed",
     "Statistics",
     "StreamConsumer",
+    "TopicAdded",
     "TopicExistsError",
     "TopicNotFoundError",
+    "TopicRemoved",
     "TopicReplacedError",
     "UnsupportedBrokerError",
     "Watch",

@@ -35,6 +35,7 @@ from ._model.errors import DagwatchError, first_error
 from ._model.events import Disconnected, Event, Failed
 from ._model.log import log
 from ._model.names import TopicName, parse_label, parse_namespace
+from ._model.sources import Topics, parse_sources, parse_topic
 from ._net.auth.security import Security, require_no_downgrade
 from ._net.auth.tokens import TokenOption
 from ._net.connection import Connection
@@ -227,7 +228,7 @@ class Client(Resource):
                     async for layout in watch:
                         print(len(layout.active), "active segments")
         """
-        return self._adopt(Watch(self._pool, _topic(topic, create), create=create))
+        return self._adopt(Watch(self._pool, parse_topic(topic, create=create), create=create))
 
     def open_namespace_watch(
         self, namespace: str, *, properties: Mapping[str, str] | None = None
@@ -314,11 +315,13 @@ class Client(Resource):
             classic_batch_by_key=classic_batch_by_key,
             classic_hashing=classic_hashing,
         )
-        return self._adopt(Producer(self._pool, _topic(topic, create), options, create=create))
+        return self._adopt(
+            Producer(self._pool, parse_topic(topic, create=create), options, create=create)
+        )
 
     def open_queue_consumer(
         self,
-        topic: str,
+        topic: Topics,
         subscription: str,
         *,
         create: bool = False,
@@ -337,7 +340,8 @@ class Client(Resource):
 
         Args:
             topic: A name such as `orders` or `tenant/namespace/orders`, of a scalable or a classic
-                topic.
+                topic. It may also be a list of names, or a `Namespace`, which then share the
+                consumer's options, its budget and its `process`.
             subscription: The subscription's name. The broker keeps its position, and creates it if
                 it is new.
             create: Whether to create a scalable topic if there is none of either kind.
@@ -392,7 +396,7 @@ class Client(Resource):
 
     def open_stream_consumer(
         self,
-        topic: str,
+        topic: Topics,
         subscription: str,
         *,
         create: bool = False,
@@ -413,7 +417,8 @@ class Client(Resource):
 
         Args:
             topic: A name such as `orders` or `tenant/namespace/orders`, of a scalable or a classic
-                topic.
+                topic. It may also be a list of names, or a `Namespace`, which then share the
+                consumer's options, its budget and its `process`.
             subscription: The subscription's name. The broker keeps its position, and creates it if
                 it is new.
             create: Whether to create a scalable topic if there is none of either kind.
@@ -528,7 +533,7 @@ class Client(Resource):
             on_gap = "raise" if isinstance(start, Checkpoint) else "continue"
         consumer = CheckpointConsumer(
             self._pool,
-            _topic(topic, create),
+            parse_topic(topic, create=create),
             ConsumerOptions(
                 max_buffer_bytes=max_buffer_bytes, on_gap=on_gap, on_corrupt=on_corrupt
             ),
@@ -577,19 +582,23 @@ class Client(Resource):
     def _subscribe(
         self,
         kind: type[SubscriberT],
-        topic: str,
+        topic: Topics,
         create: bool,
         options: SubscriptionOptions,
         dead_letter: DeadLetter | None,
     ) -> AbstractAsyncContextManager[SubscriberT]:
-        name = _topic(topic, create)
-        consumer = kind(self._pool, name, options, create=create, admin=self._admin)
+        if not isinstance(dead_letter, DeadLetter | None):
+            raise TypeError(f"dead_letter must be a DeadLetter, not {type(dead_letter).__name__}")
+        consumer = kind(
+            self._pool,
+            parse_sources(topic, create=create),
+            options,
+            create=create,
+            admin=self._admin,
+            dead_letter_topic=TopicName.parse(dead_letter.topic) if dead_letter else None,
+        )
         if dead_letter is None:
             return self._adopt(consumer)
-        if not isinstance(dead_letter, DeadLetter):
-            raise TypeError(f"dead_letter must be a DeadLetter, not {type(dead_letter).__name__}")
-        if TopicName.parse(dead_letter.topic) == name:
-            raise ValueError(f"dead_letter must name another topic than {name}")
         return self._adopt_with_dead_letters(consumer, options.subscription, dead_letter)
 
     @asynccontextmanager
@@ -600,8 +609,8 @@ class Client(Resource):
         name = TopicName.parse(target.topic)
         options = producer_options(_given_or_unique(None), BUFFER_BYTES)
         producer = Producer(self._pool, name, options, create=True)
-        # A classic topic gets a classic dead-letter topic, so that classic clients can read both.
-        producer._session.same_kind_as = consumer._session
+        # Classic topics get a classic dead-letter topic, so that classic clients can read all.
+        producer._session.same_kind_as = [topic.watch for topic in consumer._topics]
         async with self._adopt(consumer), self._adopt(producer):
             dead_letters = DeadLetters(producer, subscription, target, self.open_queue_consumer)
             if self._pool.settings.fail_fast:
@@ -682,10 +691,6 @@ class _ClientSession(Session):
     def served(self) -> None:
         if self._is_alone():
             super().served()
-
-
-def _topic(name: str, create: bool) -> TopicName:
-    return TopicName.parse(name, create=require_bool("create", create))
 
 
 def _given_or_unique(name: str | None) -> str:

@@ -37,11 +37,15 @@ class CheckpointConsumer(Consumer):
         start: Start,
         stop_at_end: bool,
     ) -> None:
-        super().__init__(pool, topic, options)
+        super().__init__(pool, str(topic), options)
         self._reader = TopicReader(self._shared, topic, create=create)
-        self._topics, self._session = [self._reader], self._reader.watch
+        self._session = self._reader.watch
         self._start, self._stop_at_end = start, stop_at_end
         self._probe = Probe()
+
+    @property
+    def _topics(self) -> tuple[TopicReader]:
+        return (self._reader,)
 
     @trio.lowlevel.enable_ki_protection
     def checkpoint(self) -> Checkpoint:
@@ -74,13 +78,18 @@ class CheckpointConsumer(Consumer):
             probe_fell_back=self._probe.fell_back,
         )
 
+    def _is_exhausted(self) -> bool:
+        return self._reader.is_exhausted
+
     async def _open(self) -> None:
         await super()._open()
         watch = self._reader.watch
+        watch.start()
+        await self._wait_for_sessions()
         layout = watch.layout
         assert layout is not None
         starts = StartResolver(
-            SegmentJobs(watch, self._wait_for_sessions), layout, self._shared.reads
+            SegmentJobs(watch, self._wait_for_sessions), layout, self._reader.counts.reads
         )
         state = await starts.resolve(self._start)
         self._probe, bounds = starts.probe, None

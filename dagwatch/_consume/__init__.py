@@ -15,7 +15,8 @@ combination of the two:
     StreamConsumer        StreamAssignment: its share      SubscribedTopic: the broker
     CheckpointConsumer    LineageAssignment: parents first TopicReader: the caller's checkpoint
 
-A `Consumer` keeps a list of topics, but every public one has exactly one.
+A checkpoint consumer has one topic. A queue or stream consumer has a `TopicSet` (`topic_sets.py`):
+one topic, a list of them, or those of a namespace.
 
 Start reading at `consumer.py` and `subscription.py`. `CheckpointConsumer` and `TopicReader` are in
 `dagwatch/_checkpoint`. All of this runs on the client's trio loop; `access.py` lists the few calls

@@ -24,8 +24,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeAlias
 
-import trio
-
 from .._model.layout import Layout, Segment, descendants, readable
 from .._net.timers import Timer
 from .._protocol import schema
@@ -47,9 +45,6 @@ from .topic_consumer import SegmentT, TopicConsumer, TopicState
 Selection: TypeAlias = dict[int, SubscriptionType]
 
 _REVISIT_SECONDS = 300
-# Leaving only spares the other members the controller's grace period, so a close waits no longer
-# than this for the chance to do so.
-_LEAVE_TIMEOUT_SECONDS = 0.5
 
 
 class Assignment(ABC, Generic[SegmentT]):
@@ -102,7 +97,7 @@ class Assignment(ABC, Generic[SegmentT]):
         """Leave the group, as after an eviction. The next `select` joins it again."""
 
     async def leave(self) -> None:
-        """Stop, after a short wait for the chance to tell the group."""
+        """Stop, once there is the chance to tell the group. The caller limits the wait."""
         self.stop()
 
     def stop(self) -> None:
@@ -248,10 +243,9 @@ class ControllerAssignment(Assignment[SegmentT]):
 
     async def leave(self) -> None:
         status = self._topic.watch.status
-        with trio.move_on_after(_LEAVE_TIMEOUT_SECONDS):
-            # The segments must be closed first, or their next owners would find them taken.
-            await status.wait_until(lambda: not status.unanswered_closes)
-            await status.wait_until(lambda: self._membership.connection or not self.is_member)
+        # The segments must be closed first, or their next owners would find them taken.
+        await status.wait_until(lambda: not status.unanswered_closes)
+        await status.wait_until(lambda: self._membership.connection or not self.is_member)
         self.stop()
 
     def stop(self) -> None:

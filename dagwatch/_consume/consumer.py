@@ -11,6 +11,7 @@ A message is handed out in one step, with no `await` after it, so a cancelled re
 """
 
 import time
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Self
@@ -21,19 +22,17 @@ from trio.lowlevel import checkpoint_if_cancelled
 from .._model.arguments import require_int, require_seconds_or_zero
 from .._model.errors import ClosedError, DagwatchError, EndOfStream
 from .._model.message import Message, time_from_ms
-from .._model.names import TopicName
 from .._model.statistics import ConsumerStatistics
 from .._session.lifecycle import YIELD_INTERVAL_SECONDS, Resource
 from .._session.pool import ConnectionPool
 from .._session.status import Wait
-from .._topic.dag_watch import DagWatch
 from .flow import Budget
 from .handed_out import HandedOut
 from .health import Health
 from .inbox import Inbox
 from .options import ConsumerOptions
-from .received_entry import ReadStatistics
 from .topic_consumer import SharedParts, TopicConsumer
+from .topic_counts import Totals
 
 
 def require_batch(max_messages: object, max_wait: object) -> None:
@@ -49,12 +48,8 @@ class Consumer(Resource):
     buffered, a receive always checks for cancellation, but yields only once a millisecond.
     """
 
-    # A subclass sets both as it is made. `_session` is the watch of the first topic.
-    _topics: Sequence[TopicConsumer[Any]]
-    _session: DagWatch
-
-    def __init__(self, pool: ConnectionPool, topic: TopicName, options: ConsumerOptions) -> None:
-        super().__init__(pool, "consumer", str(topic))
+    def __init__(self, pool: ConnectionPool, topic: str | None, options: ConsumerOptions) -> None:
+        super().__init__(pool, "consumer", topic)
         self._inbox = Inbox(options.max_buffer_bytes, self._status.wake)
         budget = Budget(options)
         self._shared = SharedParts(
@@ -63,10 +58,10 @@ class Consumer(Resource):
             options,
             self._inbox,
             budget,
-            ReadStatistics(),
             HandedOut(self._inbox),
         )
         self._health = Health(self)
+        self._totals = Totals()
         self._token = trio.lowlevel.current_trio_token()
         # These are two flags and not one state, because another thread may set the second at any
         # moment, and a `resume` must not overwrite that.
@@ -199,21 +194,16 @@ class Consumer(Resource):
         self._is_stopping, self._inbox.is_open = True, False
 
     def _consumer_statistics(self) -> dict[str, Any]:
-        inbox, reads, last = self._inbox, self._shared.reads, self._inbox.last_taken
+        inbox, last = self._inbox, self._inbox.last_taken
         basics = self._basic_statistics()
         if not (basics["waiting_for"] or self._status.is_closed):
             basics["waiting_for"] = self._health.explain()
+        basics |= self._totals.with_those_of([topic.counts for topic in self._topics])
         return basics | {
             "received": inbox.taken,
             "bytes_received": inbox.taken_bytes,
             "buffered_bytes": inbox.ready_bytes + self._shared.budget.used,
             "unacked": self._count_unacked(),
-            "gaps": sum(topic.losses.gaps for topic in self._topics),
-            "corrupt_entries": sum(topic.losses.corrupt_entries for topic in self._topics),
-            "bytes_read": reads.bytes,
-            "read_sizes": dict(sorted(reads.sizes.items())),
-            "reads_cut_short": reads.cut_short,
-            "storage_errors": reads.storage_errors,
             "last_publish_time": last and time_from_ms(last._info.publish_ms),
         }
 
@@ -225,7 +215,16 @@ class Consumer(Resource):
         yield from super()._waits()
         yield from self._health.waits()
 
-    # What a consumer with a subscription overrides.
+    # What a subclass supplies.
+
+    @property
+    @abstractmethod
+    def _topics(self) -> Sequence[TopicConsumer[Any]]:
+        """The topics that it has now. The result never changes."""
+
+    def _is_exhausted(self) -> bool:
+        """Whether it was to stop at an end, and no more messages will arrive."""
+        return False
 
     def _count_unacked(self) -> int:
         return 0
@@ -252,9 +251,8 @@ class Consumer(Resource):
         self._on_demand()
         if not self._inbox.fill(count):
             return False
-        for topic in self._topics:
-            if not topic.is_exhausted:
-                return True
+        if not self._is_exhausted():
+            return True
         if not self._inbox.ready:
             self._reach_the_end()
         return False
@@ -299,11 +297,8 @@ class Consumer(Resource):
     # Opening and closing.
 
     async def _open(self) -> None:
-        """Wait until every topic has its first layout. A subclass then begins to read."""
+        """A subclass goes on to open its topics."""
         self._health.start()
-        for topic in self._topics:
-            topic.watch.start()
-        await self._wait_for_sessions()
 
     def _begin_close(self) -> None:
         super()._begin_close()
@@ -314,3 +309,4 @@ class Consumer(Resource):
         self._health.stop()
         for topic in self._topics:
             topic.stop()
+            topic.status.wake()

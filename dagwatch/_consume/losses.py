@@ -13,6 +13,7 @@ from .._session.status import Status
 from .._topic.readers import EntryId
 from .inbox import Inbox
 from .options import ConsumerOptions
+from .topic_counts import TopicCounts
 
 PRUNED = "was deleted before its end was seen"
 
@@ -20,16 +21,17 @@ PRUNED = "was deleted before its end was seen"
 class LossReporter:
     """Counts and reports the gaps and the corrupt entries of one topic's consumer."""
 
-    def __init__(self, status: Status, inbox: Inbox, options: ConsumerOptions) -> None:
-        self.gaps = self.corrupt_entries = 0
-        self._status, self._inbox, self._options = status, inbox, options
+    def __init__(
+        self, status: Status, inbox: Inbox, options: ConsumerOptions, counts: TopicCounts
+    ) -> None:
+        self._status, self._inbox, self._options, self._counts = status, inbox, options, counts
         self._reported: dict[int, set[EntryId]] = {}  # the corrupt entries, by segment id
 
     def describe_gap(self, segment_id: int, what_happened: str, *, certain: bool) -> GapError:
         """Make the error for a gap. `what_happened` continues "segment 3 of the topic ..."."""
         verdict = "messages are lost" if certain else "messages may be lost"
         text = f"segment {segment_id} of {self._status.topic} {what_happened}; {verdict}"
-        return GapError(text, segment_id=segment_id, certain=certain)
+        return GapError(text, topic=self._status.topic, segment_id=segment_id, certain=certain)
 
     def report_gap(self, gap: GapError) -> None:
         """Count, log and emit a gap.
@@ -37,7 +39,7 @@ class LossReporter:
         `on_event` runs within this call and may take a checkpoint, so the caller's position must
         be up to date before it.
         """
-        self.gaps += 1
+        self._counts.gaps += 1
         log.warning("%s", gap)
         if self._options.on_gap == "raise":
             self._inbox.report(gap)
@@ -57,13 +59,15 @@ class LossReporter:
         text = (
             f"entry {position} in segment {segment_id} of {self._status.topic} is {fate}: {error}"
         )
-        report = CorruptError(text, segment_id=segment_id, position=position, reason=reason)
+        report = CorruptError(
+            text, topic=self._status.topic, segment_id=segment_id, position=position, reason=reason
+        )
         reported = self._reported.setdefault(segment_id, set())
         if entry_id in reported:  # it comes again after every reconnect
             log.debug("%s", text)
             return report
         reported.add(entry_id)
-        self.corrupt_entries += 1
+        self._counts.corrupt_entries += 1
         log.warning("%s", text)
         if self._options.on_corrupt == "raise":
             self._inbox.report(report)

@@ -9,16 +9,17 @@ step of a segment is passed on to the assignment, which may ask for another `rec
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
-from .._admin.client import Admin
 from .._model.layout import Layout
 from .._model.names import TopicName
+from .._session.status import Status
 from .._topic.segment import SegmentJobs
 from .assignment import Assignment
 from .batch_index_acks import DROPPED, BatchIndexAcks
 from .options import SubscriptionOptions
 from .subscribed_segment import SubscribedSegment
-from .subscribing import Mode, Registration, skip_history_if_new
+from .subscribing import Mode, Registrar, Registration, skip_history_if_new
 from .topic_consumer import SharedParts, TopicConsumer, TopicState
+from .topic_counts import TopicCounts
 
 NewAssignment: TypeAlias = Callable[
     [TopicConsumer[SubscribedSegment]], Assignment[SubscribedSegment]
@@ -35,49 +36,52 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
         options: SubscriptionOptions,
         *,
         create: bool,
-        mode: Mode,
-        admin: Admin | None,
+        status: Status,
+        counts: TopicCounts,
+        registrar: Registrar,
         new_assignment: NewAssignment,
         on_lost_acks: Callable[[str], None],
     ) -> None:
-        super().__init__(shared, name, create=create)
+        super().__init__(shared, name, create=create, status=status, counts=counts)
         self.options = options
-        self.registration = Registration(shared.pool, admin, options.subscription, mode)
+        self.skips_history = options.start == "latest"  # if the subscription is new
+        self.is_deleted = False  # known only in a namespace, where the consumer outlives that
+        self.registration = Registration(self.watch, registrar)
         self.assignment = new_assignment(self)
-        self._mode: Mode = mode
+        self._mode: Mode = registrar.mode
         self._on_lost_acks = on_lost_acks
 
     # Opening and closing.
 
-    async def prepare(self, wait_for_sessions: Callable[[], Awaitable[None]]) -> None:
-        """Set the subscription up, once the watch has a layout."""
-        watch = self.watch
+    async def open(self, wait_for_sessions: Callable[[], Awaitable[None]]) -> None:
+        """Set the subscription up and begin to read. The watch must have been started.
+
+        `wait_for_sessions` waits for those of this topic, and raises if the topic has stopped.
+        """
+        await wait_for_sessions()
+        watch, prepared = self.watch, None
         assert watch.layout is not None
-        if self.options.start == "latest":
-            jobs = SegmentJobs(watch, wait_for_sessions)
-            await skip_history_if_new(jobs, watch.layout, self.options, self._mode)
-        # This comes second, because registering creates missing cursors at the earliest message.
-        await self.registration.open(watch.layout)
-
-    def begin(self) -> None:
-        """Start reading, by the watch's present layout."""
-        layout = self.watch.layout
-        assert layout is not None
-        self.registration.follow(layout)
-        self.layout = layout
-        self._adopt(layout)
-
-    async def leave(self) -> None:
-        """Close the segments and then leave the group. A clean close does this after its acks."""
-        self._drop_segments()
-        await self.assignment.leave()
+        # A topic that is created again meanwhile has lost the subscription.
+        while prepared is None or watch.layout.changes_since(prepared).replaced:
+            if self.skips_history and prepared is None:
+                jobs = SegmentJobs(watch, wait_for_sessions)
+                await skip_history_if_new(jobs, watch.layout, self.options, self._mode)
+            # This comes second, because registering creates missing cursors at the earliest.
+            prepared = watch.layout
+            await self.registration.open(prepared)
+            await wait_for_sessions()
+        self.layout = watch.layout
+        self.registration.follow(self.layout)
+        self._adopt(self.layout)
+        await wait_for_sessions()
 
     def _stop_reading(self) -> None:
-        self._drop_segments()
+        self.drop_segments()
         self.assignment.stop()
         self.registration.stop()
 
-    def _drop_segments(self) -> None:
+    def drop_segments(self) -> None:
+        """Close the segments for good. A clean close does this before it leaves the group."""
         self.state = TopicState.STOPPED
         for subscribed in list(self.segment_consumers.values()):
             subscribed.drop()
@@ -98,6 +102,8 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
 
     def evict(self) -> None:
         """Release every segment without waiting for the application, and then leave the group."""
+        if self.state is TopicState.STOPPED:
+            return
         self.state = TopicState.EVICTED
         for subscribed in list(self.segment_consumers.values()):
             subscribed.release_now()
@@ -156,10 +162,10 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
             self.reconcile_soon()
 
     def note_lost_acks(self, subscribed: SubscribedSegment, why: str) -> None:
-        # The acks of a pruned segment are no loss, since none of its messages can come again.
-        if subscribed.segment.id in self.segment_consumers:
-            self._on_lost_acks(why)
-        self._status.wake()
+        # The acks of a pruned segment or a deleted topic are no loss, since nothing can come again.
+        if subscribed.segment.id in self.segment_consumers and not self.is_deleted:
+            self._on_lost_acks(self._name_in(why))
+        self.status.wake()
 
     # Acks.
 
@@ -201,7 +207,7 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
         for subscribed, entry_id in partial:
             setting.find_out(subscribed, entry_id)
         if partial:
-            await self._status.wait_until(lambda: not setting.is_probing)
+            await self._consumer_status.wait_until(lambda: not setting.is_probing)
             for subscribed, _ in partial:
                 subscribed.acks.forget_partial()
             if setting.are_dropped:
@@ -213,7 +219,15 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
     def waiting_for(self) -> str | None:
         if self.state is TopicState.EVICTED:
             return "it was evicted by max_poll_interval, and rejoins at the next receive"
-        return super().waiting_for
+        if self.status.is_closed:
+            return None
+        reason = super().waiting_for
+        return reason and self._name_in(reason)
+
+    def _name_in(self, sentence: str) -> str:
+        """Make a sentence say which topic it is about, if the consumer has several."""
+        is_plain = self.status is self._consumer_status or self.name in sentence
+        return sentence if is_plain else f"in {self.name}, {sentence}"
 
     def _explain_stall(self) -> str | None:
         if reason := self.assignment.explain():

@@ -24,14 +24,17 @@ from .._net.connection import Connection
 from .._protocol import schema
 from .._protocol.codes import InitialPosition
 from .._protocol.refusals import is_durable_cursor_in_the_way, is_forbidden, is_held_by_another
-from .._session.pool import ConnectionPool
 from .._session.reconnect import Delays
+from .._topic.dag_watch import DagWatch
 from .._topic.readers import LATEST, message_id
 from .._topic.segment import SegmentJobs, SegmentSession
 from .options import SubscriptionOptions
 from .subscription_type import CLASSIC_TYPES, EXCLUSIVE, SHARED, SubscriptionType
 
 Mode: TypeAlias = Literal["queue", "stream"]
+
+# Each is a connection of its own, and a namespace may have thousands of topics.
+_MAX_REGISTRATIONS_AT_ONCE = 32
 
 
 async def skip_history_if_new(
@@ -129,21 +132,48 @@ async def _subscribe_and_close(
     await connection.call(close, session.about, schema.Success)
 
 
-class Registration:
-    """Registers a subscription to one topic with the admin service, or warns that it cannot."""
+class Registrar:
+    """Registers one consumer's subscription with the admin service, on any of its topics."""
 
-    def __init__(
-        self,
-        pool: ConnectionPool,
-        admin: Admin | None,
-        subscription: str,
-        mode: Mode,
-    ) -> None:
-        self._mode: Mode = mode
-        self._pool, self._admin, self._subscription = pool, admin, subscription
-        self.last_error: DagwatchError | None = None  # while it is trying again
+    def __init__(self, admin: Admin | None, subscription: str, mode: Mode) -> None:
+        self.mode: Mode = mode
+        self._admin, self._subscription = admin, subscription
+        self._limiter = trio.CapacityLimiter(_MAX_REGISTRATIONS_AT_ONCE)
+        self._has_asked_for_admin = False
+
+    async def register(self, topic: str) -> None:
+        """Make one attempt, or warn if there is no admin service."""
+        if self._admin is not None:
+            async with self._limiter:
+                await self._admin.create_subscription(topic, self._subscription, mode=self.mode)
+        elif not self._has_asked_for_admin:
+            self._has_asked_for_admin = True
+            self.warn(topic, "pass admin_url to open_client")
+
+    def warn(self, topic: str, why: object) -> None:
+        log.warning(
+            "the subscription %r to %s is not registered, so the broker may delete a sealed "
+            "segment that it has not read; %s",
+            self._subscription,
+            topic,
+            why,
+        )
+
+
+class Registration:
+    """The registration on one topic: as the topic opens, or else once it is migrated."""
+
+    def __init__(self, watch: DagWatch, registrar: Registrar) -> None:
+        self._pool, self._status, self._registrar = watch.pool, watch.status, registrar
+        self._last_error: DagwatchError | None = None  # while it is trying again
         self._awaits_migration = False
         self._scope = trio.CancelScope()
+
+    def explain(self) -> str | None:
+        """A sentence for `waiting_for` while it is trying again."""
+        if (error := self._last_error) is None:
+            return None
+        return f"the subscription waits for the admin service, for {self._status.topic}: {error}"
 
     async def open(self, layout: Layout) -> None:
         """Register as the consumer opens. An error that this raises fails the open.
@@ -153,8 +183,8 @@ class Registration:
         self._awaits_migration = layout.classic
         if layout.classic:
             return
-        if self._pool.settings.fail_fast:
-            await self._register(layout.topic)
+        if self._status.fails_fast:
+            await self._registrar.register(layout.topic)
         else:
             await self._register_with_retries(layout.topic)
 
@@ -167,12 +197,6 @@ class Registration:
     def stop(self) -> None:
         self._scope.cancel()
 
-    async def _register(self, topic: str) -> None:
-        if self._admin is None:
-            self._warn(topic, "pass admin_url to open_client")
-        else:
-            await self._admin.create_subscription(topic, self._subscription, mode=self._mode)
-
     @trio.lowlevel.enable_ki_protection
     async def _register_in_the_background(self, topic: str) -> None:
         with self._scope, suppress(DagwatchError):  # it has been logged
@@ -182,8 +206,8 @@ class Registration:
         def is_transient(error: BaseException) -> bool:
             if not isinstance(error, DagwatchError):
                 return False
-            self.last_error = error
-            self._warn(topic, error)
+            self._last_error = error
+            self._registrar.warn(topic, error)
             return error.retryable or (isinstance(error, AdminError) and error.status == 500)
 
         delays = Delays(self._pool.settings.backoff)
@@ -192,14 +216,5 @@ class Registration:
             wait=lambda _: delays.take(),
             sleep=trio.sleep,
         )
-        await retrying(self._register, topic)
-        self.last_error = None
-
-    def _warn(self, topic: str, why: object) -> None:
-        log.warning(
-            "the subscription %r to %s is not registered, so the broker may delete a sealed "
-            "segment that it has not read; %s",
-            self._subscription,
-            topic,
-            why,
-        )
+        await retrying(self._registrar.register, topic)
+        self._last_error = None

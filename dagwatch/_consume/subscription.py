@@ -10,7 +10,7 @@ Its message may then come again, which the next `commit` reports, once.
 
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar, TypeAlias, TypeGuard
 
@@ -22,49 +22,60 @@ from .._model.events import Evicted
 from .._model.log import log
 from .._model.message import Message
 from .._model.names import TopicName
+from .._model.sources import Namespace, Sources
+from .._model.statistics import ConsumerStatistics
 from .._session.pool import ConnectionPool
 from .._session.reconnect import Backoff
-from .._session.status import OPEN
+from .._session.status import OPEN, Status, Wait
 from .acks import ACKED, DELIVERED
 from .assignment import Assignment
 from .batch_index_acks import BatchIndexAcks
 from .consumer import Consumer
 from .inbox import Delivery
+from .namespace_topics import NamespaceTopics
 from .options import SubscriptionOptions
 from .poll_watchdog import PollWatchdog, Stall
 from .process import Processing, SendToDeadLetter, process_on_trio
 from .process_options import Handler, ProcessOptions
 from .subscribed_segment import AckableDelivery, SubscribedSegment, by_delivery, delivery_of
 from .subscribed_topic import SubscribedTopic
-from .subscribing import Mode
+from .subscribing import Mode, Registrar
 from .topic_consumer import TopicConsumer
+from .topic_counts import TopicCounts
+from .topic_sets import OneTopic, TopicList, TopicSet
+from .topic_statistics import statistics_by_topic
 
 # Checked acks: for each run of messages from one entry, its delivery and their indexes in it.
 AckRuns: TypeAlias = list[tuple[AckableDelivery, list[int]]]
 
 # A commit waits for `request_timeout` in this many steps, so that a step can be left uncounted.
 _COMMIT_STEPS = 4
+# Leaving only spares the other members the controller's grace period, so a close waits no longer
+# than this for the chance to do so.
+_LEAVE_TIMEOUT_SECONDS = 0.5
 
 
 class Subscriber(Consumer):
     """The base of the queue and the stream consumer, whose position the broker keeps."""
 
     _mode: ClassVar[Mode]
-    _topics: list[SubscribedTopic]
 
     def __init__(
         self,
         pool: ConnectionPool,
-        topic: TopicName,
+        sources: Sources,
         options: SubscriptionOptions,
         *,
         create: bool,
         admin: Admin | None,
+        dead_letter_topic: TopicName | None,
     ) -> None:
-        super().__init__(pool, topic, options)
-        self._options = options
-        self._topics = [self._new_topic(topic, create=create, admin=admin)]
-        self._session = self._topics[0].watch
+        if isinstance(sources, Namespace):
+            super().__init__(pool, sources.name, options)
+        else:
+            super().__init__(pool, str(sources[0]) if len(sources) == 1 else None, options)
+        self._options, self._creates = options, create
+        self._registrar = Registrar(admin, options.subscription, self._mode)
         self._evicted_topics: list[SubscribedTopic] = []  # they rejoin at the next receive
         self._evictions = 0
         self._poll_watchdog: PollWatchdog | None = None
@@ -78,18 +89,45 @@ class Subscriber(Consumer):
         # How often acks were lost, how many of those times were reported, and the latest reason.
         self._lost_acks = self._reported_lost_acks = 0
         self._why_acks_were_lost = ""
+        self._topic_set = self._new_topic_set(sources, dead_letter_topic)
+        self._session = self._topic_set.session
 
-    def _new_topic(self, name: TopicName, *, create: bool, admin: Admin | None) -> SubscribedTopic:
-        return SubscribedTopic(
+    # Its topics.
+
+    @property
+    def _topics(self) -> Sequence[SubscribedTopic]:
+        return self._topic_set.members
+
+    def _new_topic_set(self, sources: Sources, dead_letter_topic: TopicName | None) -> TopicSet:
+        if isinstance(sources, Namespace):
+            return NamespaceTopics(self, sources, left_out=dead_letter_topic)
+        if dead_letter_topic in sources:
+            raise ValueError(f"dead_letter must name another topic than {dead_letter_topic}")
+        return OneTopic(self, sources[0]) if len(sources) == 1 else TopicList(self, sources)
+
+    def _new_topic(self, name: TopicName, status: Status, counts: TopicCounts) -> SubscribedTopic:
+        topic = SubscribedTopic(
             self._shared,
             name,
             self._options,
-            create=create,
-            mode=self._mode,
-            admin=admin,
+            create=self._creates,
+            status=status,
+            counts=counts,
+            registrar=self._registrar,
             new_assignment=self._new_assignment,
             on_lost_acks=self._note_lost_acks,
         )
+        if self._evicted_topics:  # an application that is stuck must not take on more
+            self._evicted_topics.append(topic)
+            topic.evict()
+        return topic
+
+    def _note_removal(self, topic: SubscribedTopic, *, for_good: bool) -> None:
+        if topic in self._evicted_topics:
+            self._evicted_topics.remove(topic)
+        if for_good:
+            self._totals.keep(topic.counts)
+            self._inbox.forget_topic(topic.name)
 
     # What the queue and the stream consumer each supply.
 
@@ -304,14 +342,24 @@ class Subscriber(Consumer):
         self._why_acks_were_lost = why
 
     def _consumer_statistics(self) -> dict[str, Any]:
-        handlers = [topic.handlers for topic in self._topics]
-        return super()._consumer_statistics() | {
-            "handled": sum(each.handled for each in handlers),
-            "handler_failures": sum(each.failures for each in handlers),
-            "dead_letters": sum(each.dead_letters for each in handlers),
+        statistics = super()._consumer_statistics()
+        if not self._status.is_closed and (oldest := min(self._topic_set.waits(), default=None)):
+            # A topic may stay out for long, and must neither hide nor be hidden by another wait.
+            both = dict.fromkeys(filter(None, [oldest.what, statistics["waiting_for"]]))
+            statistics["waiting_for"] = "; ".join(both)
+        return statistics | {
             "handlers_running": len(self._processing.running()) if self._processing else 0,
             "evictions": self._evictions,
         }
+
+    def _statistics_by_topic(self) -> dict[str, ConsumerStatistics]:
+        if isinstance(self._topic_set, OneTopic):
+            return super()._statistics_by_topic()
+        return statistics_by_topic(self)
+
+    def _waits(self) -> Iterator[Wait]:
+        yield from super()._waits()
+        yield from self._topic_set.waits()
 
     def _count_unacked(self) -> int:
         # The segment consumers count a message from when it is decoded, but the application has
@@ -347,8 +395,10 @@ class Subscriber(Consumer):
         self._evictions += 1
         self._health.note_eviction(reason)
         for topic in self._topics:
-            self._evicted_topics.append(topic)
-            topic.evict()
+            if not topic.status.is_closed:
+                topic.counts.evictions += 1
+                self._evicted_topics.append(topic)
+                topic.evict()
         self._status.emit(Evicted, reason=reason)
         self._status.wake()
 
@@ -360,22 +410,21 @@ class Subscriber(Consumer):
 
     async def _open(self) -> None:
         await super()._open()
-        for topic in self._topics:
-            await topic.prepare(self._wait_for_sessions)
-        await self._abort_open_if_stopped()
-        for topic in self._topics:
-            topic.begin()
-        await self._wait_for_sessions()
-        if (interval := self._options.max_poll_interval) is not None:
+        # In the background, some topics may be read for long before the last one has opened.
+        if not self._status.fails_fast:
+            self._start_poll_watchdog()
+        await self._topic_set.open(self._wait_for_sessions)
+        self._start_poll_watchdog()
+
+    def _start_poll_watchdog(self) -> None:
+        if (interval := self._options.max_poll_interval) is not None and not self._poll_watchdog:
             timers = self._pool.timers
             self._poll_watchdog = PollWatchdog(timers, interval, self._find_stalls, self._evict)
             self._poll_watchdog.start()
 
     def _explain_opening(self) -> str:
-        for topic in self._topics:
-            if error := topic.registration.last_error:
-                return f"the subscription waits for the admin service: {error}"
-        return super()._explain_opening()
+        reasons = (topic.registration.explain() for topic in self._topics)
+        return next(filter(None, reasons), super()._explain_opening())
 
     async def _flush(self) -> None:
         lost_before = self._lost_acks
@@ -387,12 +436,16 @@ class Subscriber(Consumer):
             self._status.forget_outage()
             self._stop_taking_acks()
             for topic in self._topics:
-                await topic.leave()
+                topic.drop_segments()
+            with trio.move_on_after(_LEAVE_TIMEOUT_SECONDS):
+                for topic in self._topics:
+                    await topic.assignment.leave()
 
     def _release(self, cause: DagwatchError) -> None:
         if not self._are_acks_confirmed():
             self._report_unconfirmed_acks(self._status.waiting_for or "the broker sent no receipt")
         self._stop_taking_acks()
+        self._topic_set.stop()
         super()._release(cause)
         if self._poll_watchdog:
             self._poll_watchdog.stop()

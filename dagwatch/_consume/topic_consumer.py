@@ -24,12 +24,11 @@ from .._session.status import Status
 from .._topic.dag_watch import DagWatch
 from .flow import Budget
 from .handed_out import HandedOut
-from .handler_statistics import HandlerStatistics
 from .inbox import Inbox
 from .losses import PRUNED, LossReporter
 from .options import ConsumerOptions
-from .received_entry import ReadStatistics
 from .segment_consumer import ConsumerContext, SegmentConsumer
+from .topic_counts import TopicCounts
 
 SegmentT = TypeVar("SegmentT", bound=SegmentConsumer)
 
@@ -45,7 +44,6 @@ class SharedParts(NamedTuple):
     options: ConsumerOptions
     inbox: Inbox
     budget: Budget
-    reads: ReadStatistics
     handed_out: HandedOut
 
 
@@ -58,28 +56,39 @@ class TopicState(enum.Enum):
 
 
 class TopicConsumer(ABC, Generic[SegmentT]):
-    """Owns a topic's DAG watch and its segment consumers, and reports segments that are lost."""
+    """Owns a topic's DAG watch and its segment consumers, and reports segments that are lost.
 
-    def __init__(self, shared: SharedParts, name: TopicName, *, create: bool) -> None:
-        self.watch = DagWatch(
-            shared.pool, shared.status, name, create=create, on_layout=self._follow
-        )
+    Unless it is given a `status` of its own, its sessions report to the consumer's.
+    """
+
+    def __init__(
+        self,
+        shared: SharedParts,
+        name: TopicName,
+        *,
+        create: bool,
+        status: Status | None = None,
+        counts: TopicCounts | None = None,
+    ) -> None:
+        self.name, self.status = str(name), status or shared.status
+        self.watch = DagWatch(shared.pool, self.status, name, create=create, on_layout=self._follow)
         self.inbox = shared.inbox
-        self.losses = LossReporter(shared.status, shared.inbox, shared.options)
-        self.handlers = HandlerStatistics()
+        self.counts = counts or TopicCounts()
+        self.losses = LossReporter(self.status, shared.inbox, shared.options, self.counts)
+        self.handlers = self.counts.handlers
         self.segment_consumers: dict[int, SegmentT] = {}  # by segment id
         # The layout that the segment consumers go by. It is None until reading begins, although
         # the watch has one sooner.
         self.layout: Layout | None = None
         self.state = TopicState.ACTIVE
         self.is_exhausted = False  # it was to stop at an end, and no more messages will arrive
-        self._status = shared.status
+        self._status, self._consumer_status = self.status, shared.status
         self._context = ConsumerContext(
             self.watch,
             shared.inbox,
             shared.budget,
             self.losses,
-            shared.reads,
+            self.counts.reads,
             self.handlers,
             shared.handed_out,
         )
@@ -142,7 +151,7 @@ class TopicConsumer(ABC, Generic[SegmentT]):
             return
         if layout.changes_since(earlier).replaced:
             message = f"{layout.topic} was deleted and created again; open a new consumer"
-            self._status.fail(TopicReplacedError(message))
+            self.status.fail(TopicReplacedError(message))
             return
         self.layout = layout
         for segment_id in [each for each in self.segment_consumers if each not in layout.segments]:

@@ -119,13 +119,18 @@ class GapError(DagwatchError):
     It is raised under `on_gap="raise"`, once for each gap. The next call goes on after the gap.
 
     Attributes:
+        topic: The full name of the topic.
         segment_id: The segment that had the messages.
         certain: Whether messages are known to be lost. If this is false, they only may be.
     """
 
-    def __init__(self, message: str, *, segment_id: int, certain: bool) -> None:
+    topic: str | None = None  # a pickle of release 0.1.0 has none
+
+    def __init__(
+        self, message: str, *, segment_id: int, certain: bool, topic: str | None = None
+    ) -> None:
         super().__init__(message)
-        self.segment_id, self.certain = segment_id, certain
+        self.topic, self.segment_id, self.certain = topic, segment_id, certain
 
 
 class CorruptError(DagwatchError):
@@ -134,14 +139,24 @@ class CorruptError(DagwatchError):
     The next call goes on with whatever the entry does not hold back.
 
     Attributes:
+        topic: The full name of the topic.
         segment_id: The segment that has the entry.
         position: The entry's place in that segment, as "ledger:entry".
         reason: What is wrong with it.
     """
 
-    def __init__(self, message: str, *, segment_id: int, position: str, reason: str) -> None:
+    topic: str | None = None  # a pickle of release 0.1.0 has none
+
+    def __init__(
+        self, message: str, *, segment_id: int, position: str, reason: str, topic: str | None = None
+    ) -> None:
         super().__init__(message)
-        self.segment_id, self.position, self.reason = segment_id, position, reason
+        self.topic, self.segment_id, self.position, self.reason = (
+            topic,
+            segment_id,
+            position,
+            reason,
+        )
 
 
 class CheckpointError(DagwatchError):

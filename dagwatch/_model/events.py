@@ -11,8 +11,8 @@ class Event:
     """The base class of what `on_event` is given. Any release may add events and fields.
 
     Attributes:
-        topic: The full name of the topic. For a namespace watch it is the namespace, and for the
-            client it is None.
+        topic: The full name of the topic concerned. If the event concerns a whole namespace, it is
+            that. For the client, and for all of a consumer's list of topics, it is None.
         source: The kind of object that reports it: "client", "watch", "namespace_watch",
             "producer" or "consumer".
     """
@@ -72,6 +72,23 @@ class SendFailed(Event):
     """
 
     error: SendError
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TopicAdded(Event):
+    """A consumer of a `Namespace` begins to open a topic. It precedes that topic's other events."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TopicRemoved(Event):
+    """A consumer of a `Namespace` no longer reads a topic, and goes on with the others.
+
+    Attributes:
+        error: None if the topic was deleted. Otherwise it is what has stopped the topic, which is
+            then tried again after a delay, with another `TopicAdded`.
+    """
+
+    error: DagwatchError | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -149,19 +149,8 @@ class Resource:
     # The common part.
 
     async def _wait_for_sessions(self) -> None:
-        """While opening, wait until every session that has been started is attached or done.
-
-        A fail-fast open times out, unless its replies are only queued behind arriving messages.
-        """
-        settings, status = self._pool.settings, self._status
-        timeout = settings.connect_timeout + settings.request_timeout
-        while True:
-            with trio.move_on_after(timeout if settings.fail_fast else math.inf):
-                await status.wait_until(lambda: status.is_closed or status.is_ready)
-            if status.is_closed or status.is_ready:
-                break
-            if not status.is_catching_up:
-                raise RequestTimeoutError(f"{status.name} did not open: {status.waiting_for}")
+        """Wait for the sessions started so far, and raise if the resource has stopped meanwhile."""
+        await wait_for_sessions(self._pool.settings, self._status)
         await self._abort_open_if_stopped()
 
     async def _abort_open_if_stopped(self) -> None:
@@ -235,6 +224,28 @@ class Resource:
             self._status.forget_outage()
             self._release(cause)
             self._session.stop()
+
+
+async def wait_for_sessions(
+    settings: Settings, status: Status, *, with_parts: bool = False
+) -> None:
+    """While opening, wait until every session that has been started is attached or done.
+
+    A fail-fast open times out, unless its replies are only queued behind arriving messages.
+    """
+    timeout = settings.connect_timeout + settings.request_timeout
+    statuses = [status, *status.parts] if with_parts else [status]
+
+    def is_done() -> bool:
+        return status.is_closed or all(each.is_ready for each in statuses)
+
+    while True:
+        with trio.move_on_after(timeout if status.fails_fast else math.inf):
+            await status.wait_until(is_done)
+        if is_done():
+            return
+        if not any(each.is_catching_up for each in statuses):
+            raise RequestTimeoutError(f"{status.name} did not open: {status.waiting_for}")
 
 
 def age_of_the_oldest(waits: Iterable[Wait]) -> float:

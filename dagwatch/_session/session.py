@@ -221,7 +221,7 @@ class Session(ABC):
         """Send a closing command, and call `then` on any outcome. The resource awaits that."""
 
         def on_outcome(_: object) -> None:
-            self.status.unanswered_closes -= 1
+            self.status.count_closes(-1)
             self._closing_on.remove(connection)
             if then:
                 then()
@@ -229,7 +229,7 @@ class Session(ABC):
                 self._attach_once_closed()
             self.status.wake()
 
-        self.status.unanswered_closes += 1
+        self.status.count_closes(1)
         self._closing_on.append(connection)
         connection.request(command, f"closing {self.about}", schema.Success, on_outcome)
 

@@ -12,18 +12,22 @@ application sees one `Disconnected`, a `Reconnecting` for each retry, and one `R
 
 The status is also what a resource's calls wait on: whatever changes the resource calls `wake`, and
 each waiting task then tests its own condition.
+
+A consumer of several topics has a further status for each (`topic_status.py`). Those are the
+`parts` of its own, whose answers about outages and waits cover them.
 """
 
 import enum
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
+from weakref import WeakKeyDictionary
 
 import trio
 
 from .._model.errors import ClosedError, DagwatchError
 from .._model.events import Disconnected, Event, Failed, Reconnected, Reconnecting
 from .._model.log import log
-from .reconnect import Retry
+from .reconnect import LASTING_ATTACHMENT_SECONDS, Retry
 from .settings import EventHandler
 
 
@@ -75,6 +79,7 @@ class Status:
         "_attempt",
         "_disconnected",
         "_last_retry",
+        "_last_wait",
         "_not_awaited",
         "_on_event",
         "_on_failure",
@@ -86,10 +91,12 @@ class Status:
         "error_was_raised",
         "fails_fast",
         "has_opened",
+        "parts",
         "reconnects",
         "sending",
         "source",
         "state",
+        "subject",
         "topic",
         "unanswered_closes",
     )
@@ -102,6 +109,8 @@ class Status:
         on_failure: Callable[[DagwatchError], None],
     ) -> None:
         self.source, self.topic = source, topic
+        self.subject = topic  # words for what the resource works on
+        self.parts: dict[Status, None] = {}
         # True while a caller waits for a fail-fast open. It then gets any failure, and no event.
         self.fails_fast = True
         self.state = State.OPENING
@@ -116,6 +125,8 @@ class Status:
         # The sessions that are trying to attach, each with its last error.
         self._unattached: dict[TrackedSession, DagwatchError | None] = {}
         self._unattached_since: dict[TrackedSession, float] = {}
+        # When the last wait of a session that had failed began, and when it ended.
+        self._last_wait = WeakKeyDictionary[TrackedSession, tuple[float, float]]()
         self._disconnected: set[TrackedSession] = set()
         self._not_awaited: frozenset[TrackedSession] = frozenset()
         self._attempt = 0  # counted within the current outage
@@ -126,7 +137,7 @@ class Status:
     def name(self) -> str:
         """Words for the resource in a message, such as "the producer of topic://..."."""
         kind = self.source.replace("_", " ")
-        return f"the {kind} of {self.topic}" if self.topic else f"the {kind}"
+        return f"the {kind} of {self.subject}" if self.subject else f"the {kind}"
 
     @property
     def has_on_event(self) -> bool:
@@ -135,7 +146,7 @@ class Status:
 
     @property
     def in_outage(self) -> bool:
-        return bool(self._disconnected)
+        return bool(self._disconnected) or any(part.in_outage for part in self.parts)
 
     @property
     def waiting_for(self) -> str | None:
@@ -146,11 +157,14 @@ class Status:
         for session, is_waiting in list(self.sending.items()):
             if (backpressure := session.backpressure) and is_waiting():
                 return backpressure
-        return None
+        return next(filter(None, (part.waiting_for for part in self.parts)), None)
 
     def waits(self) -> Iterator[Wait]:
         """A wait for each session that is trying to attach."""
-        return (Wait(since, self.topic) for since in self._unattached_since.values())
+        for since in self._unattached_since.values():
+            yield Wait(since, self.topic)
+        for part in self.parts:
+            yield from part.waits()
 
     @property
     def is_catching_up(self) -> bool:
@@ -180,6 +194,9 @@ class Status:
         """Move on to a later state. A request for an earlier one leaves the state as it is."""
         self.has_opened |= state is State.OPEN
         self.state = max(self.state, state)
+        if self.is_closing:  # each part opens by itself, but all close together
+            for part in self.parts:
+                part.advance(self.state)
 
     def check_open(self) -> None:
         """Raise the fatal error, or ClosedError once a close has begun. Any thread may call it."""
@@ -201,7 +218,13 @@ class Status:
     def note_unattached(self, session: TrackedSession, cause: DagwatchError | None = None) -> None:
         """The session is trying to attach, and that is no outage."""
         self._unattached[session] = cause
-        self._unattached_since.setdefault(session, trio.current_time())
+        if session not in self._unattached_since:
+            now = trio.current_time()
+            # An attachment that did not last has ended no wait, or one that fails again and again
+            # would never grow old.
+            began, ended = self._last_wait.pop(session, (now, now))
+            has_lasted = now - ended >= LASTING_ATTACHMENT_SECONDS
+            self._unattached_since[session] = now if has_lasted else began
 
     def note_disconnected(self, session: TrackedSession, cause: DagwatchError) -> None:
         """The session has failed and will try again. That begins an outage, or joins one."""
@@ -226,12 +249,13 @@ class Status:
 
     def note_resolved(self, session: TrackedSession) -> None:
         """Nothing need wait for the session any more. If it was the last, the outage is over."""
-        self._unattached.pop(session, None)
-        self._unattached_since.pop(session, None)
+        since = self._unattached_since.pop(session, None)
+        if self._unattached.pop(session, None) is not None and since is not None:
+            self._last_wait[session] = since, trio.current_time()
         if session in self._disconnected:
             self._disconnected.remove(session)
             if not self._disconnected:
-                self.reconnects += 1
+                self.count_reconnect()
                 log.info("%s is reconnected", self.name)
                 self.emit(Reconnected)
         self.wake()
@@ -239,21 +263,30 @@ class Status:
     def forget_outage(self) -> None:
         """End an outage without a `Reconnected`, because its sessions are about to be stopped."""
         self._disconnected.clear()
+        for part in self.parts:
+            part.forget_outage()
 
-    def fail(self, error: DagwatchError) -> None:
-        """Stop the resource for good. Only the first error counts."""
+    def count_reconnect(self) -> None:
+        self.reconnects += 1
+
+    def count_closes(self, change: int) -> None:
+        """A session has sent a closing command (1), or has its outcome (-1)."""
+        self.unanswered_closes += change
+
+    def fail(self, error: DagwatchError, *, topic: str | None = None) -> None:
+        """Stop the resource for good. Only the first error counts. `topic` says whose it is."""
         if self.error is None:
             self.error = error
             self._on_failure(error)
             if not self.fails_fast:
                 log.error("%s has failed: %s", self.name, error)
-                self.emit(Failed, error=error)
+                self.emit(Failed, topic=topic or self.topic, error=error)
 
     def emit(self, kind: type[Event], **facts: Any) -> None:
         """Tell `on_event`. If that raises, the exception is logged and goes no further."""
         if self._on_event is None:
             return
-        event = kind(topic=self.topic, source=self.source, **facts)
+        event = kind(topic=facts.pop("topic", self.topic), source=self.source, **facts)
         try:
             self._on_event(event)
         except EventDroppedError:

@@ -18,7 +18,7 @@ Pushes alone cannot be relied on. The first answer to a lookup can, so the watch
 """
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from .._model.errors import DagwatchError, ProtocolError, TopicNotFoundError
@@ -69,8 +69,8 @@ class DagWatch(Session):
         self._missing = GracePeriod()
         self._expected_layouts = ExpectedLayouts(pool.timers, self.refresh)
         self._partition_poll = PartitionPoll(self)
-        # If the topic must be created, it is made classic where this other watch's topic is.
-        self.same_kind_as: DagWatch | None = None
+        # If the topic must be created, it is made classic where all these watches' topics are.
+        self.same_kind_as: Sequence[DagWatch] = ()
         self._creates_classic = False
 
     def stop(self) -> None:
@@ -130,12 +130,12 @@ class DagWatch(Session):
 
     def _try_next_lookup(self, connection: Connection) -> None:
         kind = self._untried.pop(0)
-        if kind is _LookupKind.NEW and (other := self.same_kind_as) is not None:
-            if other.layout is None:
-                self.restart(f"it is to be created, of the same kind as {other.status.topic}")
+        others = self.same_kind_as if kind is _LookupKind.NEW else ()
+        if others and all(other.layout is None or other.layout.classic for other in others):
+            if unknown := next((other for other in others if other.layout is None), None):
+                self.restart(f"it is to be created, of the same kind as {unknown.status.topic}")
                 return
-            if other.layout.classic:
-                self._creates_classic, kind = True, _LookupKind.CLASSIC
+            self._creates_classic, kind = True, _LookupKind.CLASSIC
         if kind is not _LookupKind.CLASSIC:
             self._send_lookup(connection, str(self._topic), create=kind is _LookupKind.NEW)
             return

@@ -61,7 +61,10 @@ class NamespaceSession(Session):
         elif not update.HasField("diff"):
             self.refused(ProtocolError(f"{connection.address} sent {self.about} an empty update"))
         elif self.is_attached:  # a diff before the snapshot is left over from an earlier attempt
-            self._adopt(self._names.difference(update.diff.removed).union(update.diff.added))
+            removed, added = frozenset(update.diff.removed), frozenset(update.diff.added)
+            if removed & added:  # deleted and created again, which must not pass for no change
+                self._adopt(self._names - removed)
+            self._adopt(self._names - removed | added)
 
     def _adopt(self, names: frozenset[str]) -> None:
         self._names = names

@@ -9,6 +9,7 @@ from .. import _client as core
 from .._checkpoint.start import Start
 from .._consume.options import ClassicMode, End, OnCorrupt, OnGap
 from .._model.dead_letter import DeadLetter
+from .._model.sources import Topics
 from .._model.statistics import Statistics
 from .._net.auth.oauth2 import OAuth2
 from .._produce.options import ClassicHashing, CompressionName
@@ -147,7 +148,7 @@ class Client(Closable[core.Client]):
 
     def open_queue_consumer(
         self,
-        topic: str,
+        topic: Topics,
         subscription: str,
         *,
         create: bool = False,
@@ -184,7 +185,7 @@ class Client(Closable[core.Client]):
 
     def open_stream_consumer(
         self,
-        topic: str,
+        topic: Topics,
         subscription: str,
         *,
         create: bool = False,

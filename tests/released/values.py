@@ -26,8 +26,8 @@ def make_samples():
         "Backoff with a seed": dagwatch.Backoff(initial=0.5, maximum=8, rng=Random(7)),
         "BeforeNewest": dagwatch.BeforeNewest(90.5),
         "DeadLetter": dagwatch.DeadLetter("orders-dead", subscription="repairs"),
+        **_make_later_values(),
         **errors,
-        **_make_events(errors),
         **_make_layouts(),
         "Statistics after a failure": dagwatch.Statistics(False, 3, errors["AuthError"], "a token"),
     }
@@ -39,7 +39,19 @@ def make_samples():
             samples.update(await _send_and_receive(sim, client))
 
     broker_sim.simulate(scenario)
+    samples.update(_make_events(errors, samples["MessageId"]))
     return dict(sorted(samples.items()))
+
+
+def _make_later_values():
+    """Those that release 0.1.0 lacks."""
+    if not hasattr(dagwatch, "Namespace"):
+        return {}
+    return {
+        "Namespace": dagwatch.Namespace("shop/live", properties={"team": "pay"}, pattern="o.*"),
+        "Reject": dagwatch.Reject("no customer"),
+        "RetryLater": dagwatch.RetryLater(2.5),
+    }
 
 
 def store_orders(sim):
@@ -63,10 +75,11 @@ def _make_errors():
     }
 
 
-def _make_events(errors):
+def _make_events(errors, message_id):
     fields = {
         "Assigned": {"segment_id": 1},
         "Corrupt": {"segment_id": 2, "position": "7:9", "reason": "wrong checksum"},
+        "DeadLettered": {"message_id": message_id, "error": errors["ClosedError"]},
         "Disconnected": {"cause": errors["ConnectError"]},
         "Event": {},
         "Evicted": {"reason": "no receive for 300 s"},
@@ -76,10 +89,13 @@ def _make_events(errors):
         "Reconnecting": {"attempt": 4, "delay": 1.5, "cause": errors["BrokerError"]},
         "Revoked": {"segment_id": 5},
         "SendFailed": {"error": errors["SendError"]},
+        "TopicAdded": {},
+        "TopicRemoved": {"error": errors["AuthError"]},
     }
     return {
         name: getattr(dagwatch, name)(topic=TOPIC, source="consumer", **own)
         for name, own in fields.items()
+        if hasattr(dagwatch, name)
     }
 
 

@@ -1,0 +1,79 @@
+"""The statistics of a consumer of several topics, taken apart by topic for the metrics."""
+
+from collections import Counter, defaultdict
+from typing import TYPE_CHECKING, Any
+
+from .._model.message import time_from_ms
+from .._model.statistics import ConsumerStatistics
+from .._session.lifecycle import age_of_the_oldest
+from .._session.status import Wait
+from .acks import DELIVERED
+from .inbox import InboxCounts
+from .subscribed_segment import delivery_of
+from .topic_counts import TopicCounts, Totals
+
+if TYPE_CHECKING:
+    from .subscription import Subscriber
+
+_NOTHING = InboxCounts(0, 0, 0)
+
+
+def statistics_by_topic(consumer: "Subscriber") -> dict[str, ConsumerStatistics]:
+    """One snapshot for each topic that the consumer has now.
+
+    A namespace has one more under its own name, with the state of the whole consumer and no
+    messages. So it has metrics while it is empty, and when its watch is cut off.
+    """
+    whole, inbox, processing = consumer._status, consumer._inbox, consumer._processing
+    waits: defaultdict[str | None, list[Wait]] = defaultdict(list)
+    for wait in () if whole.is_closed else consumer._waits():
+        waits[wait.topic].append(wait)
+    inbox_counts, last = inbox.counts_by_topic(), inbox.last_taken
+    running = Counter(message.topic for message in (processing.running() if processing else ()))
+    in_inbox = Counter(
+        message.topic
+        for message in inbox.ready.copy()
+        if delivery_of(message).entry_acks.states[message._index] == DELIVERED
+    )
+
+    def snapshot(name: str, counts: TopicCounts, **state: Any) -> ConsumerStatistics:
+        of_inbox = inbox_counts.get(name, _NOTHING)
+        if last is not None and last.topic == name:
+            counts.last_publish_ms = last._info.publish_ms
+        published = counts.last_publish_ms
+        return ConsumerStatistics(
+            **Totals().with_those_of([counts]),
+            received=of_inbox.received,
+            bytes_received=of_inbox.bytes_received,
+            buffered_bytes=of_inbox.buffered_bytes,
+            last_publish_time=None if published is None else time_from_ms(published),
+            handlers_running=running[name],
+            evictions=counts.evictions,
+            **state,
+        )
+
+    snapshots = {}
+    for topic in consumer._topics:
+        status = topic.status
+        snapshots[topic.name] = snapshot(
+            topic.name,
+            topic.counts,
+            connected=status.has_opened and not (status.is_closed or status.in_outage),
+            reconnects=status.reconnects,
+            error=status.error or whole.error,
+            waiting_for=status.waiting_for or topic.waiting_for,
+            stalled_for=age_of_the_oldest([*waits[topic.name], *waits[None]]),
+            unacked=max(topic.unacked - in_inbox[topic.name], 0),
+        )
+    if whole.topic is not None:
+        snapshots[whole.topic] = snapshot(
+            whole.topic,
+            TopicCounts(),
+            connected=whole.has_opened and not (whole.is_closed or whole.in_outage),
+            reconnects=0,
+            error=whole.error,
+            waiting_for=whole.waiting_for,
+            stalled_for=age_of_the_oldest(wait for each in waits.values() for wait in each),
+            unacked=0,
+        )
+    return snapshots
