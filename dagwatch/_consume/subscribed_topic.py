@@ -161,6 +161,9 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
         if self._is_ready_to_leave_the_group():
             self.reconcile_soon()
 
+    def on_ack_queued(self) -> None:
+        """A segment has an ack to send."""
+
     def note_lost_acks(self, subscribed: SubscribedSegment, why: str) -> None:
         # The acks of a pruned segment or a deleted topic are no loss, since nothing can come again.
         if subscribed.segment.id in self.segment_consumers and not self.is_deleted:
