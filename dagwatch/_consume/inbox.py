@@ -54,7 +54,9 @@ class Delivery(EntryInfo):
     kind of segment consumer has a subclass, with what it needs to keep its position.
     """
 
-    __slots__ = ("source",)
+    __slots__ = ("number", "source")
+
+    number: int  # its place in the order of handing out, which `HandedOut` sets
 
     def __init__(self, source: MessageSource, entry: ReceivedEntry, redelivery_count: int) -> None:
         self.source = source

@@ -118,7 +118,7 @@ class Nacks:
         again = copy(delivery_of(message))
         again.redelivery_count += 1
         again.entry_acks.retried_locally = True
-        inbox = again.source.context.inbox
-        inbox.redeliver(
-            Message(message._payload, message.key, again, message._index, message._extras)
-        )
+        context = again.source.context
+        message = Message(message._payload, message.key, again, message._index, message._extras)
+        context.handed_out.note_redelivery(message)
+        context.inbox.redeliver(message)

@@ -450,7 +450,7 @@ class SubscribedSegment(SegmentConsumer):
         messages = make_messages(payloads, keys, extras, delivery)
         if ACKED in states:
             messages = list(compress(messages, states))
-        self.context.handed_out.note_delivery(delivery, messages)
+        self.context.handed_out.note_delivery(delivery, keys)
         return messages
 
     def _skip(self, entry: ReceivedEntry) -> None:
