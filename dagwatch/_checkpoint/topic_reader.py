@@ -16,10 +16,11 @@ Handing out a message records nothing, so that it stays cheap and another thread
 A pruned segment's reader stays until it has delivered what it had fetched, and then the gap.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import cast
 
 from .._consume.assignment import LineageAssignment
+from .._consume.blockers import Blocker
 from .._consume.losses import PRUNED
 from .._consume.topic_consumer import SharedParts, TopicConsumer, TopicState
 from .._model.errors import CorruptError, GapError
@@ -28,6 +29,8 @@ from .._model.names import TopicName
 from .._topic.readers import EntryId
 from .position import BEGINNING, CheckpointState, SegmentState
 from .segment_reader import ReaderDelivery, SegmentReader
+
+_AWAITS_THE_END = "segment {} waits for its last entries; a transaction may be open"
 
 
 class TopicReader(TopicConsumer[SegmentReader]):
@@ -172,6 +175,13 @@ class TopicReader(TopicConsumer[SegmentReader]):
 
     # Explaining a stall.
 
+    def blockers(self) -> Iterator[Blocker]:
+        """The readers that have an end to reach, and wait for the broker to bring them there."""
+        for segment_id, reader in self.segment_consumers.items():
+            if reader.awaits_the_broker and (self._stops_at_end or reader.is_sealed):
+                what = _AWAITS_THE_END.format(segment_id)
+                yield Blocker(("end", segment_id), reader.progress.fetched, what, needs_demand=True)
+
     def _explain_stall(self) -> str | None:
         assert self.layout is not None
         readers = self.segment_consumers
@@ -185,5 +195,5 @@ class TopicReader(TopicConsumer[SegmentReader]):
                     return f"segment {segment.id} waits for its parent {state}"
         for segment_id, reader in readers.items():
             if self._stops_at_end and reader.is_attached and not reader.has_entries:
-                return f"segment {segment_id} waits for its last entries; a transaction may be open"
+                return _AWAITS_THE_END.format(segment_id)
         return None

@@ -106,6 +106,8 @@ class AckTracker:
     def __init__(self) -> None:
         self.outstanding = 0  # how many messages are outstanding; copies of one count once
         self._ever_delivered = 0
+        # How often the oldest request has had its receipt. Later ones would hide a lost one.
+        self.receipts = 0
         self.unsent: dict[EntryAcks, None] = {}
         self._entries: dict[EntryId, EntryAcks] = {}
         # Those that an eviction took back. The application may still acknowledge their messages,
@@ -127,6 +129,16 @@ class AckTracker:
     def resolved(self) -> int:
         """How many messages have ceased to be outstanding. Its rise is a sign of progress."""
         return self._ever_delivered - self.outstanding
+
+    @property
+    def has_evicted(self) -> bool:
+        """Whether the application may still acknowledge messages that an eviction took back."""
+        return bool(self._evicted)
+
+    @property
+    def entries(self) -> list[EntryAcks]:
+        """Those with outstanding messages, or acks that are not confirmed."""
+        return list(self._entries.values())
 
     @property
     def unsettled_entries(self) -> int:
@@ -220,6 +232,7 @@ class AckTracker:
             yield request
 
     def confirm(self, request: AckRequest) -> None:
+        self.receipts += next(iter(self._in_flight), None) == id(request)
         self._in_flight.pop(id(request), None)
         for entry_acks in request.entries:
             if entry_acks.is_partly_acked:
@@ -305,8 +318,11 @@ class AckSender:
     def send_soon(self, entry_acks: EntryAcks) -> None:
         """Queue an entry's acks, so that they share a command with others that follow shortly."""
         self._tracker.queue(entry_acks)
+        consumer = self._consumer
+        consumer.context.handed_out.progress += 1
         if not self._timer.pending:
-            consumer = self._consumer
+            if self._tracker.has_evicted:  # `Health` may be asleep, since nothing awaited this ack
+                consumer.status.wake()
             delay = 0 if self._is_urgent() else _ACK_INTERVAL_SECONDS
             # The timer goes through the consumer, which may be holding its acks back.
             self._timer = consumer.pool.timers.call_later(delay, consumer.send_acks)

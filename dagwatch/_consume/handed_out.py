@@ -1,20 +1,221 @@
-"""The messages that the application has and has not acknowledged."""
+"""The messages that the application has and has not acknowledged, in the order of handing out.
 
-from .._model.message import Message
+Handing out a message records nothing, so that it stays one `popleft` on any thread. But the inbox
+is a queue, and so messages leave it in the order in which they were decoded. Each delivery gets a
+number as it is decoded, which with the index in its entry is a message's *place* in that order:
+
+    delivery 7     delivery 8     delivery 9     delivery 10
+    a a - a        x x x          a - -  |  i i  i i i i
+                                         ^ the front of the inbox
+
+    a  acknowledged      x  given back: withdrawn from the inbox, or nacked
+    -  handed out        i  in the inbox
+
+A delivery's `_Run` knows which of its messages were given back. Which are acknowledged it reads
+from the entry's `EntryAcks`, so an ack costs nothing here either. A run keeps the keys, to name a
+message that is overdue, and never a value. It is forgotten soon after the last of its messages is
+acknowledged or given back.
+"""
+
+import itertools
+from collections import OrderedDict, defaultdict
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from operator import attrgetter
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
+
+from .._model.message import Message, MessageId
 from .inbox import Delivery, Inbox
+
+if TYPE_CHECKING:
+    from .subscribed_segment import AckableDelivery
+
+# A delivery's number, and the index of a message in its entry.
+Place: TypeAlias = tuple[int, int]
+Keys: TypeAlias = Sequence[str | None] | Mapping[int, str | None]
+
+_MAX_KEY_CHARACTERS = 60
+# Settled runs are swept out whenever the runs have doubled, and grown by this many.
+_SWEEP_SLACK = 8
+# The application may never acknowledge what an eviction took from it, so that would pile up.
+_MAX_EVICTED_RUNS = 10_000
+_NONE: frozenset[int] = frozenset()
+
+
+def place_of(message: Message) -> Place:
+    """Where a message comes in the order of handing out. Any thread may call it."""
+    return cast(Delivery, message._info).number, message._index
+
+
+def describe(message_id: MessageId, key: str | None) -> str:
+    """Words for a message in a sentence. A key is anybody's text, so it is cut and escaped."""
+    if key is None:
+        return f"message {message_id}"
+    cut = "..." if len(key) > _MAX_KEY_CHARACTERS else ""
+    return f"message {message_id} with the key {key[:_MAX_KEY_CHARACTERS]!r}{cut}"
+
+
+class Unacked(NamedTuple):
+    """A message that the application has."""
+
+    place: Place
+    topic: str
+    description: str
+
+
+class _Run:
+    """The messages of one delivery. All before `start` are acknowledged or given back."""
+
+    __slots__ = ("end", "entry_acks", "given_back", "keys", "source", "start")
+
+    def __init__(self, delivery: "AckableDelivery", keys: Keys, start: int, end: int) -> None:
+        self.source, self.entry_acks = delivery.source, delivery.entry_acks
+        self.keys, self.start, self.end = keys, start, end
+        self.given_back: set[int] | frozenset[int] = _NONE
+
+    def settle(self) -> bool:
+        """Move `start` to the first message that still needs an ack. Returns whether none does."""
+        states, given_back = self.entry_acks.states, self.given_back
+        if states.count(0) == len(states):  # a false state is ACKED
+            return True
+        index = self.start
+        while index < self.end and (not states[index] or index in given_back):
+            index += 1
+        self.start = index
+        return index >= self.end
+
+    def unacked(self, end: int, but: Container[int]) -> Iterable[int]:
+        """The indexes before `end` that still need an ack."""
+        states, given_back = self.entry_acks.states, self.given_back
+        indexes = range(self.start, min(end, self.end))
+        return (n for n in indexes if states[n] and n not in given_back and n not in but)
 
 
 class HandedOut:
     """Follows a queue or stream consumer's deliveries, in the order in which they were decoded."""
 
     def __init__(self, inbox: Inbox) -> None:
+        # A sign that the application works. It rises with acks and nacks, though not with each.
+        self.progress = 0
         self._inbox = inbox
+        self._numbers = itertools.count()
+        self._runs: OrderedDict[int, _Run] = OrderedDict()
+        # Those from before an eviction. Nothing waits for their acks, which are still sent.
+        self._evicted: OrderedDict[int, _Run] = OrderedDict()
+        self._sweep_at = _SWEEP_SLACK
 
-    def note_delivery(self, delivery: Delivery, messages: list[Message]) -> None:
-        """These messages of one entry are about to enter the inbox."""
+    # What the consumer tells it.
+
+    def note_delivery(self, delivery: "AckableDelivery", keys: Sequence[str | None]) -> None:
+        """The messages of this entry that are not acknowledged are about to enter the inbox."""
+        self._add(delivery, _Run(delivery, keys, 0, len(keys)))
 
     def note_redelivery(self, message: Message) -> None:
         """This nacked message, which has a delivery of its own, is about to enter the inbox."""
+        delivery, index = cast("AckableDelivery", message._info), message._index
+        self._add(delivery, _Run(delivery, {index: message.key}, index, index + 1))
 
     def note_take_back(self, message: Message) -> None:
         """This copy of a message will not be handled."""
+        number, index = place_of(message)
+        runs = self._runs if number in self._runs else self._evicted
+        if (run := runs.get(number)) is None or index < run.start:
+            return
+        if isinstance(run.given_back, frozenset):
+            run.given_back = set()
+        run.given_back.add(index)
+        if run.settle():
+            del runs[number]
+
+    def note_nack(self, message: Message) -> None:
+        self.progress += 1
+        self.note_take_back(message)
+
+    def note_eviction(self) -> None:
+        """Nothing waits any longer for the acks of what has been decoded so far."""
+        self._evicted.update(self._runs)
+        self._runs.clear()
+        self._evicted = _unsettled(self._evicted)
+        while len(self._evicted) > _MAX_EVICTED_RUNS:
+            self._evicted.popitem(last=False)
+
+    def clear(self) -> None:
+        self._runs.clear()
+        self._evicted.clear()
+
+    def _add(self, delivery: Delivery, run: _Run) -> None:
+        if len(self._runs) >= self._sweep_at:
+            self._runs = _unsettled(self._runs)
+            self._sweep_at = 2 * len(self._runs) + _SWEEP_SLACK
+        number = delivery.number = next(self._numbers)
+        self._runs[number] = run
+
+    # What it knows.
+
+    def __bool__(self) -> bool:
+        """Whether any decoded message may need an ack."""
+        return bool(self._runs)
+
+    def oldest(self, topics: Container[str | None], but: Collection[Message]) -> Unacked | None:
+        """The first message that is decoded and needs an ack, apart from those in `but`.
+
+        It forgets the messages of topics that are not among `topics`, whose acks nothing awaits.
+        """
+        skipped, forgotten, oldest = _indexes_by_number(but), [], None
+        for number, run in self._runs.items():
+            if run.settle() or (topic := run.source.status.topic) not in topics:
+                forgotten.append(number)
+                continue
+            index = next(iter(run.unacked(run.end, skipped.get(number, _NONE))), None)
+            if index is not None:
+                message_id = MessageId(run.source.segment.id, *run.entry_acks.entry_id, index)
+                description = describe(message_id, run.keys[index])
+                oldest = Unacked((number, index), topic or "", description)
+                break
+        for number in forgotten:
+            del self._runs[number]
+        return oldest
+
+    def acknowledge_through(self, message: Message) -> None:
+        """Acknowledge a message, and each one that was handed out before it."""
+        last_number, last_index = place = place_of(message)
+        put_back = self._put_back_before(place)
+        # The acks are made afterwards, since one can emit an event, and `on_event` may do anything.
+        acks: list[tuple[_Run, list[int]]] = []
+        for runs in self._evicted, self._runs:
+            finished = []
+            for number, run in runs.items():
+                if number > last_number:
+                    break
+                end = last_index + 1 if number == last_number else run.end
+                skipped = put_back.get(number, _NONE)
+                if indexes := list(run.unacked(end, skipped)):
+                    acks.append((run, indexes))
+                if not skipped:
+                    run.start = max(run.start, end)
+                    if run.start >= run.end:
+                        finished.append(number)
+            for number in finished:
+                del runs[number]
+        for run, indexes in acks:
+            run.source.acknowledge_all(run.entry_acks, indexes)
+        delivery = cast("AckableDelivery", message._info)
+        delivery.source.acknowledge(delivery.entry_acks, last_index)
+
+    def _put_back_before(self, place: Place) -> Mapping[int, Container[int]]:
+        """What is in the inbox, if that begins before `place`, as after a `process` has ended."""
+        try:
+            first = self._inbox.ready[0]
+        except IndexError:
+            return {}
+        return _indexes_by_number(self._inbox.ready.copy()) if place_of(first) < place else {}
+
+
+def _unsettled(runs: OrderedDict[int, _Run]) -> OrderedDict[int, _Run]:
+    return OrderedDict([(number, run) for number, run in runs.items() if not run.settle()])
+
+
+def _indexes_by_number(messages: Iterable[Message]) -> Mapping[int, Container[int]]:
+    indexes: defaultdict[int, set[int]] = defaultdict(set)
+    for delivery, run in itertools.groupby(messages, attrgetter("_info")):
+        indexes[delivery.number].update(map(attrgetter("_index"), run))
+    return indexes

@@ -25,6 +25,7 @@ from .._model.layout import Layout, ancestors, descendants, readable
 from .._protocol.refusals import is_held_by_another, is_of_another_type
 from .acks import EntryAcks
 from .assignment import Assignment, ControllerAssignment, Selection
+from .blockers import Blocker
 from .options import SubscriptionOptions
 from .poll_watchdog import Stall
 from .rewinds import Rewinds
@@ -83,6 +84,7 @@ class StreamAssignment(Assignment[SubscribedSegment]):
         if self._controller.epoch <= layout.epoch:
             self._responsible_for.clear()
         self._responsible_for |= selection.keys()
+        self._topic.watch.status.wake()  # for `Health`, since there may be new blockers
         return selection
 
     def is_responsible_for(self, segment_id: int) -> bool:
@@ -183,6 +185,54 @@ class StreamAssignment(Assignment[SubscribedSegment]):
     def _is_classic(self) -> bool:
         return self._topic.layout is not None and self._topic.layout.classic
 
+    def blockers(self) -> Iterator[Blocker]:
+        """What holds up segments that are this member's to read or to hand over.
+
+        A successor that waits for another member's parent is none of those. That parent may be
+        advancing well, which only the other member can tell.
+        """
+        assigned, segment_consumers = self._controller.assigned, self._segment_consumers
+        for segment_id in assigned.keys() - segment_consumers.keys():
+            what = f"segment {segment_id} is assigned, and waits for a layout that lists it"
+            yield Blocker(("unlisted", segment_id), None, what, needs_demand=True)
+        for segment_id, subscribed in segment_consumers.items():
+            if subscribed.is_idle:
+                continue
+            if subscribed.is_releasing:
+                # Any ack is progress, since this segment's may come late in a large batch.
+                progress: object = subscribed.context.handed_out.progress, subscribed.acks.receipts
+                yield Blocker(("hand-over", segment_id), progress, _describe_hand_over(subscribed))
+            elif refusal := subscribed.obstacle:
+                if segment_id in assigned and not self._stands_by(subscribed, refusal):
+                    what = self._explain_refusal(segment_id, refusal)
+                    yield Blocker(("refused", segment_id), None, what, needs_demand=True)
+            elif subscribed.seek_guard.holds_messages and subscribed.prefetch:
+                if not self._reads_a_parent():
+                    what = f"segment {segment_id} waits for a check of its parents"
+                    what = self._rewinds.explain() or what
+                    yield Blocker(("rewind", segment_id), None, what, needs_demand=True)
+            elif self._awaits_the_end(subscribed):
+                what = f"segment {segment_id} is sealed, and waits for its last entries or its end"
+                progress = subscribed.last_received, subscribed.acks.receipts
+                yield Blocker(("end", segment_id), progress, what, needs_demand=True)
+
+    def _stands_by(self, subscribed: SubscribedSegment, refusal: DagwatchError) -> bool:
+        """Whether it is meant that one member reads the segment, and the others are refused."""
+        is_for_one = self._is_classic or subscribed._may_not_share
+        return is_for_one and is_held_by_another(refusal) and not is_of_another_type(refusal)
+
+    def _reads_a_parent(self) -> bool:
+        return any(
+            each.is_attached and each.is_sealed and each.subscription_type == EXCLUSIVE
+            for each in self._segment_consumers.values()
+            if not (each.is_finished or each.seek_guard.holds_messages)
+        )
+
+    def _awaits_the_end(self, subscribed: SubscribedSegment) -> bool:
+        # The end of a shared segment waits for the other members' acks too.
+        is_alone = not subscribed.prefetch.is_shared
+        return is_alone and subscribed.is_sealed and subscribed.awaits_the_broker
+
     def explain(self) -> str | None:
         return (
             self._explain_hand_over()
@@ -195,9 +245,7 @@ class StreamAssignment(Assignment[SubscribedSegment]):
     def _explain_hand_over(self) -> str | None:
         for segment_id, subscribed in self._segment_consumers.items():
             if subscribed.is_releasing:
-                count = subscribed.acks.outstanding
-                acks = f"{count:,} acks" if count else "the receipts of its acks"
-                return f"the hand-over of segment {segment_id} waits for {acks}"
+                return _describe_hand_over(subscribed)
             if subscribed.obstacle and segment_id not in self._rewinds.rewound:
                 return self._explain_refusal(segment_id, subscribed.obstacle)
         return None
@@ -234,6 +282,12 @@ class StreamAssignment(Assignment[SubscribedSegment]):
         if has_ended and not self._is_classic:
             return "its segments have ended, and it waits for the controller to assign others"
         return None
+
+
+def _describe_hand_over(subscribed: SubscribedSegment) -> str:
+    count = subscribed.acks.outstanding
+    acks = f"{count:,} acks" if count else "the receipts of its acks"
+    return f"the hand-over of segment {subscribed.segment.id} waits for {acks}"
 
 
 def _describe(parent: SubscribedSegment) -> str:

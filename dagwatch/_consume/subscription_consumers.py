@@ -56,16 +56,20 @@ class QueueConsumer(Subscriber):
         self._nack(message, require_seconds_or_zero("delay", delay))
 
     def _nack(self, message: Message, delay: float) -> None:
-        self._nacks.add(message, delay)
+        self._give_back(message, delay)
         if self._processing is not None:
             self._processing.note_nack(message)
+
+    def _give_back(self, message: Message, delay: float) -> None:
+        self._shared.handed_out.note_nack(message)
+        self._nacks.add(message, delay)
 
     @cached_property
     def _nacks(self) -> Nacks:
         return Nacks(self._pool.timers, self._batch_index_acks)
 
     def _nack_for_process(self) -> Callable[[Message], None]:
-        return partial(self._nacks.add, delay=NACK_DELAY_SECONDS)
+        return partial(self._give_back, delay=NACK_DELAY_SECONDS)
 
     def _new_assignment(self, topic: TopicConsumer[SubscribedSegment]) -> QueueAssignment:
         return QueueAssignment(topic)
@@ -88,6 +92,43 @@ class StreamConsumer(Subscriber):
     """
 
     _mode = "stream"
+
+    @trio.lowlevel.enable_ki_protection
+    def ack_through(self, message: Message) -> None:
+        """Acknowledge a message, and all that this consumer has handed out before it.
+
+        That covers every segment and topic, and nothing that the application has not received.
+        The broker is told in the background; use `commit` to know that it has the acks.
+
+        Args:
+            message: One that this consumer has handed out.
+
+        Raises:
+            RuntimeError: While `process` runs, since it would cover unfinished messages.
+            ValueError: If the message came from another consumer, or is a pickled or deep copy.
+            ClosedError: If the consumer is closed, unless a fatal error has closed it.
+
+        Example:
+            while batch := await consumer.receive_batch():
+                await store(batch)
+                consumer.ack_through(batch[-1])
+        """
+        self._check_ack_through(message)
+        self._ack_through(message)
+
+    def _check_ack_through(self, message: Message) -> None:
+        """Raise as `ack_through` does. Any thread may call it."""
+        self._delivery_of(message)
+        if self._processing is not None:
+            raise RuntimeError(
+                "ack_through() would acknowledge messages whose handlers have not finished; "
+                "while process() runs, let it do the acks"
+            )
+
+    def _ack_through(self, message: Message) -> None:
+        """The rest of `ack_through`. More messages may have been handed out since the check."""
+        if not self._status.is_closed:
+            self._shared.handed_out.acknowledge_through(message)
 
     def _new_assignment(self, topic: TopicConsumer[SubscribedSegment]) -> StreamAssignment:
         return StreamAssignment(topic, self._options)

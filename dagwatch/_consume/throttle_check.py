@@ -2,8 +2,8 @@
 
 A broker that applies a limit on unacknowledged messages, or a dispatch rate, says nothing of it.
 Only its statistics of the consumer tell. So when a segment has made no progress for a while, the
-consumer asks for those, and the answer becomes `waiting_for` in its own statistics. Nothing else
-depends on it.
+consumer asks for those, and the answer becomes `waiting_for` in its own statistics. It counts
+for `stalled_for` too, unless the backlog may just be with other consumers.
 """
 
 from functools import partial
@@ -27,6 +27,7 @@ class ThrottleCheck:
     def __init__(self, consumer: "SubscribedSegment") -> None:
         self._consumer = consumer
         self._reason: str | None = None
+        self._is_certain = False
         self._last_progress = self._progress()
         self._interval = _MIN_INTERVAL_SECONDS
         self._timer = Timer()
@@ -35,6 +36,11 @@ class ThrottleCheck:
     def reason(self) -> str | None:
         """Why nothing comes, if the broker has told since the last entry or ack."""
         return self._reason if self._last_progress == self._progress() else None
+
+    @property
+    def certain_reason(self) -> str | None:
+        """The reason, if the entries that do not come are certainly this consumer's to read."""
+        return self.reason if self._reason and self._is_certain else None
 
     def start(self) -> None:
         self.stop()
@@ -78,6 +84,9 @@ class ThrottleCheck:
         consumer, self._reason = self._consumer, None
         if progress != self._progress():
             return
+        self._is_certain = reply.blockedConsumerOnUnackedMsgs or not (
+            consumer.prefetch.is_shared or consumer.held_at
+        )
         if reply.blockedConsumerOnUnackedMsgs:
             self._reason = (
                 f"segment {consumer.segment.id} waits for acks: with {reply.unackedMessages:,} "
@@ -89,6 +98,8 @@ class ThrottleCheck:
                 "other consumers or not yet due, or else held back by the policy "
                 "maxUnackedMessagesPerSubscription or a dispatch rate"
             )
+        if self.certain_reason:
+            consumer.status.wake()
 
     def _on_error(self, _: DagwatchError) -> None:
         """Ignore it. By default it would end the attachment, which an explanation is not worth."""
