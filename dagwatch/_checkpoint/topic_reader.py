@@ -85,7 +85,7 @@ class TopicReader(TopicConsumer[SegmentReader]):
                 created_ms = cast(SegmentReader, delivery.source).segment._created_ms
                 position = delivery.position_before(message._index)
                 segments[delivery.segment_id] = SegmentState(position, False, created_ms)
-        return CheckpointState(self._status.topic, segments, self._highest_id)
+        return CheckpointState(self.status.topic, segments, self._highest_id)
 
     def take_final_error(self) -> CorruptError | None:
         # A quiet end would claim that all was read, although a corrupt entry held some of it back.
@@ -114,7 +114,7 @@ class TopicReader(TopicConsumer[SegmentReader]):
         self._is_reconciling = False
         # Either no segment is left, or each that could be read is stuck at a corrupt entry.
         self.is_exhausted = self._stops_at_end and all(reader.held_at for reader in current)
-        self._status.wake()
+        self.status.wake()
 
     def _stop_reading(self) -> None:
         self.state = TopicState.STOPPED

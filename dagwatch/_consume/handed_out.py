@@ -155,21 +155,21 @@ class HandedOut:
         """Whether any decoded message may need an ack."""
         return bool(self._runs)
 
-    def oldest(self, topics: Container[str | None], but: Collection[Message]) -> Unacked | None:
+    def oldest(self, but: Collection[Message]) -> Unacked | None:
         """The first message that is decoded and needs an ack, apart from those in `but`.
 
-        It forgets the messages of topics that are not among `topics`, whose acks nothing awaits.
+        It forgets the messages of topics that have stopped, whose acks can no longer be sent.
         """
         skipped, forgotten, oldest = _indexes_by_number(but), [], None
         for number, run in self._runs.items():
-            if run.settle() or (topic := run.source.status.topic) not in topics:
+            if run.settle() or run.source.status.is_closed:
                 forgotten.append(number)
                 continue
             index = next(iter(run.unacked(run.end, skipped.get(number, _NONE))), None)
             if index is not None:
                 message_id = MessageId(run.source.segment.id, *run.entry_acks.entry_id, index)
                 description = describe(message_id, run.keys[index])
-                oldest = Unacked((number, index), topic or "", description)
+                oldest = Unacked((number, index), run.source.status.topic or "", description)
                 break
         for number in forgotten:
             del self._runs[number]

@@ -11,7 +11,7 @@ progress, so an age is short by up to one interval, and never too long.
     an eviction                                         the application's acks and nacks
     a segment's unconfirmed acks                        their receipts
     a segment that a policy throttles                   its entries, and the application's acks
-    a held entry, or a topic that is not open yet       none
+    a held entry, or an open in the background          none
     a stream's or a reader's segments                   see their `blockers`
 
 Only the first unacknowledged message counts. So an application that works through a large batch
@@ -132,17 +132,13 @@ class Health:
     def _explain_topics(self, name: str | None) -> str | None:
         if self._consumer._is_paused:
             return "it is paused"
-        topics = self._consumer._topics
-        for topic in topics:
-            its_name = topic.watch.status.topic
-            if name in (None, its_name) and (sentence := topic.waiting_for):
-                return sentence if name or len(topics) == 1 else f"in {its_name}, {sentence}"
-        return None
+        topics = (topic for topic in self._consumer._topics if name in (None, topic.name))
+        return next(filter(None, (topic.waiting_for for topic in topics)), None)
 
     def _sentence_of(self, wait: Wait) -> str:
         what = wait.what or "a message is unfinished"
-        is_one_of_several = wait.topic and len(self._consumer._topics) > 1
-        return f"in {wait.topic}, {what}" if is_one_of_several else what
+        is_plain = wait.topic in (None, self._consumer._status.topic) or str(wait.topic) in what
+        return what if is_plain else f"in {wait.topic}, {what}"
 
     # Looking.
 
@@ -167,7 +163,7 @@ class Health:
         findings = self._findings = []
         attaching = {wait.topic for wait in self._consumer._status.waits()}
         has_demand = self._has_demand()
-        for topic, blocker in self._blockers(attaching):
+        for topic, blocker in self._blockers():
             if blocker.needs_demand and not has_demand:
                 continue
             before = earlier.get((topic, blocker.subject))
@@ -245,8 +241,7 @@ class Health:
             *consumer._inbox.ready.copy(),
             *(processing.messages() if processing else ()),
         ]
-        topics = {topic.watch.status.topic for topic in consumer._topics}
-        if (oldest := self._handed_out.oldest(topics, but=not_handed_out)) is None:
+        if (oldest := self._handed_out.oldest(but=not_handed_out)) is None:
             return None
         what = f"{oldest.description} has had no ack"
         return oldest.topic, Blocker(_APPLICATION, oldest.place, what)
@@ -265,7 +260,7 @@ class Health:
 
     # All blockers.
 
-    def _blockers(self, attaching: set[str | None]) -> Iterator[tuple[str | None, Blocker]]:
+    def _blockers(self) -> Iterator[tuple[str | None, Blocker]]:
         """Each blocker with its topic, or with None if it concerns them all."""
         consumer, status = self._consumer, self._consumer._status
         if oldest := self._oldest_unacked():
@@ -274,33 +269,23 @@ class Health:
             yield None, self._unasked()
         if not status.has_opened:
             yield None, Blocker("opening", None, consumer._explain_opening(), is_logged=True)
-        # A session's own wait ends with each attachment, even if the broker ends that at once.
-        progress = consumer._inbox.taken, self._handed_out.progress
-        for name in attaching:
-            what = "it keeps having to attach again"
-            yield (
-                name,
-                Blocker("attaching", progress, what, outlasts_a_reconnect=True, is_logged=True),
-            )
         if any(topic.state is TopicState.EVICTED for topic in consumer._topics):
             what = "it was evicted by max_poll_interval, and rejoins at the next receive"
+            progress = self._handed_out.progress
             yield None, Blocker("evicted", progress, what, needs_demand=True, is_logged=True)
         for topic in consumer._topics:
-            name = topic.watch.status.topic
-            if topic.layout is None:
-                if status.has_opened:
-                    yield name, Blocker("opening", None, topic.waiting_for or "it is still opening")
+            if topic.status.is_closed:
                 continue
             for segment_id, each in topic.segment_consumers.items():
                 if held := each.held_at:
                     blocker = Blocker(("held", segment_id), held.position, str(held))
-                    yield name, blocker._replace(outlasts_a_reconnect=True, is_logged=True)
+                    yield topic.name, blocker._replace(outlasts_a_reconnect=True, is_logged=True)
             if isinstance(topic, SubscribedTopic):
                 blockers = self._blockers_of_a_subscription(topic)
             else:
                 blockers = cast(_Reader, topic).blockers()
             for blocker in blockers:
-                yield name, blocker
+                yield topic.name, blocker
 
     def _blockers_of_a_subscription(self, topic: SubscribedTopic) -> Iterator[Blocker]:
         progress = self._handed_out.progress
