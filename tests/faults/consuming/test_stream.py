@@ -80,7 +80,8 @@ async def test_children_wait_for_one_unacknowledged_message_and_say_so(
     await trio.sleep(100)
     assert consumer.receive_nowait() is None
     waiting_for = consumer.statistics().waiting_for
-    assert waiting_for == "segment 1 waits for its parent 0 (1 unacknowledged)"
+    assert waiting_for.startswith(f"message {held.id} with the key 'a' has had no ack")
+    assert waiting_for.endswith("; segment 1 waits for its parent 0 (1 unacknowledged)")
     consumer.ack(held)
     with trio.fail_after(0.05):
         assert values(await take(consumer, 1)) == [b"child"]
@@ -131,7 +132,8 @@ async def test_a_hand_over_waits_for_the_application_and_repeats_nothing(
     async with peer() as other:
         await trio.sleep(60)
         assert consumer.receive_nowait() is other.receive_nowait() is None
-        assert consumer.statistics().waiting_for == "the hand-over of segment 0 waits for 5 acks"
+        waiting_for = consumer.statistics().waiting_for
+        assert waiting_for.endswith("; the hand-over of segment 0 waits for 5 acks")
         assert "waits for another consumer" in other.statistics().waiting_for
         assert other.statistics().connected
         with tap.holding(schema.AckResponse):
