@@ -53,7 +53,7 @@ async def test_a_sealed_descendant_waits_for_every_ancestor_even_behind_an_empty
     sim.split("orders", 3)
     async with client.open_checkpoint_consumer("orders", max_buffer_bytes=1) as consumer:
         await trio.sleep(60)
-        assert consumer.statistics().waiting_for.startswith("segment 1 waits for its parent 0 (")
+        assert "; segment 1 waits for its parent 0 (" in consumer.statistics().waiting_for
         received = await take(consumer, 2 * len(KEYS), ack=False)
     assert values(received) == [b"0"] * len(KEYS) + [b"1"] * len(KEYS)
 
