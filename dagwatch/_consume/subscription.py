@@ -76,7 +76,7 @@ class Subscriber(Consumer):
             super().__init__(pool, str(sources[0]) if len(sources) == 1 else None, options)
         self._options, self._creates = options, create
         self._registrar = Registrar(admin, options.subscription, self._mode)
-        self._evicted_topics: list[SubscribedTopic] = []  # they rejoin at the next receive
+        self._is_evicted = False  # its topics rejoin at the next receive
         self._evictions = 0
         self._poll_watchdog: PollWatchdog | None = None
         self._processing: Processing | None = None
@@ -117,14 +117,11 @@ class Subscriber(Consumer):
             new_assignment=self._new_assignment,
             on_lost_acks=self._note_lost_acks,
         )
-        if self._evicted_topics:  # an application that is stuck must not take on more
-            self._evicted_topics.append(topic)
+        if self._is_evicted:  # an application that is stuck must not take on more
             topic.evict()
         return topic
 
     def _note_removal(self, topic: SubscribedTopic, *, for_good: bool) -> None:
-        if topic in self._evicted_topics:
-            self._evicted_topics.remove(topic)
         if for_good:
             self._totals.keep(topic.counts)
             self._inbox.forget_topic(topic.name)
@@ -372,7 +369,7 @@ class Subscriber(Consumer):
 
     def _find_stalls(self) -> Iterator[Stall]:
         inbox, processing = self._inbox, self._processing
-        if self._evicted_topics or self._status.is_closing:
+        if self._is_evicted or self._status.is_closing:
             return
         for topic in self._topics:
             for subscribed, stall in topic.assignment.hand_overs():
@@ -393,18 +390,20 @@ class Subscriber(Consumer):
             reason,
         )
         self._evictions += 1
+        self._is_evicted = True
         self._health.note_eviction(reason)
         for topic in self._topics:
-            if not topic.status.is_closed:
+            if self._is_evicted:  # `on_event` may have received, as it heard of the topic before
                 topic.counts.evictions += 1
-                self._evicted_topics.append(topic)
                 topic.evict()
         self._status.emit(Evicted, reason=reason)
         self._status.wake()
 
     def _on_demand(self) -> None:
-        while self._evicted_topics:
-            self._evicted_topics.pop().rejoin()
+        if self._is_evicted:
+            self._is_evicted = False
+            for topic in self._topics:
+                topic.rejoin()
 
     # Opening and closing.
 

@@ -126,6 +126,7 @@ async def test_a_deleted_topic_is_dropped_and_its_acks_are_harmless(sim, client,
     sim.append("doomed", 0, [b"5"])
     async with subscribe(ALL, "work") as consumer:
         early, late, nacked = await take(consumer, 3, ack=False)
+        await trio.sleep(1)
         before = consumer.statistics()
         consumer.ack(early)
         sim.delete("doomed")

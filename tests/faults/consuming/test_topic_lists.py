@@ -21,9 +21,10 @@ def wire():
     return "pulsar"
 
 
-@pytest.fixture(autouse=True)
-def _refunds(sim):
+@pytest.fixture
+def sim(sim):
     sim.create("refunds")
+    return sim
 
 
 @pytest.fixture(params=["queue", "stream"])
