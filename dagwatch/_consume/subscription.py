@@ -43,7 +43,7 @@ from .subscribing import Mode, Registrar
 from .topic_consumer import TopicConsumer
 from .topic_counts import TopicCounts
 from .topic_sets import OneTopic, TopicList, TopicSet
-from .topic_statistics import statistics_by_topic
+from .topic_statistics import explain_all_topics, statistics_by_topic
 
 # Checked acks: for each run of messages from one entry, its delivery and their indexes in it.
 AckRuns: TypeAlias = list[tuple[AckableDelivery, list[int]]]
@@ -81,6 +81,7 @@ class Subscriber(Consumer):
         self._poll_watchdog: PollWatchdog | None = None
         self._processing: Processing | None = None
         self._send_to_dead_letter: SendToDeadLetter | None = None
+        self._explain_dead_letters: Callable[[], str | None] = lambda: None  # what holds them up
         self._batch_index_acks = BatchIndexAcks()
         self._takes_acks = True  # even during a close, until that lets go of the segments
         self._queued_acks: deque[Message] = deque()  # made on other threads, and not yet applied
@@ -286,8 +287,8 @@ class Subscriber(Consumer):
         delivery = message._info
         if not isinstance(delivery, Delivery):
             raise ValueError(
-                f"{message} is a pickled or deep copy, which has no consumer; "
-                "acknowledge the original"
+                f"{message} has no consumer, since it is a pickled or deep copy or comes from "
+                "make_message; acknowledge the original"
             )
         if not self._has_delivered(delivery):
             raise ValueError(f"{message} came from another consumer; acknowledge it there")
@@ -340,10 +341,8 @@ class Subscriber(Consumer):
 
     def _consumer_statistics(self) -> dict[str, Any]:
         statistics = super()._consumer_statistics()
-        if not self._status.is_closed and (oldest := min(self._topic_set.waits(), default=None)):
-            # A topic may stay out for long, and must neither hide nor be hidden by another wait.
-            both = dict.fromkeys(filter(None, [oldest.what, statistics["waiting_for"]]))
-            statistics["waiting_for"] = "; ".join(both)
+        if not (isinstance(self._topic_set, OneTopic) or self._status.is_closed):
+            statistics["waiting_for"] = explain_all_topics(self, statistics["waiting_for"])
         return statistics | {
             "handlers_running": len(self._processing.running()) if self._processing else 0,
             "evictions": self._evictions,

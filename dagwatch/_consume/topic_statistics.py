@@ -1,6 +1,7 @@
-"""The statistics of a consumer of several topics, taken apart by topic for the metrics."""
+"""The statistics of a consumer of several topics: its `waiting_for`, and each topic apart."""
 
 from collections import Counter, defaultdict
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from .._model.message import time_from_ms
@@ -16,6 +17,19 @@ if TYPE_CHECKING:
     from .subscription import Subscriber
 
 _NOTHING = InboxCounts(0, 0, 0)
+
+
+def explain_all_topics(consumer: "Subscriber", first: str | None) -> str | None:
+    """Add to `first`, the sentence that a consumer of one topic would give.
+
+    One topic may be out for long while the others work, so it must not hide what holds those up.
+    """
+    unread = min(consumer._topic_set.waits(), key=attrgetter("since"), default=None)
+    sentences: list[str] = []
+    for sentence in (unread.what if unread else None, first, consumer._health.explain()):
+        if sentence and not any(sentence in earlier for earlier in sentences):
+            sentences.append(sentence)
+    return "; ".join(sentences) or None
 
 
 def statistics_by_topic(consumer: "Subscriber") -> dict[str, ConsumerStatistics]:

@@ -262,6 +262,17 @@ async def test_a_silent_topic_holds_up_neither_the_open_nor_the_close(sim, clien
     await assert_nothing_is_left(client, "the consumer")
 
 
+async def test_a_topic_that_is_out_does_not_hide_what_holds_up_another(sim, client, tap):
+    sim.create("away")
+    sim.append("orders", 0, [b"1"])
+    with intercepting_subscribes(tap, "away", ServerError.ServiceNotReady):
+        async with client.open_queue_consumer(ALL, "work") as consumer:
+            [message] = await take(consumer, 1, ack=False)
+            await trio.sleep(10)
+            waiting_for = consumer.statistics().waiting_for
+            assert (waiting_for.count(full("away")), str(message.id) in waiting_for) == (1, True)
+
+
 async def test_a_topic_that_is_listed_before_it_is_found_is_waited_for(sim, client, tap, events):
     async with client.open_queue_consumer(ALL, "work") as consumer:
         with tap.answering_watches(error=ServerError.TopicNotFound, message="not yet"):
