@@ -39,6 +39,8 @@ class SubscriptionAccess:
 
     def __init__(self, consumer: Subscriber) -> None:
         self._consumer, self._status = consumer, consumer._status
+        # On any thread: `queue_ack` for a message that `process` has taken from the inbox.
+        self.queue_unchecked_ack = consumer._queued_acks.append
 
     # Any thread may call these. An exception at any line, such as a KeyboardInterrupt, leaves no
     # wrong state: the checks only cache what has passed, and an ack is queued by one `append`.
@@ -66,6 +68,11 @@ class SubscriptionAccess:
             consumer._delivery_of(message)
         consumer._queued_acks.append(message)
 
+    def note_nack(self, message: Message) -> None:
+        """Keep `process` from acknowledging the message, before the nack itself has crossed."""
+        if (processing := self._consumer._processing) is not None:
+            processing.note_nack(message)
+
     # These are for the I/O thread alone.
 
     def apply_queued_acks(self) -> None:
@@ -83,8 +90,3 @@ class SubscriptionAccess:
     def has_nothing_to_commit(self) -> bool:
         """Whether no ack is queued, unsent or waiting for its receipt."""
         return self._consumer._are_acks_confirmed() and not self._consumer._queued_acks
-
-    def end_process(self) -> None:
-        """Have `process` return once its running handlers have finished, as after `stop`."""
-        if self._consumer._processing is not None:
-            self._consumer._processing.end(None)

@@ -1,141 +1,271 @@
-"""The messages that `process` has taken from the inbox and not finished, in their keys' order.
+"""The workers' side of `process`: which message may start now, with each key kept in order.
 
-A message that may be handled is a *job*. A key has at most one job, and its later messages wait in
-the key's queue. Finishing the job makes the next of them a job.
+Workers take messages straight from the inbox, on the application's own thread or loop. A key is
+*busy* from when one of its messages starts until that is finished, and its later messages wait in
+the key's queue meanwhile.
 
-    admit --the key is free-------------------> running --finish--> gone
-      |                                          ^   |
-      | the key is busy                          |   | delay, after a failed attempt
-      v                                          |   v
-    queued --the key's job is finished--> ready -+  delayed
-                                            ^          |
-                                            +----------+ end_delay
+    inbox --the key is free------------------> running --it returns--> acknowledged
+      |                                         ^   |
+      | the key is busy                         |   | it fails
+      v                                         |   v
+    queued --the one before is finished--> ready <-- `Retries`, on the client's loop
 
-A key is in `_queues` exactly while it has a job. A message without a key, and any message of a
-queue consumer, is a job at once. `Processing` keeps the running jobs, and this class the delay.
+A message without a key, and any message of a queue consumer, has its id as its key. So a copy that
+the broker delivers again waits for the first one, and is dropped if that succeeds.
 
-The queued and delayed messages are limited in count and in bytes. That is how far `process` looks
-past busy keys for a free one.
+The queued messages and those between attempts are limited in count and in bytes. That is how far
+`process` looks past busy keys for a free one.
+
+The workers call one at a time. The client's loop may be another thread, and takes no lock:
+
+- A queued or ready message is also in `waiting`. Whoever pops it from there has it, be that a
+  worker that starts it or the loop that withdraws it for a hand-over.
+- The loop gives a key back by appending to `ready`, with the message to try again or with none.
+- A message enters its next place before it leaves the last. So wherever Ctrl-C stops a worker, the
+  loop still finds the message, and can put it back into the inbox.
 """
 
 from collections import deque
-from dataclasses import dataclass, field
-from itertools import chain
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from itertools import repeat, starmap
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from .._model.message import Message, MessageId
-from .._net.timers import Timer
-from .._session.reconnect import Delays
-from .inbox import MessageSource, source_of
+from .._model.message import Message
+from .acks import ACKED
+from .failures import Failure, judge
+from .flow import Budget
+from .inbox import Inbox, memory_of
+from .subscribed_segment import AckableDelivery
 
-_MAX_WAITING_MESSAGES = 10_000
+Key: TypeAlias = Hashable
+# What tells a message from all others that a consumer may get, and is the same for every copy.
+Identity: TypeAlias = tuple[str, int, int, int, int]
+
+MAX_WAITING_MESSAGES = 10_000
 
 
-@dataclass(slots=True, eq=False)
-class Job:
-    """A message whose turn it is, with what its attempts have come to so far."""
+def identity_of(message: Message) -> Identity:
+    info = message._info
+    return info.topic, info.segment_id, info.ledger, info.entry, message._index
 
-    message: Message
-    key: str | None  # None if its order does not matter
-    attempts: int = 0
-    error: Exception | None = None  # of the last attempt
-    delays: Delays | None = None
-    timer: Timer = field(default_factory=Timer)
-    is_nacked: bool = False  # by the application, while its handler ran
+
+class CoreCalls(NamedTuple):
+    """How workers reach the client's loop. Under trio these are plain calls."""
+
+    call_soon: Callable[..., object]  # has a function called there, in order
+    ack: Callable[[Message], None]  # before any later `call_soon`
+    fill: Callable[[], bool]  # decodes a message right now if it can, and says whether it has
+
+
+class RetriesView(Protocol):
+    """What the workers use of `Retries`. They call its methods through `call_soon` alone."""
+
+    count: int
+    bytes: int
+
+    @property
+    def tried(self) -> Mapping[Identity, Any]: ...
+
+    def on_failure(self, message: Message, key: Key, failure: Failure, started: float) -> None: ...
+
+    def on_redelivery(self, message: Message, key: Key) -> None: ...
+
+    def on_finished(self, message: Message, key: Key) -> None: ...
+
+    def on_withdrawn(self, message: Message) -> None: ...
+
+
+class Worker:
+    """What one task or thread has in hand. The client's loop may read it at any moment."""
+
+    __slots__ = ("is_nacked", "is_retry", "key", "slot", "started", "take_from_inbox")
+
+    def __init__(self, inbox: Inbox) -> None:
+        self.slot: deque[Message] = deque(maxlen=1)
+        self.key: Key = None
+        self.started: float | None = None  # while its handler runs
+        self.is_retry = self.is_nacked = False
+        # One call into C, within which no interrupt can come between the pop and the append.
+        moves = map(self.slot.append, starmap(inbox.ready.popleft, repeat(())))
+        self.take_from_inbox = partial(next, moves)
 
 
 class KeyScheduler:
-    """Decides which messages may be handled now. It runs nothing, and never waits."""
+    """Gives workers the messages that may start now. It runs nothing, and never waits.
 
-    def __init__(self, max_bytes: int) -> None:
-        self.ready: deque[Job] = deque()
-        self.delayed: dict[Job, None] = {}
-        self.queued = 0  # how many messages are in the keys' queues
-        self._queues: dict[str, deque[Message]] = {}
-        self._max_bytes, self._bytes = max(max_bytes, 1), 0
-        self._attempts_so_far: dict[MessageId, tuple[int, Exception | None, Delays | None]] = {}
+    Args:
+        attempts: How often a message may be tried, or None for no limit.
+        is_ordered: Whether messages with the same key must run one at a time, in order.
+        last_failure_ends: Whether a message has nowhere to go after its last attempt.
+    """
+
+    retries: RetriesView  # set by `Processing`, since each of the two needs the other
+
+    def __init__(
+        self,
+        inbox: Inbox,
+        budget: Budget,
+        core: CoreCalls,
+        *,
+        attempts: int | None,
+        is_ordered: bool,
+        last_failure_ends: bool,
+    ) -> None:
+        self.workers: list[Worker] = []
+        self.ready: deque[tuple[Key, Message | None]] = deque()
+        self.waiting: dict[Message, bool] = {}
+        self.starts = 0
+        self.is_ending = False  # any thread may set it
+        self.has_withdrawals = False  # the loop has taken messages that are still in the queues
+        # Failures that may end `process`. Nothing starts until the loop has decided.
+        self.undecided: set[Message] = set()
+        self._inbox, self._budget, self._core = inbox, budget, core
+        self._attempts, self._is_ordered = attempts, is_ordered
+        self._last_failure_ends = last_failure_ends
+        # The busy keys, each with the messages behind it and their sizes, if there are any.
+        self._queues: dict[Key, deque[tuple[Message, int]] | None] = {}
+        self._queued = self._queued_bytes = 0
+        self._max_queued = min(budget.max_messages or MAX_WAITING_MESSAGES, MAX_WAITING_MESSAGES)
+
+    # Any thread may call these.
 
     @property
     def has_room(self) -> bool:
-        return self.queued + len(self.delayed) < _MAX_WAITING_MESSAGES and (
-            self._bytes < self._max_bytes
+        """Whether another message may be taken from the inbox."""
+        return (
+            self._queued < self._max_queued
+            and self._queued + self.retries.count < MAX_WAITING_MESSAGES
+            and self._queued_bytes + self.retries.bytes < self._budget.limit_for_process
         )
 
-    def has_some_of(self, source: MessageSource) -> bool:
-        jobs = chain(self.ready, self.delayed)
-        messages = chain((job.message for job in jobs), *self._queues.values())
-        return any(source_of(message) is source for message in messages)
+    @property
+    def has_work(self) -> bool:
+        """Whether `take` may find a message without any decoding."""
+        if self.undecided or not self._inbox.is_open:
+            return False
+        return bool(self.ready or self.has_withdrawals or (self._inbox.ready and self.has_room))
 
-    def remember_attempts(self, job: Job) -> None:
-        """Keep the job's count of attempts for when the broker delivers its message again.
+    def has_queue(self, key: Key) -> bool:
+        return bool(self._queues.get(key))
 
-        Otherwise each reconnect would reset the count, and the last attempt might never come.
-        """
-        if job.attempts:
-            self._attempts_so_far[job.message.id] = job.attempts, job.error, job.delays
-        # A message that has gone to another consumer never comes back, so the oldest are dropped.
-        if len(self._attempts_so_far) > _MAX_WAITING_MESSAGES:
-            del self._attempts_so_far[next(iter(self._attempts_so_far))]
+    # The rest is for the workers alone.
 
-    def restore_attempts(self, job: Job) -> None:
-        if self._attempts_so_far and (earlier := self._attempts_so_far.pop(job.message.id, None)):
-            job.attempts, job.error, job.delays = earlier
+    def add_worker(self) -> Worker:
+        self.workers.append(worker := Worker(self._inbox))
+        return worker
 
-    def admit(self, message: Message, key: str | None) -> Job | None:
-        """Return a job for the message if it may run now, or else queue it behind its key."""
-        if key in self._queues:
-            self._queues[key].append(message)
-            self._count(message, 1)
-            return None
-        if key is not None:
-            self._queues[key] = deque()
-        return Job(message, key)
-
-    def delay(self, job: Job) -> None:
-        self.delayed[job] = None
-        self._bytes += len(job.message._payload or b"")
-
-    def end_delay(self, job: Job) -> None:
-        job.timer.cancel()
-        del self.delayed[job]
-        self._bytes -= len(job.message._payload or b"")
-        self.ready.append(job)
-
-    def finish(self, job: Job) -> None:
-        """Make the next message of the job's key ready, or free the key if there is none."""
-        if job.key is None:
-            return
-        if queue := self._queues[job.key]:
-            self._count(queue[0], -1)
-            self.ready.append(Job(queue.popleft(), job.key))
-        else:
-            del self._queues[job.key]
-
-    def remove(self, source: MessageSource | None) -> list[Message]:
-        """Take out one segment consumer's messages, or with None all, except the running ones.
-
-        Each key's messages are returned in their order.
-        """
-
-        def is_chosen(message: Message) -> bool:
-            return source is None or source_of(message) is source
-
-        behind = []
-        for queue in self._queues.values():
-            for message in [queue.popleft() for _ in range(len(queue))]:
-                if is_chosen(message):
-                    behind.append(message)
-                    self._count(message, -1)
+    def take(self, worker: Worker) -> Message | None:
+        """Give the worker a message that may start, or None if there is none for now."""
+        inbox, slot, queues = self._inbox, worker.slot, self._queues
+        while inbox.is_open and not (self.is_ending or self.undecided):
+            if self.has_withdrawals:
+                self._drop_withdrawn()
+            if self.ready:
+                key, message = self.ready.popleft()
+                if message is None or not self._claim(worker, message):
+                    self._release(key)
+                    continue
+                delivery: AckableDelivery = message._info  # type: ignore[assignment]
+            else:
+                if (self._queued or self.retries.count) and not self.has_room:
+                    return None
+                try:
+                    worker.take_from_inbox()
+                except IndexError:
+                    if self._core.fill():
+                        continue
+                    return None
+                message = inbox.last_taken = slot[0]
+                delivery = message._info  # type: ignore[assignment]
+                if self._is_ordered and message.key is not None:
+                    key = delivery.topic, message.key
                 else:
-                    queue.append(message)
-        for job in [job for job in self.delayed if is_chosen(job.message)]:
-            self.end_delay(job)
-        jobs = [job for job in self.ready if is_chosen(job.message)]
-        self.ready = deque(job for job in self.ready if not is_chosen(job.message))
-        for job in jobs:
-            self.remember_attempts(job)
-            self.finish(job)
-        return [job.message for job in jobs] + behind
+                    key = delivery.entry_acks, message._index
+                if key in queues:
+                    self._queue(worker, message, key, delivery)
+                    continue
+                queues[key] = None
+            if (
+                delivery.generation == delivery.source.delivery_generation
+                and delivery.entry_acks.states[message._index] != ACKED
+                and (not self.retries.tried or self._may_retry(worker, message))
+            ):
+                worker.key = key
+                self.starts += 1
+                return message
+            self._core.call_soon(self.retries.on_redelivery, message, key)
+            slot.clear()
+        return None
 
-    def _count(self, message: Message, sign: int) -> None:
-        self.queued += sign
-        self._bytes += sign * len(message._payload or b"")
+    def finish(self, worker: Worker, error: Exception | None, seconds: float) -> None:
+        """Act on the outcome of the worker's handler, which has run for that long."""
+        message, started, core = worker.slot[0], worker.started, self._core
+        delivery: AckableDelivery = message._info  # type: ignore[assignment]
+        failure, statistics = None, delivery.source.context.handlers
+        statistics.count_time(seconds)
+        if error is None:
+            statistics.handled += 1
+            if not worker.is_nacked:
+                core.ack(message)
+        else:
+            failure = judge(error, is_last_attempt=message.attempt == self._attempts)
+            statistics.failures += failure.retry_after is None
+        worker.started = None
+        if failure and not worker.is_nacked:
+            if failure.is_final and self._last_failure_ends:
+                self.undecided.add(message)
+            core.call_soon(self.retries.on_failure, message, worker.key, failure, started)
+        elif worker.is_retry or delivery.generation != delivery.source.delivery_generation:
+            # A later copy may be queued behind this one, and must wait until the ack is applied.
+            core.call_soon(self.retries.on_finished, message, worker.key)
+        else:
+            self._release(worker.key)
+        worker.slot.clear()
+        worker.is_retry = worker.is_nacked = False
+
+    def _may_retry(self, worker: Worker, message: Message) -> bool:
+        """False for a new copy of a message that has failed here, whose delay may not be over."""
+        attempts = self.retries.tried.get(identity_of(message))
+        worker.is_retry = attempts is not None and attempts.message is message
+        return attempts is None or worker.is_retry
+
+    def _claim(self, worker: Worker, message: Message) -> bool:
+        worker.slot.append(message)
+        if not (is_claimed := self.waiting.pop(message, False)):
+            worker.slot.clear()
+        return is_claimed
+
+    def _queue(self, worker: Worker, message: Message, key: Key, delivery: AckableDelivery) -> None:
+        self.waiting[message] = True
+        worker.slot.clear()
+        # The loop may have withdrawn its segment's messages just before this one was listed.
+        if not delivery.is_current:
+            if self._claim(worker, message):
+                self._core.call_soon(self.retries.on_withdrawn, message)
+                worker.slot.clear()
+            return
+        queue = self._queues[key] = self._queues[key] or deque()
+        queue.append((message, size := memory_of(message)))
+        self._queued += 1
+        self._queued_bytes += size
+
+    def _release(self, key: Key) -> None:
+        """Make the key's next message ready, or free the key if there is none."""
+        if queue := self._queues[key]:
+            message, size = queue.popleft()
+            self._queued -= 1
+            self._queued_bytes -= size
+            self.ready.append((key, message))
+        else:
+            del self._queues[key]
+
+    def _drop_withdrawn(self) -> None:
+        self.has_withdrawals = False
+        kept: list[tuple[Message, int]] = []
+        for queue in filter(None, self._queues.values()):
+            still_waiting = [each for each in queue if each[0] in self.waiting]
+            queue.clear()
+            queue += still_waiting
+            kept += still_waiting
+        self._queued, self._queued_bytes = len(kept), sum(size for _, size in kept)

@@ -1,292 +1,212 @@
-"""`process`: workers that take messages from the inbox, run the handler on them, and ack.
+"""`process`, as the client's loop sees it: it feeds the workers, and clears up after them.
 
-    Inbox --> KeyScheduler --> a worker runs the handler
-                   ^                 |
-                   |                 +--> it returns: ack
-                   +--- backoff <----+--> it raises, and attempts are left
-                                     +--> it raises at the last attempt: send a dead letter and
-                                          ack; or else nack (a queue) or end (a stream)
+    the application's side                        the client's loop
+    ----------------------                        -----------------
+    workers run the handler   <---- Inbox -----   `Processing` decodes entries when a worker asks
+      tasks: `task_workers.py`
+      threads: `blocking/_process.py`  --acks-->
+    `KeyScheduler` keeps each key in order  -->   `Retries` takes what has failed
+                                                  `HandlerWatchdog` tells of what takes long
 
-A worker is a trio task that handles one message after another. There is one at first, and another
-starts whenever all are busy, up to `concurrency`. A worker that finds nothing to do waits, unless
-another is waiting already, in which case it ends. So an arrival wakes one task only. A message
-that waits for its backoff occupies no worker.
+Under `aio` and `blocking` the two sides are different threads. A message whose handler returns
+crosses no thread by itself: it comes with the others of its entries, and its ack leaves with theirs.
+Under trio both sides are the same loop, and run the same code.
 
 No message is lost on any way out. When a segment is released or reconnects, those of its messages
 that are not running go back to it, and the broker delivers them again. When `process` ends, all
 that it has not finished returns to the front of the inbox.
 """
 
-import inspect
-import time
-from collections.abc import Awaitable, Callable, Iterator
-from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, cast
 
 import trio
 
-from .._model.errors import ClosedError, DagwatchError, EndOfStream, SendError, first_error
+from .._model.errors import ClosedError, DagwatchError, EndOfStream
 from .._model.log import log
 from .._model.message import Message
-from .._session.reconnect import Delays
 from .._session.status import Wait
-from .consumer import Consumer
+from .handler_watchdog import HandlerWatchdog, Run, runs_of
 from .inbox import MessageSource, source_of
-from .key_scheduler import Job, KeyScheduler
-from .process_options import Handler, ProcessOptions
-from .subscribed_segment import delivery_of
+from .key_scheduler import CoreCalls, KeyScheduler, Worker, identity_of
+from .process_options import ProcessOptions
+from .retries import Retries, is_acked, put_back
+from .subscribed_segment import SubscribedSegment
 
 if TYPE_CHECKING:
     from .subscription import Subscriber
 
-# Sends a message to the dead-letter topic, with the text of what its handler last raised.
-SendToDeadLetter: TypeAlias = Callable[[Message, str], Awaitable[None]]
-
-
-async def process_on_trio(consumer: "Subscriber", options: ProcessOptions) -> None:
-    consumer._status.check_open()
-    if consumer._processing is not None:
-        raise RuntimeError("process() is running already; raise its concurrency instead")
-    consumer._processing = Processing(
-        consumer,
-        options.handler,
-        options.concurrency,
-        options.attempts or 2**62,
-        send_to_dead_letter=consumer._send_to_dead_letter,
-        nack=consumer._nack_for_process(),
-    )
-    try:
-        await consumer._processing.run()
-    finally:
-        consumer._processing = None
-
 
 class Processing:
-    """One call of `process`.
+    """One call of `process`. Any thread may make it."""
 
-    `nack` is how a queue consumer gives back a message that has failed. A stream has none, and so
-    its keys are kept in order.
-    """
+    clock: Callable[[], float]  # the client's, for any thread to read once this is `claimed`
 
-    def __init__(
-        self,
-        consumer: Consumer,
-        handler: Handler,
-        concurrency: int,
-        attempts: int,
-        *,
-        send_to_dead_letter: SendToDeadLetter | None,
-        nack: Callable[[Message], None] | None,
-    ) -> None:
-        self.starts = 0  # of jobs, which the poll watchdog takes as progress
-        self._consumer, self._handler = consumer, handler
-        self._concurrency, self._attempts = concurrency, attempts
-        self._send_to_dead_letter, self._nack = send_to_dead_letter, nack
-        self._is_ordered = nack is None
-        self._inbox, self._status = consumer._inbox, consumer._status
-        self._scheduler = KeyScheduler(self._inbox.max_bytes // 2)
-        self._running: dict[Job, None] = {}
-        self._workers = 0
-        self._has_idle_worker = self._is_ending = False
+    def __init__(self, consumer: "Subscriber", options: ProcessOptions, core: CoreCalls) -> None:
+        consumer._status.check_open()
+        pool, is_ordered = consumer._pool, consumer._mode == "stream"
+        self.options = options
+        self.scheduler = KeyScheduler(
+            consumer._inbox,
+            consumer._shared.budget,
+            core,
+            attempts=options.attempts,
+            is_ordered=is_ordered,
+            last_failure_ends=is_ordered and consumer._send_to_dead_letter is None,
+        )
+        backoff = options.backoff or pool.settings.backoff
+        self._retries = self.scheduler.retries = Retries(
+            consumer, self.scheduler, backoff, self.end
+        )
+        self._watchdog = HandlerWatchdog(
+            pool.timers,
+            self.scheduler,
+            self._retries,
+            handler_timeout=options.handler_timeout,
+            max_poll_interval=consumer._options.max_poll_interval,
+        )
+        self._consumer, self._inbox, self._status = consumer, consumer._inbox, consumer._status
+        self._core, self._overdue_seconds = core, self._watchdog.overdue_seconds
         self._failure: Exception | None = None
 
-    @property
-    def has_waiting(self) -> bool:
-        """Whether messages wait for their key or for a worker."""
-        return bool(self._scheduler.queued or self._scheduler.ready)
+    # For the workers, on the application's side.
 
-    @property
-    def is_handling(self) -> bool:
-        return bool(self._running)
-
-    def running(self) -> list[Message]:
-        """The messages whose handlers are running."""
-        return [job.message for job in self._running]
-
-    def messages(self) -> list[Message]:
-        """All that it has taken from the inbox and not finished."""
-        scheduler = self._scheduler
-        jobs = [*self._running, *scheduler.ready, *scheduler.delayed]
-        return [job.message for job in jobs] + [m for q in scheduler._queues.values() for m in q]
-
-    def waits(self) -> Iterator[Wait]:
-        """A wait for each message that has been started and is not finished."""
-        return iter(())
-
-    def is_postponing(self, source: MessageSource) -> bool:
-        """Whether some of a segment's messages wait here, and no handler is running on any.
-
-        They then wait for a backoff, a `resume` or their turn, so a hand-over that lacks their
-        acks is no sign of a stuck handler.
-        """
-        is_running = any(source_of(job.message) is source for job in self._running)
-        return not is_running and self._scheduler.has_some_of(source)
+    def finish(self, worker: Worker, error: Exception | None, now: float) -> None:
+        """Act on the outcome of the worker's handler, which has ended at that time."""
+        started = cast(float, worker.started)
+        if now - started > self._overdue_seconds:
+            run = Run(worker.slot[0], started)
+            self._core.call_soon(self._watchdog.note_late_return, run, now - started)
+        self.scheduler.finish(worker, error, now - started)
 
     def note_nack(self, message: Message) -> None:
-        """Keep a message that was nacked from being acked when its handler returns."""
-        for job in self._running:
-            job.is_nacked |= job.message is message
+        """Keep a nacked message from being acked when its handler returns. Any thread may call."""
+        for worker in self.scheduler.workers.copy():
+            for each in worker.slot.copy():
+                if each._info is message._info and each._index == message._index:
+                    worker.is_nacked = True
 
-    @trio.lowlevel.enable_ki_protection
-    async def run(self) -> None:
-        """Work until the end. An error comes out as itself, and never in an exception group."""
-        self._inbox.on_withdrawal = self._withdraw
-        interruption: BaseException | None = None
-        try:
-            async with trio.open_nursery() as self._nursery:
-                self._add_worker()
-        except BaseExceptionGroup as group:
-            interruption = first_error(group.split(trio.Cancelled)[1] or group)
-        finally:
-            self._inbox.on_withdrawal = None
-            interrupted = [job.message for job in self._running if not job.is_nacked]
-            self._put_back(interrupted + self._scheduler.remove(None))
-        if error := interruption or self._failure:
-            raise error
+    # The rest is for the client's loop alone. First its own life.
 
-    def _add_worker(self) -> None:
-        self._workers += 1
-        self._nursery.start_soon(self._work)
-
-    @trio.lowlevel.enable_ki_protection
-    async def _work(self) -> None:
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Be the consumer's `process` during a block, which must outlast the workers."""
         consumer = self._consumer
-        while not self._is_ending:
-            if time.perf_counter() < consumer._next_yield:
-                await trio.lowlevel.checkpoint_if_cancelled()
-            else:
-                await consumer._yield()
-            if job := self._next_job():
-                self._running[job] = None
-                if self._workers == len(self._running) < self._concurrency:
-                    self._add_worker()
-                await self._run(job)
-            elif self._has_idle_worker or self._is_ending:
-                break
-            else:
-                self._has_idle_worker = True
-                await self._status.wait_for_change()
-                self._has_idle_worker = False
-        self._workers -= 1
-
-    def _next_job(self) -> Job | None:
-        """A job that may run now. If the consumer has ended or failed, this ends the workers."""
-        consumer, scheduler = self._consumer, self._scheduler
-        if self._is_ending:
-            return None
+        self._status.check_open()
+        if consumer._processing is not None:
+            raise RuntimeError("process() is running already; raise its concurrency instead")
+        consumer._processing, self._inbox.on_withdrawal = self, self._withdraw
+        self.clock = trio.lowlevel.current_clock().current_time
+        self._watchdog.start()
         try:
-            if not self._inbox.is_open:
-                consumer._fill(0)  # raises, unless it is only paused
-                return None
-            if scheduler.ready:
-                return scheduler.ready.popleft()
-            while scheduler.has_room and (message := consumer.receive_nowait()):
-                if job := scheduler.admit(message, message.key if self._is_ordered else None):
-                    return job
+            yield
+        finally:
+            self.scheduler.is_ending = True
+            self._watchdog.stop()
+            consumer._processing = self._inbox.on_withdrawal = None
+            self._put_back()
+
+    def feed(self, fill: Callable[[], object] | None) -> bool:
+        """Have `fill` decode messages if the workers could take some, and say whether they can.
+
+        If the consumer has ended or failed, this ends `process`. With None it does only that.
+        """
+        inbox, scheduler = self._inbox, self.scheduler
+        try:
+            if not inbox.is_open:
+                self._consumer._fill(0)  # raises, unless it is only paused
+            elif fill and not (scheduler.is_ending or scheduler.ready) and scheduler.has_room:
+                fill()
+                if not inbox.ready:
+                    inbox.pop()  # raises a gap or a corrupt entry, if that is next
         except (EndOfStream, ClosedError):
             self.end(None)
         except DagwatchError as error:
             self.end(error)
-        return None
-
-    async def _run(self, job: Job) -> None:
-        """Make one attempt, and act on its outcome."""
-        message, delivery = job.message, delivery_of(job.message)
-        self.starts += 1
-        self._scheduler.restore_attempts(job)
-        # A false state is ACKED: after a reconnect, another copy may have been handled just now.
-        # And a job whose attempts are used up is here only to retry its dead letter.
-        if delivery.entry_acks.states[message._index] and job.attempts < self._attempts:
-            job.attempts += 1
-            job.error = await self._call_handler(message)
-        if job.is_nacked:
-            self._finish(job)
-        elif job.error is None or not delivery.entry_acks.states[message._index]:
-            self._acknowledge(job)
-        elif job.attempts < self._attempts:
-            log.info("the handler of %r will be run again: %r", message, job.error)
-            self._retry(job)
-        elif self._send_to_dead_letter is not None:
-            await self._send_to_dead_letters(job, job.error, self._send_to_dead_letter)
-        elif self._nack is not None:
-            log.warning("the handler of %r failed, so it is nacked", message, exc_info=job.error)
-            self._nack(message)
-            self._finish(job)
-        else:
-            self.end(job.error)
-
-    @trio.lowlevel.disable_ki_protection
-    async def _call_handler(self, message: Message) -> Exception | None:
-        try:
-            outcome = self._handler(message)
-            if outcome is not None and inspect.isawaitable(outcome):
-                await outcome
-        except Exception as error:
-            return error
-        return None
-
-    async def _send_to_dead_letters(
-        self, job: Job, error: Exception, send_to_dead_letter: SendToDeadLetter
-    ) -> None:
-        try:
-            await send_to_dead_letter(job.message, ascii(error))
-        except ClosedError:
-            self.end(None)
-        except (DagwatchError, ValueError) as failure:
-            failure.add_note(f"while sending {job.message} to the dead letters, after {error!r}")
-            if isinstance(failure, SendError) and failure.retryable:
-                log.warning("%r stays unacknowledged for now: %s", job.message, failure)
-                self._retry(job)
-            else:
-                self.end(failure)
-        else:
-            log.warning(
-                "the handler of %r failed, so it is a dead letter", job.message, exc_info=error
-            )
-            self._acknowledge(job)
-
-    def _acknowledge(self, job: Job) -> None:
-        delivery = delivery_of(job.message)
-        delivery.source.acknowledge(delivery.entry_acks, job.message._index)
-        self._finish(job)
-
-    def _retry(self, job: Job) -> None:
-        delivery, pool = delivery_of(job.message), self._consumer._pool
-        if not delivery.is_current:  # the broker delivers it again, and that copy is the retry
-            self._scheduler.remember_attempts(job)
-            delivery.source.take_back(job.message)
-            self._finish(job)
-            return
-        del self._running[job]
-        self._scheduler.delay(job)
-        job.delays = job.delays or Delays(pool.settings.backoff)
-        job.timer = pool.timers.call_later(job.delays.take(), partial(self._end_delay, job))
-
-    def _end_delay(self, job: Job) -> None:
-        self._scheduler.end_delay(job)
-        self._status.wake()
-
-    def _finish(self, job: Job) -> None:
-        del self._running[job]
-        self._scheduler.finish(job)
-        if self._has_idle_worker and self._inbox:  # it may have been waiting for room
-            self._status.wake()
+        return scheduler.has_work
 
     def end(self, failure: Exception | None) -> None:
-        """Start no more jobs. Once the running ones finish, `run` raises the first failure."""
-        self._is_ending = True
+        """Start no more handlers. Once the running ones finish, `conclude` raises the failure."""
+        self.scheduler.is_ending = True
         self._failure = self._failure or failure
         self._status.wake()
 
+    async def conclude(self) -> None:
+        """After the workers have ended, wait for the dead letters, and raise the first failure."""
+        sending = self._retries.sending
+        if sending:
+            with trio.move_on_after(self._consumer._pool.settings.request_timeout):
+                await self._status.wait_until(lambda: not sending or self._status.is_closed)
+        if sending:
+            log.warning("process() ends while %d dead letters wait to be stored", len(sending))
+        if self._failure is not None:
+            raise self._failure
+
     def _withdraw(self, source: MessageSource) -> None:
         """Give a segment consumer back those of its messages that are not running."""
-        for message in self._scheduler.remove(source):
-            delivery_of(message).source.take_back(message)
+        waiting = self.scheduler.waiting
+        self._consumer._apply_queued_acks()
+        self._retries.withdraw(cast(SubscribedSegment, source))
+        for message in waiting.copy():
+            if source_of(message) is source and waiting.pop(message, False):
+                self._retries.on_withdrawn(message)
+                self.scheduler.has_withdrawals = True
         self._status.wake()
 
-    def _put_back(self, messages: list[Message]) -> None:
-        """Return messages to the inbox, except those that the broker delivers again anyway."""
-        for message in messages:
-            if not delivery_of(message).is_current:
-                delivery_of(message).source.take_back(message)
-        self._inbox.put_back([message for message in messages if delivery_of(message).is_current])
+    def _put_back(self) -> None:
+        retries, scheduler = self._retries, self.scheduler
+        self._consumer._apply_queued_acks()
+        in_hand = [m for each in scheduler.workers if not each.is_nacked for m in each.slot.copy()]
+        waiting = [m for m in scheduler.waiting.copy() if scheduler.waiting.pop(m, False)]
+        # A key's ids rise, since a child's segment id is above its parents'. A message that has
+        # ended `process` was the first of its key, and is to be the next that is received.
+        unfinished = sorted([*retries.close(), *in_hand, *waiting], key=identity_of)
+        messages = dict.fromkeys([*retries.failed, *unfinished])
+        put_back(self._consumer, [m for m in messages if not (m in retries.sending or is_acked(m))])
+
+    # What the statistics and the poll watchdog ask.
+
+    @property
+    def starts(self) -> int:
+        """How many attempts have begun, which is the sign of progress."""
+        return self.scheduler.starts
+
+    @property
+    def is_handling(self) -> bool:
+        return bool(runs_of(self.scheduler))
+
+    @property
+    def has_waiting(self) -> bool:
+        """Whether messages wait for a running handler: for its key, or for its worker."""
+        scheduler = self.scheduler
+        running = [each for each in scheduler.workers.copy() if each.started is not None]
+        return bool(scheduler.ready) or any(scheduler.has_queue(each.key) for each in running)
+
+    def running(self) -> list[Message]:
+        """The messages whose handlers are running."""
+        return [run.message for run in runs_of(self.scheduler)]
+
+    def messages(self) -> list[Message]:
+        """All that it has taken from the inbox and not finished."""
+        in_hand = [m for worker in self.scheduler.workers.copy() for m in worker.slot.copy()]
+        return [*in_hand, *self._retries.held, *self.scheduler.waiting.copy()]
+
+    def waits(self) -> Iterator[Wait]:
+        """For each topic, the wait of the unfinished message that was started first."""
+        return self._watchdog.waits()
+
+    def is_postponing(self, source: MessageSource) -> bool:
+        """Whether a segment's acks wait here for a delay, a `resume` or their turn.
+
+        A hand-over that lacks them is then no sign of a stuck handler.
+        """
+        retries = self._retries
+        runs = [*runs_of(self.scheduler), *retries.sending.items()]
+        starts = [started for message, started in runs if source_of(message) is source]
+        tried = filter(None, (each.message for each in retries.tried.values()))
+        if any(source_of(m) is source and m not in retries.sending for m in tried):
+            # Handlers that keep asking for a delay make no ack, however busy they are.
+            now = trio.current_time()
+            return now - min(starts, default=now) < self._watchdog.long_seconds
+        return not starts and any(source_of(m) is source for m in self.messages())

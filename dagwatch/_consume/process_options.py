@@ -1,4 +1,4 @@
-"""The arguments of `process`, which check themselves once. `process` says what each means."""
+"""The arguments of `process`, which check themselves once, and the check of a handler's result."""
 
 import inspect
 from collections.abc import Callable
@@ -10,6 +10,23 @@ from .._model.message import Message
 from .._session.reconnect import Backoff
 
 Handler: TypeAlias = Callable[[Message], object]
+
+_MUST_NOT_YIELD = "handler must not yield, since calling it would then run nothing"
+
+
+class UnusableHandlerError(TypeError):
+    """A handler has returned without doing its work. It ends `process`, and is no failed attempt."""
+
+
+def needs_awaiting(outcome: object) -> bool:
+    """Whether a handler has returned an awaitable. It raises if that is a generator."""
+    if outcome is None:
+        return False
+    if inspect.isawaitable(outcome):
+        return True
+    if inspect.isgenerator(outcome) or inspect.isasyncgen(outcome):
+        raise UnusableHandlerError(_MUST_NOT_YIELD)
+    return False
 
 
 @dataclass(frozen=True)
@@ -27,7 +44,7 @@ class ProcessOptions:
         if not callable(handler):
             raise TypeError(f"handler must be a function, not {type(handler).__name__}")
         if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
-            raise TypeError("handler must not yield, since calling it would then run nothing")
+            raise TypeError(_MUST_NOT_YIELD)
         require_int("concurrency", self.concurrency, 1)
         if self.attempts is not None:
             require_int("attempts", self.attempts, 1)

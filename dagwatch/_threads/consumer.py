@@ -5,21 +5,19 @@ that filled. Its acks collect in a queue, and one crossing applies all that have
 """
 
 import math
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
-
-import trio
 
 from .._consume.access import ConsumerAccess, SubscriptionAccess
 from .._consume.consumer import Consumer
-from .._consume.process_options import Handler, ProcessOptions
+from .._consume.process_options import ProcessOptions
 from .._consume.subscription import Subscriber
 from .._consume.subscription_consumers import QueueConsumer
 from .._model.arguments import require_seconds_or_zero
 from .._model.message import Message
-from .._session.lifecycle import status_of
 from .future import Future, Wakeup
 from .portal import Portal
+from .process import ProcessBridge
 
 _MESSAGES_PER_CROSSING = 2000
 _QUEUE_MESSAGES_PER_CROSSING = 100  # more would keep work from the queue's other consumers
@@ -46,7 +44,7 @@ class ConsumerBridge:
 
     def receive_nowait(self) -> Message | None:
         if (message := self.pop()) is None:
-            self._portal.call(self._fill)
+            self._portal.call(self.fill)
             message = self.pop()
         return message
 
@@ -63,9 +61,10 @@ class ConsumerBridge:
 
     async def _wait_and_fill(self, count: int, max_wait: float) -> None:
         await self._access.wait_for_messages(count, max_wait)
-        self._fill()
+        self.fill()
 
-    def _fill(self) -> None:
+    def fill(self) -> None:
+        """On the I/O thread: decode as many messages as one crossing may."""
         self._access.fill(self._messages, self.inbox.max_bytes // _CROSSINGS_PER_BUDGET)
 
 
@@ -92,49 +91,14 @@ class SubscriptionBridge:
     def nack(self, message: Message, delay: float) -> None:
         self.access.check(message)
         self._portal.call_soon(self.access.nack, message, require_seconds_or_zero("delay", delay))
+        self.access.note_nack(message)
 
-    def prepare_process(
-        self,
-        handler: Handler,
-        concurrency: int,
-        attempts: int,
-        run_elsewhere: Callable[["HandlerRun"], object],
-    ) -> Callable[[], Awaitable[None]]:
-        """The core's `process`, with a handler that waits for the true one on the caller's side.
+    def prepare_process(self, options: ProcessOptions, receiving: ConsumerBridge) -> ProcessBridge:
+        queue, wakeup = self.access.queue_unchecked_ack, self.ack_wakeup
 
-        `run_elsewhere` is called on the I/O thread, and must pass the run on.
-        """
+        def ack(message: Message) -> None:
+            queue(message)
+            if not wakeup.pending:
+                wakeup.request()
 
-        async def stand_in(message: Message) -> None:
-            run_elsewhere(run := HandlerRun(self._portal, message))
-            await run.wait()
-
-        ProcessOptions(handler, concurrency, attempts, None, None)
-        status_of(self._consumer).check_open()
-        return partial(self._consumer.process, stand_in, concurrency=concurrency, attempts=attempts)
-
-
-class HandlerRun:
-    """One run of a handler. If it is never reported, its message is left to be taken again."""
-
-    def __init__(self, portal: Portal, message: Message) -> None:
-        self.message = message
-        self._portal, self._done = portal, trio.Event()
-        self._error: Exception | None = None
-        self._is_awaited = True
-
-    def report(self, error: Exception | None) -> None:
-        """On the caller's side: the handler has returned, or has raised `error`."""
-        self._error = error
-        self._portal.call_soon(lambda: self._is_awaited and self._done.set())
-
-    async def wait(self) -> None:
-        """On the I/O thread: return or raise as the handler did."""
-        try:
-            await self._done.wait()
-        except trio.Cancelled:
-            self._is_awaited = False
-            if not self._done.is_set():
-                raise
-        if self._error is not None:
-            raise self._error
+        return ProcessBridge(self._portal, self._consumer, options, receiving.fill, ack)

@@ -5,13 +5,12 @@ come from `under_gevent`. A process that eventlet has patched is refused.
 """
 
 import _socket
-import queue
 import socket
 import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -55,13 +54,9 @@ def can_other_threads_run() -> bool:
     return True
 
 
-def new_thread_queue() -> "queue.SimpleQueue[Any]":
-    """A queue on which several `threading.Thread`s may wait."""
-    if _is_patched_by_gevent():
-        from . import under_gevent
-
-        return under_gevent.new_thread_queue()
-    return queue.SimpleQueue()
+def yield_to_greenlets() -> Callable[[], object] | None:
+    """Under gevent, a function that lets the other greenlets run. Threads need none."""
+    return sys.modules["gevent"].sleep if _is_patched_by_gevent() else None
 
 
 def socketpair() -> tuple[_socket.socket, _socket.socket]:

@@ -26,11 +26,9 @@ That holds whether trio was imported before the patching or after, and the appli
 seeing the patched modules.
 """
 
-import _queue
 import _socket
 import _thread
 import os
-import queue
 import select
 import socket
 from collections import deque
@@ -121,11 +119,6 @@ def held_lock() -> Any:
 def is_blocking_all_threads() -> bool:
     """Whether threads are greenlets, and the caller is the hub that would have to run them."""
     return _threads_are_greenlets() and gevent.getcurrent() is get_hub_if_exists()
-
-
-def new_thread_queue() -> "queue.SimpleQueue[Any]":
-    # `patch_all(thread=False)` still patches the queues, though real threads cannot share those.
-    return queue.SimpleQueue() if _threads_are_greenlets() else _queue.SimpleQueue()
 
 
 def _threads_are_greenlets() -> bool:

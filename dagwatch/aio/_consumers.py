@@ -1,27 +1,27 @@
 """The three consumers, for asyncio."""
 
 import asyncio
-import inspect
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
 from typing import Self, TypeVar
 
 from .._checkpoint import consumer as checkpoints
 from .._checkpoint.checkpoint import Checkpoint
 from .._consume import subscription_consumers
 from .._consume.consumer import Consumer, require_batch
-from .._consume.process_options import Handler
+from .._consume.process_options import Handler, ProcessOptions
 from .._consume.subscription import Subscriber
 from .._consume.subscription_consumers import NACK_DELAY_SECONDS
 from .._model.errors import ClosedError, EndOfStream
 from .._model.message import Message
 from .._model.statistics import ConsumerStatistics
 from .._session.lifecycle import YIELD_INTERVAL_SECONDS
-from .._threads.consumer import ConsumerBridge, HandlerRun, SubscriptionBridge
+from .._session.reconnect import Backoff
+from .._threads.consumer import ConsumerBridge, SubscriptionBridge
 from .._threads.handle import Handle
-from ._waiting import Closable, call_soon_on, done, wait_for
+from ._process import AsyncioWorkers
+from ._waiting import Closable, wait_for
 
 ConsumerT = TypeVar("ConsumerT", bound=Consumer, covariant=True)
 SubscriberT = TypeVar("SubscriberT", bound=Subscriber, covariant=True)
@@ -153,62 +153,33 @@ class _Subscriber(_Consumer[SubscriberT]):
         """
         await self._run(self._core.commit)
 
-    async def process(self, handler: Handler, *, concurrency: int = 1, attempts: int = 1) -> None:
+    async def process(
+        self,
+        handler: Handler,
+        *,
+        concurrency: int = 1,
+        attempts: int | None = 1,
+        backoff: Backoff | None = None,
+        handler_timeout: float | None = None,
+    ) -> None:
         """Run `await handler(message)` for each message and ack it, until `stop` or a close.
 
         A handler that raises is run again after a backoff, while other keys go on. After its last
         attempt the message goes to the consumer's `dead_letter`. Without one, a queue consumer
-        nacks it; on a stream, the running handlers finish and the exception comes out here.
+        nacks it; on a stream, the running handlers finish and the exception comes out here. A
+        handler may raise `Reject` to give up at once, or `RetryLater` to wait at no cost.
 
         Args:
-            handler: An async or plain function. Each call is a task on this loop.
+            handler: An async or plain function. Each call runs in a task on this loop, with its own
+                copy of the context variables.
             concurrency: How many run at once; on a stream, one at a time for each key.
-            attempts: How often a message is tried in all.
+            attempts: How often a message is tried in all. None tries for ever.
+            backoff: The delays between attempts. The default is the client's.
+            handler_timeout: The seconds after which an async handler is cancelled, and its attempt
+                has failed with TimeoutError. A plain one is only reported, and its outcome counts.
         """
-        loop, news = asyncio.get_running_loop(), asyncio.Queue[HandlerRun | BaseException | None]()
-        running: set[asyncio.Task[None]] = set()
-
-        def tell(item: HandlerRun | None) -> None:
-            call_soon_on(loop, partial(news.put_nowait, item))
-
-        work = self._subscription.prepare_process(handler, concurrency, attempts, tell)
-        future = self._portal.start(work)
-        future.when_done(lambda: tell(None))
-        try:
-            while (item := await news.get()) is not None:
-                if isinstance(item, BaseException):
-                    raise item
-                running.add(task := loop.create_task(_handle(handler, item, news.put_nowait)))
-                task.add_done_callback(running.discard)
-            if running:  # a close does not wait for them
-                await asyncio.wait(running)
-        except BaseException:
-            # The handlers end first, since their messages may go to another consumer afterwards.
-            try:
-                for task in running:
-                    task.cancel()
-                if running:
-                    await asyncio.wait(running)
-            finally:
-                self._portal.cancel(future)
-            await done(future)
-            raise
-        if not future.was_cancelled:  # a close ends it quietly, even that of the whole client
-            future.result()
-
-
-async def _handle(
-    handler: Handler, run: HandlerRun, end_process: Callable[[BaseException], None]
-) -> None:
-    try:
-        if inspect.isawaitable(outcome := handler(run.message)):
-            await outcome
-    except Exception as error:
-        run.report(error)
-    except BaseException as error:
-        end_process(error)
-    else:
-        run.report(None)
+        options = ProcessOptions(handler, concurrency, attempts, backoff, handler_timeout)
+        await AsyncioWorkers(self._subscription.prepare_process(options, self._bridge)).run()
 
 
 class QueueConsumer(_Subscriber[subscription_consumers.QueueConsumer]):

@@ -9,15 +9,16 @@ from .._checkpoint import consumer as checkpoints
 from .._checkpoint.checkpoint import Checkpoint
 from .._consume import subscription_consumers
 from .._consume.consumer import Consumer, require_batch
-from .._consume.process_options import Handler
+from .._consume.process_options import Handler, ProcessOptions
 from .._consume.subscription import Subscriber
 from .._consume.subscription_consumers import NACK_DELAY_SECONDS
 from .._model.errors import ClosedError, EndOfStream
 from .._model.message import Message
 from .._model.statistics import ConsumerStatistics
+from .._session.reconnect import Backoff
 from .._threads.consumer import ConsumerBridge, SubscriptionBridge
 from .._threads.handle import Handle
-from ._process import run_process
+from ._process import ThreadWorkers, require_plain_handler
 from ._waiting import CallTimeout, Closable, unless_idle, wait_for
 
 ConsumerT = TypeVar("ConsumerT", bound=Consumer, covariant=True)
@@ -157,24 +158,33 @@ class _Subscriber(_Consumer[SubscriberT]):
         handler: Handler,
         *,
         concurrency: int = 1,
-        attempts: int = 1,
+        attempts: int | None = 1,
+        backoff: Backoff | None = None,
+        handler_timeout: float | None = None,
         timeout: float | None = None,
     ) -> None:
         """Run `handler(message)` for each message and ack it, until `stop` or a close.
 
         A handler that raises is run again after a backoff, while other keys go on. After its last
         attempt the message goes to the consumer's `dead_letter`. Without one, a queue consumer
-        nacks it; on a stream, the running handlers finish and the exception comes out here.
+        nacks it; on a stream, the running handlers finish and the exception comes out here. A
+        handler may raise `Reject` to give up at once, or `RetryLater` to wait at no cost.
 
         Args:
             handler: A plain function. It runs on this thread, or on a pool of `concurrency`.
             concurrency: How many run at once; on a stream, one at a time for each key.
-            attempts: How often a message is tried in all.
+            attempts: How often a message is tried in all. None tries for ever.
+            backoff: The delays between attempts. The default is the client's.
+            handler_timeout: A handler that runs for longer is reported in the log. It cannot be
+                cancelled, so it is not started again meanwhile, and its own outcome counts.
             timeout: After this many seconds it raises TimeoutError. Then, as on Ctrl-C, it first
                 waits for the handlers of the pool that are running.
         """
         deadline = CallTimeout(timeout, "process() was not stopped")
-        run_process(self._portal, self._subscription, handler, concurrency, attempts, deadline)
+        require_plain_handler(handler)
+        options = ProcessOptions(handler, concurrency, attempts, backoff, handler_timeout)
+        bridge = self._subscription.prepare_process(options, self._bridge)
+        ThreadWorkers(self._portal, bridge, deadline).run()
 
 
 class QueueConsumer(_Subscriber[subscription_consumers.QueueConsumer]):

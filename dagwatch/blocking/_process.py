@@ -1,147 +1,168 @@
-"""`process` for plain code: the core chooses the messages, and the caller's threads handle them."""
+"""`process` for plain code: the workers are the caller's own thread, or a pool of threads.
+
+A worker handles one message after another, and sleeps when there is none. The I/O thread wakes one
+when there is work, and each worker that starts a handler wakes the next. So short handlers keep few
+threads busy, and slow ones all of them.
+"""
 
 import inspect
-import queue
+import math
 import threading
-from collections.abc import Awaitable, Callable
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import copy_context
-from functools import partial
-from typing import TypeVar
 
-import trio
-
-from .._consume.process_options import Handler
-from .._threads.consumer import HandlerRun, SubscriptionBridge
+from .._consume.process_options import Handler, UnusableHandlerError, needs_awaiting
+from .._session.lifecycle import YIELD_INTERVAL_SECONDS
 from .._threads.future import Channel, Future
-from .._threads.host import new_thread_queue
+from .._threads.host import Gate, yield_to_greenlets
 from .._threads.portal import Portal
+from .._threads.process import ProcessBridge
 from ._waiting import GRACE_SECONDS, CallTimeout
 
-T = TypeVar("T")
 
-
-def run_process(
-    portal: Portal,
-    bridge: SubscriptionBridge,
-    handler: Handler,
-    concurrency: int,
-    attempts: int,
-    deadline: CallTimeout,
-) -> None:
+def require_plain_handler(handler: Handler) -> None:
     if inspect.iscoroutinefunction(handler):
         raise TypeError("handler must be a plain function here; dagwatch.aio runs async ones")
-    news: Channel[HandlerRun | BaseException | None] = Channel()
-    work = bridge.prepare_process(handler, concurrency, attempts, news.put)
-    future: Future[bool] = Future()
-    future.when_done(lambda: news.put(None))
-    pool = _HandlerPool(concurrency)
-    try:
-        pool.start()
-        portal.launch(future, partial(_run_for, deadline.left, work, bridge.access.end_process))
-        while (item := _next_news(portal, news, deadline)) is not None:
-            if isinstance(item, BaseException):
-                raise item
-            pool.run(partial(_handle, handler, item, news.put))
-        pool.finish()
-    except BaseException:
-        # The handlers end first, since their messages may go to another consumer afterwards.
-        try:
-            pool.finish()
-        finally:
-            portal.cancel(future)
-        if not portal.is_inherited:
-            future.wait(deadline.left + GRACE_SECONDS)
-        raise
-    if not future.was_cancelled and future.result():
-        raise deadline.error()
 
 
-def _next_news(portal: Portal, news: Channel[T], deadline: CallTimeout) -> T:
-    """Wait for the I/O thread, which ends `process` on time, unless it does not answer at all.
-
-    Past the deadline it may still wait for handlers, or for the receipt of a dead letter.
-    """
-    while not news.wait(deadline.left + GRACE_SECONDS):
-        answer: Future[None] = Future()
-        portal.call_soon(answer.finish)
-        if not answer.wait(GRACE_SECONDS):
-            raise deadline.error()
-    return news.get()
-
-
-async def _run_for(
-    seconds: float, work: Callable[[], Awaitable[None]], end: Callable[[], None]
-) -> bool:
-    """Returns whether time ran out. That ends it as `stop` does, so no handler's error is lost."""
-    timed_out, failure = False, None
-
-    async def end_in_time() -> None:
-        nonlocal timed_out
-        await trio.sleep(seconds)
-        timed_out = True
-        end()
-
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(end_in_time)
-        try:
-            await work()
-        except Exception as error:  # carried past the nursery, which would wrap it in a group
-            failure = error
-        nursery.cancel_scope.cancel()
-    if failure is not None:
-        raise failure
-    return timed_out
-
-
-def _handle(
-    handler: Handler, run: HandlerRun, end_process: Callable[[BaseException], None]
-) -> None:
-    try:
-        outcome = handler(run.message)
-    except Exception as error:
-        run.report(error)
-    except BaseException as error:
-        end_process(error)
-    else:
-        if inspect.isawaitable(outcome):  # its work is not done, so it must not be acknowledged
-            end_process(TypeError("the handler returned an awaitable; dagwatch.aio awaits those"))
-        else:
-            run.report(None)
-
-
-class _HandlerPool:
-    """The threads that run handlers. A pool of one has none, and uses its caller's.
+class ThreadWorkers:
+    """Runs the handler of one `process`. With a concurrency of 1 it starts no thread.
 
     A ThreadPoolExecutor would refuse jobs once the main thread has returned.
     """
 
-    def __init__(self, size: int) -> None:
-        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = new_thread_queue()
+    def __init__(self, portal: Portal, bridge: ProcessBridge, deadline: CallTimeout) -> None:
+        self._portal, self._bridge, self._deadline = portal, bridge, deadline
+        self._processing, self._scheduler = bridge.processing, bridge.processing.scheduler
+        size = bridge.processing.options.concurrency
         self._threads = [
             threading.Thread(
-                target=copy_context().run, args=(self._work,), name="dagwatch-handler", daemon=True
+                target=copy_context().run,
+                args=(self._work_in_the_pool,),
+                name="dagwatch-handler",
+                daemon=True,
             )
             for _ in range(size if size > 1 else 0)
         ]
+        # Only workers take it, and no signal handler runs on a pool's threads.
+        self._lock = threading.Lock()
+        self._idle: deque[Gate] = deque()
+        self._is_help_coming = False  # a worker has been woken, and has not yet looked for work
+        self._news: Channel[None] = Channel()  # for the calling thread
+        self._interruption: BaseException | None = None
 
-    def start(self) -> None:
-        for thread in self._threads:
-            thread.start()
+    def run(self) -> None:
+        """Work until the end, and raise what has ended it."""
+        bridge, future = self._bridge, self._bridge.future
+        on_work = self._wake_one if self._threads else lambda: self._news.put(None)
+        try:
+            for thread in self._threads:
+                thread.start()
+            bridge.start(on_work, self._announce_end, self._deadline.left)
+            if not self._threads:
+                self._work(self._wait_for_news)
+            while not self._scheduler.is_ending:
+                self._wait_for_news()
+            self._join()
+            if self._interruption is not None:
+                raise self._interruption
+            bridge.note_end_of_workers()
+            while not future.is_done:
+                self._wait_for_news()
+        except BaseException:
+            # The handlers end first, since their messages may go to another consumer afterwards.
+            try:
+                self._scheduler.is_ending = True
+                self._announce_end()
+                self._join()
+            finally:
+                bridge.cancel()
+            if not self._portal.is_inherited:
+                future.wait(self._deadline.left + GRACE_SECONDS)
+            raise
+        if bridge.conclude():
+            raise self._deadline.error()
 
-    def run(self, job: Callable[[], None]) -> None:
-        if self._threads:
-            self._jobs.put(job)
+    def _wait_for_news(self) -> None:
+        """Wait for the I/O thread, which ends `process` on time, unless it does not answer at all.
+
+        Past the deadline it may still wait for the receipt of a dead letter.
+        """
+        if not self._threads:
+            self._bridge.ask_for_work()
+        while not self._news.wait(self._deadline.left + GRACE_SECONDS):
+            answer: Future[None] = Future()
+            self._portal.call_soon(answer.finish)
+            if not answer.wait(GRACE_SECONDS):
+                raise self._deadline.error()
+        self._news.get()
+
+    def _work(self, wait: Callable[[], None]) -> None:
+        scheduler, processing, lock = self._scheduler, self._processing, self._lock
+        handler, let_others_run = processing.options.handler, yield_to_greenlets()
+        worker, next_yield = scheduler.add_worker(), 0.0
+        while not scheduler.is_ending:
+            wait()
+            with lock:
+                message = scheduler.take(worker)
+            while message is not None:
+                if self._idle and not self._is_help_coming:
+                    self._find_help()
+                error, outcome, worker.started = None, None, processing.clock()
+                try:
+                    outcome = handler(message)
+                except Exception as raised:
+                    error = raised
+                if outcome is not None and needs_awaiting(outcome):
+                    text = "the handler returned an awaitable; dagwatch.aio awaits those"
+                    raise UnusableHandlerError(text)
+                ended = processing.clock()
+                if let_others_run and time.perf_counter() >= next_yield:
+                    let_others_run()
+                    next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
+                with lock:
+                    processing.finish(worker, error, ended)
+                    message = scheduler.take(worker)
+
+    # The pool.
+
+    def _work_in_the_pool(self) -> None:
+        try:
+            self._work(self._sleep)
+        except BaseException as error:
+            self._interruption = self._interruption or error
+            self._scheduler.is_ending = True
+            self._announce_end()
+
+    def _sleep(self) -> None:
+        self._idle.append(gate := Gate())
+        if not self._scheduler.is_ending:
+            self._bridge.ask_for_work()
+            gate.wait(math.inf)
+        self._is_help_coming = False
+
+    def _find_help(self) -> None:
+        if self._scheduler.has_work:
+            self._wake_one()
         else:
-            job()
+            self._bridge.ask_for_work()
 
-    def finish(self) -> None:
-        """Wait for all jobs. It may be repeated."""
-        for _ in self._threads:
-            self._jobs.put(None)
+    def _wake_one(self) -> None:
+        # If none is idle, each looks for work when its handler ends, and asks before it sleeps.
+        with suppress(IndexError):
+            gate = self._idle.pop()
+            self._is_help_coming = True
+            gate.open()
+
+    def _announce_end(self) -> None:
+        while self._idle:
+            self._wake_one()
+        self._news.put(None)
+
+    def _join(self) -> None:
         for thread in self._threads:
             if thread.is_alive():
                 thread.join()
-
-    def _work(self) -> None:
-        for job in iter(self._jobs.get, None):
-            job()

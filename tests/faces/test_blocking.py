@@ -141,7 +141,7 @@ def test_a_handlers_error_outranks_the_timeout_of_process(client, sim):
 
     def handle(message):
         began.set()
-        eventually(lambda: consumer._core._processing._is_ending)
+        eventually(lambda: consumer._core._processing.scheduler.is_ending)
         raise KeyError
 
     def process():

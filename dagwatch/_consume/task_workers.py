@@ -1,0 +1,212 @@
+"""The workers of `process` as tasks: the part that trio and asyncio share, and trio's own.
+
+A worker handles one message after another. There is one at first, and another starts whenever all
+are busy, up to `concurrency`. A worker that finds nothing to do waits, unless another is waiting
+already, in which case it ends. So an arrival wakes one task only.
+
+A task for each message would cost many times as much as a short handler. So the worker drives the
+handler's coroutine itself, step by step, to give it the fresh context that a task would have.
+"""
+
+import operator
+import time
+import types
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Generator
+from contextvars import Context, copy_context
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from .._model.errors import first_error
+from .._model.message import Message
+from .._session.lifecycle import YIELD_INTERVAL_SECONDS
+from .key_scheduler import CoreCalls, Worker
+from .process import Processing
+from .process_options import ProcessOptions, UnusableHandlerError, needs_awaiting
+from .subscribed_segment import delivery_of
+
+if TYPE_CHECKING:
+    from .subscription import Subscriber
+
+
+class TaskWorkers(ABC):
+    """The tasks that run the handler of one `process`."""
+
+    # Awaited before each handler, where a cancellation would otherwise go unnoticed.
+    _check_cancellation: Callable[[], Awaitable[None]] | None = None
+    # Whether a task that a handler has suspended in may go on to run another handler.
+    _reuses_tasks = True
+
+    def __init__(self, processing: Processing) -> None:
+        self._processing, self._scheduler = processing, processing.scheduler
+        self._options = processing.options
+        self._context = copy_context()
+        self._tasks = self._busy_tasks = 0
+        self._has_idle_task = False
+        self._unused: list[Worker] = []
+        self._next_yield = 0.0
+
+    # What trio and asyncio each supply.
+
+    @abstractmethod
+    def _start_task(self) -> None:
+        """Run `_work` in a new task, and count `_tasks` down when that has ended."""
+
+    @abstractmethod
+    async def _yield(self) -> None:
+        """Let the loop's other tasks run."""
+
+    @abstractmethod
+    async def _idle(self) -> None:
+        """Wait until there may be work, or `_wake_idle_task` is called."""
+
+    @abstractmethod
+    def _wake_idle_task(self) -> None: ...
+
+    @abstractmethod
+    async def _with_timeout(self, outcome: Awaitable[object], seconds: float) -> None:
+        """Await a handler's outcome. After that long, cancel it and raise `_timeout_error`."""
+
+    def _as_failure(self, error: BaseException) -> Exception:
+        """The failed attempt that a handler's exception stands for. Otherwise this raises it."""
+        if isinstance(error, UnusableHandlerError) or not isinstance(error, Exception):
+            raise error
+        return error
+
+    # The common part.
+
+    def _timeout_error(self) -> TimeoutError:
+        seconds = self._options.handler_timeout
+        return TimeoutError(f"the handler was cancelled after its handler_timeout of {seconds:g} s")
+
+    def _find_help(self) -> None:
+        """See to it that some task looks for the next message, if `concurrency` allows."""
+        if self._has_idle_task:
+            self._wake_idle_task()
+        elif self._tasks == self._busy_tasks < self._options.concurrency:
+            if not self._scheduler.is_ending:
+                self._tasks += 1
+                self._start_task()
+
+    @trio.lowlevel.enable_ki_protection
+    async def _work(self, is_cancelled: Callable[[], object] = bool) -> None:
+        """Be a worker. `is_cancelled` tells whether a handler has cancelled this very task."""
+        scheduler, processing, clock = self._scheduler, self._processing, self._processing.clock
+        worker = self._unused.pop() if self._unused else scheduler.add_worker()
+        while not (scheduler.is_ending or is_cancelled()):
+            if time.perf_counter() >= self._next_yield:
+                await self._yield()
+                self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
+            elif self._check_cancellation:
+                await self._check_cancellation()
+            if (message := scheduler.take(worker)) is None:
+                if self._has_idle_task or scheduler.is_ending:
+                    break
+                await self._idle()
+                self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
+                continue
+            self._busy_tasks += 1
+            if self._has_idle_task or self._tasks == self._busy_tasks < self._options.concurrency:
+                self._find_help()
+            context, steps = self._context.copy(), self._handle(message)
+            error, has_suspended, worker.started = None, False, clock()
+            try:
+                request = context.run(steps.send, None)
+                has_suspended = True
+                await _resume(context, steps, request)
+            except StopIteration:
+                pass
+            except BaseException as raised:
+                error = self._as_failure(raised)
+            self._busy_tasks -= 1
+            processing.finish(worker, error, clock())
+            if has_suspended and not self._reuses_tasks:
+                break
+        self._unused.append(worker)
+
+    @trio.lowlevel.disable_ki_protection
+    async def _handle(self, message: Message) -> None:
+        outcome: Any = self._options.handler(message)
+        if type(outcome) is types.CoroutineType or needs_awaiting(outcome):
+            seconds = self._options.handler_timeout
+            await (outcome if seconds is None else self._with_timeout(outcome, seconds))
+
+
+@types.coroutine
+def _resume(context: Context, steps: Any, request: object) -> Generator[object, object, None]:
+    """Go on with a coroutine that has yielded `request` to the loop, each step in `context`."""
+    while True:
+        try:
+            step, value = steps.send, (yield request)
+        except BaseException as error:
+            step, value = steps.throw, error
+        try:
+            request = context.run(step, value)
+        except StopIteration:
+            return
+
+
+class TrioWorkers(TaskWorkers):
+    """Workers on the client's own loop, which decode the messages for themselves."""
+
+    _check_cancellation = staticmethod(trio.lowlevel.checkpoint_if_cancelled)
+
+    def __init__(self, consumer: "Subscriber", options: ProcessOptions) -> None:
+        core = CoreCalls(call_soon=operator.call, ack=_acknowledge, fill=self._fill)
+        super().__init__(Processing(consumer, options, core))
+        self._status, self._decode = consumer._status, partial(consumer._fill, 1)
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self) -> None:
+        """Work until the end. An error comes out as itself, and never in an exception group."""
+        with self._processing.claimed():
+            try:
+                async with trio.open_nursery() as self._nursery:
+                    self._find_help()
+            except BaseExceptionGroup as group:
+                interruption = first_error(group.split(trio.Cancelled)[1] or group)
+            else:
+                return await self._processing.conclude()
+            raise interruption
+
+    def _fill(self) -> bool:
+        return self._processing.feed(self._decode)
+
+    def _start_task(self) -> None:
+        self._nursery.start_soon(self._work_in_a_task)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _work_in_a_task(self) -> None:
+        await self._work()
+        self._tasks -= 1
+
+    async def _yield(self) -> None:
+        await trio.lowlevel.checkpoint()
+
+    async def _idle(self) -> None:
+        self._processing.feed(None)
+        if not self._scheduler.is_ending:
+            self._has_idle_task = True
+            await self._status.wait_for_change()
+            self._has_idle_task = False
+
+    def _wake_idle_task(self) -> None:
+        self._status.wake()
+
+    async def _with_timeout(self, outcome: Awaitable[object], seconds: float) -> None:
+        cancellation = None
+        with trio.move_on_after(seconds) as limit:
+            try:
+                await outcome
+            except BaseException as error:
+                cancellation = error  # its traceback shows where the handler was stuck
+                raise
+        if limit.cancelled_caught:
+            raise self._timeout_error() from cancellation
+
+
+def _acknowledge(message: Message) -> None:
+    delivery = delivery_of(message)
+    delivery.source.acknowledge(delivery.entry_acks, message._index)
