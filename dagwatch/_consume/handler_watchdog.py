@@ -1,23 +1,26 @@
 """Tells which messages `process` has begun and not finished, for the statistics and the log.
 
-No timer is set for each message. The watchdog looks at the workers when the oldest handler could
-next be overdue, and otherwise once in that time.
+No timer is set for each message. With a `handler_timeout`, the watchdog looks at the workers when
+the oldest handler could next be overdue, and otherwise once in that time.
 """
 
+import math
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 
 from .._model.log import log
 from .._model.message import Message
-from .._net.timers import Timer, Timers
+from .._net.timers import Timer
 from .._session.status import Wait
 from .key_scheduler import KeyScheduler, identity_of
 from .retries import Attempts, Retries
 
-_LONG_SECONDS = 300.0  # for a consumer without `max_poll_interval`
+if TYPE_CHECKING:
+    from .subscription import Subscriber
+
 # An async handler needs a moment to end after its timeout, and is then no stall.
 _TIMEOUT_GRACE = 1.1
 _MIN_LOOK_SECONDS = 0.05
@@ -46,30 +49,24 @@ def _name(message: Message) -> str:
 
 
 class HandlerWatchdog:
-    """Warns once of each handler that is overdue, and of a message that keeps failing.
-
-    A handler is overdue after `handler_timeout`, or without one after `max_poll_interval`.
-    """
+    """Explains the oldest waits, and warns once of each handler that outlasts its timeout."""
 
     def __init__(
         self,
-        timers: Timers,
+        consumer: "Subscriber",
         scheduler: KeyScheduler,
         retries: Retries,
-        *,
-        handler_timeout: float | None,
-        max_poll_interval: float | None,
+        timeout: float | None,
     ) -> None:
-        self.long_seconds = max_poll_interval or _LONG_SECONDS
-        self.overdue_seconds = (
-            self.long_seconds if handler_timeout is None else handler_timeout * _TIMEOUT_GRACE
-        )
-        self._timers, self._scheduler, self._retries = timers, scheduler, retries
+        self.overdue_seconds = math.inf if timeout is None else timeout * _TIMEOUT_GRACE
+        self._consumer, self._scheduler, self._retries = consumer, scheduler, retries
+        self._timers = consumer._pool.timers
         self._reported: set[Run] = set()
         self._timer = Timer()
 
     def start(self) -> None:
-        self._timer = self._timers.call_later(self.overdue_seconds, self._look)
+        if self.overdue_seconds < math.inf:
+            self._look()
 
     def stop(self) -> None:
         self._timer.cancel()
@@ -87,7 +84,7 @@ class HandlerWatchdog:
         if run in self._reported:
             self._reported.remove(run)
         else:
-            text = "the handler of %s in %s has taken %.1f s"
+            text = "the handler of %s in %s has taken %.1f s, past its handler_timeout"
             log.warning(text, _name(run.message), run.message.topic, seconds)
 
     def _unfinished(self) -> Iterator[tuple[Message, float, partial[str]]]:
@@ -123,12 +120,8 @@ class HandlerWatchdog:
                 delay = min(delay, left)
             elif run not in self._reported:
                 self._reported.add(run)
-                log.warning("%s, in %s", self._explain_run(run, None), run.message.topic)
-        # When a dependency is down, thousands of messages may wait, so only the first is named.
-        held = self._retries.held.items()
-        message, attempts = min(held, key=lambda each: each[1].since, default=(None, None))
-        is_old = attempts is not None and now - attempts.since >= self.long_seconds
-        if is_old and message and attempts and not attempts.is_reported:
-            attempts.is_reported = True
-            log.warning("%s, in %s", self._explain_retry(message, attempts), message.topic)
+                text = (
+                    "%s in %s, past its handler_timeout, and goes on since it cannot be cancelled"
+                )
+                log.warning(text, self._explain_run(run, None), run.message.topic)
         self._timer = self._timers.call_later(max(delay, _MIN_LOOK_SECONDS), self._look)

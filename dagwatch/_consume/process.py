@@ -9,8 +9,8 @@
                                                   `HandlerWatchdog` tells of what takes long
 
 Under `aio` and `blocking` the two sides are different threads. A message whose handler returns
-crosses no thread by itself: it comes with the others of its entries, and its ack leaves with theirs.
-Under trio both sides are the same loop, and run the same code.
+crosses no thread by itself: it is decoded with many others, and its ack leaves with theirs. Under
+trio both sides are the same loop, and run the same code.
 
 No message is lost on any way out. When a segment is released or reconnects, those of its messages
 that are not running go back to it, and the broker delivers them again. When `process` ends, all
@@ -32,10 +32,17 @@ from .inbox import MessageSource, source_of
 from .key_scheduler import CoreCalls, KeyScheduler, Worker, identity_of
 from .process_options import ProcessOptions
 from .retries import Retries, is_acked, put_back
+from .retries import SendToDeadLetter as SendToDeadLetter
 from .subscribed_segment import SubscribedSegment
 
 if TYPE_CHECKING:
     from .subscription import Subscriber
+
+
+async def process_on_trio(consumer: "Subscriber", options: ProcessOptions) -> None:
+    from .task_workers import TrioWorkers
+
+    await TrioWorkers(consumer, options).run()
 
 
 class Processing:
@@ -56,15 +63,10 @@ class Processing:
             last_failure_ends=is_ordered and consumer._send_to_dead_letter is None,
         )
         backoff = options.backoff or pool.settings.backoff
-        self._retries = self.scheduler.retries = Retries(
-            consumer, self.scheduler, backoff, self.end
-        )
+        self._retries = Retries(consumer, self.scheduler, backoff, self.end)
+        self.scheduler.retries = self._retries
         self._watchdog = HandlerWatchdog(
-            pool.timers,
-            self.scheduler,
-            self._retries,
-            handler_timeout=options.handler_timeout,
-            max_poll_interval=consumer._options.max_poll_interval,
+            consumer, self.scheduler, self._retries, options.handler_timeout
         )
         self._consumer, self._inbox, self._status = consumer, consumer._inbox, consumer._status
         self._core, self._overdue_seconds = core, self._watchdog.overdue_seconds
@@ -208,5 +210,5 @@ class Processing:
         if any(source_of(m) is source and m not in retries.sending for m in tried):
             # Handlers that keep asking for a delay make no ack, however busy they are.
             now = trio.current_time()
-            return now - min(starts, default=now) < self._watchdog.long_seconds
+            return now - min(starts, default=now) < (self._consumer._options.max_poll_interval or 0)
         return not starts and any(source_of(m) is source for m in self.messages())

@@ -15,7 +15,7 @@ _MUST_NOT_YIELD = "handler must not yield, since calling it would then run nothi
 
 
 class UnusableHandlerError(TypeError):
-    """A handler has returned without doing its work. It ends `process`, and is no failed attempt."""
+    """A handler has returned with its work undone. It ends `process`, and is no failed attempt."""
 
 
 def needs_awaiting(outcome: object) -> bool:

@@ -47,7 +47,6 @@ class Attempts:
     due: float = 0
     error_name: str = ""  # the class of the latest exception
     final_failure: Failure | None = None  # if there is one, only the dead letter is left to do
-    is_reported: bool = False  # the log has told of its age
     # These are for the copy that is here now, if one is.
     message: Message | None = None
     key: Key = None
@@ -208,8 +207,11 @@ class Retries:
 
     def _give_up(self, message: Message, attempts: Attempts, failure: Failure) -> None:
         consumer = self._consumer
-        if (send := consumer._send_to_dead_letter) is not None:
-            # A consumer that is closing could not acknowledge it, so it comes again instead.
+        has_left = delivery_of(message).source.status.is_closed and not consumer._status.is_closed
+        if has_left:  # its topic has left the namespace, so no ack could follow
+            self._return_to_broker(message, attempts)
+        elif (send := consumer._send_to_dead_letter) is not None:
+            # A consumer that is closing could not acknowledge it either, so it comes again.
             if not consumer._status.is_closing:
                 self.sending[message] = trio.current_time()
                 consumer._pool.start_soon(partial(self._send, send, message, attempts, failure))

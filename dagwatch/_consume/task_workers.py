@@ -83,12 +83,12 @@ class TaskWorkers(ABC):
 
     def _find_help(self) -> None:
         """See to it that some task looks for the next message, if `concurrency` allows."""
+        may_grow = self._tasks < self._options.concurrency and not self._scheduler.is_ending
         if self._has_idle_task:
             self._wake_idle_task()
-        elif self._tasks == self._busy_tasks < self._options.concurrency:
-            if not self._scheduler.is_ending:
-                self._tasks += 1
-                self._start_task()
+        elif may_grow and self._tasks == self._busy_tasks:
+            self._tasks += 1
+            self._start_task()
 
     @trio.lowlevel.enable_ki_protection
     async def _work(self, is_cancelled: Callable[[], object] = bool) -> None:
@@ -122,6 +122,7 @@ class TaskWorkers(ABC):
                 error = self._as_failure(raised)
             self._busy_tasks -= 1
             processing.finish(worker, error, clock())
+            error = None  # so that an idle worker keeps no traceback
             if has_suspended and not self._reuses_tasks:
                 break
         self._unused.append(worker)

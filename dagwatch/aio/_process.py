@@ -118,9 +118,9 @@ class AsyncioWorkers(TaskWorkers):
 
     def _as_failure(self, error: BaseException) -> Exception:
         # When the loop shuts down, all tasks are cancelled at once, and this one may be the first.
-        if self._is_cancelling or self._caller.cancelling() > self._earlier_cancellations:
-            if _current_task().cancelling():
-                raise asyncio.CancelledError from error
+        is_caller_cancelled = self._caller.cancelling() > self._earlier_cancellations
+        if (self._is_cancelling or is_caller_cancelled) and _current_task().cancelling():
+            raise asyncio.CancelledError from error
         if isinstance(error, asyncio.CancelledError):
             # It has awaited something that was cancelled. Passed on, that would end `process` as
             # if its caller had asked for it.

@@ -126,6 +126,7 @@ class ThreadWorkers:
                 with lock:
                     processing.finish(worker, error, ended)
                     message = scheduler.take(worker)
+            error = outcome = None  # so that an idle worker keeps nothing of the last message
 
     # The pool.
 

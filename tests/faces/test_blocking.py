@@ -180,28 +180,29 @@ def test_an_enqueue_that_a_close_overtakes_raises(client, sim, monkeypatch):
 def test_the_timeout_of_process_waits_for_a_dead_letter_that_is_on_its_way(
     client, sim, monkeypatch
 ):
-    def next_news(portal, news, deadline):
+    def wait_for_news(workers):
+        news = workers._news
         # The handler has failed, and its letter is stuck. Let it through after two checks.
         waits = itertools.count()
         true_wait = news.wait
 
         def wait(timeout=math.inf):
-            if runs and timeout < math.inf and (number := next(waits)) < 3:
+            if runs and workers._scheduler.is_ending and (number := next(waits)) < 3:
                 if number == 2:
                     outage.close()
                 return False
             return true_wait(timeout)
 
         with patch.object(news, "wait", wait):
-            return true_next_news(portal, news, deadline)
+            true_wait_for_news(workers)
 
     def fail(message):
         runs.append(message)
         outage.enter_context(sim.outage())
         raise KeyError
 
-    runs, true_next_news = [], _process._next_news
-    monkeypatch.setattr(_process, "_next_news", next_news)
+    runs, true_wait_for_news = [], _process.ThreadWorkers._wait_for_news
+    monkeypatch.setattr(_process.ThreadWorkers, "_wait_for_news", wait_for_news)
     sim.append("orders", 0, [b"poison"])
     letters = dagwatch.DeadLetter("dead")
     with client.open_stream_consumer("orders", "work", dead_letter=letters) as consumer:

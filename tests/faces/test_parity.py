@@ -11,6 +11,7 @@ import pytest
 
 import dagwatch
 from dagwatch import aio, blocking
+from dagwatch._consume.process import Processing
 from tests.support.processes import ROOT
 
 CORE = {name: getattr(dagwatch, name) for name in dagwatch.__all__}
@@ -158,11 +159,13 @@ def test_every_argument_of_an_admin_call_reaches_the_core(face, sim, name):
 
 
 def test_the_options_of_process_reach_the_core(face, sim):
-    with recording(dagwatch.QueueConsumer.process) as seen, face.open_client(sim.url) as client:
+    arguments = unusual_arguments(dagwatch.QueueConsumer.process, handler=print, handler_timeout=6)
+    with recording(Processing.__init__) as seen, face.open_client(sim.url) as client:
+        on_its_side(face, sys.setprofile, threading.getprofile())
         with client.open_queue_consumer("orders", "work") as consumer:
             consumer.stop()
-            consumer.process(print, concurrency=4, attempts=3)
-    assert (seen["concurrency"], seen["attempts"]) == (4, 3)
+            consumer.process(**arguments)
+    assert vars(seen["options"]) == arguments
 
 
 def test_importing_the_faces_starts_no_thread_and_the_core_alone_does_not_import_them():

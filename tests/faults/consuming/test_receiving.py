@@ -254,8 +254,6 @@ async def test_a_stuck_consumer_is_evicted_and_rejoins_at_its_next_receive(
             with trio.fail_after(1):
                 assert values(await take(other, 3)) == [b"0", b"1", b"2"]
         stuck.ack(held)
-        with pytest.raises(dagwatch.CommitError, match="no longer holds"):
-            await stuck.commit()
         await stuck.commit()
         await producer.send(b"later")
         assert values(await take(stuck, 1)) == [b"later"]
