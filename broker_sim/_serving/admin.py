@@ -238,6 +238,9 @@ class AdminCall:
                 return Response(200, {"partitions": cluster.classic_partitions[path]})
             case ["GET", "partitions"]:
                 return failure(404, f"Topic persistent://{path} not found")
+            case ["GET", "subscriptions"]:
+                logs = cluster.classic_logs_of(path)
+                return Response(200, sorted({name for log in logs for name in log.cursors}))
             case ["PUT"]:
                 cluster.create_classic(path, 0)
             case ["PUT", "partitions"]:

@@ -333,6 +333,21 @@ class Admin:
         response = await self._call(topic, "GET", "/stats", "the statistics of")
         return _read(response, partial(decode_topic_stats, topic))
 
+    async def _subscriptions(self, topic: TopicName, *, classic: bool) -> set[str]:
+        """The names of the subscriptions that keep a topic's messages, which readers do not."""
+        if classic:
+            response = await self._request(
+                "GET", f"/admin/v2/persistent/{topic.path}/subscriptions"
+            )
+            if response.status != 200:
+                raise _error(response, f"the subscriptions of {topic.classic}")
+            names = _read(response, _topic_names)
+        else:
+            subscriptions = (await self._stats(topic)).subscriptions.values()
+            names = [each.name for each in subscriptions if each.mode != "checkpoint"]
+        # The broker does not say which are durable, but every client names its readers so.
+        return {name for name in names if "reader-" not in name.lower()}
+
     async def _add_segment_stats(self, stats: TopicStats) -> TopicStats:
         """Replace estimates in a topic's statistics with the exact figures of single segments."""
         topic = TopicName.parse(stats.topic)

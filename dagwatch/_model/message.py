@@ -61,12 +61,14 @@ class Extras(NamedTuple):
     """The fields that most messages lack.
 
     An `event_ms` of 0 means that there is no event time. `size` is the memory that they took as
-    they were decoded, with that of an unusually long key.
+    they were decoded, with that of an unusually long key. Once the application has asked for
+    `properties`, they are a copy that it may change, and `sent_properties` has the original.
     """
 
     properties: Mapping[str, str]
     event_ms: int
     size: int = 0
+    sent_properties: Mapping[str, str] | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -98,7 +100,7 @@ class Message:
             consumer.ack(message)
     """
 
-    __slots__ = ("_attempt", "_extras", "_index", "_info", "_payload", "key", "value")
+    __slots__ = ("_attempt", "_extras", "_index", "_info", "_key", "_payload", "key", "value")
 
     value: bytes | None
     """The bytes that were sent, or None for a null message.
@@ -119,9 +121,9 @@ class Message:
         index: int,
         extras: Extras | None = None,
     ) -> None:
-        # `value` is the application's to change, so dagwatch itself reads only `_payload`.
+        # `value` and `key` are the application's to change, so dagwatch reads its own names.
         self.value = self._payload = value
-        self.key = key
+        self.key = self._key = key
         self._info = info
         self._index = index
         self._extras = extras
@@ -140,7 +142,12 @@ class Message:
     @property
     def properties(self) -> Mapping[str, str]:
         """The properties that it was sent with, or an empty mapping."""
-        return self._extras.properties if self._extras else {}
+        if (extras := self._extras) is None:
+            return {}
+        if extras.sent_properties is None:  # a dead letter must not get the application's changes
+            sent = extras.properties
+            extras = self._extras = Extras(dict(sent), extras.event_ms, extras.size, sent)
+        return extras.properties
 
     @property
     def publish_time(self) -> datetime:
@@ -167,14 +174,19 @@ class Message:
         """Which attempt of `process` this is, from 1. Other consumers' attempts do not count."""
         return getattr(self, "_attempt", 1)
 
+    def _extras_as_sent(self) -> Extras:
+        extras = self._extras or Extras({}, 0)
+        sent = extras.sent_properties
+        return extras if sent is None else Extras(sent, extras.event_ms, extras.size)
+
     def __repr__(self) -> str:
         size = "null" if self._payload is None else f"{len(self._payload)} bytes"
         return f"<Message {self.id} key={self.key!r}, {size}>"
 
     def __copy__(self) -> Self:
         # Without this, `copy.copy` would go through `__getstate__` and lose the consumer.
-        twin = type(self)(self._payload, self.key, self._info, self._index, self._extras)
-        twin.value, twin._attempt = self.value, self.attempt
+        twin = type(self)(self._payload, self._key, self._info, self._index, self._extras)
+        twin.value, twin.key, twin._attempt = self.value, self.key, self.attempt
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
@@ -208,7 +220,8 @@ class Message:
                 f"dagwatch reads up to version {_PICKLE_VERSION}; upgrade dagwatch"
             )
         segment_id, ledger, entry, self._index = state["id"]
-        self.key, self._payload = state["key"], state["payload"]
+        self.key = self._key = state["key"]
+        self._payload = state["payload"]
         self.value = state.get("value", self._payload)
         self._attempt = state.get("attempt", 1)
         self._info = EntryInfo(
@@ -236,7 +249,7 @@ def make_messages(
     messages: list[Message] = list(starmap(object.__new__, repeat((Message,), len(payloads))))
     for index, message in enumerate(messages):
         message.value = message._payload = payloads[index]
-        message.key = keys[index]
+        message.key = message._key = keys[index]
         message._info = info
         message._index = index
         message._extras = None

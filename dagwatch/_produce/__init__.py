@@ -12,5 +12,6 @@ A message passes through these modules, from the top down:
     pending.py           records the batch's outcome, and fails it at `send_timeout`
 
 The others support them. memory_limit.py counts the bytes, size_limit.py finds out how large a batch
-may be, and seal_recovery.py finds out what a sealed segment has stored.
+may be, and seal_recovery.py finds out what a sealed segment has stored. Only dead letters use
+packing.py, which makes a large message fit, and resend_check.py, which spares a needless resend.
 """

@@ -166,26 +166,37 @@ class Batch:
     ) -> bytes:
         """The entry to write. It is made anew for each write, so no message is in memory twice."""
         self.publish_ms = self.publish_ms or time.time_ns() // 1_000_000
-        plain = join_messages(self.keys, self.values, self.extras)
-        payload = compress(compression, plain)
-        if len(payload) >= len(plain):
-            compression, payload = Compression.NONE, plain
         metadata = schema.MessageMetadata(
             producer_name=producer_name,
             sequence_id=self.sequence_id,
             publish_time=self.publish_ms,
-            compression=compression or None,
-            uncompressed_size=len(plain),
-            num_messages_in_batch=len(self.values),
             schema_version=schema_version or None,
             deliver_at_time=self.options.deliver_at_ms if self.options else None,
             # A broker gives the whole entry to the consumer that owns this bucket.
             entry_hash_min=self.least_point,
             entry_hash_max=self.greatest_point,
         )
-        # On a classic topic, a Key_Shared subscription goes by the entry's own key instead.
-        if classic and (key := self.keys[0]) is not None and len(set(self.keys)) == 1:
-            metadata.partition_key = key.decode()
+        if self.options and (packed := self.options.packed):
+            metadata.MergeFrom(packed.metadata)
+            payload = packed.payload
+        else:
+            payload = self._join(metadata, compression, classic=classic)
         entry = pack_entry(metadata, payload)
         self.entry_bytes = len(entry)
         return entry
+
+    def _join(
+        self, metadata: schema.MessageMetadata, compression: Compression, *, classic: bool
+    ) -> bytes:
+        """Make the payload, and describe it in the metadata."""
+        plain = join_messages(self.keys, self.values, self.extras)
+        payload = compress(compression, plain)
+        if len(payload) < len(plain):
+            metadata.compression = compression
+        else:
+            payload = plain
+        metadata.uncompressed_size, metadata.num_messages_in_batch = len(plain), len(self.values)
+        # On a classic topic, a Key_Shared subscription goes by the entry's own key instead.
+        if classic and (key := self.keys[0]) is not None and len(set(self.keys)) == 1:
+            metadata.partition_key = key.decode()
+        return payload

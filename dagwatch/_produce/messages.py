@@ -11,6 +11,7 @@ from .._model.message import time_to_ms
 from .._model.routing import hash_key
 from .._protocol.batches import encode_extras
 from .memory_limit import MOST_OVERHEAD_BYTES
+from .packing import PackedMessage
 
 # More than an entry's checksum and metadata can take, with the longest producer name.
 ENTRY_HEADER_BYTES = 2048
@@ -23,7 +24,8 @@ MESSAGE_HEADER_BYTES = 18
 class EntryOptions(NamedTuple):
     """What a message asks of its whole entry. Such a message gets a batch to itself."""
 
-    deliver_at_ms: int
+    deliver_at_ms: int | None = None
+    packed: PackedMessage | None = None  # to write in place of a batch
 
 
 # A checked message. It is a plain tuple, because one is made for every call and any class costs

@@ -30,6 +30,8 @@ class ProducerOptions:
     send_timeout: float | None
     classic_batch_by_key: bool
     classic_hashing: ClassicHashing
+    # Not public: it looks for an unconfirmed batch before resending it, and fails none for a quota.
+    avoids_duplicates: bool = False
 
     def __post_init__(self) -> None:
         if self.compression not in list(_COMPRESSIONS):

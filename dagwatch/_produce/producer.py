@@ -14,6 +14,7 @@ from .._model.errors import DagwatchError
 from .._model.layout import Layout
 from .._model.message import MessageId
 from .._model.names import TopicName
+from .._model.routing import hash_key
 from .._model.statistics import ProducerStatistics
 from .._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES
 from .._session.lifecycle import YIELD_INTERVAL_SECONDS, Resource
@@ -24,8 +25,9 @@ from .batch import Batch, Failure
 from .batching import ProducerContext
 from .buffer import SendBuffer
 from .memory_limit import MemoryLimit
-from .messages import SIZE, OutgoingMessage
+from .messages import MESSAGE_HEADER_BYTES, SIZE, EntryOptions, OutgoingMessage
 from .options import ProducerOptions
+from .packing import PackedMessage
 from .pending import PendingSends
 from .router import Router
 from .staging import StagedMessages, Waiter
@@ -255,6 +257,15 @@ class Producer(Resource):
             pending_bytes=self._context.memory.used + (staged.least_memory if staged else 0),
             possible_duplicates=pending_sends.possible_duplicates,
         )
+
+    async def _send_packed(self, value: bytes | None, key: str | None, form: PackedMessage) -> None:
+        """Like `send`, for a message that is packed already and so needs no check."""
+        self._status.check_open()
+        encoded = None if key is None else key.encode()
+        key_hash = None if encoded is None else hash_key(encoded)
+        size = len(value or b"") + len(encoded or b"") + MESSAGE_HEADER_BYTES
+        message = value, encoded, key_hash, b"", size, EntryOptions(packed=form)
+        await (await self._wait_for_room(message)).wait()
 
     def _oldest_send(self) -> Wait | None:
         """The wait of the oldest send that has no outcome."""

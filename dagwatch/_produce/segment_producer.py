@@ -32,9 +32,12 @@ from .._protocol.refusals import (
 from .._session.reconnect import Verdict
 from .._session.session import Session
 from .._topic.dag_watch import DagWatch
+from .._topic.readers import EntryId
 from .._topic.segment import SegmentSession
 from .batch import Batch, Failure
 from .batching import BatchAccumulator, ProducerContext
+from .packing import USABLE_PADDING_BYTES
+from .resend_check import read_since
 
 
 class SegmentProducer(SegmentSession):
@@ -121,7 +124,7 @@ class SegmentProducer(SegmentSession):
 
     def classify(self, error: DagwatchError) -> Verdict:
         # The namespace's backlog policy asks for sends to fail, rather than to wait.
-        if is_backlog_quota_exceeded(error):
+        if is_backlog_quota_exceeded(error) and not self._context.options.avoids_duplicates:
             self._fail(self.accumulator.take_all(), error)
         if self.segment._is_partition and is_terminated(error):
             return self._classify_termination(error)
@@ -162,12 +165,28 @@ class SegmentProducer(SegmentSession):
             self._context.pending_sends.possible_duplicates += self.accumulator.requeue_in_flight()
         self._schema_version, self._broker_mark = success.schema_version, success.last_sequence_id
         self._has_checked_the_layout = False
+        deduplicates = success.last_sequence_id >= 0
+        if self._context.options.avoids_duplicates and not deduplicates:
+            await self._settle_what_is_stored(connection)
         self.attached()
         self._is_queued_for_writer = True
-        deduplicates = success.last_sequence_id >= 0
         connection.send_from(
             self._frames(self._producer_id, list(self.accumulator.in_flight), deduplicates)
         )
+
+    async def _settle_what_is_stored(self, connection: Connection) -> None:
+        """Give the batches in flight that the segment has stored their outcome."""
+
+        def on_entry(metadata: schema.MessageMetadata, entry_id: EntryId) -> None:
+            batch = self.accumulator.in_flight.get(metadata.sequence_id)
+            if batch is not None and metadata.producer_name == self.producer_name:
+                self.accumulator.pop_in_flight(batch)
+                self._last_position = entry_id
+                self._context.pending_sends.stored(batch, (self.segment.id, *entry_id))
+
+        if oldest := next(iter(self.accumulator.in_flight.values()), None):
+            await read_since(self, connection, oldest.stored_after, on_entry)
+            await trio.lowlevel.checkpoint_if_cancelled()  # the attempt may have ended meanwhile
 
     def _request_write(self) -> None:
         """Have the connection's writer come for the ready batches."""
@@ -219,6 +238,8 @@ class SegmentProducer(SegmentSession):
             classic=self.segment._is_partition,
         )
         limit = self.connection.max_message_bytes
+        if batch.options and batch.options.packed:
+            limit += USABLE_PADDING_BYTES
         if len(entry) > limit:  # this broker has a lower limit than the one that the call knew of
             too_large = f"{self.connection.address} takes entries of {limit:,} bytes at most"
             self._on_too_large(batch, DagwatchError(too_large))

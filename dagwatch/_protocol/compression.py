@@ -14,7 +14,7 @@ class DecompressionError(Exception):
     """The compressed data is at fault. Any other exception is a bug, and not a corrupt entry."""
 
 
-def compress(compression: Compression, data: bytes) -> bytes:
+def compress(compression: Compression, data: bytes, *, zstd_level: int = 3) -> bytes:
     if compression == Compression.NONE:
         return data
     if compression == Compression.ZLIB:
@@ -24,7 +24,7 @@ def compress(compression: Compression, data: bytes) -> bytes:
     if compression == Compression.LZ4:
         return bytes(cramjam.lz4.compress_block(data, store_size=False))
     if compression == Compression.ZSTD:
-        return bytes(cramjam.zstd.compress(data, level=3))
+        return bytes(cramjam.zstd.compress(data, level=zstd_level))
     return bytes(cramjam.snappy.compress_raw(data))
 
 

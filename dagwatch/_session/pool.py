@@ -43,6 +43,9 @@ class ConnectionPool:
         # Watches, producers and consumers share one series of ids, so an id alone routes a frame.
         self.new_id: Callable[[], int] = partial(next, itertools.count(1))
         self.service = self._make_link(Route(settings.addresses), Purpose.GENERAL, None)
+        # `process` tells each of these the topic, the subscription and the seconds of every
+        # attempt. It does so on the handler's side, since they run the application's code.
+        self.on_attempt: list[Callable[[str, str, float], None]] = []
         self.slots = PublishingSlots(self._find_backed_up_slots)
         self._broker_links: dict[tuple[Route, Purpose, int], Link] = {}
         # Shielded, so that a body that was cancelled can still flush on its way out.

@@ -7,14 +7,14 @@ them. The client opens the two, and gives the consumer `DeadLetters.send_to_dead
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 
-from ._consume.subscription_consumers import QueueConsumer
-from ._model.dead_letter import DeadLetter
-from ._model.errors import DagwatchError
-from ._model.message import Message
-from ._produce.options import ProducerOptions
-from ._produce.producer import Producer
-from ._protocol.refusals import is_held_by_another
-from ._session.lifecycle import status_of
+from .._consume.subscription_consumers import QueueConsumer
+from .._model.dead_letter import DeadLetter
+from .._model.errors import DagwatchError
+from .._model.message import Message
+from .._produce.options import ProducerOptions
+from .._produce.producer import Producer
+from .._protocol.refusals import is_held_by_another
+from .._session.lifecycle import status_of
 
 _MAX_ERROR_CHARACTERS = 1000
 

@@ -1,0 +1,247 @@
+"""The producer of one consumer's dead letters.
+
+A dead letter is written once, and its message is acknowledged only after its receipt. So this
+producer differs from others in these ways:
+
+- It has no `send_timeout`, and waits out a full backlog. A send that was given up may be stored
+  all the same, so trying again could write the letter twice.
+- Before it resends a letter whose receipt is missing, it looks for it (`resend_check.py`).
+- A letter outlives a call that is cancelled, and the next call for that message waits for it.
+- It checks no argument, since whatever a topic took must pass (`packing.py`).
+"""
+
+import sys
+from contextlib import aclosing
+from typing import TypeAlias
+
+import trio
+
+from .._admin.client import Admin
+from .._model.dead_letter import DeadLetter
+from .._model.errors import AdminError, DagwatchError, SendError
+from .._model.layout import Layout
+from .._model.log import log
+from .._model.message import Message, MessageId
+from .._model.names import TopicName
+from .._produce.options import ProducerOptions
+from .._produce.packing import Packer
+from .._produce.producer import Producer
+from .._protocol.refusals import is_forbidden, is_too_large
+from .._session.pool import ConnectionPool
+from .._session.reconnect import Delays
+from .subscription import SubscriptionCreator
+
+DEFAULT_SUBSCRIPTION = "dead-letters"
+_MAX_ERROR_CHARACTERS = 1000
+# Of the letters that were stored after their callers had gone, this many are remembered.
+_MAX_UNCLAIMED = 10_000
+
+_SegmentIdentity: TypeAlias = tuple[int, int]  # its id, and when it was created
+
+
+class _Letter:
+    """The outcome of one dead letter, for all the calls that wait for it."""
+
+    def __init__(self) -> None:
+        self.done = trio.Event()
+        self.error: DagwatchError | None = None
+
+
+class DeadLetterProducer(Producer):
+    """Sends dead letters, with properties that say where each came from and why.
+
+    Opening it creates the topic, and the subscription that keeps the letters.
+
+    Args:
+        source_subscription: The subscription whose messages they are.
+    """
+
+    def __init__(
+        self,
+        pool: ConnectionPool,
+        target: DeadLetter,
+        *,
+        name: str,
+        source_subscription: str,
+        admin: Admin | None,
+    ) -> None:
+        options = ProducerOptions(
+            name=name,
+            compression=None,
+            linger=0,
+            # `process` limits how many letters there are, and holds their messages anyway.
+            max_buffer_bytes=sys.maxsize,
+            send_timeout=None,
+            classic_batch_by_key=True,
+            classic_hashing="murmur3",
+            avoids_duplicates=True,
+        )
+        self._topic = TopicName.parse(target.topic)
+        super().__init__(pool, self._topic, options, create=True)
+        self._target, self._source_subscription, self._admin = target, source_subscription, admin
+        self._letters: dict[tuple[str, MessageId], _Letter] = {}
+        self._compressing = trio.CapacityLimiter(1)
+        self._max_message_bytes = 0
+        # Those that need no further attempt. A topic that is replaced has the same ids again.
+        self._subscribed_segments: set[_SegmentIdentity] = set()
+        self._subscribing: trio.CancelScope | None = None  # while that goes on in the background
+
+    async def send_to_dead_letter(self, message: Message, error: str) -> None:
+        """Return once the dead letter is stored. `error` is the text of what the handler raised.
+
+        Raises:
+            SendError: It was refused. This is `retryable` only if the letter is surely not stored.
+            DagwatchError: The producer is closed, or has failed for good.
+        """
+        await trio.lowlevel.checkpoint_if_cancelled()
+        identity = message.topic, message.id
+        if (letter := self._letters.get(identity)) is None:
+            self._status.check_open()
+            self._forget_an_unclaimed_letter()
+            letter = self._letters[identity] = _Letter()
+            packer = self._packer_for(message, error)
+            self._pool.start_soon(lambda: self._deliver(message, packer, letter))
+        await letter.done.wait()
+        if self._letters.get(identity) is letter:
+            del self._letters[identity]
+        if letter.error is not None:
+            raise letter.error
+
+    def explain(self) -> str | None:
+        """A sentence on what holds the dead letters up, if anything does."""
+        if self._compressing.borrowed_tokens:
+            return "a large message is being compressed"
+        return self.statistics().waiting_for
+
+    def _forget_an_unclaimed_letter(self) -> None:
+        if len(self._letters) >= _MAX_UNCLAIMED:
+            done = (key for key, letter in self._letters.items() if letter.done.is_set())
+            if oldest := next(done, None):
+                del self._letters[oldest]
+
+    def _packer_for(self, message: Message, error: str) -> Packer:
+        # The first three are the names that Pulsar's other clients use.
+        origin = {
+            "REAL_TOPIC": message.topic,
+            "REAL_SUBSCRIPTION": self._source_subscription,
+            "ORIGIN_MESSAGE_ID": str(message.id),
+            "ERROR": error[:_MAX_ERROR_CHARACTERS].encode(errors="backslashreplace").decode(),
+        }
+        sent = message._extras_as_sent()
+        return Packer(message._payload, message._key, {**sent.properties, **origin}, sent.event_ms)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _deliver(self, message: Message, packer: Packer, letter: _Letter) -> None:
+        status = self._status
+        try:
+            await status.wait_until(lambda: status.has_opened or status.is_closing)
+            await self._send_a_form_that_fits(message, packer)
+        except DagwatchError as error:
+            letter.error = error
+        except BaseException:  # the client is closing
+            letter.error = status.closed_error()
+            raise
+        finally:
+            letter.done.set()
+
+    async def _send_a_form_that_fits(self, message: Message, packer: Packer) -> None:
+        self._status.check_open()
+        limit = self._max_message_bytes
+        obstacle: object = f"the broker takes {limit:,} at most"
+        async with aclosing(packer.forms(limit, self._compressing)) as forms:
+            async for form in forms:
+                try:
+                    await self._send_packed(message._payload, message._key, form)
+                except SendError as error:
+                    cause = error.__cause__
+                    if not (isinstance(cause, DagwatchError) and is_too_large(cause)):
+                        error.retryable &= not error.maybe_stored
+                        raise
+                    obstacle = cause
+                else:
+                    return
+        raise SendError(
+            f"the dead letter of {message!r} does not fit {self._status.topic}: "
+            f"it has about {packer.least_size:,} bytes even if it is compressed, and {obstacle}",
+            key=message._key,
+            value=message._payload,
+            maybe_stored=False,
+            retryable=False,
+        )
+
+    # The subscription.
+
+    async def _open(self) -> None:
+        await super()._open()
+        delays = Delays(self._pool.settings.backoff)
+        while error := await self._try_to_subscribe():
+            if self._target.subscription is None:  # the consumer opens even without it
+                self._subscribe_in_the_background()
+                break
+            if self._pool.settings.fail_fast or not _can_pass(error):
+                raise error
+            await trio.sleep(delays.take())
+        await self._abort_open_if_stopped()
+
+    def _explain_opening(self) -> str:
+        return f"the subscription that keeps the dead letters of {self._topic} is being created"
+
+    def _follow(self, layout: Layout) -> None:
+        super()._follow(layout)
+        if self._status.has_opened:  # a new segment need not inherit its parent's cursors
+            self._subscribe_in_the_background()
+
+    def _learn_limit(self, max_message_bytes: int, *, classic: bool) -> None:
+        super()._learn_limit(max_message_bytes, classic=classic)
+        self._max_message_bytes = max_message_bytes
+
+    def _release(self, cause: DagwatchError) -> None:
+        super()._release(cause)
+        if self._subscribing is not None:
+            self._subscribing.cancel()
+
+    async def _try_to_subscribe(self) -> DagwatchError | None:
+        """Try until no active segment is left to subscribe to. Returns the error that ends that."""
+        named = self._target.subscription
+        name = named or DEFAULT_SUBSCRIPTION
+        while segments := self._segments_to_subscribe_to():
+            creator = SubscriptionCreator(self._pool, self._topic, self._admin)
+            try:
+                await creator.create(name, unless_there_is_another=named is None)
+            except DagwatchError as error:
+                if not _can_pass(error):
+                    self._subscribed_segments = segments
+                log.warning(
+                    "the subscription %r to %s was not created, so the broker may delete "
+                    "dead letters before they are read: %s",
+                    *(name, self._topic, error),
+                )
+                return error
+            self._subscribed_segments = segments
+        return None
+
+    def _segments_to_subscribe_to(self) -> set[_SegmentIdentity]:
+        layout = self._session.layout
+        if layout is None or not (self._target.keep or self._target.subscription):
+            return set()
+        active = {(segment.id, segment._created_ms) for segment in layout.active}
+        return set() if active <= self._subscribed_segments else active
+
+    def _subscribe_in_the_background(self) -> None:
+        @trio.lowlevel.enable_ki_protection
+        async def subscribe() -> None:
+            delays = Delays(self._pool.settings.backoff)
+            with scope:
+                while await self._try_to_subscribe():  # noqa: ASYNC110 (a backoff)
+                    await trio.sleep(delays.take())
+            self._subscribing = None
+
+        if self._subscribing is None and not self._status.is_closing:
+            scope = self._subscribing = trio.CancelScope()
+            self._pool.start_soon(subscribe)
+
+
+def _can_pass(error: DagwatchError) -> bool:
+    """Whether it is an outage, and no refusal by a policy or for lack of a permission."""
+    is_server_error = isinstance(error, AdminError) and error.status == 500
+    return (error.retryable or is_server_error) and not is_forbidden(error)
