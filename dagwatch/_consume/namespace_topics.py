@@ -17,7 +17,7 @@ way of a failure, but with no error.
 
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import trio
 
@@ -43,7 +43,7 @@ class NamespaceTopics(TopicSet):
     """Follows a namespace, with a `ListedTopic` for each name that the consumer is to read."""
 
     def __init__(self, owner: TopicOwner, namespace: Namespace, left_out: TopicName | None) -> None:
-        self._owner, self._pool, self._status = owner, owner._shared.pool, owner._shared.status
+        self.owner, self._pool, self._status = owner, owner._shared.pool, owner._shared.status
         self._status.subject = f"the namespace {namespace.name}"
         self._pattern = re.compile(".*" if namespace.pattern is None else namespace.pattern)
         self._left_out = left_out and str(left_out)
@@ -87,29 +87,26 @@ class NamespaceTopics(TopicSet):
     def _follow(self, names: frozenset[str]) -> None:
         is_first, self._has_first_names = not self._has_first_names, True
         for name in sorted(self._listed.keys() - names):
-            self._forget_members()
+            self.forget_members()
             self._listed.pop(name).remove()
         for name in sorted(names - self._listed.keys()):
             is_wanted = name != self._left_out and self._pattern.fullmatch(name.rpartition("/")[2])
             if is_wanted and not self._status.is_closing:
-                listed = self._listed[name] = ListedTopic(
-                    self._owner, name, self._forget_members, is_later=not is_first
-                )
-                listed.add()
+                self._listed[name] = ListedTopic(self, name, is_later=not is_first)
+                self._listed[name].add()
 
-    def _forget_members(self) -> None:
+    def forget_members(self) -> None:
         self._members = None
 
 
 class ListedTopic:
     """A name that the namespace lists, through all the tries to read it."""
 
-    def __init__(
-        self, owner: TopicOwner, name: str, on_new_try: Callable[[], None], *, is_later: bool
-    ) -> None:
+    def __init__(self, namespace: NamespaceTopics, name: str, *, is_later: bool) -> None:
+        owner = namespace.owner
         self.topic: SubscribedTopic | None = None  # of the latest try
         self._owner, self._pool, self._whole = owner, owner._shared.pool, owner._shared.status
-        self._name, self._on_new_try = name, on_new_try
+        self._namespace, self._name = namespace, name
         self._is_later = is_later  # it was created after the consumer opened
         self._counts = TopicCounts()
         self._status: TopicStatus | None = None
@@ -127,7 +124,8 @@ class ListedTopic:
         return not (status.has_opened or status.is_closed or status.in_outage)
 
     def waits(self) -> Iterator[Wait]:
-        if self._failure and not (self._status and self._status.state is State.OPEN):
+        status = self._status
+        if self._failure and not (status and status.has_opened and not status.is_closed):
             yield self._failure
         elif self._opening:
             yield from self._opening.waits()
@@ -149,7 +147,7 @@ class ListedTopic:
         self._status, self._added_at = status, trio.current_time()
         topic = self.topic = self._owner._new_topic(name, status, self._counts)
         topic.skips_history &= not self._is_later
-        self._on_new_try()
+        self._namespace.forget_members()
         self._opening = Opening(topic)
         status.emit(TopicAdded)
         topic.watch.start()
@@ -186,9 +184,11 @@ class ListedTopic:
         assert self.topic is not None
         topic, status = self.topic, self.topic.status
         is_replaced = isinstance(error, TopicReplacedError)
-        is_deleted = is_replaced or isinstance(error, TopicNotFoundError)
-        self._is_later |= is_deleted
-        self._stop(topic, is_deleted=is_deleted)
+        is_missing = isinstance(error, TopicNotFoundError)
+        self._is_later |= is_replaced or is_missing
+        self._stop(topic, is_deleted=is_replaced)
+        if is_missing:  # the news of its deletion may have been lost, so ask for all names again
+            self._namespace.session.restart(str(error))
         self._owner._note_removal(topic, for_good=False)
         age = trio.current_time() - self._added_at
         if status.has_opened and age >= lasting_connection_seconds(self._pool.settings.backoff):

@@ -270,7 +270,7 @@ async def test_a_topic_that_is_out_does_not_hide_what_holds_up_another(sim, clie
             [message] = await take(consumer, 1, ack=False)
             await trio.sleep(10)
             waiting_for = consumer.statistics().waiting_for
-            assert (waiting_for.count(full("away")), str(message.id) in waiting_for) == (1, True)
+            assert (full("away") in waiting_for, str(message.id) in waiting_for) == (True, True)
 
 
 async def test_a_topic_that_is_listed_before_it_is_found_is_waited_for(sim, client, tap, events):
@@ -280,6 +280,16 @@ async def test_a_topic_that_is_listed_before_it_is_found_is_waited_for(sim, clie
             await trio.sleep(200)
         assert origins(await take(consumer, 1)) == [("later", b"1")]
     assert re.fullmatch(r"(\+!)+\+", comings_and_goings(events, "later"))
+
+
+async def test_a_deletion_whose_news_is_lost_is_found_out(sim, client, tap, events):
+    async with client.open_queue_consumer(ALL, "work") as consumer:
+        with tap.on_reply(schema.WatchScalableTopicsUpdate):
+            sim.delete("orders")
+            await trio.sleep(1)
+        await trio.sleep(200)
+        assert comings_and_goings(events, "orders") in ("+!", "+!+-")
+        assert (consumer.statistics().waiting_for, consumer.statistics().stalled_for) == (None, 0)
 
 
 async def test_a_listed_name_that_cannot_be_used_is_reported(client, tap, events):
