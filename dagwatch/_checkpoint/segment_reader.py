@@ -2,6 +2,7 @@
 
 A reader is a consumer on a subscription that is not durable. Each attachment starts a new one at
 the last entry that was fetched. What is buffered outlasts a reconnect, so nothing comes twice.
+So an entry that the budget has no room for is simply dropped, and the reader attaches again.
 
     WAITING --start--> READING --the broker reports the end, or it is pruned--> COMPLETE
                           +------it passes the bound of `stop_at_end`---------> AT_BOUND
@@ -232,7 +233,7 @@ class SegmentReader(SegmentConsumer):
         # What is fetched stays, since a trim may take it before it could be fetched again.
         self._is_fetching = False
         self.prefetch.forget_permits()
-        self._unverified.clear()
+        self._take_unverified()
         self._unacked = None
         self._ack_timer.cancel()
         self._poll_timer.cancel()
@@ -251,13 +252,36 @@ class SegmentReader(SegmentConsumer):
         """Accept an entry or an end, or hold it back until it is known what lies before it."""
         if not self._is_fetching:
             return
-        if self._unverified:
-            self._unverified.append(item)
+        if not (isinstance(item, _End) or self._has_room_for(item)):
+            # The next attachment starts with this entry, and with permits that suit its size.
+            self.prefetch.note_drop(item)
+            self._subscribe_again()
+        elif self._unverified:
+            self._hold_back(item)
         elif needs_trim_check(self.progress.fetched, _as_next_entry(item)):
-            self._unverified.append(item)
+            self._hold_back(item)
             self.run_in_attempt(self._check_for_trim)
         else:
             self._accept(item)
+
+    def _has_room_for(self, entry: ReceivedEntry) -> bool:
+        if self._unverified and not self.prefetch:
+            # The first that is held back is the segment's one entry beyond the budget.
+            budget = self.prefetch.budget
+            load = self.context.inbox.load(budget) - _size_of(self._unverified[0])
+            return load + entry.size <= budget.limit_for_entries
+        return self.prefetch.has_room_for(entry.size) or self.progress.fetched.covers(
+            entry.entry_id
+        )
+
+    def _hold_back(self, item: ReceivedEntry | _End) -> None:
+        self._unverified.append(item)
+        self.prefetch.hold_aside(_size_of(item))
+
+    def _take_unverified(self) -> list[ReceivedEntry | _End]:
+        items, self._unverified = self._unverified, []
+        self.prefetch.hold_aside(-sum(map(_size_of, items)))
+        return items
 
     async def _check_for_trim(self) -> None:
         """Ask whether the last fetched entry is still stored, then accept what was held back."""
@@ -275,7 +299,7 @@ class SegmentReader(SegmentConsumer):
             await connection.call(close, self.about, schema.Success)
             mark = (await last_message_id_at(self, connection, position.entry_id)).mark
             has_made_room = True
-        (first, *later), self._unverified = self._unverified, []
+        first, *later = self._take_unverified()
         self._note_loss(assess_loss(position, mark, _as_next_entry(first)), mark)
         self._accept(first)
         if has_made_room:
@@ -293,7 +317,7 @@ class SegmentReader(SegmentConsumer):
         elif self.progress.fetched.covers(item.entry_id):
             # A start is inclusive, so each attachment brings its last entry again.
             self.prefetch.charge(item.permits)
-            self._grant_permits()
+            self.grant_permits()
         else:
             self.progress.fetched = ReadPosition(item.entry_id, WHOLE, item.broker_index)
             self._entries_fetched += 1
@@ -365,6 +389,10 @@ class SegmentReader(SegmentConsumer):
             self.phase = Phase.READING
             self.stop()
         super()._on_corrupt(entry, error)
+
+
+def _size_of(item: ReceivedEntry | _End) -> int:
+    return 0 if isinstance(item, _End) else item.size
 
 
 def _as_next_entry(item: ReceivedEntry | _End) -> NextEntry | None:

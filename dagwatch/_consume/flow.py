@@ -1,4 +1,4 @@
-"""Flow control: how far a consumer fetches ahead of the application.
+"""Flow control: how far a consumer fetches ahead of the application, and what it may hold.
 
 A broker sends entries only against permits, which a consumer grants with the FLOW command. Each
 message costs one permit. But the broker sends an entry whole as long as one permit is left, so the
@@ -14,15 +14,25 @@ assuming the worst: that every permit brings a whole entry, as large as the larg
 
 Three rules come on top of that:
 
-- An empty buffer always has a permit out, so no segment stalls, however small the budget or large
-  the entry. The budget is therefore a target and no hard limit.
+- An empty buffer has a permit out, so no segment stalls, however small the budget or large the
+  entry. So each segment may hold one entry beyond the budget, in its buffer or in the inbox.
 - Permits are topped up only once half of them are used, so that grants are few.
-- The number of buffered messages is limited too, and far more tightly where other consumers share
-  the segment, since what this one has fetched they cannot work on.
+- The number of buffered messages is limited too: by `max_prefetch`, and far more tightly than usual
+  where other consumers share the segment, since what this one has fetched they cannot work on.
+
+Entries can be far larger than any before them, and permits cannot be taken back. So there is a hard
+limit too. The *load* is all that the buffers, the inbox and the nacks hold, less that one entry of
+each segment. In budgets:
+
+    up to 1      the undecoded entries and nacked messages that permits are granted for
+    from 1.25    no more is decoded ahead
+    above 1.5    an entry is dropped as it comes, and asked for again; see `overflow.py`
+    0.5 more     is what `process` may hold, which makes twice the budget in all
 """
 
 from collections import deque
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -30,6 +40,9 @@ from .._protocol import schema
 from .._protocol.frames import Frame
 from .options import ConsumerOptions
 from .received_entry import ReceivedEntry
+
+if TYPE_CHECKING:
+    from .inbox import Inbox
 
 # Until an entry has come, its size is taken to be this.
 _FIRST_GUESS_BYTES = 1024 * 1024
@@ -39,31 +52,64 @@ _MAX_MESSAGES = 20_000
 _MAX_SHARED_MESSAGES = 1000
 _DEMAND_INTERVAL_SECONDS = 0.02
 _MAX_PERMITS_PER_FLOW = 2**31 - 1
+# Among many segments, equal shares are too small for the few that are busy. So this many, whose
+# buffers the application keeps emptying, each get a sixteenth of the budget on top.
+_MAX_BORROWERS, _LOANS_PER_BUDGET = 4, 16
+_LOAN_SECONDS = 1.0
 
 
 class Budget:
-    """The bytes of undecoded entries that one consumer may buffer, over all its segments."""
+    """What one consumer may hold and what it holds, over all its topics and segments."""
 
     def __init__(self, options: ConsumerOptions) -> None:
         self.limit, self.max_messages = options.max_buffer_bytes, options.max_prefetch
+        self.limit_for_decoding = self.limit * 5 // 4
+        self.limit_for_entries = self.limit * 3 // 2
+        self.limit_for_nacks = self.limit // 4
         # What `process` may hold behind busy keys and between attempts.
         self.limit_for_process = max(self.limit // 2, 1)
-        self.used = 0
-        self.segments: set[object] = set()  # those being read, which get equal shares
+        self.used = 0  # by undecoded entries and nacked messages; the inbox counts its own
+        self.nacked = 0  # the part of `used` that is nacked messages
+        self.exempt = 0  # the part of `used` that is the first entry of a buffer
+        self.messages = 0  # in the undecoded entries
+        self.segments: set[Prefetch] = set()  # those being read, which get equal shares
+        self.borrowers: dict[Prefetch, float] = {}  # each with the time at which it last ran dry
+
+    def leave(self, prefetch: "Prefetch") -> None:
+        """Take away a segment's share, since it has nothing more to fetch."""
+        self.segments.discard(prefetch)
+        self.borrowers.pop(prefetch, None)
+
+    def lend(self, prefetch: "Prefetch") -> None:
+        """Raise the share of a segment that has run dry, unless others have all the loans."""
+        borrowers, now = self.borrowers, trio.current_time()
+        if prefetch not in borrowers and len(borrowers) >= _MAX_BORROWERS:
+            idlest = min(borrowers, key=borrowers.__getitem__)
+            if now < borrowers[idlest] + _LOAN_SECONDS:
+                return
+            del borrowers[idlest]
+        if prefetch in self.segments:
+            borrowers[prefetch] = now
 
 
 class Prefetch:
     """One segment's undecoded entries, and a mirror of the broker's balance of permits for it."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, inbox: "Inbox") -> None:
+        self.budget = budget
         self.messages = 0  # in the buffered entries
         self.is_shared = False  # other consumers get entries of this segment too
         # The segment has ended. One permit is then enough to notice if it is rewound.
         self.expects_nothing = False
+        # While entries that were dropped are still to come again, more permits than this would
+        # only bring others that have to be dropped.
+        self.max_permits = _MAX_MESSAGES
         self._interval_ends, self._taken_in_interval, self._demand = 0.0, 0, 0
-        self._budget = budget
+        self._inbox = inbox
         self._entries: deque[ReceivedEntry] = deque()
-        self._bytes = self._balance = self._largest_recent = self._last_permits = 0
+        self._bytes = self._held_aside = 0
+        self._balance = self._largest_recent = self._last_permits = 0
+        self._cautious_for = 0  # so many entries must be decoded before `_largest_recent` decays
 
     def __bool__(self) -> bool:
         return bool(self._entries)
@@ -71,11 +117,103 @@ class Prefetch:
     @property
     def is_full(self) -> bool:
         """Whether the broker can send nothing more until the application has taken something."""
-        return bool(self._entries) and self._balance <= 0
+        return bool(self._entries) and (self._balance <= 0 or not self.max_permits)
 
     @property
     def first(self) -> ReceivedEntry:
         return self._entries[0]
+
+    @property
+    def bytes(self) -> int:
+        """All that the segment holds outside the inbox."""
+        return self._bytes + self._held_aside
+
+    # What it holds.
+
+    def add(self, entry: ReceivedEntry) -> None:
+        budget, size, permits = self.budget, entry.size, entry.permits
+        if not self._entries:
+            budget.exempt += size
+        self._entries.append(entry)
+        self._balance -= permits
+        self._last_permits = permits
+        self.messages += permits
+        budget.messages += permits
+        self._bytes += size
+        budget.used += size
+        if size >= self._largest_recent:
+            self._largest_recent = size
+        elif not self._cautious_for:
+            # It decays by 1% an entry, so that one huge entry does not slow the segment for ever.
+            self._largest_recent = max(size, self._largest_recent * 99 // 100)
+
+    def pop(self) -> ReceivedEntry:
+        budget, entries = self.budget, self._entries
+        entry = entries.popleft()
+        size, permits = entry.size, entry.permits
+        self.messages -= permits
+        budget.messages -= permits
+        self._bytes -= size
+        budget.used -= size
+        if entries:
+            budget.exempt += entries[0].size - size
+        else:
+            budget.exempt -= size
+            if len(budget.segments) > _MAX_BORROWERS:
+                budget.lend(self)
+        if self._cautious_for:
+            self._cautious_for -= 1
+        if self.is_shared:
+            self._note_demand(permits)
+        return entry
+
+    def clear(self) -> None:
+        """Drop the entries. The permits that are out stay valid."""
+        budget = self.budget
+        budget.used -= self._bytes
+        budget.messages -= self.messages
+        budget.exempt -= self._entries[0].size if self._entries else 0
+        self._entries.clear()
+        self.messages = self._bytes = 0
+
+    def discard(self) -> None:
+        """Drop the entries and forget the permits."""
+        self.clear()
+        self.forget_permits()
+
+    def hold_aside(self, size: int) -> None:
+        """Count bytes that the segment holds outside this buffer. A negative size frees them."""
+        self._held_aside += size
+        self.budget.used += size
+
+    # The hard limit.
+
+    def has_room_for(self, size: int) -> bool:
+        """Whether an entry of that size may be kept."""
+        budget, inbox = self.budget, self._inbox
+        # One segment may not take all the slack, or the entries of every other would be dropped.
+        beyond_share = self._bytes + size - budget.limit // (len(budget.segments) or 1)
+        if self._entries and beyond_share - self._entries[0].size > budget.limit // 4:
+            return False
+        if budget.used + inbox.memory + size <= budget.limit_for_entries:
+            return True
+        load = inbox.load(budget)
+        if not self._entries:
+            # It is the segment's one exempt entry, unless the inbox has that.
+            size = min(size, inbox.exempt_bytes_of(self))
+        return not size or load + size <= budget.limit_for_entries
+
+    def note_drop(self, entry: ReceivedEntry) -> None:
+        """Count an entry that had no room, and expect its like until all before it are decoded.
+
+        Otherwise the small entries that came before it would bring the same flood when they come
+        again. This way no entry is dropped twice for one cause.
+        """
+        self._balance -= entry.permits
+        self._largest_recent = max(self._largest_recent, entry.size)
+        self._cautious_for = max(self._cautious_for, len(self._entries)) + 1
+
+    # Permits.
 
     def charge(self, permits: int) -> None:
         """Count permits that the broker has used. An entry that is dropped has cost them too."""
@@ -85,35 +223,20 @@ class Prefetch:
         """Start from no permits, as the broker does for a new attachment."""
         self._balance = 0
 
-    def discard(self) -> None:
-        """Drop the entries and forget the permits."""
-        self.clear()
-        self.forget_permits()
+    def limit_permits(self, count: int | None) -> None:
+        self.max_permits = _MAX_MESSAGES if count is None else count
 
-    def clear(self) -> None:
-        """Drop the entries. The permits that are out stay valid."""
-        self._budget.used -= self._bytes
-        self._entries.clear()
-        self.messages = self._bytes = 0
-
-    def add(self, entry: ReceivedEntry) -> None:
-        self._entries.append(entry)
-        self.charge(entry.permits)
-        self._last_permits = entry.permits
-        self.messages += entry.permits
-        self._bytes += entry.size
-        self._budget.used += entry.size
-        # It decays by 1% an entry, so that one huge entry does not slow the segment for ever.
-        self._largest_recent = max(entry.size, self._largest_recent * 99 // 100)
-
-    def pop(self) -> ReceivedEntry:
-        entry = self._entries.popleft()
-        self.messages -= entry.permits
-        self._bytes -= entry.size
-        self._budget.used -= entry.size
-        if self.is_shared:
-            self._note_demand(entry.permits)
-        return entry
+    def free_bytes(self) -> int:
+        """How much more the segment should fetch now."""
+        budget = self.budget
+        limit, used = budget.limit, budget.used
+        pool = budget.limit_for_decoding - self._inbox.memory
+        if pool > limit:
+            pool = limit
+        share = (pool - budget.nacked) // (len(budget.segments) or 1)
+        if budget.borrowers and self in budget.borrowers:
+            share += limit // _LOANS_PER_BUDGET
+        return min(share - self._bytes, pool - used)
 
     def permits_to_grant(self) -> int:
         """How many more permits the broker should get now. They are counted as granted."""
@@ -126,18 +249,35 @@ class Prefetch:
         # whole one, so waiting for that saves grants.
         if self.is_shared and self._entries and 0 < self._balance < self._last_permits:
             return 0
-        budget = self._budget
-        share = budget.limit // max(len(budget.segments), 1)
-        free_bytes = min(share - self._bytes, budget.limit - budget.used)
-        entries_that_fit = free_bytes // (self._largest_recent or _FIRST_GUESS_BYTES)
-        wanted = 0 if self.expects_nothing else min(entries_that_fit, max_messages - self.messages)
-        if not self._entries:
-            wanted = max(wanted, 1)
-        if wanted <= 0 or self._balance > wanted // 2:
+        entries_that_fit = self.free_bytes() // (self._largest_recent or _FIRST_GUESS_BYTES)
+        wanted = min(entries_that_fit, max_messages - self.messages, self.max_permits)
+        if self.expects_nothing:
+            wanted = 0
+        elif self.budget.max_messages is not None:
+            wanted = min(wanted, self._entries_within(self.budget.max_messages))
+        if wanted <= 0:
+            if self._entries or self._balance > 0 or not (self.max_permits and self.may_have_one()):
+                return 0
+            wanted = 1
+        if self._balance > wanted // 2:
             return 0
         granted = wanted - self._balance
         self._balance = wanted
         return granted
+
+    def may_have_one(self) -> bool:
+        """Whether the empty buffer may fetch an entry. If not, the inbox tells when it may."""
+        if self.has_room_for(self._largest_recent):
+            return True
+        self._inbox.wait_for_room()
+        return False
+
+    def _entries_within(self, max_prefetch: int) -> int:
+        """How many entries like the last may come before the segment has its part of that."""
+        budget, undecoded = self.budget, max_prefetch - len(self._inbox.ready)
+        share = -(-undecoded // (len(budget.segments) or 1))
+        room = min(share - self.messages, undecoded - budget.messages)
+        return room // self._last_permits if self._last_permits else 0
 
     def _note_demand(self, messages: int) -> None:
         """Keep `_demand` at the number of messages that were taken in the previous interval."""

@@ -5,7 +5,7 @@
     segment 2: undecoded entries --+
 
 A segment announces that it has entries, and they are decoded only when messages are asked for.
-`fill` decodes one entry of each segment in turn, so that none starves.
+`fill` decodes one entry at a time, in the turns that `turns.py` gives, so that none starves.
 
 A message is handed out by `ready.popleft()` and nothing else. No counter moves with it: statistics
 and checkpoints are worked out from what is still in `ready`. That keeps the step cheap, and lets
@@ -16,20 +16,26 @@ Errors that a receive is to raise, such as a gap, wait in `errors`. Nothing more
 one waits, and it is raised once `ready` is empty, so it comes at its place among the messages.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import repeat, starmap
+from itertools import groupby, repeat, starmap
+from operator import attrgetter
 from typing import NamedTuple, Protocol, cast
+from weakref import WeakSet
 
 from .._model.errors import DagwatchError
 from .._model.layout import Segment
 from .._model.message import EntryInfo, Message
 from .._session.status import Status
+from .flow import Budget, Prefetch
 from .received_entry import ReceivedEntry
+from .turns import TopicTurns, Turns
 
 # The memory of a message beyond its value's bytes: its objects, and a key of a usual length.
 _MESSAGE_BYTES = 320
+_DELIVERY_BYTES = 768  # of what the messages of one entry share, with the record of their acks
 
 
 class MessageSource(Protocol):
@@ -37,14 +43,24 @@ class MessageSource(Protocol):
 
     status: Status
     segment: Segment
+    prefetch: Prefetch
+    inbox_topic: "InboxTopic"
 
     @property
     def has_entries(self) -> bool: ...
 
-    @property
-    def buffered_bytes(self) -> int: ...
-
     def decode_next_entry(self) -> list[Message]: ...
+
+    def grant_permits(self) -> None: ...
+
+
+class InboxTopic(TopicTurns[MessageSource]):
+    """What the inbox keeps for one topic: its turns, its counts, and all its segments."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.added = self.added_bytes = 0
+        self.all: WeakSet[MessageSource] = WeakSet()
 
 
 class Delivery(EntryInfo):
@@ -54,7 +70,7 @@ class Delivery(EntryInfo):
     kind of segment consumer has a subclass, with what it needs to keep its position.
     """
 
-    __slots__ = ("number", "source")
+    __slots__ = ("bytes_per_message", "extras_bytes", "number", "source")
 
     number: int  # its place in the order of handing out, which `HandedOut` sets
 
@@ -65,6 +81,8 @@ class Delivery(EntryInfo):
         self.ledger, self.entry = entry.entry_id
         self.publish_ms = entry.metadata.publish_time
         self.redelivery_count = redelivery_count
+        self.bytes_per_message = _MESSAGE_BYTES + _DELIVERY_BYTES // (entry.permits or 1)
+        self.extras_bytes = entry.extras_bytes
 
 
 def source_of(message: Message) -> MessageSource:
@@ -73,7 +91,8 @@ def source_of(message: Message) -> MessageSource:
 
 def memory_of(message: Message) -> int:
     """The bytes that a decoded message counts for in the budget. Any thread may call it."""
-    size = len(message._payload or b"") + _MESSAGE_BYTES
+    delivery: Delivery = message._info  # type: ignore[assignment]  # a cast would cost a call
+    size = len(message._payload or b"") + delivery.bytes_per_message
     return size if message._extras is None else size + message._extras.size
 
 
@@ -99,13 +118,19 @@ class Inbox:
         # Set by `process`, which holds messages of its own that a withdrawal must reach too.
         self.on_withdrawal: Callable[[MessageSource], None] | None = None
         self.max_bytes, self._wake = max_bytes, wake
-        self._turns: dict[MessageSource, None] = {}  # the segments with entries, next in turn first
+        self._turns: Turns[MessageSource] = Turns()
+        self._topics: dict[str, InboxTopic] = {}
         self.is_open = True  # False while the consumer is paused, stopped or closing
         self.last_taken: Message | None = None
         self._added = self._added_bytes = 0
-        self._added_by_topic: dict[str, list[int]] = {}
-        # An upper bound, which spares `fill` from adding up the sizes each time.
-        self._ready_bytes_at_most = 0
+        # An upper bound of the memory of `ready`. It is kept by runs, each the number and the
+        # memory of the messages from one entry, which count until the last of them is handed out.
+        self.memory = self._messages_in_runs = 0
+        self._runs: deque[tuple[int, int]] = deque()
+        # The entry that was decoded last may be its segment's one entry beyond the budget.
+        self._last_source: MessageSource | None = None
+        self._last_bytes = 0
+        self._waits_for_room = False
 
     # Any thread may call these three. They rely on `deque.popleft` being atomic.
 
@@ -142,11 +167,12 @@ class Inbox:
 
     def __bool__(self) -> bool:
         """Whether anything waits for a receive, decoded or not."""
-        return bool(self.ready or self._turns or self.errors)
+        return bool(self.ready or self.errors) or self._turns.first() is not None
 
     @property
     def ready_bytes(self) -> int:
-        return _payload_bytes(self.ready.copy())
+        """The memory of the decoded messages, to the message."""
+        return sum(map(memory_of, self.ready.copy()))
 
     @property
     def taken(self) -> int:
@@ -155,31 +181,41 @@ class Inbox:
 
     @property
     def taken_bytes(self) -> int:
-        return self._added_bytes - self.ready_bytes
+        return self._added_bytes - _payload_bytes(self.ready.copy())
 
     def counts_by_topic(self) -> dict[str, InboxCounts]:
-        """The counts of each topic that has had a message or an entry here."""
-        counts = {topic: [*added, 0] for topic, added in self._added_by_topic.items()}
+        """The counts of each topic that has had a segment here."""
+        counts = {
+            topic: [topic.added, topic.added_bytes, sum(each.prefetch.bytes for each in topic.all)]
+            for topic in self._topics.values()
+        }
         for message in self.ready.copy():
-            if each := counts.get(message._info.topic):
+            if each := counts.get(source_of(message).inbox_topic):
                 each[0] -= 1
                 each[1] -= len(message._payload or b"")
                 each[2] += memory_of(message)
-        for source in self._turns:
-            counts.setdefault(source.status.topic or "", [0, 0, 0])[2] += source.buffered_bytes
-        return {topic: InboxCounts(*each) for topic, each in counts.items()}
+        return {name: InboxCounts(*counts[topic]) for name, topic in self._topics.items()}
 
     def forget_topic(self, topic: str) -> None:
         """Drop the counts of a topic that is no longer read. The totals keep its part."""
-        self._added_by_topic.pop(topic, None)
+        self._topics.pop(topic, None)
+
+    def join(self, source: MessageSource) -> InboxTopic:
+        """Take note of a new segment, and return what it is to keep as its `inbox_topic`."""
+        name = source.status.topic or ""
+        topic = self._topics[name] = self._topics.get(name) or InboxTopic()
+        topic.all.add(source)
+        return topic
 
     def has_some_of(self, source: MessageSource) -> bool:
         """Whether anything of that segment waits for a receive, decoded or not."""
-        return source in self._turns or any(source_of(m) is source for m in self.ready.copy())
+        return source in source.inbox_topic.sources or any(
+            source_of(message) is source for message in self.ready.copy()
+        )
 
     def announce(self, source: MessageSource) -> None:
         """Give a segment a turn, since it has entries to decode."""
-        self._turns[source] = None
+        self._turns.add(source.inbox_topic, source)
         self._wake()
 
     def report(self, error: DagwatchError) -> None:
@@ -188,68 +224,129 @@ class Inbox:
         self._wake()
 
     def fill(self, count: int, max_bytes: int | None = None) -> bool:
-        """Decode entries until `count` messages or `max_bytes` are ready, or an error waits.
+        """Decode entries until `count` messages are ready, memory is short, or an error waits.
+
+        With `max_bytes`, the messages are decoded ahead of any demand. They then take no more than
+        that, and are no more than `max_prefetch`.
 
         Returns True if it ran out of entries first, so that waiting could add more.
         """
-        if not self.ready:
-            self._ready_bytes_at_most = 0
-        while len(self.ready) < count and not self.errors and not self._is_full(max_bytes):
-            if not self._turns:
-                return True
-            source = next(iter(self._turns))
+        ready, turns = self.ready, self._turns
+        while True:
+            self._forget_taken()
+            if self._waits_for_room:
+                self._offer_room()
+            if len(ready) >= count or self.errors or self.memory >= (max_bytes or self.max_bytes):
+                return False
+            if (source := turns.first()) is None:
+                return not self._waits_for_room
+            if self.memory and not self._may_decode_more(source.prefetch.budget, max_bytes):
+                return False
             # Decoding can emit an event, and `on_event` may receive. That nested call finds this
             # segment still first in turn, perhaps with nothing left.
-            if source.has_entries:
-                self._add(source.decode_next_entry())
-            self._turns.pop(source, None)
-            if source.has_entries:
-                self._turns[source] = None
-        return False
+            messages = source.decode_next_entry() if source.has_entries else []
+            if messages:
+                delivery = cast(Delivery, messages[0]._info)
+                self._last_source = source
+                self._last_bytes = self._add(source, messages, delivery.extras_bytes)
+            turns.end_turn(source.inbox_topic, source, len(messages), has_more=source.has_entries)
+            source.grant_permits()
 
     def redeliver(self, message: Message) -> None:
         """Queue a nacked message behind those that are ready. It counts as received again."""
-        self._add([message])
+        self._add(source_of(message), [message], message._extras.size if message._extras else 0)
         self._wake()
 
     def put_back(self, messages: list[Message]) -> None:
         """Return messages that were taken and not handled. They are the next to be taken."""
         self.ready.extendleft(reversed(messages))
+        self._count_again()
         self._wake()
 
     def withdraw(self, source: MessageSource, take_back: Callable[[Message], None]) -> None:
         """Remove all that waits of one segment, and pass each of its messages to `take_back`."""
-        self._turns.pop(source, None)
+        topic = source.inbox_topic
+        topic.sources.pop(source, None)
         if self.has_some_of(source):
             for message in reversed(self._empty_from_the_back()):
                 if source_of(message) is not source:
                     self.ready.append(message)
                 else:
-                    self._added -= 1
-                    self._added_bytes -= len(message._payload or b"")
-                    if added := self._added_by_topic.get(message._info.topic):
-                        added[0] -= 1
-                        added[1] -= len(message._payload or b"")
+                    self._count_added(topic, -1, -len(message._payload or b""))
                     take_back(message)
+            self._count_again()
+        if self._last_source is source:
+            self._last_source, self._waits_for_room = None, False
         if self.on_withdrawal:
             self.on_withdrawal(source)
 
-    def _add(self, messages: list[Message]) -> None:
-        size = _payload_bytes(messages)
-        self._added += len(messages)
-        self._added_bytes += size
-        self._ready_bytes_at_most += size
-        if messages:
-            added = self._added_by_topic.setdefault(messages[0]._info.topic, [0, 0])
-            added[0] += len(messages)
-            added[1] += size
-        self.ready.extend(messages)
+    # The inbox's part in the budget, whose model is in `flow.py`.
 
-    def _is_full(self, max_bytes: int | None) -> bool:
-        limit = max_bytes or self.max_bytes
-        if self._ready_bytes_at_most >= limit:
-            self._ready_bytes_at_most = self.ready_bytes
-        return self._ready_bytes_at_most >= limit
+    def load(self, budget: Budget) -> int:
+        """All that the consumer holds, apart from `process` and one entry of each segment."""
+        self._forget_taken()
+        load = budget.used - budget.exempt + self.memory
+        if self._last_source is not None:
+            prefetch = self._last_source.prefetch
+            load -= max(
+                self.exempt_bytes_of(prefetch) - (prefetch.first.size if prefetch else 0), 0
+            )
+        return load
+
+    def exempt_bytes_of(self, prefetch: Prefetch) -> int:
+        """The memory of the entry that was decoded last, if it is that segment's and still here."""
+        if self._last_source is None or self._last_source.prefetch is not prefetch:
+            return 0
+        return min(self._last_bytes, self.memory)
+
+    def wait_for_room(self) -> None:
+        """Have the segment that was decoded last grant its permits at the next `fill`."""
+        self._waits_for_room = True
+
+    def _offer_room(self) -> None:
+        self._waits_for_room = False
+        if self._last_source is not None:
+            self._last_source.grant_permits()
+
+    def _may_decode_more(self, budget: Budget, max_bytes: int | None) -> bool:
+        if max_bytes is not None and len(self.ready) >= (budget.max_messages or math.inf):
+            return False
+        # The entry that was decoded last counts in full, since the next would take its exemption.
+        load = budget.used - budget.exempt + self.memory
+        return load < budget.limit_for_decoding and not self._waits_for_room
+
+    def _add(self, source: MessageSource, messages: list[Message], extras_bytes: int) -> int:
+        """Queue messages of one entry, and return their memory."""
+        count, size = len(messages), _payload_bytes(messages)
+        self._count_added(source.inbox_topic, count, size)
+        size += extras_bytes + count * cast(Delivery, messages[0]._info).bytes_per_message
+        self._runs.append((count, size))
+        self._messages_in_runs += count
+        self.memory += size
+        self.ready.extend(messages)
+        return size
+
+    def _count_added(self, topic: InboxTopic, count: int, size: int) -> None:
+        self._added += count
+        self._added_bytes += size
+        topic.added += count
+        topic.added_bytes += size
+
+    def _forget_taken(self) -> None:
+        """Bring `memory` down by the runs whose last message has been handed out."""
+        runs = self._runs
+        while runs and self._messages_in_runs - runs[0][0] >= len(self.ready):
+            count, size = runs.popleft()
+            self._messages_in_runs -= count
+            self.memory -= size
+
+    def _count_again(self) -> None:
+        ready = self.ready.copy()
+        self._runs.clear()
+        for _, run in groupby(ready, attrgetter("_info")):
+            sizes = list(map(memory_of, run))
+            self._runs.append((len(sizes), sum(sizes)))
+        self._messages_in_runs, self.memory = len(ready), sum(size for _, size in self._runs)
 
     def _empty_from_the_back(self) -> list[Message]:
         # Another thread may take from the front meanwhile. Working from the back means that what it

@@ -13,103 +13,177 @@ An entry that has once gone the second way keeps to it, because the broker's cou
 those retries and would seem to fall. A partly acknowledged batch goes the second way too if the
 broker drops the acks within a batch, since it would deliver the acknowledged messages again.
 
+A message that is to come from the broker is *emptied*: only its id waits. The others count in the
+budget, and may fill a quarter of it. Beyond that they are emptied too, and so must come from the
+broker. They then wait up to five seconds longer for the rest of their entry to be settled. If the
+entry comes back to this consumer, `redeliveries.py` keeps the count right and the rest from
+repeating.
+
 A nacked message stays outstanding while it waits. If its attachment ends meanwhile, the broker
 delivers it again by itself, and the nack is forgotten.
 """
 
 from copy import copy
-from dataclasses import dataclass, field
-from functools import partial
 
 import trio
 
 from .._model.message import Message
 from .._net.timers import Timer, Timers
-from .acks import ACKED, DELIVERED, EntryAcks
+from .acks import ACKED, DELIVERED, UNDELIVERED
 from .batch_index_acks import BatchIndexAcks
-from .subscribed_segment import delivery_of
+from .inbox import memory_of
+from .subscribed_segment import AckableDelivery, delivery_of
 
 # A message waits this much longer if its whole entry can then go back to the broker.
 _SLACK_SECONDS = 0.5
+_SLACK_WITHOUT_ROOM_SECONDS = 5.0
 _PROBE_POLL_SECONDS = 0.01
-
-
-@dataclass
-class _Waiting:
-    """The nacked messages of one entry, by their index, each with the time at which it is due."""
-
-    messages: dict[int, tuple[float, Message]] = field(default_factory=dict)
-    timer: Timer = field(default_factory=Timer)
-    timer_due: float = 0
-    has_probed: bool = False  # it has had `BatchIndexAcks` look into the broker's setting
+# However small the budget, this much may wait, so that a few small messages keep to their delays.
+_MIN_ROOM_BYTES = 64 * 1024
 
 
 class Nacks:
-    """A queue consumer's nacked messages, until they are due."""
+    """Takes a queue consumer's nacks. Each segment keeps its own until they are due."""
 
     def __init__(self, timers: Timers, batch_index_acks: BatchIndexAcks) -> None:
         self._timers, self._batch_index_acks = timers, batch_index_acks
-        self._entries: dict[EntryAcks, _Waiting] = {}
 
     def add(self, message: Message, delay: float) -> None:
         """Nack a message. That does nothing if it is acknowledged, or is nacked already."""
-        delivery, index = delivery_of(message), message._index
+        delivery = delivery_of(message)
         if not delivery.is_current:
             delivery.source.take_back(message)
-        elif delivery.entry_acks.states[index] >= DELIVERED:
-            waiting = self._entries.setdefault(delivery.entry_acks, _Waiting())
-            due = trio.current_time() + delay
-            if earlier := waiting.messages.get(index):
-                if delivery_of(earlier[1]).is_current:
-                    return
-                delivery.source.take_back(earlier[1])
-            waiting.messages[index] = due, message
-            if not waiting.timer.pending or due < waiting.timer_due:
-                self._review_at(delivery.entry_acks, waiting, due)
+        elif delivery.entry_acks.states[message._index] >= DELIVERED:
+            waiting = delivery.source.nacked.get(delivery.entry_acks)
+            if not isinstance(waiting, _Waiting):
+                waiting = _Waiting(delivery, self._timers, self._batch_index_acks)
+            waiting.add(message, trio.current_time() + delay)
 
-    def _review_at(self, entry_acks: EntryAcks, waiting: _Waiting, due: float) -> None:
-        waiting.timer.cancel()
-        waiting.timer_due = due
-        review = partial(self._review, entry_acks, waiting)
-        waiting.timer = self._timers.call_later(due - trio.current_time(), review)
 
-    def _review(self, entry_acks: EntryAcks, waiting: _Waiting) -> None:
-        """Redeliver what is due of one entry, and set the timer for the rest."""
-        now, messages = max(trio.current_time(), waiting.timer_due), waiting.messages
-        states = entry_acks.states
-        for index, (_, message) in list(messages.items()):
-            if states[index] < DELIVERED or not delivery_of(message).is_current:
-                delivery_of(message).source.take_back(messages.pop(index)[1])
-        last_due = max((due for due, _ in messages.values()), default=now)
-        is_all_nacked = len(messages) == len(states) - states.count(ACKED)
-        is_for_broker = bool(messages) and is_all_nacked and not entry_acks.retried_locally
-        if is_for_broker and ACKED in states:
-            if not waiting.has_probed:
-                waiting.has_probed = True
-                segment = delivery_of(next(iter(messages.values()))[1]).source
-                self._batch_index_acks.find_out(segment, entry_acks.entry_id)
-            if self._batch_index_acks.is_probing:
-                self._review_at(entry_acks, waiting, now + _PROBE_POLL_SECONDS)
-                return
-            is_for_broker = not self._batch_index_acks.are_dropped
-        if is_for_broker:
-            if last_due <= now:
-                self._return_to_broker(entry_acks, [message for _, message in messages.values()])
-                messages.clear()
-            elif last_due <= now + _SLACK_SECONDS:
-                self._review_at(entry_acks, waiting, last_due)
-                return
-        for index in [index for index, (due, _) in messages.items() if due <= now]:
-            self._retry_locally(messages.pop(index)[1])
-        if messages:
-            self._review_at(entry_acks, waiting, min(due for due, _ in messages.values()))
+class _Waiting:
+    """The nacked messages of one entry, by their index, each with the time at which it is due."""
+
+    __slots__ = (
+        "_batch_index_acks",
+        "_bytes",
+        "_entry_acks",
+        "_has_probed",
+        "_is_emptied",
+        "_messages",
+        "_segment",
+        "_timer",
+        "_timer_due",
+        "_timers",
+    )
+
+    def __init__(
+        self, delivery: AckableDelivery, timers: Timers, batch_index_acks: BatchIndexAcks
+    ) -> None:
+        self._segment, self._entry_acks = delivery.source, delivery.entry_acks
+        self._timers, self._batch_index_acks = timers, batch_index_acks
+        self._messages: dict[int, tuple[float, Message]] = {}
+        self._bytes = 0  # what the messages count for in the budget
+        self._is_emptied = False
+        self._has_probed = False  # it has had `BatchIndexAcks` look into the broker's setting
+        self._timer, self._timer_due = Timer(), 0.0
+        self._segment.nacked[self._entry_acks] = self
+
+    def add(self, message: Message, due: float) -> None:
+        if message._index in self._messages:
+            return
+        if self._is_emptied:
+            self._messages[message._index] = due, _only_the_id(message)
         else:
-            del self._entries[entry_acks]
+            # A copy is as it was sent, and keeps nothing alive that the application has assigned.
+            self._messages[message._index] = due, _as_sent(message, delivery_of(message))
+            self._count(memory_of(message))
+            if not self._has_room():
+                self._empty()
+        self._review_by(due)
+        self.note_acks()
 
-    def _return_to_broker(self, entry_acks: EntryAcks, messages: list[Message]) -> None:
-        segment = delivery_of(messages[0]).source
+    def note_acks(self) -> None:
+        # The review comes by the timer, since it may send acks and this is called while they are.
+        if self._is_rest_settled():
+            self._review_by(trio.current_time())
+
+    def forget(self) -> None:
+        self._timer.cancel()
+        del self._segment.nacked[self._entry_acks]
+        for index in list(self._messages):
+            self._segment.take_back(self._remove(index))
+
+    # When they are due.
+
+    def _review_by(self, due: float) -> None:
+        if not self._timer.pending or due < self._timer_due:
+            self._timer.cancel()
+            self._timer_due = due
+            self._timer = self._timers.call_later(due - trio.current_time(), self._review)
+
+    def _review(self) -> None:
+        """Redeliver what is due, empty what will come from the broker, and set the timer."""
+        now, messages = max(trio.current_time(), self._timer_due), self._messages
+        for index in [index for index in messages if self._entry_acks.states[index] < DELIVERED]:
+            self._segment.take_back(self._remove(index))
+        if messages and not self._is_emptied and self._may_go_back_whole():
+            if self._must_wait_for_a_probe():
+                self._review_by(now + _PROBE_POLL_SECONDS)
+                return
+            dues = [due for due, _ in messages.values()]
+            has_acks_at_risk = (
+                self._batch_index_acks.are_dropped and ACKED in self._entry_acks.states
+            )
+            if max(dues) <= max(min(dues), now) + _SLACK_SECONDS and not has_acks_at_risk:
+                self._empty()
+        due_now = [index for index, (due, _) in messages.items() if due <= now]
+        if not self._is_emptied:
+            for index in due_now:
+                self._retry_locally(self._remove(index))
+        elif messages and self._next_due() <= now:
+            self._return_to_broker(due_now)
+        if messages:
+            self._review_by(self._next_due())
+        else:
+            self.forget()
+
+    def _next_due(self) -> float:
+        dues = [due for due, _ in self._messages.values()]
+        if not self._is_emptied:
+            return min(dues)
+        latest = min(dues) + _SLACK_WITHOUT_ROOM_SECONDS
+        return min(max(dues), latest) if self._is_rest_settled() else latest
+
+    def _is_rest_settled(self) -> bool:
+        """Whether no message of the entry is in use, apart from those that are nacked."""
+        states = self._entry_acks.states
+        return len(states) - states.count(ACKED) - states.count(UNDELIVERED) <= len(self._messages)
+
+    def _may_go_back_whole(self) -> bool:
+        states = self._entry_acks.states
+        is_all_nacked = len(self._messages) == len(states) - states.count(ACKED)
+        return is_all_nacked and not self._entry_acks.retried_locally
+
+    def _must_wait_for_a_probe(self) -> bool:
+        if ACKED not in self._entry_acks.states:
+            return False
+        if not self._has_probed:
+            self._has_probed = True
+            self._batch_index_acks.find_out(self._segment, self._entry_acks.entry_id)
+        return self._batch_index_acks.is_probing
+
+    def _return_to_broker(self, indexes: list[int]) -> None:
+        segment, entry_acks = self._segment, self._entry_acks
+        messages = [self._remove(index) for index in indexes]
         for message in messages:
             segment.take_back(message)
+        are_acks_at_risk = self._batch_index_acks.are_dropped and ACKED in entry_acks.states
+        if entry_acks.retried_locally or entry_acks.has_outstanding or are_acks_at_risk:
+            count = max(message.redelivery_count for message in messages) + 1
+            segment.redeliveries.note_nacks(entry_acks, count)
+        elif redelivery := segment.redeliveries.get(entry_acks.entry_id):
+            redelivery.stayed = ()
+            redelivery.least_count = messages[0].redelivery_count + 1
         segment.redeliver([entry_acks])
         segment.acks.forget_if_settled(entry_acks)
 
@@ -118,7 +192,39 @@ class Nacks:
         again = copy(delivery_of(message))
         again.redelivery_count += 1
         again.entry_acks.retried_locally = True
-        context = again.source.context
-        message = Message(message._payload, message.key, again, message._index, message._extras)
-        context.handed_out.note_redelivery(message)
-        context.inbox.redeliver(message)
+        message = _as_sent(message, again)
+        self._segment.context.handed_out.note_redelivery(message)
+        self._segment.context.inbox.redeliver(message)
+
+    # Their memory.
+
+    def _has_room(self) -> bool:
+        budget, inbox = self._segment.context.budget, self._segment.context.inbox
+        return budget.nacked <= max(budget.limit_for_nacks, _MIN_ROOM_BYTES) and inbox.load(
+            budget
+        ) <= max(budget.limit_for_entries, _MIN_ROOM_BYTES)
+
+    def _empty(self) -> None:
+        self._is_emptied = True
+        for index, (due, message) in self._messages.items():
+            self._messages[index] = due, _only_the_id(message)
+        self._count(-self._bytes)
+
+    def _remove(self, index: int) -> Message:
+        message = self._messages.pop(index)[1]
+        if not self._is_emptied:
+            self._count(-memory_of(message))
+        return message
+
+    def _count(self, size: int) -> None:
+        self._bytes += size
+        self._segment.prefetch.hold_aside(size)
+        self._segment.context.budget.nacked += size
+
+
+def _as_sent(message: Message, delivery: AckableDelivery) -> Message:
+    return Message(message._payload, message.key, delivery, message._index, message._extras)
+
+
+def _only_the_id(message: Message) -> Message:
+    return Message(None, None, message._info, message._index)

@@ -19,6 +19,7 @@ from .._protocol.entries import (
 
 # What an entry costs in memory beyond its bytes.
 _OVERHEAD_BYTES = 1024
+_USUAL_METADATA_BYTES, _PROPERTY_BYTES = 256, 64
 _USUAL_LARGEST_BATCH = 1000
 
 
@@ -34,6 +35,7 @@ class ReceivedEntry:
             message that is not. Otherwise None.
         permits: How many permits the broker has charged for it.
         size: The bytes that it counts for in the budget.
+        extras_bytes: Once it is decoded, the memory of its properties and long keys.
     """
 
     __slots__ = (
@@ -43,6 +45,7 @@ class ReceivedEntry:
         "broker_index",
         "command",
         "entry_id",
+        "extras_bytes",
         "metadata",
         "permits",
         "size",
@@ -54,7 +57,7 @@ class ReceivedEntry:
         message_id, ack_set = command.message_id, command.ack_set
         self.entry_id = message_id.ledgerId, message_id.entryId
         self.unacked_bits = from_words(ack_set) if ack_set else None
-        self.size = len(data) + _OVERHEAD_BYTES
+        self.extras_bytes = 0
         self.broker_index = broker_index(data)
         self._damage: str | None = None
         try:
@@ -63,6 +66,10 @@ class ReceivedEntry:
             # The damage is reported only by `decode`, so that all entries before it are delivered.
             self._damage = str(error)
             self.metadata, self._payload_start = _salvage_metadata(data), 0
+        # The metadata, which has a single message's properties, is held both raw and parsed.
+        self.size = len(data) + _OVERHEAD_BYTES
+        if self._payload_start > _USUAL_METADATA_BYTES:
+            self.size += self._payload_start + _PROPERTY_BYTES * len(self.metadata.properties)
         # The broker charges the count that the metadata claims, even if that count is false.
         if self.unacked_bits is not None:
             self.permits = self.unacked_bits.bit_count()
@@ -78,7 +85,10 @@ class ReceivedEntry:
         """Decompress and split it into all its messages, or raise UnreadableEntryError."""
         if self._damage is not None:
             raise UnreadableEntryError(self._damage)
-        return decode_batch(self.metadata, self._data, self._payload_start)
+        contents = decode_batch(self.metadata, self._data, self._payload_start)
+        if contents.extras:
+            self.extras_bytes = sum([each.size for each in contents.extras.values()])
+        return contents
 
 
 def _salvage_metadata(data: bytes) -> schema.MessageMetadata:

@@ -64,7 +64,8 @@ class SegmentConsumer(SegmentSession):
     def __init__(self, context: ConsumerContext, segment: Segment, *, ordered: bool) -> None:
         super().__init__(context.watch, segment)
         self.context = context
-        self.prefetch = Prefetch(context.budget)
+        self.prefetch = Prefetch(context.budget, context.inbox)
+        self.inbox_topic = context.inbox.join(self)
         self.held_at: CorruptError | None = None
         self.consumer_id = 0
         self._last_entry = LastEntryWatchdog(
@@ -108,7 +109,7 @@ class SegmentConsumer(SegmentSession):
         """Buffer an entry that has just come."""
         self.prefetch.add(entry)
         self.context.inbox.announce(self)
-        self._grant_permits()
+        self.grant_permits()
 
     def _on_broker_close(self) -> None:
         self.restart("the broker closed it, as it does to move, prune or seek in a segment")
@@ -127,10 +128,6 @@ class SegmentConsumer(SegmentSession):
         return bool(self.prefetch)
 
     @property
-    def buffered_bytes(self) -> int:
-        return self.prefetch._bytes
-
-    @property
     def awaits_entries(self) -> bool:
         """Whether it has granted permits, and its buffer is empty."""
         return self._is_fetching and not self.prefetch
@@ -141,11 +138,11 @@ class SegmentConsumer(SegmentSession):
         return self.awaits_entries
 
     def start(self) -> None:
-        self.context.budget.segments.add(self)
+        self.context.budget.segments.add(self.prefetch)
         super().start()
 
     def stop(self) -> None:
-        self.context.budget.segments.discard(self)
+        self.context.budget.leave(self.prefetch)
         super().stop()
 
     def note_seal(self) -> None:
@@ -161,12 +158,19 @@ class SegmentConsumer(SegmentSession):
             # exception can skip it.
             contents = self.prefetch.first.decode()
         except UnreadableEntryError as error:
-            messages: list[Message] = []
             self._on_corrupt(self.prefetch.pop(), error)
-        else:
-            messages = self._make_messages(self.prefetch.pop(), contents)
-        self._grant_permits()
-        return messages
+            return []
+        return self._make_messages(self.prefetch.pop(), contents)
+
+    def grant_permits(self) -> None:
+        """Grant the permits that are due now, if any are."""
+        if self.connection is None or not self._is_fetching:
+            return
+        permits = self.prefetch.permits_to_grant()
+        if permits > 0:
+            if not self._grants:
+                self.connection.send_from(flow_frames(self.consumer_id, self._grants))
+            self._grants.append(permits)
 
     # What `Session` calls.
 
@@ -198,7 +202,12 @@ class SegmentConsumer(SegmentSession):
 
     def _fetch(self) -> None:
         self._is_fetching, self.held_at = True, None
-        self._grant_permits()
+        self.grant_permits()
+
+    def _subscribe_again(self) -> None:
+        """Close and subscribe in one go, which voids the permits. It is no outage and no retry."""
+        assert self._link is not None
+        self.redirect(self._link.route)
 
     def _stop_fetching(self) -> None:
         """Drop the buffered entries and all that still come. A new attachment brings them again."""
@@ -233,12 +242,3 @@ class SegmentConsumer(SegmentSession):
                 self._on_active_change(change.is_active)
             case schema.TopicMigrated() as notice if self.connection is not None:
                 self.on_cluster_move(self.connection, notice)
-
-    def _grant_permits(self) -> None:
-        if self.connection is None or not self._is_fetching:
-            return
-        permits = self.prefetch.permits_to_grant()
-        if permits > 0:
-            if not self._grants:
-                self.connection.send_from(flow_frames(self.consumer_id, self._grants))
-            self._grants.append(permits)

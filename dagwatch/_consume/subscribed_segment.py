@@ -41,7 +41,7 @@ from .._net.connection import Connection
 from .._net.timers import Timer
 from .._protocol import schema
 from .._protocol.codes import InitialPosition, SubType
-from .._protocol.entries import Contents
+from .._protocol.entries import LONGEST_USUAL_KEY, Contents
 from .._protocol.refusals import (
     is_held_by_another,
     is_subscription_missing,
@@ -54,7 +54,9 @@ from .acks import ACKED, DELIVERED, AckSender, AckTracker, EntryAcks
 from .dispatch_workarounds import EarlyEntries
 from .inbox import Delivery
 from .options import SubscriptionOptions
+from .overflow import Overflow
 from .received_entry import ReceivedEntry
+from .redeliveries import Redeliveries
 from .seek_guard import SeekGuard
 from .segment_consumer import ConsumerContext, SegmentConsumer
 from .subscription_type import EXCLUSIVE, SHARED, SubscriptionType
@@ -72,6 +74,7 @@ class AckableDelivery(Delivery):
     __slots__ = ("entry_acks", "generation")
 
     source: "SubscribedSegment"
+    entry_acks: EntryAcks
 
     def __init__(
         self, source: "SubscribedSegment", entry: ReceivedEntry, entry_acks: EntryAcks
@@ -114,8 +117,21 @@ class SegmentOwner(Protocol):
     def on_segment_closed_by_broker(self, segment: "SubscribedSegment", /) -> None:
         """The broker has closed it, and it will attach again by itself."""
 
+    def on_ack_queued(self) -> None:
+        """It has an ack that the next commit must wait for."""
+
     def note_lost_acks(self, segment: "SubscribedSegment", why: str, /) -> None:
         """Some of its acks were given up, which the next commit must report."""
+
+
+class NackedEntry(Protocol):
+    """The nacked messages of one entry while they wait, as their segment sees them."""
+
+    def note_acks(self) -> None:
+        """Other messages of the entry have been acknowledged."""
+
+    def forget(self) -> None:
+        """Take the messages back, since the broker delivers them again by itself."""
 
 
 class Phase(enum.Enum):
@@ -158,6 +174,9 @@ class SubscribedSegment(SegmentConsumer):
         self.delivery_generation = 0
         self.last_received: EntryId | None = None  # in this generation
         self.acks = AckTracker()
+        self.nacked: dict[EntryAcks, NackedEntry] = {}
+        self.redeliveries = Redeliveries()
+        self.overflow: Overflow | None = None  # until the entries that had no room are back
         self.throttle_check = ThrottleCheck(self)
         self.seek_guard = SeekGuard(self, partial(owner.note_lost_acks, self))
         self.default_reader_prefix = owner.options.subscription
@@ -167,7 +186,7 @@ class SubscribedSegment(SegmentConsumer):
         self._ack_sender = AckSender(
             self,
             self.acks,
-            is_urgent=lambda: self.is_awaited,
+            is_urgent=self._are_acks_urgent,
             on_confirmed=self._on_acks_confirmed,
             on_given_up=self._on_acks_given_up,
         )
@@ -181,6 +200,7 @@ class SubscribedSegment(SegmentConsumer):
         self._type_before_eviction: SubscriptionType | None = None
         self._generation_after_eviction = 0
         self._unanswered_closes = 0
+        self._keeps_messages = False  # the attachment that is ending is followed by one at once
         self._step_timer = Timer()
 
     @property
@@ -212,11 +232,13 @@ class SubscribedSegment(SegmentConsumer):
 
     @property
     def has_entries(self) -> bool:
+        if self.overflow is not None and self.overflow.holds_messages:
+            return False
         return bool(self.prefetch) and not self.seek_guard.holds_messages
 
     @property
     def awaits_entries(self) -> bool:
-        return super().awaits_entries and not (self.is_finished or self.is_standby)
+        return super().awaits_entries and not (self.is_finished or self.is_standby or self.overflow)
 
     @property
     def awaits_the_broker(self) -> bool:
@@ -299,9 +321,9 @@ class SubscribedSegment(SegmentConsumer):
         """Take a share of the budget only while there is something to read."""
         self.prefetch.expects_nothing = self.is_finished
         if self.is_finished or self.subscription_type is None:
-            self.context.budget.segments.discard(self)
+            self.context.budget.leave(self.prefetch)
         else:
-            self.context.budget.segments.add(self)
+            self.context.budget.segments.add(self.prefetch)
 
     # Attaching.
 
@@ -339,6 +361,15 @@ class SubscribedSegment(SegmentConsumer):
         if is_drained:
             self._on_end()
         self._owner.on_segment_changed(self)
+
+    def subscribe_again(self, *, keep_messages: bool) -> None:
+        """Void the permits by a new attachment.
+
+        With `keep_messages`, all that is fetched and handed out stays valid, unless that attachment
+        fails. The caller must then pass over those entries when they come again.
+        """
+        self._keeps_messages = keep_messages
+        self._subscribe_again()
 
     def detach(self, connection: Connection) -> None:
         self._unanswered_closes += 1
@@ -404,7 +435,7 @@ class SubscribedSegment(SegmentConsumer):
             self._early_entries.forget()
         self._withdraw()
         self.send_acks()
-        self._grant_permits()
+        self.grant_permits()
         self._owner.on_segment_changed(self)
 
     def _ask_for_rewind(self) -> None:
@@ -418,13 +449,18 @@ class SubscribedSegment(SegmentConsumer):
         may_be_early = self.is_standby or self._early_entries.first is not None
         if may_be_early and self._early_entries.includes(entry_id, is_standby=self.is_standby):
             self.prefetch.charge(entry.permits)
-            self._grant_permits()
+            self.grant_permits()
             return
         # An entry follows the end after a seek, or if a broker crashed and forgot its last acks.
         if self.progress is not _UNFINISHED:
             self.progress = _UNFINISHED
             self._update_budget()
             self._step_soon()
+        if self.overflow is not None and not self.overflow.admits(entry):
+            return
+        if not self.prefetch.has_room_for(entry.size):
+            Overflow.begin(self, entry)
+            return
         if self.last_received is None:
             self.seek_guard.note_first_entry(entry_id, is_shared=self.prefetch.is_shared)
         self.throttle_check.note_entry()
@@ -436,10 +472,14 @@ class SubscribedSegment(SegmentConsumer):
     def _make_messages(self, entry: ReceivedEntry, contents: Contents) -> list[Message]:
         keys, payloads, extras = contents
         earlier = self._repeats.pop(entry, None)
+        redelivery = self.redeliveries.get(entry.entry_id) if self.redeliveries else None
+        if redelivery is not None:
+            earlier = earlier or redelivery.entry_acks
         entry_acks = self.acks.find(entry.entry_id) or earlier
         is_repeat = entry_acks is not None
         if entry_acks is None or len(entry_acks.states) != len(keys):
             entry_acks = EntryAcks(entry.entry_id, len(keys))
+        still_here = redelivery.still_here(entry_acks) if redelivery else ()
         self.acks.deliver(entry_acks, entry.unacked_bits)
         states = entry_acks.states
         # Messages that are ACKED are not handed out again. The broker may have forgotten those
@@ -450,8 +490,25 @@ class SubscribedSegment(SegmentConsumer):
         messages = make_messages(payloads, keys, extras, delivery)
         if ACKED in states:
             messages = list(compress(messages, states))
+        if extras:  # the keys are kept only to name a message, and outside the budget
+            keys = [key and key[:LONGEST_USUAL_KEY] for key in keys]
         self.context.handed_out.note_delivery(delivery, keys)
+        if redelivery is not None:
+            delivery.redelivery_count = redelivery.count(delivery.redelivery_count)
+            if still_here:
+                return self._without(messages, set(still_here))
         return messages
+
+    def _without(self, messages: list[Message], indexes: set[int]) -> list[Message]:
+        for message in messages:
+            if message._index in indexes:
+                self.take_back(message)
+        return [message for message in messages if message._index not in indexes]
+
+    def grant_permits(self) -> None:
+        if self.overflow is not None and self._is_fetching:
+            self.overflow.ask()
+        super().grant_permits()
 
     def _skip(self, entry: ReceivedEntry) -> None:
         self._queue_ack(EntryAcks(entry.entry_id, 0))
@@ -476,10 +533,22 @@ class SubscribedSegment(SegmentConsumer):
         """Void the acks of all deliveries so far, since a seek brings their messages again."""
         self.acks.forget_deliveries()
         self._repeats.clear()
+        self.redeliveries.clear()
+
+    def note_seek(self) -> None:
+        """Start afresh, since a seek has come between two attachments that kept the messages."""
+        if not self.acks.all_confirmed:
+            self._owner.note_lost_acks(self, "an operator has rewound the subscription")
+        self._withdraw()
+        self.forget_deliveries()
 
     def _discard(self) -> None:
-        self._stop_fetching()
-        self._withdraw()
+        if self._keeps_messages:
+            self._keeps_messages = self._is_fetching = False
+            self.prefetch.forget_permits()
+        else:
+            self._stop_fetching()
+            self._withdraw()
 
     def _withdraw(self) -> None:
         """Drop all that the application does not have yet, since the broker will send it again."""
@@ -487,10 +556,17 @@ class SubscribedSegment(SegmentConsumer):
         self.last_received = None
         self._repeats.clear()
         self.prefetch.clear()
+        self.redeliveries.forget_messages()
+        if self.overflow is not None:
+            self.overflow.end()
+        for nacked in list(self.nacked.values()):
+            nacked.forget()
         self.context.inbox.withdraw(self, self.take_back)
 
     def _stop_fetching(self) -> None:
         self._repeats.clear()
+        if self.overflow is not None:
+            self.overflow.end()
         super()._stop_fetching()
 
     # Acks.
@@ -521,11 +597,21 @@ class SubscribedSegment(SegmentConsumer):
             self._queue_ack(entry_acks)
 
     def send_acks(self) -> None:
+        if self.redeliveries:
+            self.redeliveries.forget_acked(self.acks.unsent)
+        if self.nacked:
+            for entry_acks in self.acks.unsent:
+                if nacked := self.nacked.get(entry_acks):
+                    nacked.note_acks()
         # A hand-over does not wait for the seek guard, which needs an entry to decide.
         if self.is_releasing or not self.seek_guard.holds_acks:
             self._ack_sender.send_now()
 
+    def _are_acks_urgent(self) -> bool:
+        return self.is_awaited or (self.overflow is not None and self.overflow.holds_messages)
+
     def _queue_ack(self, entry_acks: EntryAcks) -> None:
+        self._owner.on_ack_queued()
         self._ack_sender.send_soon(entry_acks)
         if self.subscription_type is None and self._wanted is None:
             self._deliver_late_acks()
@@ -549,6 +635,8 @@ class SubscribedSegment(SegmentConsumer):
     def _on_acks_confirmed(self) -> None:
         if self.is_releasing:
             self._step()
+        elif self.overflow is not None:
+            self.overflow.note_acks()
 
     def _on_acks_given_up(self) -> None:
         self._owner.note_lost_acks(self, "the broker keeps refusing them")

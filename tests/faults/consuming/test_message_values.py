@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import pytest
 import trio
 
+from dagwatch._consume.inbox import memory_of
 from tests.support.waiting import take, until
 
 FIELDS = [
@@ -71,10 +72,12 @@ async def test_a_nack_brings_the_value_that_was_sent(sim, consumer):
 
 
 async def test_an_assigned_value_changes_no_count_when_its_message_is_put_back(sim, consumer):
-    handled = []
+    handled, buffered_at_first = [], None
 
     async def handle(message):
-        message.value = b"something much longer"
+        nonlocal buffered_at_first
+        buffered_at_first = memory_of(message)
+        message.value, message.key = b"something much longer", "a key"
         handled.append(message)
         await trio.sleep_forever()
 
@@ -84,6 +87,6 @@ async def test_an_assigned_value_changes_no_count_when_its_message_is_put_back(s
         await until(lambda: handled)
         nursery.cancel_scope.cancel()
     statistics = consumer.statistics()
-    assert (statistics.bytes_received, statistics.buffered_bytes) == (0, len(b"paid"))
+    assert (statistics.bytes_received, statistics.buffered_bytes) == (0, buffered_at_first)
     await take(consumer, 1)
     assert consumer.statistics().bytes_received == len(b"paid")
