@@ -36,7 +36,7 @@ _MAX_ERROR_CHARACTERS = 1000
 # Of the letters that were stored after their callers had gone, this many are remembered.
 _MAX_UNCLAIMED = 10_000
 
-_SegmentIdentity: TypeAlias = tuple[int, int]  # its id, and when it was created
+_SegmentIdentity: TypeAlias = tuple[int, int | None]  # its id, and when it was created
 
 
 class _Letter:

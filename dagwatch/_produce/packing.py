@@ -31,8 +31,14 @@ from .._protocol.frames import FRAME_PADDING_BYTES
 USABLE_PADDING_BYTES = FRAME_PADDING_BYTES - 1024
 # More than the checksum and the producer's own fields of the metadata take.
 _PRODUCER_FIELDS_BYTES = 192
-# The cheapest come first. Whichever made the message fit its topic is among them.
-_QUICK_CODECS = ((Compression.ZSTD, 3), (Compression.LZ4, 0), (Compression.SNAPPY, 0))
+_USUAL_ZSTD_LEVEL = 3
+# Each with its level, if it is zstd. The cheapest come first. Whichever made the message fit its
+# topic is among them.
+_QUICK_CODECS = (
+    (Compression.ZSTD, _USUAL_ZSTD_LEVEL),
+    (Compression.LZ4, 0),
+    (Compression.SNAPPY, 0),
+)
 _SLOW_CODECS = ((Compression.ZLIB, 0), (Compression.ZSTD, 9), (Compression.ZSTD, 19))
 # On more than this, the slow ones would hold the client's loop up, so they run in a thread.
 _MOST_BYTES_FOR_THE_LOOP = 256 * 1024
@@ -79,6 +85,8 @@ class Packer:
             refused = best
         originals = [self._plain, *self._as_a_batch()]
         for codec, level in (*_QUICK_CODECS, *_SLOW_CODECS):
+            if level > _USUAL_ZSTD_LEVEL and self.least_size == self._plain.size:
+                break  # these take seconds, and nothing has made it any smaller
             for original in originals:
                 work = partial(_compressed, original, codec, level)
                 is_long = len(original.payload) > _MOST_BYTES_FOR_THE_LOOP
