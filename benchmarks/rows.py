@@ -1,7 +1,7 @@
 """Every comparison, with its limits. The order of the rows is the order of the runs."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
 from benchmarks.trial import Trial
 
@@ -141,6 +141,24 @@ def _wires(name: str, trial: Trial) -> Row:
     return Row(name, over_ws, replace(trial, server="simulator", calls="the same, pulsar://"))
 
 
+def _process(client: Literal["aio", "blocking"], concurrency: int, must: float, aim: float) -> Row:
+    """`process` with a trivial handler, beside pulsar-client's way to do the same job."""
+    if client == "aio":
+        workload, calls = "dagwatch_async.process", "`pulsar.asyncio`, as many tasks"
+        base = replace(PULSAR_AIO_RECEIVE, workload="pulsar_asyncio.handle")
+    else:
+        workload, calls = "dagwatch_blocking.process", "pulsar-client `message_listener`"
+        base = replace(PULSAR_STREAM, workload="pulsar_client.listen", count=100_000)
+    ours = Trial(client, "consume", workload, f"`{client}` `process`, concurrency {concurrency}")
+    return Row(
+        f"{client}-process-{concurrency}",
+        replace(ours, concurrency=concurrency),
+        replace(base, calls=calls, concurrency=concurrency),
+        must,
+        aim,
+    )
+
+
 def _watches(count: int) -> Trial:
     workload, calls = "dagwatch_growth.watches", "{count:,} watches"
     return Trial("trio", "watches", workload, calls, count, server="simulator")
@@ -177,6 +195,10 @@ TARGETS = [
     Row("queue-100B", QUEUE, PULSAR_QUEUE, 0.6, 0.25),
     Row("queue-rate", QUEUE, PULSAR_QUEUE, 1.3, 3, "rate"),
     Row("queue-1KiB", _large(QUEUE), _large(PULSAR_QUEUE), 0.8, 0.5),
+    _process("aio", 1, 0.15, 0.05),
+    _process("aio", 50, 0.25, 0.08),
+    _process("blocking", 1, 0.3, 0.1),
+    _process("blocking", 50, 0.5, 0.2),
     Row("kafka-produce", ENQUEUE_MANY, KAFKA_PRODUCE, 1, 0.5),
     Row("kafka-consume", RECEIVE_BATCH, KAFKA_CONSUME, 2, 1),
     Row("send-latency", SEND, PULSAR_SEND, 1.25, 1, "latency"),
@@ -184,6 +206,11 @@ TARGETS = [
 
 OTHERS = [
     Row("send-cpu", SEND, PULSAR_SEND),
+    Row(
+        "trio-process",
+        replace(STREAM, workload="dagwatch_async.process", calls="`process`"),
+        STREAM,
+    ),
     Row("cumulative-ack", RECEIVE_BATCH, PULSAR_CUMULATIVE),
     Row("stream-64-segments", _wide(STREAM), STREAM),
     Row("foreign-consume", _foreign(STREAM), _foreign(PULSAR_STREAM)),

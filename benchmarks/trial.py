@@ -26,6 +26,7 @@ class Trial:
     size: int = 100
     mode: Literal["queue", "stream"] = "stream"
     segments: int = 1
+    concurrency: int = 1  # of handlers
     rate: int | None = None  # messages a second; None is flat out
     batched: bool = True
     # Who writes a consumer's backlog: dagwatch, plainly or with properties, or pulsar-client.

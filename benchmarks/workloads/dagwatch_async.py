@@ -151,6 +151,19 @@ async def receive_batch(job: Job, meter: Meter) -> None:
     await _consume(job, meter, read)
 
 
+async def process(job: Job, meter: Meter) -> None:
+    async def read(consumer: Any, tally: Tally, left: int) -> None:
+        async def handle(message: Any) -> None:
+            nonlocal left
+            tally[message.key] += len(message.value)
+            if not (left := left - 1):
+                consumer.stop()
+
+        await consumer.process(handle, concurrency=job.trial.concurrency)
+
+    await _consume(job, meter, read)
+
+
 async def idle(job: Job, meter: Meter) -> None:
     seconds = job.trial.count / 1000
     async with (

@@ -1,5 +1,7 @@
 """dagwatch in plain code."""
 
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 from benchmarks import traffic
@@ -29,8 +31,24 @@ def iterate(job: Job, meter: Meter) -> None:
             consumer.ack(message)
             if not (left := left - 1):
                 break
-        consumer.commit()
 
+    _consume(job, meter, read)
+
+
+def process(job: Job, meter: Meter) -> None:
+    def read(consumer: Any, tally: traffic.Tally, count: int) -> None:
+        def handle(message: Any) -> None:
+            tally[message.key] += len(message.value)
+            if next(handled) == count:
+                consumer.stop()
+
+        handled = itertools.count(1)
+        consumer.process(handle, concurrency=job.trial.concurrency)
+
+    _consume(job, meter, read)
+
+
+def _consume(job: Job, meter: Meter, read: Callable[[Any, traffic.Tally, int], None]) -> None:
     trial, tally = job.trial, traffic.new_tally()
     with blocking.open_client(job.url) as client:
         open_consumer = getattr(client, f"open_{trial.mode}_consumer")
@@ -40,5 +58,6 @@ def iterate(job: Job, meter: Meter) -> None:
         with open_consumer(job.topic, job.subscription) as consumer:
             meter.subscribed()
             read(consumer, tally, trial.count)
+            consumer.commit()
             meter.stop(trial.count)
     traffic.require_all(tally, trial.size, trial.count)

@@ -32,7 +32,7 @@ async def send(job: Job, meter: Meter) -> None:
     await client.close()
 
 
-async def _read_and_close(consumer: Any, tally: traffic.Tally, count: int) -> None:
+async def _read_and_close(consumer: Any, tally: traffic.Tally, count: int, tasks: int) -> None:
     async def read_some() -> None:
         for _ in turns:
             message = await consumer.receive()
@@ -40,20 +40,28 @@ async def _read_and_close(consumer: Any, tally: traffic.Tally, count: int) -> No
             await consumer.acknowledge(message)
 
     turns = iter(range(count))
-    await asyncio.gather(*(read_some() for _ in range(TASKS["receiving"])))
+    await asyncio.gather(*(read_some() for _ in range(tasks)))
     await consumer.close()
 
 
 async def receive(job: Job, meter: Meter) -> None:
+    await _consume(job, meter, TASKS["receiving"])
+
+
+async def handle(job: Job, meter: Meter) -> None:
+    await _consume(job, meter, job.trial.concurrency)
+
+
+async def _consume(job: Job, meter: Meter, tasks: int) -> None:
     trial, tally, options = job.trial, traffic.new_tally(), consumer_options(job.trial)
     client = Client(job.url, logger=QUIET)
     consumer = await client.subscribe(job.warm_up_topic, job.warm_up_subscription, **options)
-    await _read_and_close(consumer, traffic.new_tally(), trial.warm_up_count)
+    await _read_and_close(consumer, traffic.new_tally(), trial.warm_up_count, tasks)
     del consumer  # and with it all that it fetched ahead
     meter.start()
     consumer = await client.subscribe(job.topic, job.subscription, **options)
     meter.subscribed()
-    await _read_and_close(consumer, tally, trial.count)
+    await _read_and_close(consumer, tally, trial.count, tasks)
     meter.stop(trial.count)
     await client.close()
     traffic.require_all(tally, trial.size, trial.count)

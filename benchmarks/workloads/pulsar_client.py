@@ -1,5 +1,7 @@
 """The official client's plain calls."""
 
+import itertools
+import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -142,6 +144,32 @@ def batch_receive_cumulative(job: Job, meter: Meter) -> None:
                 left -= len(batch)
 
     _consume(job, meter, read)
+
+
+def listen(job: Job, meter: Meter) -> None:
+    def read(topic: str, subscription: str, tally: Tally, count: int) -> None:
+        def listener(consumer: Any, message: Any) -> None:
+            tally[message.partition_key()] += len(message.data())
+            consumer.acknowledge(message)
+            if next(handled) == count:
+                done.set()
+
+        handled, done = itertools.count(1), threading.Event()
+        options = consumer_options(trial) | {"message_listener": listener}
+        consumer = client.subscribe(topic, subscription, **options)
+        if subscription == job.subscription:
+            meter.subscribed()
+        done.wait()
+        consumer.close()
+
+    trial, tally = job.trial, traffic.new_tally()
+    client = pulsar.Client(job.url, logger=QUIET, message_listener_threads=trial.concurrency)
+    with closing(client):
+        read(job.warm_up_topic, job.warm_up_subscription, traffic.new_tally(), trial.warm_up_count)
+        meter.start()
+        read(job.topic, job.subscription, tally, trial.count)
+        meter.stop(trial.count)
+    traffic.require_all(tally, trial.size, trial.count)
 
 
 def idle(job: Job, meter: Meter) -> None:

@@ -9,7 +9,7 @@ from .._model.message import Message
 from .._session.status import OPEN
 from .consumer import Consumer
 from .subscription import AckRuns, Subscriber
-from .subscription_consumers import QueueConsumer
+from .subscription_consumers import QueueConsumer, StreamConsumer
 
 
 class ConsumerAccess:
@@ -68,6 +68,10 @@ class SubscriptionAccess:
             consumer._delivery_of(message)
         consumer._queued_acks.append(message)
 
+    def check_ack_through(self, message: Message) -> None:
+        assert isinstance(self._consumer, StreamConsumer)
+        self._consumer._check_ack_through(message)
+
     def note_nack(self, message: Message) -> None:
         """Keep `process` from acknowledging the message, before the nack itself has crossed."""
         if (processing := self._consumer._processing) is not None:
@@ -80,6 +84,11 @@ class SubscriptionAccess:
 
     def apply_acks(self, runs: AckRuns) -> None:
         self._consumer._apply_acks(runs)
+
+    def ack_through(self, message: Message) -> None:
+        """Apply an ack that has passed `check_ack_through`. After a close it does nothing."""
+        assert isinstance(self._consumer, StreamConsumer)
+        self._consumer._ack_through(message)
 
     def nack(self, message: Message, delay: float) -> None:
         """Nack a message that has passed `check`. After a close it does nothing."""

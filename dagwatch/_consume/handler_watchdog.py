@@ -15,6 +15,7 @@ from .._model.log import log
 from .._model.message import Message
 from .._net.timers import Timer
 from .._session.status import Wait
+from .handed_out import describe
 from .key_scheduler import KeyScheduler, identity_of
 from .retries import Attempts, Retries
 
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 # An async handler needs a moment to end after its timeout, and is then no stall.
 _TIMEOUT_GRACE = 1.1
 _MIN_LOOK_SECONDS = 0.05
-_MAX_KEY_CHARACTERS = 100
 
 
 class Run(NamedTuple):
@@ -44,8 +44,7 @@ def runs_of(scheduler: KeyScheduler) -> list[Run]:
 
 
 def _name(message: Message) -> str:
-    key = "" if message.key is None else f" with the key {message.key[:_MAX_KEY_CHARACTERS]!r}"
-    return f"the message {message.id}{key}"
+    return describe(message.id, message.key)
 
 
 class HandlerWatchdog:
@@ -107,7 +106,8 @@ class HandlerWatchdog:
     def _explain_retry(self, message: Message, attempts: Attempts) -> str:
         age = f"{trio.current_time() - attempts.since:,.1f} s after its first attempt"
         if attempts.final_failure is not None:
-            return f"the dead letter of {_name(message)} waits to be stored, {age}"
+            text = f"the dead letter of {_name(message)} waits to be stored, {age}"
+            return "; ".join(filter(None, [text, self._consumer._explain_dead_letters()]))
         return (
             f"{_name(message)} waits for attempt {attempts.number}, {age}; "
             f"its handler has raised {attempts.error_name}"

@@ -27,9 +27,10 @@ from .._model.errors import ClosedError, DagwatchError, EndOfStream
 from .._model.log import log
 from .._model.message import Message
 from .._session.status import Wait
+from .handed_out import place_of
 from .handler_watchdog import HandlerWatchdog, Run, runs_of
 from .inbox import MessageSource, source_of
-from .key_scheduler import CoreCalls, KeyScheduler, Worker, identity_of
+from .key_scheduler import CoreCalls, KeyScheduler, Worker
 from .process_options import ProcessOptions
 from .retries import Retries, is_acked, put_back
 from .retries import SendToDeadLetter as SendToDeadLetter
@@ -161,9 +162,8 @@ class Processing:
         self._consumer._apply_queued_acks()
         in_hand = [m for each in scheduler.workers if not each.is_nacked for m in each.slot.copy()]
         waiting = [m for m in scheduler.waiting.copy() if scheduler.waiting.pop(m, False)]
-        # A key's ids rise, since a child's segment id is above its parents'. A message that has
-        # ended `process` was the first of its key, and is to be the next that is received.
-        unfinished = sorted([*retries.close(), *in_hand, *waiting], key=identity_of)
+        # A message that has ended `process` was the first of its key, and is the next received.
+        unfinished = sorted([*retries.close(), *in_hand, *waiting], key=place_of)
         messages = dict.fromkeys([*retries.failed, *unfinished])
         put_back(self._consumer, [m for m in messages if not (m in retries.sending or is_acked(m))])
 

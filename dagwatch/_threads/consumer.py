@@ -88,6 +88,10 @@ class SubscriptionBridge:
         else:
             self._portal.call_soon(self.access.apply_acks, runs)
 
+    def ack_through(self, message: Message) -> None:
+        self.access.check_ack_through(message)
+        self._portal.call_soon(self.access.ack_through, message)
+
     def nack(self, message: Message, delay: float) -> None:
         self.access.check(message)
         self._portal.call_soon(self.access.nack, message, require_seconds_or_zero("delay", delay))

@@ -209,6 +209,13 @@ class StreamConsumer(_Subscriber[subscription_consumers.StreamConsumer]):
     keys to another member.
     """
 
+    def ack_through(self, message: Message) -> None:
+        """Acknowledge a message, and all that this consumer has handed out before it.
+
+        It raises as `ack` does, and RuntimeError while `process` runs.
+        """
+        self._subscription.ack_through(message)
+
 
 class CheckpointConsumer(_Consumer[checkpoints.CheckpointConsumer]):
     """Reads a whole topic, each key in order, from a position that the application keeps.

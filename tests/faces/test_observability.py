@@ -17,7 +17,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 import dagwatch
 from dagwatch import otel, prometheus
-from tests.support.faces import eventually
+from tests.support.faces import eventually, until
 
 TOPIC = "topic://public/default/orders"
 PRODUCER = {"source": "producer", "topic": TOPIC, "subscription": ""}
@@ -147,11 +147,19 @@ def test_a_missing_library_names_its_extra(module, library):
     assert f"dagwatch[{module}]" in done.stderr
 
 
-def test_a_counter_does_not_fall_when_messages_are_put_back(client, sim):
-    def handle(message):
-        eventually(lambda: sample("dagwatch_received_messages_total", CONSUMER) == 50)
+def test_a_counter_does_not_fall_when_messages_are_put_back(face, client, sim):
+    def has_all():
+        return sample("dagwatch_received_messages_total", CONSUMER) == 50
+
+    def handle_on_a_thread(message):
+        eventually(has_all)
         consumer.stop()
 
+    async def handle_in_a_task(message):
+        await until(has_all)
+        consumer.stop()
+
+    handle = handle_on_a_thread if face is dagwatch.blocking else handle_in_a_task
     sample = registry_of(client).get_sample_value
     sim.append("orders", 0, [b""] * 50, keys=["k"] * 50)
     with client.open_stream_consumer("orders", "work") as consumer:
