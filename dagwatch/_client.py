@@ -27,7 +27,7 @@ from ._consume.options import (
 )
 from ._consume.subscription import Subscriber
 from ._consume.subscription_consumers import QueueConsumer, StreamConsumer
-from ._dead_letters import DeadLetters, producer_options
+from ._dead_letters.producer import DeadLetterProducer
 from ._model.addresses import parse_admin_url, parse_service_url
 from ._model.arguments import require_bool, require_filters
 from ._model.dead_letter import DeadLetter
@@ -606,16 +606,18 @@ class Client(Resource):
         self, consumer: SubscriberT, subscription: str, target: DeadLetter
     ) -> AsyncIterator[SubscriberT]:
         """Open a consumer together with the producer of its dead letters."""
-        name = TopicName.parse(target.topic)
-        options = producer_options(_given_or_unique(None), BUFFER_BYTES)
-        producer = Producer(self._pool, name, options, create=True)
+        letters = DeadLetterProducer(
+            self._pool,
+            target,
+            name=_given_or_unique(None),
+            source_subscription=subscription,
+            admin=self._admin,
+        )
         # Classic topics get a classic dead-letter topic, so that classic clients can read all.
-        producer._session.same_kind_as = [topic.watch for topic in consumer._topics]
-        async with self._adopt(consumer), self._adopt(producer):
-            dead_letters = DeadLetters(producer, subscription, target, self.open_queue_consumer)
-            if self._pool.settings.fail_fast:
-                await dead_letters.prepare()
-            consumer._send_to_dead_letter = dead_letters.send_to_dead_letter
+        letters._session.same_kind_as = [topic.watch for topic in consumer._topics]
+        consumer._send_to_dead_letter = letters.send_to_dead_letter
+        consumer._explain_dead_letters = letters.explain
+        async with self._adopt(consumer), self._adopt(letters):
             yield consumer
 
     def _basic_statistics(self) -> dict[str, Any]:

@@ -35,11 +35,13 @@ from .inbox import Delivery
 from .namespace_topics import NamespaceTopics
 from .options import SubscriptionOptions
 from .poll_watchdog import PollWatchdog, Stall
-from .process import Processing, SendToDeadLetter, process_on_trio
+from .process import Processing
 from .process_options import Handler, ProcessOptions
+from .retries import SendToDeadLetter
 from .subscribed_segment import AckableDelivery, SubscribedSegment, by_delivery, delivery_of
 from .subscribed_topic import SubscribedTopic
 from .subscribing import Mode, Registrar
+from .task_workers import TrioWorkers
 from .topic_consumer import TopicConsumer
 from .topic_counts import TopicCounts
 from .topic_sets import OneTopic, TopicList, TopicSet
@@ -275,7 +277,7 @@ class Subscriber(Consumer):
             await consumer.process(handle, concurrency=16, attempts=3, handler_timeout=30)
         """
         options = ProcessOptions(handler, concurrency, attempts, backoff, handler_timeout)
-        await process_on_trio(self, options)
+        await TrioWorkers(self, options).run()
 
     # Checking acks. Any thread may call these three, and an exception at any line does no harm:
     # all that they change is `_last_delivery`, in one step, to a delivery that has passed.

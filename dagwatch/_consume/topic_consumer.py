@@ -82,7 +82,7 @@ class TopicConsumer(ABC, Generic[SegmentT]):
         self.layout: Layout | None = None
         self.state = TopicState.ACTIVE
         self.is_exhausted = False  # it was to stop at an end, and no more messages will arrive
-        self._status, self._consumer_status = self.status, shared.status
+        self._consumer_status = shared.status
         self._context = ConsumerContext(
             self.watch,
             shared.inbox,
