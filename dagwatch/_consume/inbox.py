@@ -60,6 +60,7 @@ class InboxTopic(TopicTurns[MessageSource]):
     def __init__(self) -> None:
         super().__init__()
         self.added = self.added_bytes = 0
+        self.last_publish_ms: int | None = None
         self.all: WeakSet[MessageSource] = WeakSet()
 
 
@@ -106,6 +107,7 @@ class InboxCounts(NamedTuple):
     received: int
     bytes_received: int
     buffered_bytes: int
+    last_publish_ms: int | None = None  # of the entry that was decoded last
 
 
 class Inbox:
@@ -194,7 +196,10 @@ class Inbox:
                 each[0] -= 1
                 each[1] -= len(message._payload or b"")
                 each[2] += memory_of(message)
-        return {name: InboxCounts(*counts[topic]) for name, topic in self._topics.items()}
+        return {
+            name: InboxCounts._make([*counts[topic], topic.last_publish_ms])
+            for name, topic in self._topics.items()
+        }
 
     def forget_topic(self, topic: str) -> None:
         """Drop the counts of a topic that is no longer read. The totals keep its part."""
@@ -247,7 +252,7 @@ class Inbox:
             messages = source.decode_next_entry() if source.has_entries else []
             if messages:
                 delivery = cast(Delivery, messages[0]._info)
-                self._last_source = source
+                self._last_source, source.inbox_topic.last_publish_ms = source, delivery.publish_ms
                 self._last_bytes = self._add(source, messages, delivery.extras_bytes)
             turns.end_turn(source.inbox_topic, source, len(messages), has_more=source.has_entries)
             source.grant_permits()

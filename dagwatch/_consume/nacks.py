@@ -223,7 +223,8 @@ class _Waiting:
 
 
 def _as_sent(message: Message, delivery: AckableDelivery) -> Message:
-    return Message(message._payload, message.key, delivery, message._index, message._extras)
+    extras = message._extras and message._extras_as_sent()
+    return Message(message._payload, message._key, delivery, message._index, extras)
 
 
 def _only_the_id(message: Message) -> Message:
