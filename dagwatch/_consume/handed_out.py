@@ -83,6 +83,12 @@ class _Run:
         self.start = index
         return index >= self.end
 
+    def shed_keys(self) -> None:
+        """Keep only the keys that may still be named, once most of the batch is settled."""
+        settled = self.entry_acks.states.count(0) + len(self.given_back)
+        if 2 * settled > self.end and isinstance(self.keys, Sequence):
+            self.keys = {index: self.keys[index] for index in self.unacked(self.end, _NONE)}
+
     def unacked(self, end: int, but: Container[int]) -> Iterable[int]:
         """The indexes before `end` that still need an ack."""
         states, given_back = self.entry_acks.states, self.given_back
@@ -211,7 +217,10 @@ class HandedOut:
 
 
 def _unsettled(runs: OrderedDict[int, _Run]) -> OrderedDict[int, _Run]:
-    return OrderedDict([(number, run) for number, run in runs.items() if not run.settle()])
+    left = OrderedDict([(number, run) for number, run in runs.items() if not run.settle()])
+    for run in left.values():
+        run.shed_keys()
+    return left
 
 
 def _indexes_by_number(messages: Iterable[Message]) -> Mapping[int, Container[int]]:

@@ -30,6 +30,9 @@ class Actor:
     async def work(self):
         raise NotImplementedError
 
+    def check_health(self):
+        """Fail if it has work that does not advance, and its statistics do not say so."""
+
     def finish(self):
         self.is_finishing = True
 

@@ -18,6 +18,7 @@ CHAOS = get_args(Fault)
 _OF_THE_NETWORK = ("proxy_outage", "bandwidth", "publish_rate")
 _OF_BROKERS = tuple(fault for fault in CHAOS if fault not in _OF_THE_NETWORK)
 OF_OPERATORS = ("seek", "limit")
+OF_HANDLERS = ("hang", "postpone", "reject")
 CHANGES = ("split", "merge", "rebucket")
 DESTRUCTIVE = ("trim", "prune", "prune_drained", "corrupt")
 OF_CLIENTS = ("join", "leave", "pause", "crash", "stall", "fail", "force_close")
@@ -67,6 +68,7 @@ class Plan:
     is_busy: bool  # producers treat a few messages as they would treat many
     policies: dict
     classic: Classic | None = None
+    paddings: tuple[int, ...] = (0,)  # the bytes that a sender may add to a value
 
     @property
     def is_gentle(self):
@@ -96,6 +98,7 @@ class Plan:
     def features(self):
         """The names of all that it draws."""
         names = {*self.faults, *self.kinds, *self.policies}
+        names |= {"mixed_sizes"} if any(self.paddings) else set()
         names |= {way for way in ("proxy", "listeners") if self.simulator[way]}
         if classic := self.classic:
             names |= {"classic", "stays_classic" if classic.migration_step is None else "migrate"}
@@ -152,7 +155,18 @@ def draw_plan(seed):
         is_busy=rng.random() < 0.5,
         policies={},
     )
-    return _with_surroundings(plan, rng, is_large)
+    return _with_workers(_with_surroundings(plan, rng, is_large), rng, is_large)
+
+
+def _with_workers(plan, rng, is_large):
+    """Add what handlers do wrong, and messages of mixed sizes."""
+    faults = [fault for fault in OF_HANDLERS if is_large or rng.random() < 0.15]
+    is_mixed = rng.random() < 0.25 and "max_message_size" not in plan.policies
+    return replace(
+        plan,
+        faults=plan.faults if plan.is_gentle else (*plan.faults, *faults),
+        paddings=(0, 0, 0, 300, 2000) if is_mixed else (0,),
+    )
 
 
 def _with_surroundings(plan, rng, is_large):

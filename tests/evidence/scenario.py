@@ -20,17 +20,23 @@ from tests.support.busy import always_busy
 from .books import Books
 from .leftovers import assert_brokers_are_unused, count_tasks
 from .listening import listening
-from .plan import CHAOS, DESTRUCTIVE, OF_CLIENTS, OF_OPERATORS, TOPIC, draw_plan
+from .plan import CHAOS, DESTRUCTIVE, OF_CLIENTS, OF_HANDLERS, OF_OPERATORS, TOPIC, draw_plan
 from .policies import EXPIRY, LIMITS, NAMESPACE
 from .receivers import Member, Reader, Receiver, Watcher
 from .seeking import settled_messages
 from .senders import Sender
+from .stalls import Backlogs, called_stalled
 from .visitors import Visitor
 
 _PATH = f"{NAMESPACE}/{TOPIC}"
 _MOST_MEMBERS = 4
+_OWN_FAULTS = (*DESTRUCTIVE, *OF_CLIENTS, *OF_HANDLERS, *OF_OPERATORS)
 # A silent connection holds its segments for a minute, and the controller's polls grow slower.
 _PATIENCE_SECONDS = 600
+# A fault may be noticed this much later, by a keepalive or a question to the broker.
+_RECOVERY_SECONDS = 120
+# Under gentle faults alone, nothing but a pause makes anybody wait for longer.
+_GENTLE_WAIT_SECONDS = 15
 # The others claim what a consumer cannot tell from a message of another client, and never skips.
 _DAMAGE = ("checksum", "payload", "count_high", "count_low", "count_zero", "size")
 
@@ -42,6 +48,7 @@ class Run:
         self.has_begun = self.is_calm = False
         self.over = trio.Event()
         self.sim = self.books = self.checkpoint = self._chaos = None
+        self.backlogs, self.last_seek = Backlogs(self), -math.inf
         self.problems, self.traced, self.busy_keys = [], [], {}
         self._rng, self._names = Random(f"run {seed}"), itertools.count()
         self._actors, self._leaving, self._first_segments = [], [], 0
@@ -63,7 +70,7 @@ class Run:
         verbs = [
             what.partition("(")[0] for _, what in self.sim.history if not what.endswith("ends")
         ]
-        faults = (*CHAOS, *DESTRUCTIVE, *OF_CLIENTS, *OF_OPERATORS, "add_partitions", "migrate")
+        faults = (*CHAOS, *_OWN_FAULTS, "add_partitions", "migrate")
         return [verb for verb in verbs if verb in faults]
 
     def execute(self):
@@ -129,7 +136,7 @@ class Run:
         self.has_begun = True
 
     async def _storm(self):
-        plan, own = self.plan, self.plan.among((*DESTRUCTIVE, *OF_CLIENTS, *OF_OPERATORS))
+        plan, own = self.plan, self.plan.among(_OWN_FAULTS)
         with ExitStack() as weather:
             if plan.latency:
                 weather.enter_context(self.sim.latency(plan.latency))
@@ -142,7 +149,7 @@ class Run:
                 if plan.visitor and step == plan.steps // 2:
                     self._start(Visitor(self, plan.visitor))
                 await trio.sleep(self._rng.expovariate(1) * plan.interval)
-                self._check_receivers()
+                self._check_actors()
                 if plan.classic:
                     self._advance_classic(step)
                 if own and self._rng.random() < 0.7:
@@ -173,6 +180,7 @@ class Run:
         if "drop" in self.plan.faults:  # an idle client cannot know of a push that it never got
             self.sim._cluster._notify(_PATH)
         await self._until(self._behind)
+        await self._until(lambda: called_stalled(self._actors), "health", _RECOVERY_SECONDS)
 
     async def _end(self):
         self.over.set()
@@ -221,6 +229,7 @@ class Run:
         if any(subscription in log.cursors for log in logs.values()):  # which can expire
             self.sim.seek(TOPIC, subscription, "earliest")
             self.books.note_seek(kind, *messages)
+            self.last_seek = trio.current_time()
 
     def _impose(self, limit):
         self.sim._history.note(f"limit({limit})")
@@ -241,11 +250,13 @@ class Run:
             with suppress(dagwatch.ClosedError):  # it has failed a check, which this must not hide
                 await dagwatch.testing.force_close(target.object)
         elif fault == "pause":
-            self._nursery.start_soon(_pause, target.object, rng.choice([1, 5]) * self.plan.interval)
+            self._nursery.start_soon(target.pause, rng.choice([1, 5]) * self.plan.interval)
         elif fault == "stall":
             target.next_stall = rng.choice([1, 5])
-        elif fault == "fail":
-            target.next_failures = rng.randint(1, 3)
+        elif fault == "hang":
+            target.next_stall = rng.choice([8, 20, 100])
+        elif fault in ("fail", "postpone", "reject"):
+            target.next_failures = [fault] * rng.randint(1, 3)
         else:
             self._change_members(fault, target)
 
@@ -282,20 +293,28 @@ class Run:
     def _receivers(self):
         return [actor for actor in self._actors if isinstance(actor, Receiver)]
 
-    def _check_receivers(self):
+    def _check_actors(self):
         assert not self.problems, self.problems[0]
         for receiver in self._receivers():
             if receiver.object is not None:
                 receiver.check_budget()
+        for actor in self._actors:
+            if actor.object is not None:
+                actor.check_health()
+        if not self.is_over:
+            self.backlogs.check(self._receivers(), self._leaving)
+        if self.plan.is_gentle and not (self.plan.policies or "pause" in self.plan.faults):
+            wronged = called_stalled(self._actors, _GENTLE_WAIT_SECONDS)
+            assert not wronged, f"health: {wronged}"
 
-    async def _until(self, find_obstacle):
-        deadline, pause = trio.current_time() + _PATIENCE_SECONDS, 0.1
+    async def _until(self, find_obstacle, check="convergence", patience=_PATIENCE_SECONDS):
+        deadline, pause = trio.current_time() + patience, 0.1
         while obstacle := find_obstacle():
-            self._check_receivers()
+            self._check_actors()
             if trio.current_time() > deadline:
-                raise TimeoutError(f"convergence: {obstacle}\n{self._describe_actors()}")
+                raise TimeoutError(f"{check}: {obstacle}\n{self._describe_actors()}")
             await trio.sleep(pause := min(pause * 1.5, 5))
-        self._check_receivers()
+        self._check_actors()
 
     def _are_all_registered(self):
         registered = self.sim._cluster.topic(_PATH).registered
@@ -338,9 +357,3 @@ class Run:
 
     def _lineage(self):
         return self.sim._cluster.lineage_for_classic_name(_PATH)
-
-
-async def _pause(consumer, seconds):
-    consumer.pause()
-    await trio.sleep(seconds)
-    consumer.resume()

@@ -9,6 +9,7 @@ import dagwatch
 
 from .actor import Actor
 from .plan import TOPIC
+from .stalls import assert_says_so
 
 # Both are as docs/producing.md states them.
 _LEAST_BYTES_A_MESSAGE, _BYTES_A_BATCH = 200, 1024
@@ -23,7 +24,7 @@ class Sender(Actor):
         self._keys = [f"{name}-{n}" for n in range(run.plan.keys)]
         self._keys += [None] * (self.rng.random() < 0.2)
         self._numbers = itertools.count()
-        self._sent_at, self._receipts = {}, []
+        self._sent_at, self._receipts, self._failed = {}, [], set()
 
     def open(self, client):
         options = {}
@@ -44,6 +45,7 @@ class Sender(Actor):
         if isinstance(event, dagwatch.SendFailed):
             error = event.error
             self.run.books.note_failure(error)
+            self._failed.add(error.value)
             self.run.trace(self.name, "failed", error.value, error.maybe_stored)
             if self._timeout is None:
                 self.run.problems.append(f"outcome: a send with no timeout failed: {error}")
@@ -67,8 +69,19 @@ class Sender(Actor):
         self.is_flushed = True
         await self.run.over.wait()
 
+    def check_health(self):
+        """A send that no broker has stored, and that has not failed, is certainly waiting."""
+        now = self.object.statistics()
+        if now.sent + now.failed < len(self._sent_at):
+            stored = {message.value for message in self.run.sim.messages(TOPIC)}
+            ended = stored | self._failed | self.run.books.destroyed_values
+            if value := next((each for each in self._sent_at if each not in ended), None):
+                assert_says_so(self, self._sent_at[value], f"{value[:12]} has had no outcome")
+
     def _draft(self, key):
         value = f"{self.name}:{next(self._numbers)}".encode()
+        if any(paddings := self.run.plan.paddings):
+            value += b" " * self.rng.choice(paddings)
         self._sent_at[value] = trio.current_time()
         self.run.books.note_send(key, value)
         return value
