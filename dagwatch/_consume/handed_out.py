@@ -20,6 +20,7 @@ acknowledged or given back.
 import itertools
 from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from copy import copy
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
@@ -132,6 +133,22 @@ class HandedOut:
         if run.settle():
             del runs[number]
 
+    def note_put_back(self, messages: list[Message]) -> None:
+        """These messages are about to go to the front of the inbox, in this order.
+
+        They and all that is behind them get new places, as though they were decoded just now.
+        """
+        queued = [*messages, *self._inbox.ready.copy()] if messages else []
+        # Neighbours in one entry have the same distance between their position and their index.
+        for _, pairs in itertools.groupby(enumerate(queued), _entry_and_offset):
+            group = [message for _, message in pairs]
+            delivery = copy(cast("AckableDelivery", group[0]._info))
+            keys, first = {message._index: message.key for message in group}, group[0]._index
+            self._add(delivery, _Run(delivery, keys, first, first + len(group)))
+            for message in group:
+                self.note_take_back(message)
+                message._info = delivery
+
     def note_nack(self, message: Message) -> None:
         self.progress += 1
         self.note_take_back(message)
@@ -208,12 +225,17 @@ class HandedOut:
         delivery.source.acknowledge(delivery.entry_acks, last_index)
 
     def _put_back_before(self, place: Place) -> Mapping[int, Container[int]]:
-        """What is in the inbox, if that begins before `place`, as after a `process` has ended."""
+        """What is in the inbox, if the message at `place` has itself been put back there."""
         try:
             first = self._inbox.ready[0]
         except IndexError:
             return {}
         return _indexes_by_number(self._inbox.ready.copy()) if place_of(first) < place else {}
+
+
+def _entry_and_offset(pair: tuple[int, Message]) -> tuple[object, int]:
+    position, message = pair
+    return message._info, position - message._index
 
 
 def _unsettled(runs: OrderedDict[int, _Run]) -> OrderedDict[int, _Run]:

@@ -226,7 +226,7 @@ class Health:
 
     def _has_messages_waiting(self) -> bool:
         processing = self._processing
-        has_some = bool(self._consumer._inbox) or bool(processing and processing.has_waiting)
+        has_some = bool(self._consumer._inbox) or bool(processing and processing.messages())
         return has_some and self._has_demand()
 
     def _sightings_of_the_application(self) -> Iterator[_Sighting]:

@@ -10,7 +10,8 @@ def listening(run, level):
         def emit(self, record):
             text = self.format(record)
             run.trace("log:", text)
-            if record.levelno >= logging.ERROR:
+            # The run's handlers fail on purpose, which may end a `process`.
+            if record.levelno >= logging.ERROR and "so process() ends" not in text:
                 run.problems.append(f"failure: {text}")
             run.books.has_warned_of_duplicates |= "may be stored twice" in text
 

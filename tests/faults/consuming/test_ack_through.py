@@ -86,6 +86,26 @@ async def test_it_is_refused_while_process_runs_and_leaves_out_what_that_put_bac
     assert await what_is_left(subscribe) == [b"hung"]
 
 
+async def test_it_follows_the_new_order_of_what_a_failed_process_put_back(sim, client, producer):
+    async def handle(message):
+        await trio.sleep(2 if message.value == b"a0" else 1)
+        if message.key != "a":
+            raise KeyError
+
+    async with client.open_stream_consumer("orders", "work") as consumer:
+        for value in (b"a0", b"a1", b"b0", b"c0", b"d0"):
+            await producer.send(value, key=chr(value[0]))
+        with pytest.raises(KeyError):
+            await consumer.process(handle, concurrency=3)
+        again = await take(consumer, 4, ack=False)
+        assert values(again[2:]) == [b"a1", b"d0"]
+        consumer.ack_through(again[1])
+        await consumer.commit()
+        assert sim.backlog("orders", "work") == 2
+        consumer.ack_through(again[2])
+    assert sim.backlog("orders", "work") == 1
+
+
 async def test_it_counts_after_an_eviction(sim, subscribe, events):
     sim.append("two", 0, [b"a", b"b", b"in the inbox"])
     async with subscribe(max_poll_interval=5) as consumer:
