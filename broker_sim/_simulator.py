@@ -4,10 +4,12 @@ It inherits its other operations from `Administration` and `Faults`.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from datetime import datetime
-from typing import get_args
+from typing import TypeVar, get_args
+
+from dagwatch._protocol.batches import encode_extras
 
 from ._administration import Administration, epoch_ms
 from ._chaos import Chaos, Fault, default_faults
@@ -16,6 +18,8 @@ from ._model.entries import Damage, count_messages, damage, make_batch, read
 from ._model.hashing import find_misrouted_key
 from ._model.log import Transaction
 from ._operations import block_operation, operation, unrecorded_operation
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +139,8 @@ class Simulator(Administration):
         values: Sequence[bytes | None],
         *,
         keys: Sequence[str | None] | None = None,
+        properties: Sequence[Mapping[str, str] | None] | None = None,
+        event_times: Sequence[datetime | None] | None = None,
         publish_time: datetime | None = None,
         transaction: Transaction | None = None,
     ) -> None:
@@ -146,6 +152,8 @@ class Simulator(Administration):
             values: The payload of each message, where None is a null value.
             keys: The key of each message, or None. On a scalable topic they must hash to this
                 segment.
+            properties: The properties of each message, or None.
+            event_times: The event time of each message as an aware datetime, or None.
             publish_time: An aware datetime. By default it is now.
             transaction: An "aborted" batch is never delivered. An "open" one holds back itself and
                 all after it until `end_transactions`.
@@ -158,9 +166,13 @@ class Simulator(Administration):
         log.require_active("append to")
         if not values or not all(value is None or isinstance(value, bytes) for value in values):
             raise ValueError("values must be a list of bytes or None, with at least one item")
-        keys = [None] * len(values) if keys is None else keys
-        if isinstance(keys, str) or len(keys) != len(values):
-            raise ValueError(f"keys must be a list as long as values, not {keys!r}")
+        keys = _one_for_each("keys", keys, len(values))
+        fields = zip(
+            _one_for_each("properties", properties, len(values)),
+            _one_for_each("event_times", event_times, len(values)),
+            strict=True,
+        )
+        extras = {index: _encode_extras(*each) for index, each in enumerate(fields)}
         if not all(key is None or isinstance(key, str) for key in keys):
             raise ValueError("keys must each be a str or None")
         if (segment := log.routed_segment) and (
@@ -172,7 +184,9 @@ class Simulator(Administration):
         now_ms = self._cluster.env.clock_ms()
         publish_ms = epoch_ms("publish_time", publish_time) if publish_time else now_ms
         sequence_id = count_messages(log.ledgers.entries)
-        batch = make_batch(keys, values, sequence_id, publish_ms, set_partition_key=not segment)
+        batch = make_batch(
+            keys, values, sequence_id, publish_ms, extras=extras, set_partition_key=not segment
+        )
         log.append(batch, transaction)
 
     @operation
@@ -244,3 +258,27 @@ class Simulator(Administration):
     def _url_of_all(self, scheme: str) -> str:
         authorities = (urls[scheme].partition("://")[2] for urls in self._deployment.urls)
         return self._deployment.url(scheme, ",".join(authorities))
+
+
+def _one_for_each(name: str, items: Sequence[T | None] | None, count: int) -> Sequence[T | None]:
+    if items is None:
+        return [None] * count
+    if isinstance(items, str | Mapping) or not isinstance(items, Sized) or len(items) != count:
+        raise ValueError(f"{name} must be a list as long as values, not {items!r}")
+    return items
+
+
+def _encode_extras(properties: object, event_time: object) -> bytes:
+    pairs = {} if properties is None else properties
+    if not isinstance(pairs, Mapping) or not all(
+        isinstance(each, str) for each in (*pairs, *pairs.values())
+    ):
+        raise ValueError(f"properties must each be a mapping of str to str or None, not {pairs!r}")
+    if event_time is None:
+        return encode_extras(pairs, None)
+    # On the wire, 0 means that there is no event time.
+    if not isinstance(event_time, datetime) or not epoch_ms("event_times", event_time):
+        raise ValueError(
+            f"event_times must each be a datetime after 1970 began, not {event_time!r}"
+        )
+    return encode_extras(pairs, epoch_ms("event_times", event_time))

@@ -1,6 +1,8 @@
-"""Test aids that work against the simulator and against a real broker."""
+"""Test aids: a message that needs no broker, and a fault that works against a real one too."""
 
-from collections.abc import Awaitable
+import itertools
+from collections.abc import Awaitable, Mapping
+from datetime import UTC, datetime
 from functools import partial
 from typing import TypeAlias, overload
 
@@ -9,11 +11,17 @@ import trio
 from . import aio, blocking
 from ._checkpoint.consumer import CheckpointConsumer
 from ._consume.subscription_consumers import QueueConsumer, StreamConsumer
+from ._model.arguments import require_int, require_properties, require_utf8
 from ._model.errors import ConnectError
+from ._model.message import EntryInfo, Extras, Message, time_to_ms
+from ._model.names import TopicName
+from ._produce.messages import require_value
 from ._produce.producer import Producer
 from ._topic.watches import NamespaceWatch, Watch
 
-__all__ = ["force_close"]
+__all__ = ["force_close", "make_message"]
+
+_entry_numbers = itertools.count()
 
 _Core: TypeAlias = (
     Watch | NamespaceWatch | Producer | QueueConsumer | StreamConsumer | CheckpointConsumer
@@ -34,6 +42,51 @@ _Blocking: TypeAlias = (
     | blocking.StreamConsumer
     | blocking.CheckpointConsumer
 )
+
+
+def make_message(
+    value: bytes | None,
+    *,
+    key: str | None = None,
+    properties: Mapping[str, str] | None = None,
+    topic: str = "test",
+    event_time: datetime | None = None,
+    publish_time: datetime | None = None,
+    redelivery_count: int = 0,
+    attempt: int = 1,
+) -> Message:
+    """Make a message for calling a handler in a test, with no broker and no consumer.
+
+    The arguments are the message's attributes, and are checked as `send` checks its own. Each
+    message gets an id of its own. It can be pickled and copied, but not acknowledged.
+
+    Args:
+        topic: Any name that an opener takes. `message.topic` is its full form.
+        publish_time: By default now. Both times need a time zone, and are cut to milliseconds.
+
+    Raises:
+        TypeError, ValueError: An argument is wrong.
+
+    Example:
+        with pytest.raises(dagwatch.Reject):
+            handle(make_message(b"{}", key="customer-7", attempt=3))
+    """
+    if key is not None:
+        require_utf8("key", key)
+    published = datetime.now(UTC) if publish_time is None else publish_time
+    info = EntryInfo(
+        topic=str(TopicName.parse(topic)),
+        segment_id=0,
+        ledger=0,
+        entry=next(_entry_numbers),
+        publish_ms=time_to_ms("publish_time", published),
+        redelivery_count=require_int("redelivery_count", redelivery_count, 0),
+    )
+    event_ms = 0 if event_time is None else time_to_ms("event_time", event_time)
+    extras = Extras(require_properties(properties), event_ms)
+    message = Message(require_value(value), key, info, 0, extras)
+    message._attempt = require_int("attempt", attempt, 1)
+    return message
 
 
 @overload

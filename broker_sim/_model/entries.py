@@ -5,7 +5,7 @@ only its metadata. It trusts that metadata without a check, so a damaged entry i
 other and costs the permits that it claims.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Self, TypeAlias, get_args
 
 from dagwatch._protocol import schema
@@ -119,14 +119,16 @@ def make_batch(
     sequence_id: int,
     publish_ms: int,
     *,
+    extras: Mapping[int, bytes],
     set_partition_key: bool = False,
 ) -> Content:
     """Build a batch as a producer would.
 
-    With `set_partition_key`, a batch whose messages all have one key carries that key in its own
-    metadata too, which Key_Shared on a classic topic needs.
+    `extras` has the results of `encode_extras`, by message index. With `set_partition_key`, a batch
+    whose messages all have one key carries that key in its own metadata too, which Key_Shared on a
+    classic topic needs.
     """
-    payload = encode_batch(keys, values, {})
+    payload = encode_batch(keys, values, extras)
     metadata = schema.MessageMetadata(
         producer_name="broker_sim",
         sequence_id=sequence_id,

@@ -90,7 +90,7 @@ def picker(indexes: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     return lambda items: [items[index] for index in indexes]
 
 
-def _require_value(value: object) -> bytes | None:
+def require_value(value: object) -> bytes | None:
     if isinstance(value, bytes) or value is None:
         return value
     if not isinstance(value, bytearray | memoryview):
@@ -130,7 +130,7 @@ class MessageChecker:
         if type(value) is bytes:
             size = len(value)
         else:
-            value = _require_value(value)
+            value = require_value(value)
             size = len(value or b"")
         extras = b""
         encoded_key = key_hash = None
