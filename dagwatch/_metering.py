@@ -4,8 +4,9 @@ Those libraries ask from a thread of their own. Each reading is therefore a call
 loop, for which the asking thread waits.
 """
 
+import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from operator import add
 from typing import NamedTuple, TypeAlias
@@ -14,7 +15,10 @@ import trio
 
 from . import aio, blocking
 from ._client import Client
+from ._consume.consumer import Consumer
+from ._consume.handler_statistics import HANDLER_SECONDS_BOUNDS
 from ._consume.subscription import Subscriber
+from ._model.statistics import Statistics
 from ._session.lifecycle import Resource
 from ._threads.future import Future
 
@@ -42,6 +46,8 @@ METRICS = (
     Metric("connected", "connected", "", False, "1 if every connection is up", min),
     Metric("failed", "error", "", False, "1 after a fatal error", max),
     _counter("reconnects", "reconnects", "Outages that have ended"),
+    Metric("stalled_for", "stalled_for", "seconds", False, "The age of the oldest wait", max),
+    _counter("dropped_events", "dropped_events", "Events that a slow on_event has missed"),
     _counter("sent_messages", "sent", "Messages that were stored"),
     _counter("failed_messages", "failed", "Sends that ended in an error"),
     _counter("possible_duplicates", "possible_duplicates", "Messages that may be stored twice"),
@@ -62,8 +68,24 @@ METRICS = (
         "When the last received message was published, in Unix time",
         max,
     ),
+    _counter("handled", "handled", "Attempts in which a handler returned"),
+    _counter("handler_failures", "handler_failures", "Attempts that raised or timed out"),
+    Metric("handlers_running", "handlers_running", "", False, "Handlers that are running now"),
+    _counter("dead_letters", "dead_letters", "Dead letters that were stored"),
+    _counter("evictions", "evictions", "Times that max_poll_interval made a consumer let go"),
 )
-_COUNTERS = [metric for metric in METRICS if metric.is_counter]
+
+# The histogram of handler time. It is read as counters: its sum, and one for each bucket.
+HANDLER_DURATION = _counter("handler_duration", "", "How long each attempt took", "seconds")
+HANDLER_BUCKETS = {
+    bound: _counter(f"handler_duration up to {bound}", "", "")
+    for bound in (*HANDLER_SECONDS_BOUNDS, math.inf)
+}
+
+_STATISTICS_COUNTERS = [metric for metric in METRICS if metric.is_counter]
+# These fall when messages are put back, and that one only when a topic is made anew.
+_MAY_FALL = [metric for metric in METRICS if metric.field in ("received", "bytes_received")]
+(_NEVER_FALLS,) = (metric for metric in METRICS if metric.field == "bytes_read")
 
 
 class Labels(NamedTuple):
@@ -78,17 +100,23 @@ Readings: TypeAlias = dict[Metric, dict[Labels, float]]
 
 
 class Meter:
-    """Objects with the same labels are summed, and counters outlive the objects that they count."""
+    """Objects with the same labels are summed, and counters outlive the objects that they count.
+
+    But topics may come and go in a namespace for ever, so the series of one that has left end.
+    """
 
     def __init__(self) -> None:
         self._clients: list[_ClientMeter] = []
 
-    def add(self, client: AnyClient) -> None:
+    def add(self, client: AnyClient) -> Client | None:
+        """Begin to read a client. Returns its core, or None if it is being read already."""
         if not isinstance(client, AnyClient):
             raise TypeError(f"client must be an open client, not {type(client).__name__}")
         core = client if isinstance(client, Client) else client._core
-        if not any(meter.client is core for meter in self._clients):
-            self._clients.append(_ClientMeter(core))
+        if any(meter.client is core for meter in self._clients):
+            return None
+        self._clients.append(_ClientMeter(core))
+        return core
 
     def read(self) -> Readings:
         total = _no_readings()
@@ -106,6 +134,8 @@ class _ClientMeter:
         self.client: Client | None = client  # until it is closed
         self._token, self._process_id = client._token, os.getpid()
         self._of_closed, self._last = _no_readings(), _no_readings()
+        # For each consumer that has closed, by its own labels, those of the topics that it had.
+        self._last_topics: dict[Labels, set[Labels]] = {}
         client._on_object_closed.append(self._keep_counters)
 
     def read(self) -> Readings:
@@ -132,22 +162,30 @@ class _ClientMeter:
         for resource in [client, *client._objects]:
             # What is closed on purpose must not look disconnected.
             is_closed = resource._status.is_closing and resource._status.error is None
-            _add(readings, resource, _COUNTERS if is_closed else METRICS)
+            _add(readings, resource, _STATISTICS_COUNTERS if is_closed else METRICS)
         # Messages that are put back count as not received, and a fall would pass for a restart.
-        for metric in _COUNTERS:
-            for labels, value in self._last[metric].items():
-                readings[metric][labels] = max(readings[metric].get(labels, 0), value)
+        for labels, value in readings[_NEVER_FALLS].items():
+            if value >= self._last[_NEVER_FALLS].get(labels, math.inf):
+                for metric in _MAY_FALL:
+                    values = readings[metric]
+                    values[labels] = max(values[labels], self._last[metric][labels])
         self._last = readings
         if client._status.is_closed and not client._objects:
             self.client = None
         return readings
 
     def _keep_counters(self, resource: Resource) -> None:
-        _add(self._of_closed, resource, _COUNTERS)
+        topics = _add(self._of_closed, resource, _STATISTICS_COUNTERS)
+        if (name := resource._status.topic) is not None:  # a topic's, or a namespace's
+            own = _labels_of(resource, name)
+            for gone in self._last_topics.get(own, topics) - topics:
+                for values in self._of_closed.values():
+                    values.pop(gone, None)
+            self._last_topics[own] = topics
 
 
 def _no_readings() -> Readings:
-    return {metric: {} for metric in METRICS}
+    return {metric: {} for metric in (*METRICS, HANDLER_DURATION, *HANDLER_BUCKETS.values())}
 
 
 def _merge(readings: Readings, metric: Metric, labels: Labels, value: float) -> None:
@@ -155,10 +193,31 @@ def _merge(readings: Readings, metric: Metric, labels: Labels, value: float) -> 
     values[labels] = metric.combine(values[labels], value) if labels in values else value
 
 
-def _add(readings: Readings, resource: Resource, metrics: Iterable[Metric]) -> None:
-    status, statistics = resource._status, resource.statistics()
+def _labels_of(resource: Resource, topic: str) -> Labels:
     subscription = resource._options.subscription if isinstance(resource, Subscriber) else ""
-    labels = Labels(status.source, status.topic or "", subscription)
+    return Labels(resource._status.source, topic, subscription)
+
+
+def _add(readings: Readings, resource: Resource, metrics: Iterable[Metric]) -> set[Labels]:
+    """Add these metrics and the histogram, for each of its topics. Returns the labels."""
+    by_topic: Mapping[str, Statistics]
+    if isinstance(resource, Consumer):
+        by_topic = resource._statistics_by_topic()
+    else:
+        by_topic = {resource._status.topic or "": resource.statistics()}
+    for topic, statistics in by_topic.items():
+        _add_statistics(readings, _labels_of(resource, topic), statistics, metrics)
+    for each in resource._topics if isinstance(resource, Subscriber) else ():
+        labels, handlers = _labels_of(resource, each.name), each.handlers
+        _merge(readings, HANDLER_DURATION, labels, handlers.seconds)
+        for bucket, count in zip(HANDLER_BUCKETS.values(), handlers.buckets, strict=True):
+            _merge(readings, bucket, labels, count)
+    return {_labels_of(resource, topic) for topic in by_topic}
+
+
+def _add_statistics(
+    readings: Readings, labels: Labels, statistics: Statistics, metrics: Iterable[Metric]
+) -> None:
     for metric in metrics:
         value = getattr(statistics, metric.field, None)
         if metric.field == "error":
