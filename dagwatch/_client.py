@@ -643,7 +643,8 @@ class Client(Resource):
             on_event(event)
 
     async def _flush(self) -> None:
-        objects = list(self._objects)
+        # Dead letters go first, since their messages are acknowledged only once they are stored.
+        objects = sorted(self._objects, key=lambda each: not isinstance(each, DeadLetterProducer))
         for resource in objects:
             resource._begin_close()
         for resource in objects:

@@ -7,7 +7,7 @@ step of a segment is passed on to the assignment, which may ask for another `rec
 """
 
 from collections.abc import Awaitable, Callable
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from .._model.layout import Layout
 from .._model.names import TopicName
@@ -20,6 +20,9 @@ from .subscribed_segment import SubscribedSegment
 from .subscribing import Mode, Registrar, Registration, skip_history_if_new
 from .topic_consumer import SharedParts, TopicConsumer, TopicState
 from .topic_counts import TopicCounts
+
+if TYPE_CHECKING:
+    from .commits import Commits
 
 NewAssignment: TypeAlias = Callable[
     [TopicConsumer[SubscribedSegment]], Assignment[SubscribedSegment]
@@ -40,7 +43,7 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
         counts: TopicCounts,
         registrar: Registrar,
         new_assignment: NewAssignment,
-        on_lost_acks: Callable[[str], None],
+        commits: "Commits",
     ) -> None:
         super().__init__(shared, name, create=create, status=status, counts=counts)
         self.options = options
@@ -49,7 +52,7 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
         self.registration = Registration(self.watch, registrar)
         self.assignment = new_assignment(self)
         self._mode: Mode = registrar.mode
-        self._on_lost_acks = on_lost_acks
+        self._commits = commits
 
     # Opening and closing.
 
@@ -162,12 +165,13 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
             self.reconcile_soon()
 
     def on_ack_queued(self) -> None:
-        """A segment has an ack to send."""
+        if not self.status.is_closed:
+            self._commits.note_ack(self)
 
     def note_lost_acks(self, subscribed: SubscribedSegment, why: str) -> None:
         # The acks of a pruned segment or a deleted topic are no loss, since nothing can come again.
         if subscribed.segment.id in self.segment_consumers and not self.is_deleted:
-            self._on_lost_acks(self._name_in(why))
+            self._commits.note_lost_acks(self._name_in(why))
         self.status.wake()
 
     # Acks.
@@ -180,6 +184,14 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
     @property
     def acks_confirmed(self) -> bool:
         return all(each.acks.all_confirmed for each in self.segment_consumers.values())
+
+    @property
+    def has_acks_to_commit(self) -> bool:
+        """Whether an ack is unconfirmed, or is of part of a batch and so may have been dropped."""
+        return any(
+            not each.acks.all_confirmed or each.acks.partial_entry_id
+            for each in self.segment_consumers.values()
+        )
 
     @property
     def receipts_are_queued(self) -> bool:

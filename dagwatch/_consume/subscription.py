@@ -2,10 +2,8 @@
 
 A message points to its delivery, and that to its segment consumer and to the ack states of its
 entry. So an ack goes straight there, past the topic, and only marks the message; the segment
-consumer sends the marks in the background. `commit` sends them now and waits for the receipts.
-
-An ack is *lost* if the client gives up on it, as when its segment has gone to another consumer.
-Its message may then come again, which the next `commit` reports, once.
+consumer sends the marks in the background. `commit` sends them now and waits for the receipts
+(`commits.py`).
 """
 
 from abc import abstractmethod
@@ -30,6 +28,7 @@ from .._session.status import OPEN, Status, Wait
 from .acks import ACKED, DELIVERED
 from .assignment import Assignment
 from .batch_index_acks import BatchIndexAcks
+from .commits import Commits
 from .consumer import Consumer
 from .inbox import Delivery
 from .namespace_topics import NamespaceTopics
@@ -50,8 +49,6 @@ from .topic_statistics import explain_all_topics, statistics_by_topic
 # Checked acks: for each run of messages from one entry, its delivery and their indexes in it.
 AckRuns: TypeAlias = list[tuple[AckableDelivery, list[int]]]
 
-# A commit waits for `request_timeout` in this many steps, so that a step can be left uncounted.
-_COMMIT_STEPS = 4
 # Leaving only spares the other members the controller's grace period, so a close waits no longer
 # than this for the chance to do so.
 _LEAVE_TIMEOUT_SECONDS = 0.5
@@ -89,9 +86,7 @@ class Subscriber(Consumer):
         self._queued_acks: deque[Message] = deque()  # made on other threads, and not yet applied
         # The delivery that was last found to be ours. Its other messages need no check.
         self._last_delivery: AckableDelivery | None = None
-        # How often acks were lost, how many of those times were reported, and the latest reason.
-        self._lost_acks = self._reported_lost_acks = 0
-        self._why_acks_were_lost = ""
+        self._commits = Commits(self._status, pool.settings, self._batch_index_acks)
         self._topic_set = self._new_topic_set(sources, dead_letter_topic)
         self._session = self._topic_set.session
 
@@ -118,13 +113,14 @@ class Subscriber(Consumer):
             counts=counts,
             registrar=self._registrar,
             new_assignment=self._new_assignment,
-            on_lost_acks=self._note_lost_acks,
+            commits=self._commits,
         )
         if self._is_evicted:  # an application that is stuck must not take on more
             topic.evict()
         return topic
 
     def _note_removal(self, topic: SubscribedTopic, *, for_good: bool) -> None:
+        self._commits.forget(topic)
         if for_good:
             self._totals.keep(topic.counts)
             self._inbox.forget_topic(topic.name)
@@ -206,33 +202,9 @@ class Subscriber(Consumer):
             await handle(message)
         """
         await trio.lowlevel.checkpoint_if_cancelled()
-        status = self._status
-        status.check_open()
-        reported, timeout = self._reported_lost_acks, self._pool.settings.request_timeout
-        is_settled = self._send_acks()
-        await trio.lowlevel.checkpoint()
-        steps_left = _COMMIT_STEPS
-        while steps_left and not is_settled():
-            with trio.move_on_after(timeout / _COMMIT_STEPS):
-                await status.wait_until(is_settled)
-            # On a slow link a receipt is queued behind prefetched messages. The broker is not
-            # silent then, so such a step does not count towards the timeout.
-            steps_left -= not all(topic.receipts_are_queued for topic in self._topics)
-        if is_settled():
-            for topic in self._topics:
-                await topic.check_partial_acks(self._batch_index_acks)
-        if status.error is not None:
-            status.check_open()
-        if self._lost_acks > reported:
-            self._reported_lost_acks = self._lost_acks
-            why = "it was closed" if status.is_closed else self._why_acks_were_lost
-        elif not is_settled():
-            why = f"after {timeout:g} s, {status.waiting_for or 'the broker has sent no receipt'}"
-        else:
-            return
-        raise CommitError(
-            f"{status.name} has unconfirmed acks, whose messages may come again: {why}"
-        )
+        self._status.check_open()
+        self._apply_queued_acks()
+        await self._commits.commit()
 
     async def process(
         self,
@@ -328,18 +300,8 @@ class Subscriber(Consumer):
             for delivery, indexes in runs:
                 delivery.source.acknowledge_all(delivery.entry_acks, indexes)
 
-    def _send_acks(self) -> Callable[[], bool]:
-        """Send the acks made so far. Returns a test of whether those are confirmed or lost."""
-        self._apply_queued_acks()
-        tests = [topic.send_acks() for topic in self._topics]
-        return lambda: all(is_settled() for is_settled in tests)
-
     def _are_acks_confirmed(self) -> bool:
-        return all(topic.acks_confirmed for topic in self._topics)
-
-    def _note_lost_acks(self, why: str) -> None:
-        self._lost_acks += 1
-        self._why_acks_were_lost = why
+        return self._commits.are_confirmed()
 
     def _consumer_statistics(self) -> dict[str, Any]:
         statistics = super()._consumer_statistics()
@@ -427,11 +389,12 @@ class Subscriber(Consumer):
         return next(filter(None, reasons), super()._explain_opening())
 
     async def _flush(self) -> None:
-        lost_before = self._lost_acks
-        self._send_acks()
+        commits, lost_before = self._commits, self._commits.losses
+        self._apply_queued_acks()
+        commits.send()
         await self._status.wait_until(self._are_acks_confirmed)
-        if self._lost_acks > lost_before and not self._status.is_closed:
-            self._report_unconfirmed_acks(self._why_acks_were_lost)
+        if commits.losses > lost_before and not self._status.is_closed:
+            self._report_unconfirmed_acks(commits.why_lost)
         if not self._status.is_closed:
             self._status.forget_outage()
             self._stop_taking_acks()
@@ -443,7 +406,7 @@ class Subscriber(Consumer):
 
     def _release(self, cause: DagwatchError) -> None:
         if not self._are_acks_confirmed():
-            self._report_unconfirmed_acks(self._status.waiting_for or "the broker sent no receipt")
+            self._report_unconfirmed_acks(self._commits.explain() or "the broker sent no receipt")
         self._stop_taking_acks()
         self._topic_set.stop()
         super()._release(cause)
