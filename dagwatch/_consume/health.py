@@ -88,6 +88,7 @@ class Health:
         self._sightings: dict[tuple[str | None, Hashable], _Sighting] = {}
         self._eviction: _Eviction | None = None
         self._findings: list[_Finding] = []  # of the last look
+        self._waits_of_the_application: list[Wait] = []  # those among them
         self._has_warned = False
         self._scope = trio.CancelScope()
 
@@ -121,13 +122,20 @@ class Health:
     def explain(self) -> str | None:
         """The sentence for `waiting_for`, by the last look, which `waits` has just taken.
 
-        It names the oldest wait, and then whatever else is held up in that topic.
+        It begins with the application's own wait, which is the likeliest cause of any other. The
+        oldest wait follows, and then whatever else is held up in that one's topic.
         """
-        oldest = min((each.wait for each in self._findings), key=_since, default=None)
-        if oldest is None or trio.current_time() - oldest.since < _EXPLAIN_AFTER_SECONDS:
+        due = trio.current_time() - _EXPLAIN_AFTER_SECONDS
+        waits = [each.wait for each in self._findings if each.wait.since <= due]
+        if not waits:
             return self._explain_topics(None)
-        sentence, more = self._sentence_of(oldest), self._explain_topics(oldest.topic)
-        return sentence if more is None or more in sentence else f"{sentence}; {more}"
+        own = [wait for wait in self._waits_of_the_application if wait.since <= due]
+        oldest = min(waits, key=_since)
+        sentences = [
+            self._sentence_of(wait) for wait in (min(own, key=_since, default=oldest), oldest)
+        ]
+        sentences.append(self._explain_topics(oldest.topic) or "")
+        return "; ".join(filter(None, dict.fromkeys(sentences)))
 
     def _explain_topics(self, name: str | None) -> str | None:
         if self._consumer._is_paused:
@@ -160,8 +168,9 @@ class Health:
     def _look(self) -> None:
         now, earlier = trio.current_time(), self._sightings
         sightings = self._sightings = {}
-        findings = self._findings = []
-        attaching = {wait.topic for wait in self._consumer._status.waits()}
+        processing = self._processing
+        own = self._waits_of_the_application = list(processing.waits()) if processing else []
+        findings = self._findings = [_Finding(wait, is_logged=False) for wait in own]
         has_demand = self._has_demand()
         for topic, blocker in self._blockers():
             if blocker.needs_demand and not has_demand:
@@ -169,24 +178,28 @@ class Health:
             before = earlier.get((topic, blocker.subject))
             since = before.since if before and before.blocker.progress == blocker.progress else now
             sightings[topic, blocker.subject] = _Sighting(blocker, topic, since, now)
-            what = blocker.what
+            wait = Wait(since, topic, blocker.what)
             if blocker.subject is _APPLICATION:
-                what += f" for {now - since:.0f} s"
-            findings.append(_Finding(Wait(since, topic, what), blocker.is_logged))
-        has_application = any(self._sightings_of_the_application())
-        for key, before in earlier.items():
-            blocker = before.blocker
-            is_cured = (blocker.needs_demand and not has_demand) or (
-                blocker.subject is _APPLICATION and (has_application or self._is_asking())
-            )
-            if key not in sightings and blocker.outlasts_a_reconnect and not is_cured:
-                if attaching and (before.topic is None or before.topic in attaching):
-                    sightings[key] = before._replace(last_seen=now)
-                elif now - before.last_seen < _RETURN_SECONDS:
-                    sightings[key] = before
-        if processing := self._processing:
-            findings += [_Finding(wait, is_logged=False) for wait in processing.waits()]
+                own.append(wait := wait._replace(what=f"{blocker.what} for {now - since:,.0f} s"))
+            findings.append(_Finding(wait, blocker.is_logged))
+        self._remember([each for key, each in earlier.items() if key not in sightings], now)
         self._review_eviction(now)
+
+    def _remember(self, vanished: list[_Sighting], now: float) -> None:
+        """Keep the ages of the blockers that may only be hidden by a reconnect."""
+        has_moved_on = self._is_asking() or any(self._sightings_of_the_application())
+        for sighting in vanished:
+            blocker, topic = sighting.blocker, sighting.topic
+            if (
+                not blocker.outlasts_a_reconnect
+                or (blocker.needs_demand and not self._has_demand())
+                or (blocker.subject is _APPLICATION and has_moved_on)
+            ):
+                continue
+            if any(topic in (None, wait.topic) for wait in self._consumer._status.waits()):
+                self._sightings[topic, blocker.subject] = sighting._replace(last_seen=now)
+            elif now - sighting.last_seen < _RETURN_SECONDS:
+                self._sightings[topic, blocker.subject] = sighting
 
     def _review_eviction(self, now: float) -> None:
         """Carry an eviction's age on, until the application acks, or has rejoined and is idle."""

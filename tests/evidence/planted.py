@@ -12,12 +12,14 @@ from unittest.mock import patch
 
 import trio
 
-from dagwatch import ConnectError
+from dagwatch import ConnectError, Producer
 from dagwatch._checkpoint.segment_reader import SegmentReader
 from dagwatch._checkpoint.topic_reader import TopicReader
 from dagwatch._consume.acks import EntryAcks
 from dagwatch._consume.assignment import LineageAssignment
 from dagwatch._consume.flow import Budget
+from dagwatch._consume.handed_out import HandedOut
+from dagwatch._consume.health import Health
 from dagwatch._consume.rewinds import Rewinds
 from dagwatch._consume.stream_assignment import StreamAssignment
 from dagwatch._consume.subscribed_segment import SubscribedSegment
@@ -234,6 +236,27 @@ def added_partitions_go_unnoticed(*_):
 def classic_hashing_is_ignored(init, self, *arguments):
     init(self, *arguments)
     self._classic_hash = hash_key
+
+
+@plant(Health, "start", "hang")
+def stalls_are_timed_only_by_polling(*_):
+    pass
+
+
+@plant(Health, "note_eviction", "hang")
+def eviction_restarts_the_age(note_eviction, self, reason):
+    note_eviction(self, reason)
+    self._eviction = None
+
+
+@plant(Producer, "_oldest_send", "delay")
+def send_without_a_receipt_is_no_stall(*_):
+    return None
+
+
+@plant(HandedOut, "note_take_back", "stream", "join")
+def withdrawn_message_counts_as_handed_out(*_):
+    pass
 
 
 def hunt(name):

@@ -36,6 +36,7 @@ def test_a_seed_tells_the_same_story_in_any_process_and_after_any_other_seed():
     [
         ("written_counts_as_stored", "delivery"),
         ("reader_takes_children_before_parents", "order"),
+        ("stalls_are_timed_only_by_polling", "health"),
         ("task_outlives_its_producer", "leftovers"),
     ],
 )

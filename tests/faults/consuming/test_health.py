@@ -114,6 +114,35 @@ async def test_messages_that_nobody_asks_for_age_through_arrivals_and_reconnects
         await assert_healthy_after(0.2, consumer)
 
 
+async def test_a_hung_handler_is_named_and_the_messages_behind_its_key_are_not(client, producer):
+    async def handle(message):
+        await trio.sleep(1000 if message.key == "hung" else 0.5)
+
+    async with open_consumer(client, "stream") as consumer, trio.open_nursery() as nursery:
+        await producer.enqueue_many([b""] * 103, keys=["hung"] * 3 + ["other"] * 100)
+        await producer.flush()
+        nursery.start_soon(lambda: consumer.process(handle, concurrency=4))
+        await trio.sleep(20)
+        assert_stalled(consumer, 20, "the handler of", "'hung'")
+        assert "has had no ack" not in consumer.statistics().waiting_for
+        nursery.cancel_scope.cancel()
+
+
+async def test_a_stall_among_several_topics_is_that_topics_until_it_is_deleted(sim, client):
+    sim.create("refunds")
+    async with open_consumer(client, "stream", dagwatch.Namespace(NAMESPACE)) as consumer:
+        sim.append("refunds", 0, [b""])
+        (held,) = await take(consumer, 1, ack=False)
+        await trio.sleep(10)
+        assert_stalled(consumer, 10, f"in {held.topic}, message {held.id} has had no ack")
+        stalled = {
+            name for name, each in consumer._statistics_by_topic().items() if each.stalled_for
+        }
+        assert stalled == {held.topic, NAMESPACE}
+        sim.delete("refunds")
+        await assert_healthy_after(5, consumer)
+
+
 async def test_a_process_that_has_ended_leaves_a_stall(sim, client):
     def fail(_):
         raise KeyError
