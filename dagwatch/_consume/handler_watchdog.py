@@ -44,7 +44,7 @@ def runs_of(scheduler: KeyScheduler) -> list[Run]:
 
 
 def _name(message: Message) -> str:
-    return describe(message.id, message.key)
+    return describe(message.id, message._key)
 
 
 class HandlerWatchdog:

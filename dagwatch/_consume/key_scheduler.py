@@ -36,7 +36,7 @@ from .acks import ACKED
 from .failures import Failure, judge
 from .flow import Budget
 from .inbox import Inbox, memory_of
-from .subscribed_segment import AckableDelivery
+from .subscribed_segment import AckableDelivery, delivery_of
 
 Key: TypeAlias = Hashable
 # What tells a message from all others that a consumer may get, and is the same for every copy.
@@ -120,7 +120,8 @@ class KeyScheduler:
         self.has_withdrawals = False  # the loop has taken messages that are still in the queues
         # Failures that may end `process`. Nothing starts until the loop has decided.
         self.undecided: set[Message] = set()
-        self._inbox, self._budget, self._core = inbox, budget, core
+        self._inbox, self._budget = inbox, budget
+        self._call_soon, self._ack, self._fill = core
         self._attempts, self._is_ordered = attempts, is_ordered
         self._last_failure_ends = last_failure_ends
         # The busy keys, each with the messages behind it and their sizes, if there are any.
@@ -173,13 +174,13 @@ class KeyScheduler:
                 try:
                     worker.take_from_inbox()
                 except IndexError:
-                    if self._core.fill():
+                    if self._fill():
                         continue
                     return None
                 message = inbox.last_taken = slot[0]
                 delivery = message._info  # type: ignore[assignment]
-                if self._is_ordered and message.key is not None:
-                    key = delivery.topic, message.key
+                if self._is_ordered and message._key is not None:
+                    key = delivery.topic, message._key
                 else:
                     key = delivery.entry_acks, message._index
                 if key in queues:
@@ -194,33 +195,49 @@ class KeyScheduler:
                 worker.key = key
                 self.starts += 1
                 return message
-            self._core.call_soon(self.retries.on_redelivery, message, key)
+            self._call_soon(self.retries.on_redelivery, message, key)
             slot.clear()
         return None
 
     def finish(self, worker: Worker, error: Exception | None, seconds: float) -> None:
         """Act on the outcome of the worker's handler, which has run for that long."""
-        message, started, core = worker.slot[0], worker.started, self._core
+        message, key = worker.slot[0], worker.key
         delivery: AckableDelivery = message._info  # type: ignore[assignment]
-        failure, statistics = None, delivery.source.context.handlers
+        source = delivery.source
+        statistics = source.context.handlers
         statistics.count_time(seconds)
+        if error is not None or worker.is_nacked or worker.is_retry:
+            self._finish_otherwise(worker, message, error)
+        else:
+            statistics.handled += 1
+            self._ack(message)
+            if delivery.generation != source.delivery_generation:
+                # A later copy may be queued behind this one, and must wait for this ack.
+                self._call_soon(self.retries.on_finished, message, key)
+            elif self._queues[key]:
+                self._release(key)
+            else:
+                del self._queues[key]
+        worker.started = None
+        worker.slot.clear()
+
+    def _finish_otherwise(self, worker: Worker, message: Message, error: Exception | None) -> None:
+        """Finish an attempt that has failed, was nacked, or was not the first."""
+        failure, statistics = None, delivery_of(message).source.context.handlers
         if error is None:
             statistics.handled += 1
-            if not worker.is_nacked:
-                core.ack(message)
         else:
             failure = judge(error, is_last_attempt=message.attempt == self._attempts)
             statistics.failures += failure.retry_after is None
-        worker.started = None
-        if failure and not worker.is_nacked:
+        if failure is None or worker.is_nacked:
+            if not worker.is_nacked:
+                self._ack(message)
+            self._call_soon(self.retries.on_finished, message, worker.key)
+        else:
             if failure.is_final and self._last_failure_ends:
                 self.undecided.add(message)
-            core.call_soon(self.retries.on_failure, message, worker.key, failure, started)
-        elif worker.is_retry or delivery.generation != delivery.source.delivery_generation:
-            # A later copy may be queued behind this one, and must wait until the ack is applied.
-            core.call_soon(self.retries.on_finished, message, worker.key)
-        else:
-            self._release(worker.key)
+            started, worker.started = worker.started, None
+            self._call_soon(self.retries.on_failure, message, worker.key, failure, started)
         worker.slot.clear()
         worker.is_retry = worker.is_nacked = False
 
@@ -242,7 +259,7 @@ class KeyScheduler:
         # The loop may have withdrawn its segment's messages just before this one was listed.
         if not delivery.is_current:
             if self._claim(worker, message):
-                self._core.call_soon(self.retries.on_withdrawn, message)
+                self._call_soon(self.retries.on_withdrawn, message)
                 worker.slot.clear()
             return
         queue = self._queues[key] = self._queues[key] or deque()

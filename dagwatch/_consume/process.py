@@ -70,18 +70,20 @@ class Processing:
             consumer, self.scheduler, self._retries, options.handler_timeout
         )
         self._consumer, self._inbox, self._status = consumer, consumer._inbox, consumer._status
-        self._core, self._overdue_seconds = core, self._watchdog.overdue_seconds
+        self.overdue_seconds, self.observers = self._watchdog.overdue_seconds, pool.on_attempt
+        self._core = core
         self._failure: Exception | None = None
 
     # For the workers, on the application's side.
 
-    def finish(self, worker: Worker, error: Exception | None, now: float) -> None:
-        """Act on the outcome of the worker's handler, which has ended at that time."""
-        started = cast(float, worker.started)
-        if now - started > self._overdue_seconds:
-            run = Run(worker.slot[0], started)
-            self._core.call_soon(self._watchdog.note_late_return, run, now - started)
-        self.scheduler.finish(worker, error, now - started)
+    def note_attempt(self, worker: Worker, seconds: float) -> None:
+        """Tell of a handler's time. It is needed only if that is overdue, or has an observer."""
+        message = worker.slot[0]
+        if seconds > self.overdue_seconds:
+            run = Run(message, cast(float, worker.started))
+            self._core.call_soon(self._watchdog.note_late_return, run, seconds)
+        for observe in self.observers:
+            observe(message.topic, self._consumer._options.subscription, seconds)
 
     def note_nack(self, message: Message) -> None:
         """Keep a nacked message from being acked when its handler returns. Any thread may call."""

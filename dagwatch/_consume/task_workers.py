@@ -31,6 +31,9 @@ if TYPE_CHECKING:
     from .subscription import Subscriber
 
 
+_RETURNED: Any = object()  # in place of a request to the loop, from a handler that made none
+
+
 class TaskWorkers(ABC):
     """The tasks that run the handler of one `process`."""
 
@@ -110,20 +113,20 @@ class TaskWorkers(ABC):
             self._busy_tasks += 1
             if self._has_idle_task or self._tasks == self._busy_tasks < self._options.concurrency:
                 self._find_help()
-            context, steps = self._context.copy(), self._handle(message)
-            error, has_suspended, worker.started = None, False, clock()
+            context, steps = self._context.copy(), self._handle(message).__await__()
+            error, request = None, _RETURNED
+            worker.started = started = clock()
             try:
-                request = context.run(steps.send, None)
-                has_suspended = True
-                await _resume(context, steps, request)
-            except StopIteration:
-                pass
+                if (request := context.run(next, steps, _RETURNED)) is not _RETURNED:
+                    await _resume(context, steps, request)
             except BaseException as raised:
                 error = self._as_failure(raised)
             self._busy_tasks -= 1
-            processing.finish(worker, error, clock())
+            if (seconds := clock() - started) > processing.overdue_seconds or processing.observers:
+                processing.note_attempt(worker, seconds)
+            scheduler.finish(worker, error, seconds)
             error = None  # so that an idle worker keeps no traceback
-            if has_suspended and not self._reuses_tasks:
+            if request is not _RETURNED and not self._reuses_tasks:
                 break
         self._unused.append(worker)
 

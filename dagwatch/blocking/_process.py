@@ -111,7 +111,8 @@ class ThreadWorkers:
             while message is not None:
                 if self._idle and not self._is_help_coming:
                     self._find_help()
-                error, outcome, worker.started = None, None, processing.clock()
+                error = outcome = None
+                worker.started = started = processing.clock()
                 try:
                     outcome = handler(message)
                 except Exception as raised:
@@ -119,12 +120,14 @@ class ThreadWorkers:
                 if outcome is not None and needs_awaiting(outcome):
                     text = "the handler returned an awaitable; dagwatch.aio awaits those"
                     raise UnusableHandlerError(text)
-                ended = processing.clock()
+                seconds = processing.clock() - started
+                if seconds > processing.overdue_seconds or processing.observers:
+                    processing.note_attempt(worker, seconds)
                 if let_others_run and time.perf_counter() >= next_yield:
                     let_others_run()
                     next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
                 with lock:
-                    processing.finish(worker, error, ended)
+                    scheduler.finish(worker, error, seconds)
                     message = scheduler.take(worker)
             error = outcome = None  # so that an idle worker keeps nothing of the last message
 
