@@ -79,13 +79,14 @@ class RetriesView(Protocol):
 class Worker:
     """What one task or thread has in hand. The client's loop may read it at any moment."""
 
-    __slots__ = ("is_nacked", "is_retry", "key", "slot", "started", "take_from_inbox")
+    __slots__ = ("is_retry", "key", "nacked", "slot", "started", "take_from_inbox")
 
     def __init__(self, inbox: Inbox) -> None:
         self.slot: deque[Message] = deque(maxlen=1)
         self.key: Key = None
         self.started: float | None = None  # while its handler runs
-        self.is_retry = self.is_nacked = False
+        self.is_retry = False
+        self.nacked: Message | None = None  # by the application, while its handler ran
         # One call into C, within which no interrupt can come between the pop and the append.
         moves = map(self.slot.append, starmap(inbox.ready.popleft, repeat(())))
         self.take_from_inbox = partial(next, moves)
@@ -206,7 +207,7 @@ class KeyScheduler:
         source = delivery.source
         statistics = source.context.handlers
         statistics.count_time(seconds)
-        if error is not None or worker.is_nacked or worker.is_retry:
+        if error is not None or worker.is_retry or worker.nacked is message:
             self._finish_otherwise(worker, message, error)
         else:
             statistics.handled += 1
@@ -229,8 +230,8 @@ class KeyScheduler:
         else:
             failure = judge(error, is_last_attempt=message.attempt == self._attempts)
             statistics.failures += failure.retry_after is None
-        if failure is None or worker.is_nacked:
-            if not worker.is_nacked:
+        if failure is None or worker.nacked is message:
+            if worker.nacked is not message:
                 self._ack(message)
             self._call_soon(self.retries.on_finished, message, worker.key)
         else:
@@ -239,7 +240,7 @@ class KeyScheduler:
             started, worker.started = worker.started, None
             self._call_soon(self.retries.on_failure, message, worker.key, failure, started)
         worker.slot.clear()
-        worker.is_retry = worker.is_nacked = False
+        worker.is_retry, worker.nacked = False, None
 
     def _may_retry(self, worker: Worker, message: Message) -> bool:
         """False for a new copy of a message that has failed here, whose delay may not be over."""

@@ -33,17 +33,10 @@ from .inbox import MessageSource, source_of
 from .key_scheduler import CoreCalls, KeyScheduler, Worker
 from .process_options import ProcessOptions
 from .retries import Retries, is_acked, put_back
-from .retries import SendToDeadLetter as SendToDeadLetter
 from .subscribed_segment import SubscribedSegment
 
 if TYPE_CHECKING:
     from .subscription import Subscriber
-
-
-async def process_on_trio(consumer: "Subscriber", options: ProcessOptions) -> None:
-    from .task_workers import TrioWorkers
-
-    await TrioWorkers(consumer, options).run()
 
 
 class Processing:
@@ -90,7 +83,7 @@ class Processing:
         for worker in self.scheduler.workers.copy():
             for each in worker.slot.copy():
                 if each._info is message._info and each._index == message._index:
-                    worker.is_nacked = True
+                    worker.nacked = each
 
     # The rest is for the client's loop alone. First its own life.
 
@@ -162,7 +155,9 @@ class Processing:
     def _put_back(self) -> None:
         retries, scheduler = self._retries, self.scheduler
         self._consumer._apply_queued_acks()
-        in_hand = [m for each in scheduler.workers if not each.is_nacked for m in each.slot.copy()]
+        in_hand = [
+            m for each in scheduler.workers for m in each.slot.copy() if m is not each.nacked
+        ]
         waiting = [m for m in scheduler.waiting.copy() if scheduler.waiting.pop(m, False)]
         # A message that has ended `process` was the first of its key, and is the next received.
         unfinished = sorted([*retries.close(), *in_hand, *waiting], key=place_of)

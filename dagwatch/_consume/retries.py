@@ -281,4 +281,5 @@ def put_back(consumer: "Subscriber", messages: list[Message]) -> None:
             current.append(message)
         else:
             take_back(message)
+    consumer._shared.handed_out.note_put_back(current)
     consumer._inbox.put_back(current)

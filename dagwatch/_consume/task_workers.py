@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from .._model.errors import first_error
+from .._model.handler_timeout import has_timed_out
 from .._model.message import Message
 from .._session.lifecycle import YIELD_INTERVAL_SECONDS
 from .key_scheduler import CoreCalls, Worker
@@ -202,6 +203,7 @@ class TrioWorkers(TaskWorkers):
     async def _with_timeout(self, outcome: Awaitable[object], seconds: float) -> None:
         cancellation = None
         with trio.move_on_after(seconds) as limit:
+            has_timed_out.set(lambda: limit.cancel_called)
             try:
                 await outcome
             except BaseException as error:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, cast
 
 from .._consume.task_workers import TaskWorkers
+from .._model.handler_timeout import has_timed_out
 from .._model.log import log
 from .._threads.process import ProcessBridge
 from ._waiting import call_soon_on, done
@@ -110,6 +111,7 @@ class AsyncioWorkers(TaskWorkers):
     async def _with_timeout(self, outcome: Awaitable[object], seconds: float) -> None:
         try:
             async with asyncio.timeout(seconds) as limit:
+                has_timed_out.set(limit.expired)
                 await outcome
         except TimeoutError as error:
             if not limit.expired():

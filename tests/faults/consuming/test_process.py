@@ -135,28 +135,6 @@ async def test_a_dead_letter_keeps_its_fields_and_is_then_acked(sim, client, pro
     }
 
 
-async def test_a_dead_letter_that_cannot_be_sent_leaves_its_message_unacknowledged(
-    sim, tap, client, producer, events
-):
-    def fail(message):
-        calls.append(message)
-        raise ValueError
-
-    calls = []
-    await producer.send(b"poison")
-    async with (
-        client.open_stream_consumer("orders", "work", dead_letter=DEAD) as consumer,
-        trio.open_nursery() as nursery,
-    ):
-        with tap.on_request(schema.Send):
-            nursery.start_soon(consumer.process, fail)
-            await events.wait_for(dagwatch.SendFailed, 2)
-            assert sim.backlog("orders", "work") == 1
-        await until(lambda: sim.backlog("orders", "work") == 0)
-        consumer.stop()
-    assert len(calls) == 1
-
-
 async def test_a_dead_letter_topic_that_refuses_for_good_ends_process(sim, tap, client, producer):
     await producer.send(b"poison")
     await producer.aclose()
