@@ -85,6 +85,7 @@ class DeadLetterProducer(Producer):
         # Those that need no further attempt. A topic that is replaced has the same ids again.
         self._subscribed_segments: set[_SegmentIdentity] = set()
         self._subscribing: trio.CancelScope | None = None  # while that goes on in the background
+        self._creator: SubscriptionCreator | None = None  # of the latest attempt
 
     async def send_to_dead_letter(self, message: Message, error: str) -> None:
         """Return once the dead letter is stored. `error` is the text of what the handler raised.
@@ -199,16 +200,20 @@ class DeadLetterProducer(Producer):
         super()._release(cause)
         if self._subscribing is not None:
             self._subscribing.cancel()
+        if self._creator is not None:
+            self._creator.stop()
 
     async def _try_to_subscribe(self) -> DagwatchError | None:
         """Try until no active segment is left to subscribe to. Returns the error that ends that."""
         named = self._target.subscription
         name = named or DEFAULT_SUBSCRIPTION
         while segments := self._segments_to_subscribe_to():
-            creator = SubscriptionCreator(self._pool, self._topic, self._admin)
+            creator = self._creator = SubscriptionCreator(self._pool, self._topic, self._admin)
             try:
                 await creator.create(name, unless_there_is_another=named is None)
             except DagwatchError as error:
+                if self._status.is_closed:
+                    return None
                 if not _can_pass(error):
                     self._subscribed_segments = segments
                 log.warning(

@@ -85,8 +85,8 @@ class Packer:
             refused = best
         originals = [self._plain, *self._as_a_batch()]
         for codec, level in (*_QUICK_CODECS, *_SLOW_CODECS):
-            if level > _USUAL_ZSTD_LEVEL and self.least_size == self._plain.size:
-                break  # these take seconds, and nothing has made it any smaller
+            if level > _USUAL_ZSTD_LEVEL and self.least_size > 0.99 * self._plain.size:
+                break  # these take seconds, and the others have hardly made it smaller
             for original in originals:
                 work = partial(_compressed, original, codec, level)
                 is_long = len(original.payload) > _MOST_BYTES_FOR_THE_LOOP

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import trio
 
+from dagwatch._model.routing import BUCKET_POINT_MASK, hash_key
 from dagwatch._protocol import schema
 from dagwatch._protocol.batches import encode_extras
 from dagwatch._protocol.codes import Compression
@@ -34,6 +35,8 @@ class Poison(NamedTuple):
             extras = encode_extras(self.properties, self.event_ms or None)
             payload = encode_batch([self.key], [self.value], {0: extras})
             metadata.num_messages_in_batch = 1
+            point = hash_key(self.key.encode()) & BUCKET_POINT_MASK
+            metadata.entry_hash_min = metadata.entry_hash_max = point
         else:
             payload = self.value or b""
             about = schema.MessageMetadata(

@@ -304,7 +304,8 @@ async def test_dead_letters_wait_for_their_classic_topic_to_be_created(sim, tap,
     ):
         with trio.move_on_after(10):
             await consumer.process(fail)
-    assert (values(sim.messages("dead")), events) == ([b"poison"], [])
+    assert values(sim.messages("dead")) == [b"poison"]
+    assert list(map(type, events)) == [dagwatch.DeadLettered]
 
 
 @pytest.mark.parametrize("start", ["earliest", "latest"])

@@ -256,6 +256,23 @@ async def test_a_subscription_that_meets_a_passing_fault_is_created_later(sim, t
         done.set()
 
 
+async def test_closing_the_client_ends_an_open_that_waits_for_the_subscription(tap, client, caplog):
+    def swallow_ours(line, frame):
+        if frame.command.subscription != "dead-letters":
+            line.to_broker(frame)
+
+    async def open_in_vain():
+        with pytest.raises(dagwatch.ClosedError):
+            await work_until(client, trio.Event())
+
+    with tap.on_request(schema.Subscribe, swallow_ours), trio.fail_after(5):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(open_in_vain)
+            await trio.sleep(1)
+            await client.aclose()
+    assert "may delete dead letters" not in caplog.text
+
+
 async def work_until(client, done):
     async with working(client):
         await done.wait()
