@@ -200,7 +200,19 @@ class HandedOut:
 
     def acknowledge_through(self, message: Message) -> None:
         """Acknowledge a message, and each one that was handed out before it."""
-        last_number, last_index = place = place_of(message)
+        delivery: AckableDelivery = message._info  # type: ignore[assignment]  # a cast costs a call
+        number, index, runs = delivery.number, message._index, self._runs
+        run = runs.get(number)
+        if run is None or run.start != index or self._evicted or next(iter(runs)) != number:
+            self._acknowledge_up_to((number, index))
+        elif index + 1 < run.end:  # nothing is before it, as when this is called for each message
+            run.start = index + 1
+        else:
+            del runs[number]
+        delivery.source.acknowledge(delivery.entry_acks, index)
+
+    def _acknowledge_up_to(self, place: Place) -> None:
+        last_number, last_index = place
         put_back = self._put_back_before(place)
         # The acks are made afterwards, since one can emit an event, and `on_event` may do anything.
         acks: list[tuple[_Run, list[int]]] = []
@@ -221,8 +233,6 @@ class HandedOut:
                 del runs[number]
         for run, indexes in acks:
             run.source.acknowledge_all(run.entry_acks, indexes)
-        delivery = cast("AckableDelivery", message._info)
-        delivery.source.acknowledge(delivery.entry_acks, last_index)
 
     def _put_back_before(self, place: Place) -> Mapping[int, Container[int]]:
         """What is in the inbox, if the message at `place` has itself been put back there."""

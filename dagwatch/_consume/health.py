@@ -11,6 +11,7 @@ progress, so an age is short by up to one interval, and never too long.
     an eviction                                         the application's acks and nacks
     a segment's unconfirmed acks                        their receipts
     a segment that a policy throttles                   its entries, and the application's acks
+    entries that were dropped for lack of room          the application's receives and acks
     a held entry, or an open in the background          none
     a stream's or a reader's segments                   see their `blockers`
 
@@ -89,6 +90,7 @@ class Health:
         self._eviction: _Eviction | None = None
         self._findings: list[_Finding] = []  # of the last look
         self._waits_of_the_application: list[Wait] = []  # those among them
+        self._explanation: list[str | None] = []  # of the last look, once it is asked for
         self._has_warned = False
         self._scope = trio.CancelScope()
 
@@ -125,6 +127,11 @@ class Health:
         It begins with the application's own wait, which is the likeliest cause of any other. The
         oldest wait follows, and then whatever else is held up in that one's topic.
         """
+        if not self._explanation:
+            self._explanation.append(self._explain())
+        return self._explanation[0]
+
+    def _explain(self) -> str | None:
         due = trio.current_time() - _EXPLAIN_AFTER_SECONDS
         waits = [each.wait for each in self._findings if each.wait.since <= due]
         if not waits:
@@ -168,6 +175,7 @@ class Health:
     def _look(self) -> None:
         now, earlier = trio.current_time(), self._sightings
         sightings = self._sightings = {}
+        self._explanation.clear()
         processing = self._processing
         own = self._waits_of_the_application = list(processing.waits()) if processing else []
         findings = self._findings = [_Finding(wait, is_logged=False) for wait in own]
@@ -310,6 +318,10 @@ class Health:
             if subscribed.phase is Phase.CLOSING:
                 what = f"segment {segment_id} waits for the broker to answer its close"
                 yield Blocker(("closing", segment_id), subscribed.consumer_id, what)
+            if subscribed.overflow and not self._is_asking():
+                what = f"segment {segment_id} has dropped entries, and waits for room to fetch them"
+                taken = self._consumer._inbox.taken, progress
+                yield Blocker(("overflow", segment_id), taken, what, needs_demand=True)
             if reason := subscribed.throttle_check.certain_reason:
                 moved = subscribed.last_received, progress
                 yield Blocker(("throttled", segment_id), moved, reason, needs_demand=True)
