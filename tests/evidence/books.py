@@ -4,8 +4,12 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import broker_sim
+from broker_sim._model.entries import read
 
 from .plan import TOPIC
+from .policies import NAMESPACE
+
+_BYTES_A_DECODED_MESSAGE = 400  # beyond its value
 
 
 class Doubt(NamedTuple):
@@ -47,7 +51,7 @@ class Books:
         self._rewinds, self._failures, self._not_stored = {}, {}, set()
         self._first_places = defaultdict(dict)  # by kind, of the values whose keys have moved
         self._destroyed = {kind: set() for kind in (*plan.kinds, "storage")}
-        self._destructions = []
+        self._destructions, self._heaviest_entry = [], 0
         self._read, self._last_read, self._by_id = set(), {}, {}
 
     @property
@@ -62,6 +66,15 @@ class Books:
         """A key that added partitions move is in order only within each partition."""
         classic = self._plan.classic
         return key is not None and (classic is None or len(classic.partitions_of(key)) == 1)
+
+    def heaviest_entry(self):
+        """The memory that the largest entry so far takes once it is decoded."""
+        for log in self._sim._cluster.logs_of(f"{NAMESPACE}/{TOPIC}").values():
+            for index in log.ledgers.stored:
+                if contents := read(log.ledgers.entries[index].content):
+                    size = sum(len(value) + _BYTES_A_DECODED_MESSAGE for value in contents.values)
+                    self._heaviest_entry = max(self._heaviest_entry, size)
+        return self._heaviest_entry
 
     def note_send(self, key, value):
         self.sent[value] = key
@@ -105,6 +118,7 @@ class Books:
 
     def destroy(self, verb, *arguments, **options):
         before = self._copies()
+        self.heaviest_entry()  # which may be about to go
         getattr(self._sim, verb)(TOPIC, *arguments, **options)
         gone = set(before - self._copies())
         self._destructions.append(Destruction(verb, gone, {copy[0] for copy in self._read}))

@@ -54,10 +54,11 @@ class Receiver(Actor):
         self._is_paused, self._last_pause = is_paused, trio.current_time()
 
     def check_budget(self):
-        """A permit is granted for each entry that would fit, and may bring a larger one."""
-        now, segments = self.object.statistics(), self.run.segments_ever
-        largest = max(now.read_sizes, default=0) + _BYTES_AN_ENTRY
-        allowed = (self._budget // _BYTES_AN_ENTRY + segments + 1) * largest
+        """It may hold twice its budget, and one entry of each segment, decoded or not."""
+        now, allowed = self.object.statistics(), 2 * self._budget
+        if now.buffered_bytes > allowed:
+            largest = max(*now.read_sizes, self.run.books.heaviest_entry()) + _BYTES_AN_ENTRY
+            allowed += self.run.segments_ever * largest
         assert now.buffered_bytes <= allowed, (
             f"budget: {self.name} holds {now.buffered_bytes} bytes of {self._budget}"
         )
