@@ -383,12 +383,16 @@ async def count_calls_for_each_message(sim, consumer):
         nonlocal calls
         calls += event == "call" and frame.f_globals["__name__"].startswith("dagwatch._")
 
+    async def pass_a_message():
+        sim.append("orders", 0, [b"1"])
+        await take(consumer, 1)
+        await consumer.commit()
+
+    await pass_a_message()  # the first wakes the health check, which then looks once a second
     sys.setprofile(count)
     try:
         for _ in range(20):
-            sim.append("orders", 0, [b"1"])
-            await take(consumer, 1)
-            await consumer.commit()
+            await pass_a_message()
     finally:
         sys.setprofile(None)
     return calls / 20
