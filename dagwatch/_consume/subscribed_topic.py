@@ -234,7 +234,7 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
     def waiting_for(self) -> str | None:
         if self.state is TopicState.EVICTED:
             return "it was evicted by max_poll_interval, and rejoins at the next receive"
-        if self.status.is_closed:
+        if self.status.is_closed or not self.status.has_opened:
             return None
         reason = super().waiting_for
         return reason and self._name_in(reason)

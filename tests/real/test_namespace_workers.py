@@ -69,8 +69,10 @@ class Shop:
         self.finished.add((topic, number))
         self.counts[worker] += 1
 
-    def has_finished(self, topic, count):
-        return all(is_poison(n) or (topic, n) in self.finished for n in range(count))
+    async def wait_until_done(self, topic, count):
+        """It waits for each message in turn, so a busy machine may take as long as it needs."""
+        for number in itertools.filterfalse(is_poison, range(count)):
+            await until(partial(self.finished.__contains__, (topic, number)))
 
 
 class Sources:
@@ -120,10 +122,6 @@ async def test_nothing_is_lost_each_key_is_in_order_and_only_poison_is_a_dead_le
         await admin.split(topic, rng.choice((await admin.layout(topic)).active).id)
         shop.counts["splits"] += 1
 
-    async def finish(name):
-        await sources.stop(name)
-        await until(lambda: shop.has_finished(name, sources.sent[name]))
-
     def poison():
         return {(name, n) for name in sent for n in range(sent[name]) if is_poison(n)}
 
@@ -135,7 +133,7 @@ async def test_nothing_is_lost_each_key_is_in_order_and_only_poison_is_a_dead_le
     dead_letter = dagwatch.DeadLetter(f"{NAMESPACE}/dead", subscription="review")
     http = HttpClient(parse_admin_url(standalone.admin_url), 30, 30)
     assert (await http.request("PUT", f"/admin/v2/namespaces/{NAMESPACE}", b"{}")).status < 300
-    java_options = ["--count", 10**6, "--keys", KEYS, "--rate", 100, "--receipts"]
+    java_options = ["--count", 10**6, "--keys", KEYS, "--rate", 100]
 
     async with AsyncExitStack() as stack:
         admin = await stack.enter_async_context(dagwatch.open_admin(standalone.admin_url))
@@ -151,7 +149,8 @@ async def test_nothing_is_lost_each_key_is_in_order_and_only_poison_is_a_dead_le
                 for name in ("steady", "drained", "abandoned"):
                     await sources.create(name)
                 await split("drained")
-                await finish("drained")
+                await sources.stop("drained")
+                await shop.wait_until_done("drained", sources.sent["drained"])
 
                 shop.database_is_up = False
                 up_at = trio.current_time() + OUTAGE_SECONDS
@@ -171,10 +170,11 @@ async def test_nothing_is_lost_each_key_is_in_order_and_only_poison_is_a_dead_le
 
                 await split("steady")
                 for name in ["steady", *later]:
-                    await finish(name)
+                    await sources.stop(name)
             sent = {**sources.sent, "java": java.summary["sent"]}
             del sent["abandoned"]
-            await until(lambda: shop.has_finished("java", sent["java"]))
+            for name, count in sent.items():
+                await shop.wait_until_done(name, count)
             await until(lambda: dead_letters() >= len(poison()))
             for name in sent.keys() - {"drained"}:
                 with trio.fail_after(60):

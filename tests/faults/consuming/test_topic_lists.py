@@ -43,7 +43,8 @@ async def test_each_message_names_its_topic_and_its_ack_goes_there(sim, client, 
         messages = await take(consumer, 2, ack=False)
         assert origins(messages) == [("orders", b"1"), ("refunds", b"1")]
         consumer.ack_all([each for each in messages if each.topic == full("refunds")])
-        await consumer.commit()
+        with trio.fail_after(1):  # the receipt wakes it
+            await consumer.commit()
         assert [sim.backlog(name, "work") for name in BOTH] == [1, 0]
         statistics = consumer.statistics()
         assert (statistics.received, statistics.unacked, statistics.connected) == (2, 1, True)
@@ -94,7 +95,13 @@ async def test_the_other_openers_take_one_topic(client):
 
 
 async def test_a_missing_topic_fails_the_open_and_leaves_no_subscription(client, tap, events):
-    with pytest.raises(dagwatch.TopicNotFoundError, match="mistyped"):
+    def answer_late(line, frame):
+        client._pool.timers.call_later(1, lambda: line.to_client(frame))
+
+    with (
+        tap.on_reply(schema.PartitionedMetadataResponse, answer_late),
+        pytest.raises(dagwatch.TopicNotFoundError, match="mistyped"),
+    ):
         async with client.open_queue_consumer(["orders", "mistyped"], "work"):
             pass
     assert (tap.requests(schema.Subscribe), events) == ([], [])
