@@ -11,7 +11,6 @@ progress, so an age is short by up to one interval, and never too long.
     an eviction                                         the application's acks and nacks
     a segment's unconfirmed acks                        their receipts
     a segment that a policy throttles                   its entries, and the application's acks
-    entries that were dropped for lack of room          the application's receives and acks
     a held entry, or an open in the background          none
     a stream's or a reader's segments                   see their `blockers`
 
@@ -288,7 +287,7 @@ class Health:
             yield oldest
         elif self._has_messages_waiting() and not self._is_asking():
             yield None, self._unasked()
-        if not status.has_opened:
+        if not status.has_opened and len(consumer._topics) <= 1:  # each of several has its own wait
             yield None, Blocker("opening", None, consumer._explain_opening(), is_logged=True)
         if any(topic.state is TopicState.EVICTED for topic in consumer._topics):
             what = "it was evicted by max_poll_interval, and rejoins at the next receive"
@@ -318,10 +317,6 @@ class Health:
             if subscribed.phase is Phase.CLOSING:
                 what = f"segment {segment_id} waits for the broker to answer its close"
                 yield Blocker(("closing", segment_id), subscribed.consumer_id, what)
-            if subscribed.overflow and not self._is_asking():
-                what = f"segment {segment_id} has dropped entries, and waits for room to fetch them"
-                taken = self._consumer._inbox.taken, progress
-                yield Blocker(("overflow", segment_id), taken, what, needs_demand=True)
             if reason := subscribed.throttle_check.certain_reason:
                 moved = subscribed.last_received, progress
                 yield Blocker(("throttled", segment_id), moved, reason, needs_demand=True)

@@ -278,13 +278,18 @@ async def test_a_child_that_waits_for_a_rewound_parent(sim, client, peer):
             assert_stalled(newcomer, 30, "waits for its parent 0", slack=1)
 
 
-async def test_a_segment_that_is_assigned_and_in_no_layout(sim, tap, client):
+async def test_a_segment_that_is_assigned_and_in_no_layout(tap, client):
     async with open_consumer(client, "stream") as consumer:
         await trio.sleep(5)
-        with tap.on_reply(schema.ScalableTopicUpdate):
-            sim.rebucket("orders", 0, 1)
+        unknown = schema.AssignedSegment(segment_id=9, hash_start=0, hash_end=0, segment_topic="")
+        update = schema.ScalableTopicAssignmentUpdate(
+            consumer_id=tap.requests(schema.ScalableTopicSubscribe)[-1].consumer_id,
+            assignment=schema.Assignment(layout_epoch=9, segments=[unknown]),
+        )
+        with tap.holding(schema.ScalableTopicSubscribeResponse):  # which would mend it
+            tap.service.to_client(update)
             await trio.sleep(20)
-            assert_stalled(consumer, 20, slack=3)
+            assert_stalled(consumer, 20, "segment 9 is assigned, and waits for a layout")
 
 
 async def test_a_dispatch_rate_that_holds_back_a_members_own_segment(sim, client):
