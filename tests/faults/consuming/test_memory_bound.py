@@ -43,7 +43,7 @@ def test_a_consumer_stays_within_its_bound_and_gets_everything_once_and_in_order
 async def check(runs, kind, segments, budget, acks_at_once):
     async with (
         broker_sim.open_simulator(in_memory=True, seed=SEED) as sim,
-        dagwatch.open_client(sim.pulsar_url) as client,
+        dagwatch.open_client(sim.pulsar_url, admin_url=sim.admin_url) as client,
         dagwatch.open_client(sim.pulsar_url) as sender,
     ):
         sim.create("orders", segments)
