@@ -65,6 +65,7 @@ class Budget:
         self.limit, self.max_messages = options.max_buffer_bytes, options.max_prefetch
         self.limit_for_decoding = self.limit * 5 // 4
         self.limit_for_entries = self.limit * 3 // 2
+        self.slack = self.limit // 4  # how far one segment may exceed its share
         self.limit_for_nacks = self.limit // 4
         # What `process` may hold behind busy keys and between attempts.
         self.limit_for_process = max(self.limit // 2, 1)
@@ -192,9 +193,10 @@ class Prefetch:
         """Whether an entry of that size may be kept."""
         budget, inbox = self.budget, self._inbox
         # One segment may not take all the slack, or the entries of every other would be dropped.
-        beyond_share = self._bytes + size - budget.limit // (len(budget.segments) or 1)
-        if self._entries and beyond_share - self._entries[0].size > budget.limit // 4:
-            return False
+        if self._bytes + size > budget.slack and self._entries:
+            share = budget.limit // (len(budget.segments) or 1)
+            if self._bytes + size - self._entries[0].size > share + budget.slack:
+                return False
         if budget.used + inbox.memory + size <= budget.limit_for_entries:
             return True
         load = inbox.load(budget)
@@ -236,7 +238,8 @@ class Prefetch:
         share = (pool - budget.nacked) // (len(budget.segments) or 1)
         if budget.borrowers and self in budget.borrowers:
             share += limit // _LOANS_PER_BUDGET
-        return min(share - self._bytes, pool - used)
+        own, overall = share - self._bytes, pool - used
+        return own if own < overall else overall  # `min` is slow, and this runs for each entry
 
     def permits_to_grant(self) -> int:
         """How many more permits the broker should get now. They are counted as granted."""
@@ -250,7 +253,9 @@ class Prefetch:
         if self.is_shared and self._entries and 0 < self._balance < self._last_permits:
             return 0
         entries_that_fit = self.free_bytes() // (self._largest_recent or _FIRST_GUESS_BYTES)
-        wanted = min(entries_that_fit, max_messages - self.messages, self.max_permits)
+        wanted = max_messages - self.messages
+        if wanted > entries_that_fit or wanted > self.max_permits:
+            wanted = entries_that_fit if entries_that_fit < self.max_permits else self.max_permits
         if self.expects_nothing:
             wanted = 0
         elif self.budget.max_messages is not None:

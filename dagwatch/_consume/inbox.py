@@ -237,29 +237,30 @@ class Inbox:
         Returns True if it ran out of entries first, so that waiting could add more.
         """
         ready, turns = self.ready, self._turns
-        while True:
-            self._forget_taken()
-            if self._waits_for_room:
-                self._offer_room()
-            if len(ready) >= count or self.errors or self.memory >= (max_bytes or self.max_bytes):
-                return False
+        self._forget_taken()
+        if self._waits_for_room:
+            self._offer_room()
+        while len(ready) < count and not self.errors:
+            if self.memory and not self._may_decode_more(max_bytes):
+                break
             if (source := turns.first()) is None:
-                return not self._waits_for_room
-            if self.memory and not self._may_decode_more(source.prefetch.budget, max_bytes):
-                return False
+                return True
             # Decoding can emit an event, and `on_event` may receive. That nested call finds this
             # segment still first in turn, perhaps with nothing left.
             messages = source.decode_next_entry() if source.has_entries else []
             if messages:
-                delivery = cast(Delivery, messages[0]._info)
-                self._last_source, source.inbox_topic.last_publish_ms = source, delivery.publish_ms
-                self._last_bytes = self._add(source, messages, delivery.extras_bytes)
-            turns.end_turn(source.inbox_topic, source, len(messages), has_more=source.has_entries)
+                self._last_source, self._last_bytes = source, self._add(messages)
+            turns.end_turn(source.inbox_topic, source, len(messages), source.has_entries)
             source.grant_permits()
+        return False
 
     def redeliver(self, message: Message) -> None:
-        """Queue a nacked message behind those that are ready. It counts as received again."""
-        self._add(source_of(message), [message], message._extras.size if message._extras else 0)
+        """Queue a nacked message behind those that are ready. It counts as received again.
+
+        It must have a delivery of its own.
+        """
+        cast(Delivery, message._info).extras_bytes = message._extras.size if message._extras else 0
+        self._add([message])
         self._wake()
 
     def put_back(self, messages: list[Message]) -> None:
@@ -277,7 +278,7 @@ class Inbox:
                 if source_of(message) is not source:
                     self.ready.append(message)
                 else:
-                    self._count_added(topic, -1, -len(message._payload or b""))
+                    self._uncount(topic, message)
                     take_back(message)
             self._count_again()
         if self._last_source is source:
@@ -313,29 +314,44 @@ class Inbox:
         if self._last_source is not None:
             self._last_source.grant_permits()
 
-    def _may_decode_more(self, budget: Budget, max_bytes: int | None) -> bool:
+    def _may_decode_more(self, max_bytes: int | None) -> bool:
+        self._forget_taken()
+        if self._waits_for_room:
+            self._offer_room()
+        if not self.memory:
+            return True
+        if self._waits_for_room or self.memory >= (max_bytes or self.max_bytes):
+            return False
+        if (source := self._turns.first()) is None:
+            return True
+        budget = source.prefetch.budget
         if max_bytes is not None and len(self.ready) >= (budget.max_messages or math.inf):
             return False
         # The entry that was decoded last counts in full, since the next would take its exemption.
-        load = budget.used - budget.exempt + self.memory
-        return load < budget.limit_for_decoding and not self._waits_for_room
+        return budget.used - budget.exempt + self.memory < budget.limit_for_decoding
 
-    def _add(self, source: MessageSource, messages: list[Message], extras_bytes: int) -> int:
-        """Queue messages of one entry, and return their memory."""
-        count, size = len(messages), _payload_bytes(messages)
-        self._count_added(source.inbox_topic, count, size)
-        size += extras_bytes + count * cast(Delivery, messages[0]._info).bytes_per_message
+    def _add(self, messages: list[Message]) -> int:
+        """Queue messages of one delivery, and return their memory."""
+        delivery: Delivery = messages[0]._info  # type: ignore[assignment]
+        count, size, topic = len(messages), _payload_bytes(messages), delivery.source.inbox_topic
+        self._added += count
+        self._added_bytes += size
+        topic.added += count
+        topic.added_bytes += size
+        topic.last_publish_ms = delivery.publish_ms
+        size += delivery.extras_bytes + count * delivery.bytes_per_message
         self._runs.append((count, size))
         self._messages_in_runs += count
         self.memory += size
         self.ready.extend(messages)
         return size
 
-    def _count_added(self, topic: InboxTopic, count: int, size: int) -> None:
-        self._added += count
-        self._added_bytes += size
-        topic.added += count
-        topic.added_bytes += size
+    def _uncount(self, topic: InboxTopic, message: Message) -> None:
+        size = len(message._payload or b"")
+        self._added -= 1
+        self._added_bytes -= size
+        topic.added -= 1
+        topic.added_bytes -= size
 
     def _forget_taken(self) -> None:
         """Bring `memory` down by the runs whose last message has been handed out."""

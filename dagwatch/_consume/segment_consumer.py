@@ -38,6 +38,7 @@ from .handed_out import HandedOut
 from .handler_statistics import HandlerStatistics
 from .inbox import Inbox
 from .losses import LossReporter
+from .overflow import Overflow
 from .received_entry import ReadStatistics, ReceivedEntry
 
 
@@ -67,6 +68,7 @@ class SegmentConsumer(SegmentSession):
         self.prefetch = Prefetch(context.budget, context.inbox)
         self.inbox_topic = context.inbox.join(self)
         self.held_at: CorruptError | None = None
+        self.overflow: Overflow | None = None  # until a subscription's dropped entries are back
         self.consumer_id = 0
         self._last_entry = LastEntryWatchdog(
             self.pool.timers,
@@ -164,6 +166,8 @@ class SegmentConsumer(SegmentSession):
 
     def grant_permits(self) -> None:
         """Grant the permits that are due now, if any are."""
+        if self.overflow is not None and self._is_fetching:
+            self.overflow.ask()
         if self.connection is None or not self._is_fetching:
             return
         permits = self.prefetch.permits_to_grant()

@@ -176,7 +176,6 @@ class SubscribedSegment(SegmentConsumer):
         self.acks = AckTracker()
         self.nacked: dict[EntryAcks, NackedEntry] = {}
         self.redeliveries = Redeliveries()
-        self.overflow: Overflow | None = None  # until the entries that had no room are back
         self.throttle_check = ThrottleCheck(self)
         self.seek_guard = SeekGuard(self, partial(owner.note_lost_acks, self))
         self.default_reader_prefix = owner.options.subscription
@@ -504,11 +503,6 @@ class SubscribedSegment(SegmentConsumer):
             if message._index in indexes:
                 self.take_back(message)
         return [message for message in messages if message._index not in indexes]
-
-    def grant_permits(self) -> None:
-        if self.overflow is not None and self._is_fetching:
-            self.overflow.ask()
-        super().grant_permits()
 
     def _skip(self, entry: ReceivedEntry) -> None:
         self._queue_ack(EntryAcks(entry.entry_id, 0))

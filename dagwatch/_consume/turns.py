@@ -49,12 +49,15 @@ class Turns(Generic[SourceT]):
         return None
 
     def end_turn(
-        self, topic: TopicTurns[SourceT], source: SourceT, messages: int, *, has_more: bool
+        self, topic: TopicTurns[SourceT], source: SourceT, messages: int, has_more: bool
     ) -> None:
-        topic.sources.pop(source, None)
         self._served_last = topic.served
         topic.served += messages or 1
         if self._heap and self._heap[0][2] is topic:
             heapq.heapreplace(self._heap, (topic.served, next(self._order), topic))
-        if has_more:
+        if not has_more:
+            topic.sources.pop(source, None)
+        elif source in topic.sources:
+            topic.sources.move_to_end(source)
+        else:
             self.add(topic, source)
