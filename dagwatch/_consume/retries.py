@@ -22,6 +22,7 @@ from .._model.errors import ClosedError, SendError
 from .._model.events import DeadLettered
 from .._model.log import log
 from .._model.message import Message
+from .._model.retries import RetryLater
 from .._net.timers import Timer
 from .._session.reconnect import Backoff, Delays
 from .acks import ACKED
@@ -97,7 +98,8 @@ class Retries:
         attempts = self.tried.get(identity := identity_of(message))
         if attempts is None:
             attempts = self.tried[identity] = Attempts(started, Delays(self._backoff))
-        attempts.error_name = type(failure.error).__name__
+        raised = type(failure.error) if failure.retry_after is None else RetryLater
+        attempts.error_name = raised.__name__
         self._hold(message, key, attempts)
         if failure.is_final:
             attempts.final_failure = failure
@@ -253,12 +255,15 @@ class Retries:
 
     def _on_stored(self, message: Message, attempts: Attempts, failure: Failure) -> None:
         delivery, error = delivery_of(message), failure.error
+        # A later `process` may have failed on another copy meanwhile. The two share one letter.
+        is_new = not is_acked(message)
         delivery.source.acknowledge(delivery.entry_acks, message._index)
-        delivery.source.context.handlers.dead_letters += 1
         self._let_go(message, attempts)
         self.on_finished(message, attempts.key)
-        log.warning("the handler of %r failed, so it is a dead letter", message, exc_info=error)
-        delivery.source.status.emit(DeadLettered, message_id=message.id, error=error)
+        if is_new:
+            delivery.source.context.handlers.dead_letters += 1
+            log.warning("the handler of %r failed, so it is a dead letter", message, exc_info=error)
+            delivery.source.status.emit(DeadLettered, message_id=message.id, error=error)
 
     def _on_refusal(self, message: Message, attempts: Attempts, error: Exception) -> None:
         if not isinstance(error, ClosedError):

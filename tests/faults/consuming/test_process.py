@@ -6,6 +6,7 @@ from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError
 from tests.support.traffic import KEYS, assert_keys_in_order, send_to_all_keys
 from tests.support.waiting import take, until, values
+from tests.support.workers import hang, process_until
 
 DEAD = dagwatch.DeadLetter("dead", subscription="audit")
 
@@ -14,18 +15,6 @@ DEAD = dagwatch.DeadLetter("dead", subscription="audit")
 async def stream(client):
     async with client.open_stream_consumer("orders", "work") as consumer:
         yield consumer
-
-
-async def hang(message):
-    await trio.sleep_forever()
-
-
-async def process_until(consumer, handler, condition, **options):
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(lambda: consumer.process(handler, **options))
-        await until(condition)
-        consumer.stop()
-    await consumer.commit()
 
 
 async def test_keys_run_in_parallel_and_each_in_order_across_splits(sim, producer, stream):
