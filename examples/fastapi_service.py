@@ -6,8 +6,9 @@
     curl -X POST 'localhost:8000/orders/ada?amount=5'
     curl localhost:8000/totals localhost:8000/health localhost:8000/metrics
 
-It starts while the broker is down, and answers 503 until that is back. For `broker-sim`, the admin
-URL is http://localhost:6652.
+It starts while the broker is down, and answers 503 until that is back. The health check also fails
+while an order has been stuck for STALL_SECONDS, as behind a handler that hangs. For `broker-sim`,
+the admin URL is http://localhost:6652.
 """
 
 import asyncio
@@ -25,12 +26,25 @@ from dagwatch import aio, prometheus
 
 URL = os.environ.get("DAGWATCH_URL", "pulsar://localhost:6650")
 ADMIN_URL = os.environ.get("DAGWATCH_ADMIN_URL", "http://localhost:8080")
+STALL_SECONDS = float(os.environ.get("STALL_SECONDS", 60))
 
 totals = Counter[str | None]()
 
 
-def add_up(order: dagwatch.Message) -> None:
-    totals[order.key] += int(order.value or 0)
+async def save(customer: str | None, amount: int) -> None:
+    """Stands for a write to your database."""
+    totals[customer] += amount
+
+
+async def add_up(order: dagwatch.Message) -> None:
+    try:
+        amount = int(order.value or b"")
+    except ValueError:
+        raise dagwatch.Reject("the amount is no number") from None
+    try:
+        await save(order.key, amount)
+    except ConnectionError:  # no fault of this order's, so it costs no attempt
+        raise dagwatch.RetryLater(5) from None
 
 
 @asynccontextmanager
@@ -44,7 +58,12 @@ async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         ) as consumer,
     ):
         REGISTRY.register(collector := prometheus.Collector(client))
-        worker = asyncio.create_task(consumer.process(add_up))
+        backoff = dagwatch.Backoff(initial=1, maximum=60)
+        worker = asyncio.create_task(
+            consumer.process(
+                add_up, concurrency=16, attempts=5, backoff=backoff, handler_timeout=30
+            )
+        )
         yield {"producer": producer, "consumer": consumer}
         consumer.stop()
         await worker
@@ -73,7 +92,7 @@ async def get_totals() -> dict[str | None, int]:
 async def health(request: Request) -> dict[str, str]:
     for part in (request.state.producer, request.state.consumer):
         statistics: dagwatch.Statistics = part.statistics()
-        if not statistics.connected:
+        if not statistics.connected or statistics.stalled_for > STALL_SECONDS:
             raise HTTPException(503, str(statistics.error or statistics.waiting_for))
     return {"status": "ok"}
 

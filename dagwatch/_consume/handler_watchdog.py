@@ -6,7 +6,6 @@ the oldest handler could next be overdue, and otherwise once in that time.
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import trio
@@ -16,7 +15,7 @@ from .._model.message import Message
 from .._net.timers import Timer
 from .._session.status import Wait
 from .handed_out import describe
-from .key_scheduler import KeyScheduler, identity_of
+from .key_scheduler import KeyScheduler
 from .retries import Attempts, Retries
 
 if TYPE_CHECKING:
@@ -72,11 +71,18 @@ class HandlerWatchdog:
 
     def waits(self) -> Iterator[Wait]:
         """For each topic, the wait of the unfinished message that was started first."""
-        oldest: dict[str, tuple[float, partial[str]]] = {}
-        for message, since, explain in self._unfinished():
-            if message.topic not in oldest or since < oldest[message.topic][0]:
-                oldest[message.topic] = since, explain
-        return (Wait(since, topic, explain()) for topic, (since, explain) in oldest.items())
+        tried, runs = self._retries.tried, dict(runs_of(self._scheduler))
+        oldest: dict[str, tuple[float, Message, Attempts | None]] = {}
+        retried = [(each.since, each.message, each) for each in tried.values() if each.message]
+        for candidate in [*retried, *((started, m, None) for m, started in runs.items())]:
+            topic = candidate[1]._info.topic
+            if topic not in oldest or candidate[0] < oldest[topic][0]:
+                oldest[topic] = candidate
+        for topic, (since, message, attempts) in oldest.items():
+            if attempts is None or message in runs:
+                yield Wait(since, topic, self._explain_run(Run(message, runs[message]), attempts))
+            else:
+                yield Wait(since, topic, self._explain_retry(message, attempts))
 
     def note_late_return(self, run: Run, seconds: float) -> None:
         """An overdue handler has ended. If it blocked the client's loop, nobody has seen it."""
@@ -85,16 +91,6 @@ class HandlerWatchdog:
         else:
             text = "the handler of %s in %s has taken %.1f s, past its handler_timeout"
             log.warning(text, _name(run.message), run.message.topic, seconds)
-
-    def _unfinished(self) -> Iterator[tuple[Message, float, partial[str]]]:
-        tried, runs = self._retries.tried, dict(runs_of(self._scheduler))
-        for message, started in runs.items():
-            attempts = tried.get(identity_of(message))
-            since = started if attempts is None else attempts.since
-            yield message, since, partial(self._explain_run, Run(message, started), attempts)
-        for attempts in tried.values():
-            if (held := attempts.message) is not None and held not in runs:
-                yield held, attempts.since, partial(self._explain_retry, held, attempts)
 
     def _explain_run(self, run: Run, attempts: Attempts | None) -> str:
         now = trio.current_time()

@@ -19,12 +19,14 @@ async def test_jobs_that_outlast_an_eviction_run_once_and_fail_once(
         if message.value == b"poison":
             raise KeyError
 
+    def is_done():
+        return b"last" in started and events.of(dagwatch.DeadLettered)
+
     started, jobs = [], [b"good", b"poison", b"last"]
     async with client.open_producer(topic, create=True) as producer:
         await producer.enqueue_many(jobs, keys=["k"] * 3)
     opener, dead = getattr(client, f"open_{kind}_consumer"), dagwatch.DeadLetter(f"{topic}-dead")
     async with opener(topic, "work", max_poll_interval=0.3, dead_letter=dead) as consumer:
-        is_done = lambda: b"last" in started and events.of(dagwatch.DeadLettered)  # noqa: E731
         await process_until(consumer, handle, is_done)
     assert (started, await admin.backlog(topic)) == (jobs, {"work": 0})
     async with client.open_checkpoint_consumer(dead.topic, stop_at_end=True) as letters:

@@ -4,6 +4,7 @@ import secrets
 import sys
 import urllib.error
 import urllib.request
+from contextlib import contextmanager
 
 import pytest
 
@@ -22,7 +23,10 @@ def test_the_blocking_script_reads_back_what_it_sent(request, broker):
     assert (errors, script.returncode) == ("", 0)
 
 
-def test_the_fastapi_service_starts_in_an_outage_recovers_and_stops_cleanly(sim):
+@contextmanager
+def serving(sim, *arguments, variables=()):
+    """Runs Python with those arguments, and yields a function that calls its web server."""
+
     def call(path, method="GET"):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
@@ -32,14 +36,21 @@ def test_the_fastapi_service_starts_in_an_outage_recovers_and_stops_cleanly(sim)
         with response:
             return response.status, response.read().decode()
 
-    variables = f"DAGWATCH_URL={sim.pulsar_url}", f"DAGWATCH_ADMIN_URL={sim.admin_url}"
-    app = "--app-dir", ROOT / "examples", "fastapi_service:app", "--port", "0", "--no-access-log"
-    outage = sim.outage()
-    outage.__enter__()
-    with running("env", *variables, sys.executable, "-m", "uvicorn", *app) as service:
+    urls = f"DAGWATCH_URL={sim.pulsar_url}", f"DAGWATCH_ADMIN_URL={sim.admin_url}"
+    with running("env", *urls, *variables, sys.executable, *arguments) as service:
         base = next(
             found[0] for line in service.stderr if (found := re.search(r"http://\S+", line))
         )
+        yield call
+        service.terminate()
+        assert "Traceback" not in service.communicate(timeout=PATIENCE)[1]
+
+
+def test_the_fastapi_service_starts_in_an_outage_recovers_and_stops_cleanly(sim):
+    app = "--app-dir", ROOT / "examples", "fastapi_service:app", "--port", "0", "--no-access-log"
+    outage = sim.outage()
+    outage.__enter__()
+    with serving(sim, "-m", "uvicorn", *app) as call:
         assert call("/health")[0] == 503
         assert call("/orders/ada?amount=1", "POST") == (503, '{"detail":{"maybe_stored":false}}')
         outage.__exit__(None, None, None)
@@ -48,6 +59,37 @@ def test_the_fastapi_service_starts_in_an_outage_recovers_and_stops_cleanly(sim)
             assert call(f"/orders/ada?amount={amount}", "POST")[0] == 201
         eventually(lambda: json.loads(call("/totals")[1]) == {"ada": 5})
         assert re.search(r'dagwatch_sent_messages_total\{.*/orders"} 2.0', call("/metrics")[1])
-        service.terminate()
-        assert "Traceback" not in service.communicate(timeout=PATIENCE)[1]
+    assert sim.backlog("orders", "totals") == 0
+
+
+WITH_A_DATABASE_THAT_HANGS = """
+import asyncio, sys, uvicorn
+sys.path.insert(0, sys.argv[1])
+import fastapi_service as service
+
+async def save(customer, amount, true_save=service.save):
+    if customer == "stuck":
+        await freed.wait()
+    await true_save(customer, amount)
+
+@service.app.post("/free")
+async def free():
+    freed.set()
+
+freed, service.save = asyncio.Event(), save
+uvicorn.run(service.app, port=0, access_log=False)
+"""
+
+
+def test_the_fastapi_service_rejects_a_bad_order_and_is_unhealthy_while_a_handler_hangs(sim):
+    program = "-c", WITH_A_DATABASE_THAT_HANGS, ROOT / "examples"
+    with serving(sim, *program, variables=["STALL_SECONDS=1"]) as call:
+        eventually(lambda: call("/health")[0] == 200)
+        sim.append("orders", 0, [b"five", b"1", b"2"], keys=["ada", "stuck", "ada"])
+        eventually(lambda: "with the key 'stuck' has run for" in call("/health")[1])
+        assert (call("/health")[0], json.loads(call("/totals")[1])) == (503, {"ada": 2})
+        call("/free", "POST")
+        eventually(lambda: call("/health")[0] == 200)
+    (letter,) = sim.messages("orders-dead")
+    assert (letter.value, sim.backlog("orders-dead", "dead-letters")) == (b"five", 1)
     assert sim.backlog("orders", "totals") == 0

@@ -18,6 +18,11 @@ from tests.support.workers import process_until, processing
 DEAD = dagwatch.DeadLetter("dead", subscription="audit")
 
 
+@pytest.fixture
+def wire():
+    return "pulsar"  # nothing here depends on the wire
+
+
 @pytest.fixture(params=["queue", "stream"])
 def kind(request):
     return request.param
@@ -46,25 +51,26 @@ def raising(error):
 @pytest.mark.parametrize(
     ("error", "options", "dead_letters"),
     [
-        (OSError(), {"attempts": 5}, True),
-        (OSError(), {"attempts": 5, "backoff": Backoff(initial=2, maximum=60)}, False),
-        (OSError(), {"attempts": None}, False),
-        (RetryLater(1), {}, False),
+        (OSError, {"attempts": 5}, True),
+        (OSError, {"attempts": 5, "backoff": Backoff(initial=2, maximum=60)}, False),
+        (OSError, {"attempts": None}, False),
+        (lambda: RetryLater(1), {}, False),
     ],
 )
 async def test_a_policy_takes_good_messages_through_an_outage_of_their_database(
-    sim, worker, kind, error, options, dead_letters
+    sim, worker, events, kind, error, options, dead_letters
 ):
     def handle(message):
         if trio.current_time() < recovers_at:
-            raise error
+            raise error()
         handled.append((message.key, int(message.value)))
 
     handled, recovers_at = [], trio.current_time() + 10
     keys = [KEYS[number % len(KEYS)] for number in range(500)]
     sim.append("orders", 0, [b"%d" % number for number in range(500)], keys=keys)
-    is_done = lambda: len(handled) + worker.statistics().dead_letters == 500  # noqa: E731
-    await process_until(worker, handle, is_done, concurrency=16, **options)
+    async with processing(worker, handle, concurrency=16, **options):
+        await trio.sleep(90)
+    assert len(handled) + len(events.of(dagwatch.DeadLettered)) == 500
     assert (bool(sim.messages("dead")), sim.backlog("orders", "work")) == (dead_letters, 0)
     if kind == "stream":
         assert sorted(handled, key=lambda pair: pair[0]) == sorted(handled)
@@ -191,8 +197,8 @@ async def test_a_hand_over_ends_the_wait_of_retry_later(sim, client, producer, s
 async def test_a_stop_ends_the_wait_of_retry_later_and_keeps_the_message(sim, client, worker, kind):
     sim.append("orders", 0, [b"later"])
     with trio.fail_after(10):
-        has_begun = lambda: worker.statistics().stalled_for > 1  # noqa: E731
-        await process_until(worker, raising(RetryLater(3600)), has_begun)
+        later = raising(RetryLater(3600))
+        await process_until(worker, later, lambda: worker.statistics().stalled_for > 1)
         await worker.aclose()
         async with getattr(client, f"open_{kind}_consumer")("orders", "work") as successor:
             assert values(await take(successor, 1)) == [b"later"]
