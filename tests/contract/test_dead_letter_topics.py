@@ -13,6 +13,7 @@ from tests.support.poison import POISONS, Poison, make_dead_letters, noise
 from tests.support.waiting import PATIENCE, take, values
 
 COMPRESSED = {"at the limit, compressible", "6 MB", "64 MiB", "compressed properties"}
+COSTLY = {"64 MiB", "in the padding", "huge key"}  # left to the real broker
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ async def direct(backend):
     ("backend_choice", "name"),
     [
         ("sim-ws", "at the limit"),  # the wires differ only in their frames
-        *(("sim-pulsar", name) for name in POISONS),
+        *(("sim-pulsar", name) for name in POISONS if name not in COSTLY),
         *(pytest.param("real", name, marks=pytest.mark.pulsar) for name in POISONS),
     ],
     indirect=["backend_choice"],

@@ -103,7 +103,7 @@ async def test_a_letter_without_a_receipt_is_written_once_and_says_what_it_waits
                 sim.unload("dead")
             elif fault == "split":
                 sim.split("dead", 0)
-            await trio.sleep(200)
+            await trio.sleep(60)  # two times request_timeout
         await all_acknowledged(sim)
     assert values(sim.messages("dead")) == [*earlier, b"poison"]
     assert events.of(dagwatch.SendFailed) == []
