@@ -5,7 +5,7 @@ unload would. The controller takes no notice: it never assigns a drained parent 
 a member attaches to a segment, it finds out for itself whether the parents are still drained:
 
 - It attaches to a parent for a moment, and asks for the backlog there. If the parent is empty,
-  its own parents are checked in turn.
+  or this member's acks of it may have followed a seek, its own parents are checked in turn.
 - If there is a backlog, it reads that parent as though it were assigned.
 - Meanwhile the child hands out nothing, unless its first entry shows that the cursor is past the
   child's beginning.
@@ -100,7 +100,8 @@ class Rewinds:
             ancestor = segment_consumers.get(segment_id)
             # An end that was seen before a close may be about to be undone by the same seek.
             if ancestor is None or (ancestor.is_drained and not self._seek_timer.pending):
-                self._note_drained(segment_id, self._awaited.get(segment_id, set()))
+                inherited = self._awaited.get(segment_id) or self._hidden_by(segment_id)
+                self._note_drained(segment_id, inherited)
         for segment_id in [child for child, awaited in self._awaited.items() if not awaited]:
             del self._awaited[segment_id]
             segment_consumers[segment_id].seek_guard.note_drained_parents()
@@ -137,6 +138,12 @@ class Rewinds:
         assert self._watch.layout is not None
         segment = self._watch.layout.segments.get(segment_id)
         return set(segment.parents) & self._segment_consumers.keys() if segment else set()
+
+    def _hidden_by(self, segment_id: int) -> set[int]:
+        """Its parents, if it may be drained only by this member's acks from before a seek."""
+        subscribed = self._segment_consumers.get(segment_id)
+        may_hide = subscribed is not None and subscribed.seek_guard.may_hide_a_seek
+        return self._parents_of(segment_id) if may_hide else set()
 
     def _all_awaited(self) -> set[int]:
         return set[int]().union(*self._awaited.values())
@@ -193,7 +200,10 @@ class Rewinds:
                     self._segment_consumers[child].seek_guard.note_rewind()
             self._on_change()
         else:
-            self._note_drained(segment_id, self._parents_of(segment_id) if is_empty else set())
+            self._note_drained(
+                segment_id,
+                self._parents_of(segment_id) if is_empty else self._hidden_by(segment_id),
+            )
         self.review()
 
 

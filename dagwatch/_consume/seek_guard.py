@@ -54,6 +54,11 @@ class SeekGuard:
     def holds_acks(self) -> bool:
         return self._first_unconfirmed is not None
 
+    @property
+    def may_hide_a_seek(self) -> bool:
+        """Whether an ack may have come after a seek, and the parents are not checked since."""
+        return self._first_late_ack is not None
+
     def note_close(self) -> None:
         """Begin to hold acks, since the broker has closed the consumer.
 

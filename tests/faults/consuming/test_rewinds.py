@@ -245,3 +245,19 @@ async def test_a_parent_that_other_members_share_is_not_taken_to_be_drained(sim,
         await trio.sleep(60)
         assert member.receive_nowait() is None
     assert await read(member) == ALL
+
+
+async def test_a_parent_that_a_late_ack_drains_again_does_not_hide_its_own_rewound_parent(
+    sim, member
+):
+    sim.rebucket("orders", 1, 2)
+    sim.append("orders", 2, [b"late"], keys=["k"])
+    (late,) = await take(member, 1, ack=False)
+    await trio.sleep(60)
+    with sim.outage():  # after which the controller assigns the oldest segment, not the one held
+        await trio.sleep(1)
+        member.ack(late)
+        sim.rebucket("orders", 2, 3)
+        sim.append("orders", 3, [b"newest"], keys=["k"])
+        sim.seek("orders", "s", "earliest")
+    assert (await read(member, 3))[-2:] == [b"child", b"newest"]
