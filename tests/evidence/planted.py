@@ -7,6 +7,7 @@ import argparse
 import math
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -172,8 +173,8 @@ def producer_ignores_its_budget(*_):
 
 
 @plant(Budget, "__init__", "pause")
-def consumer_ignores_its_budget(init, self, limit):
-    init(self, 2**30)
+def consumer_ignores_its_budget(init, self, options):
+    init(self, replace(options, max_buffer_bytes=2**30))
 
 
 @plant(Router, "stop")

@@ -9,7 +9,7 @@ import dagwatch
 
 from .actor import Actor
 from .plan import TOPIC
-from .stalls import RESOLUTION_SECONDS, assert_says_so
+from .stalls import RESOLUTION_SECONDS, expect_stall
 
 _BYTES_AN_ENTRY = 1024
 # How long the close that follows a seek may take to reach a member.
@@ -106,7 +106,7 @@ class Member(Receiver):
             )
             if is_owed and not is_excused and self.run.last_seek < got_at - _SEEK_SECONDS:
                 since = max(got_at, self._last_progress)
-                assert_says_so(self, since, f"it has had {message.id}", RESOLUTION_SECONDS)
+                expect_stall(self, since, f"it has had {message.id}", RESOLUTION_SECONDS)
 
     async def _consume(self):
         ways = [self._one_by_one, self._in_batches, self._by_process]
@@ -218,7 +218,7 @@ class Reader(Receiver):
     def check_health(self):
         if self._unasked is not None and self.is_at_work:
             since = max(self._unasked, self._last_pause)
-            assert_says_so(self, since, "it has left messages buffered", RESOLUTION_SECONDS)
+            expect_stall(self, since, "it has left messages buffered", RESOLUTION_SECONDS)
 
     async def _consume(self):
         size = self.rng.choice([1, 3, 50])

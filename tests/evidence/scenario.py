@@ -49,6 +49,7 @@ class Run:
         self.over = trio.Event()
         self.sim = self.books = self.checkpoint = self._chaos = None
         self.backlogs, self.last_seek = Backlogs(self), -math.inf
+        self._misreports = []
         self.problems, self.traced, self.busy_keys = [], [], {}
         self._rng, self._names = Random(f"run {seed}"), itertools.count()
         self._actors, self._leaving, self._first_segments = [], [], 0
@@ -84,6 +85,10 @@ class Run:
 
     def trace(self, *what):
         self.traced.append((trio.current_time(), what))
+
+    def misreport(self, what):
+        self.trace("misreport:", what)
+        self._misreports.append(what)
 
     def ambush(self):
         """Faults matter most while a send is under way, where chance alone seldom puts them."""
@@ -123,6 +128,7 @@ class Run:
             await trio.sleep(1)
             assert_brokers_are_unused(self.sim)
         assert count_tasks() == 3, "leftovers: a task has outlived its client"  # two are trio's
+        assert not self._misreports, f"health: {self._misreports[0]}"
 
     async def _begin(self):
         plan = self.plan
@@ -180,7 +186,10 @@ class Run:
         if "drop" in self.plan.faults:  # an idle client cannot know of a push that it never got
             self.sim._cluster._notify(_PATH)
         await self._until(self._behind)
-        await self._until(lambda: called_stalled(self._actors), "health", _RECOVERY_SECONDS)
+        with suppress(TimeoutError):
+            await self._until(lambda: called_stalled(self._actors), _RECOVERY_SECONDS)
+        for complaint in called_stalled(self._actors):
+            self.misreport(complaint)
 
     async def _end(self):
         self.over.set()
@@ -304,15 +313,15 @@ class Run:
         if not self.is_over:
             self.backlogs.check(self._receivers(), self._leaving)
         if self.plan.is_gentle and not (self.plan.policies or "pause" in self.plan.faults):
-            wronged = called_stalled(self._actors, _GENTLE_WAIT_SECONDS)
-            assert not wronged, f"health: {wronged}"
+            for complaint in called_stalled(self._actors, _GENTLE_WAIT_SECONDS):
+                self.misreport(complaint)
 
-    async def _until(self, find_obstacle, check="convergence", patience=_PATIENCE_SECONDS):
+    async def _until(self, find_obstacle, patience=_PATIENCE_SECONDS):
         deadline, pause = trio.current_time() + patience, 0.1
         while obstacle := find_obstacle():
             self._check_actors()
             if trio.current_time() > deadline:
-                raise TimeoutError(f"{check}: {obstacle}\n{self._describe_actors()}")
+                raise TimeoutError(f"convergence: {obstacle}\n{self._describe_actors()}")
             await trio.sleep(pause := min(pause * 1.5, 5))
         self._check_actors()
 

@@ -9,7 +9,7 @@ import dagwatch
 
 from .actor import Actor
 from .plan import TOPIC
-from .stalls import assert_says_so
+from .stalls import expect_stall
 
 # Both are as docs/producing.md states them.
 _LEAST_BYTES_A_MESSAGE, _BYTES_A_BATCH = 200, 1024
@@ -76,7 +76,7 @@ class Sender(Actor):
             stored = {message.value for message in self.run.sim.messages(TOPIC)}
             ended = stored | self._failed | self.run.books.destroyed_values
             if value := next((each for each in self._sent_at if each not in ended), None):
-                assert_says_so(self, self._sent_at[value], f"{value[:12]} has had no outcome")
+                expect_stall(self, self._sent_at[value], f"{value[:12]} has had no outcome")
 
     def _draft(self, key):
         value = f"{self.name}:{next(self._numbers)}".encode()

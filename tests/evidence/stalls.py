@@ -14,14 +14,13 @@ _UNKNOWABLE_SECONDS = 75
 _EPSILON = 1e-6
 
 
-def assert_says_so(actor, since, why, resolution=0):
+def expect_stall(actor, since, why, resolution=0):
+    """The run raises what this finds only at its end, since any other failure says more."""
     age, now = trio.current_time() - since, actor.object.statistics()
-    assert now.stalled_for >= age - resolution - _EPSILON, (
-        f"health: {actor.name} says {now.stalled_for:.2f} s, but {why} for {age:.2f} s"
-    )
-    assert now.waiting_for or now.stalled_for <= _UNEXPLAINED_SECONDS + _EPSILON, (
-        f"health: {actor.name} is stalled for {now.stalled_for:.2f} s, and does not say why"
-    )
+    if now.stalled_for < age - resolution - _EPSILON:
+        actor.run.misreport(f"{actor.name} says {now.stalled_for:.2f} s, but {why} for {age:.2f} s")
+    elif not now.waiting_for and now.stalled_for > _UNEXPLAINED_SECONDS + _EPSILON:
+        actor.run.misreport(f"{actor.name} says {now.stalled_for:.2f} s, and not why")
 
 
 def called_stalled(actors, seconds=0):
@@ -61,4 +60,4 @@ class Backlogs:
             elif (since := self._since.setdefault(kind, now)) < now - _UNKNOWABLE_SECONDS:
                 group += [each for each in leaving if each.kind == kind]
                 worst = max(group, key=lambda each: each.object.statistics().stalled_for)
-                assert_says_so(worst, since, f"no {kind} has advanced", _UNKNOWABLE_SECONDS)
+                expect_stall(worst, since, f"no {kind} has advanced", _UNKNOWABLE_SECONDS)

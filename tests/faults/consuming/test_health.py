@@ -375,6 +375,20 @@ async def test_a_pause_does_not_count_even_after_the_resume(sim, client, kind):
         await assert_healthy_after(100, consumer)
 
 
+async def test_messages_that_process_holds_behind_a_key_do_not_count_in_a_pause(client, producer):
+    async def handle(_):
+        await trio.sleep(1)
+        consumer.pause()
+
+    async with open_consumer(client, "stream") as consumer, trio.open_nursery() as nursery:
+        await producer.enqueue_many([b""] * 3, keys=["k"] * 3)
+        await producer.flush()
+        nursery.start_soon(lambda: consumer.process(handle, concurrency=4))
+        await assert_healthy_after(20, consumer)
+        assert consumer.statistics().unacked == 2
+        consumer.stop()
+
+
 @every_kind
 async def test_a_long_wait_for_a_full_batch_is_healthy(sim, client, kind):
     async with open_consumer(client, kind) as consumer, trio.open_nursery() as nursery:
