@@ -26,8 +26,8 @@ class RetryLater(Exception):  # noqa: N818 (a verdict, and no error)
     """Raise it in a handler of `process` to have it run again later, at the cost of no attempt.
 
     The message occupies no worker meanwhile, and on a stream the later messages of its key wait.
-    The wait never causes an eviction. It ends early at a reconnect, and at a hand-over or a close,
-    when the message goes to the next owner.
+    The wait never causes an eviction. It ends early at a hand-over or a close, when the
+    message goes to the next owner.
 
     Attributes:
         delay: The seconds to wait.

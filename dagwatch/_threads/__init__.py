@@ -5,14 +5,15 @@
     future               a result, a wake-up and a queue between threads
     handle               holds an object of the core open for a face
     producer, consumer   the bridges, which carry messages and acks across
+    process              feeds the workers of `process`, which run on the caller's side
     callbacks            takes `on_event`, logging and token functions off the I/O thread
 
 `aio` and `blocking` are built on this package, and both follow its rules:
 
 1. The core belongs to the I/O thread. Other threads reach it through the `Portal`, whose calls run
    in the order in which they were made.
-2. The exceptions are the few methods that `SendBuffer`, `Inbox`, `Status` and `_consume/access.py`
-   list as safe on any thread. They spare each message a crossing. A watch's
+2. The exceptions are the few methods that `SendBuffer`, `Inbox`, `Status`, `Processing` and
+   `_consume/access.py` list as safe on any thread. They spare each message a crossing. A watch's
    properties may be read too, since each is one immutable value. ruff's SLF001 keeps this package
    and both faces away from the core's private names.
 3. The I/O thread runs none of the application's code, and takes none of its locks. Logging
@@ -22,7 +23,8 @@
    `enqueue` has queued nothing.
 5. A caller keeps its own time: its timeout holds even if the I/O thread does not answer.
 6. Ctrl-C or a signal handler can come between any two lines on the caller's side. So no lock is
-   held across Python code there, and each change of shared state is one atomic step: assigning an
+   held across Python code there, except one that only the workers of one `process` share. Each
+   change of shared state is one atomic step: assigning an
    attribute, `list.append`, `dict.pop`, or a `deque`'s `append`, `popleft`, `remove` or `copy`.
    CPython makes those atomic with and without the GIL; `StagedMessages.add` has the one exception.
    A sequence of steps is ordered so that it may stop anywhere: at worst, the next call's wake-up
