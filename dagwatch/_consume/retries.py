@@ -90,11 +90,15 @@ class Retries:
     def on_failure(self, message: Message, key: Key, failure: Failure, started: float) -> None:
         if self.is_closed:
             return
-        self._scheduler.undecided.discard(message)
         self._consumer._apply_queued_acks()
         if is_acked(message):  # by the handler itself
             self.on_finished(message, key)
-            return
+        else:
+            self._count_failure(message, key, failure, started)
+        # Last, so that no worker starts another message before `process` has been ended.
+        self._scheduler.undecided.discard(message)
+
+    def _count_failure(self, message: Message, key: Key, failure: Failure, started: float) -> None:
         attempts = self.tried.get(identity := identity_of(message))
         if attempts is None:
             attempts = self.tried[identity] = Attempts(started, Delays(self._backoff))

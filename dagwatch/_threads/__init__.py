@@ -24,11 +24,10 @@
 5. A caller keeps its own time: its timeout holds even if the I/O thread does not answer.
 6. Ctrl-C or a signal handler can come between any two lines on the caller's side. So no lock is
    held across Python code there, except one that only the workers of one `process` share. Each
-   change of shared state is one atomic step: assigning an
-   attribute, `list.append`, `dict.pop`, or a `deque`'s `append`, `popleft`, `remove` or `copy`.
-   CPython makes those atomic with and without the GIL; `StagedMessages.add` has the one exception.
-   A sequence of steps is ordered so that it may stop anywhere: at worst, the next call's wake-up
-   does the work of this one too.
+   change of shared state is one atomic step: assigning an attribute, `list.append`, `dict.pop`, or
+   a `deque`'s `append`, `popleft`, `remove` or `copy`. CPython makes those atomic with and without
+   the GIL; `StagedMessages.add` has the one exception. A sequence of steps is ordered so that it
+   may stop anywhere: at worst, the next call's wake-up does the work of this one too.
 7. The I/O thread and every blocking wait come from `host`, which knows whether gevent has patched
    the process. What a fork or an exit does to a portal is in `fork_and_exit`.
 

@@ -224,6 +224,7 @@ async def test_a_cancelled_process_finishes_its_dead_letter_and_writes_no_second
         async with processing(worker, raising(KeyError())):
             await trio.sleep(5)
             assert "the dead letter of message" in worker.statistics().waiting_for
+        assert worker.receive_nowait() is None
     tap.cut()
     async with processing(worker, raising(KeyError())):
         await until(lambda: sim.backlog("orders", "work") == 0)
