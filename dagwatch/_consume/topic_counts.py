@@ -15,7 +15,6 @@ class TopicCounts:
     def __init__(self) -> None:
         self.reads, self.handlers = ReadStatistics(), HandlerStatistics()
         self.gaps = self.corrupt_entries = self.evictions = 0
-        self.last_publish_ms: int | None = None
 
 
 class Totals:

@@ -42,7 +42,7 @@ def statistics_by_topic(consumer: "Subscriber") -> dict[str, ConsumerStatistics]
     waits: defaultdict[str | None, list[Wait]] = defaultdict(list)
     for wait in () if whole.is_closed else consumer._waits():
         waits[wait.topic].append(wait)
-    inbox_counts, last = inbox.counts_by_topic(), inbox.last_taken
+    inbox_counts = inbox.counts_by_topic()
     running = Counter(message.topic for message in (processing.running() if processing else ()))
     in_inbox = Counter(
         message.topic
@@ -52,9 +52,7 @@ def statistics_by_topic(consumer: "Subscriber") -> dict[str, ConsumerStatistics]
 
     def snapshot(name: str, counts: TopicCounts, **state: Any) -> ConsumerStatistics:
         of_inbox = inbox_counts.get(name, _NOTHING)
-        if last is not None and last.topic == name:
-            counts.last_publish_ms = last._info.publish_ms
-        published = counts.last_publish_ms
+        published = of_inbox.last_publish_ms
         return ConsumerStatistics(
             **Totals().with_those_of([counts]),
             received=of_inbox.received,

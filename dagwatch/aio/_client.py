@@ -68,12 +68,16 @@ class Client(Closable[core.Client]):
     open_queue_consumer = _opener(core.Client.open_queue_consumer, QueueConsumer)
     """Join a subscription whose consumers share its messages, in no order.
 
+    `topic` may also be a list of names, or a `dagwatch.Namespace`.
+
     The options and errors are those of `dagwatch.Client.open_queue_consumer`. Use the result in
     `async with`.
     """
 
     open_stream_consumer = _opener(core.Client.open_stream_consumer, StreamConsumer)
     """Join a subscription whose members share its keys, and get each key in order.
+
+    `topic` may also be a list of names, or a `dagwatch.Namespace`.
 
     The options and errors are those of `dagwatch.Client.open_stream_consumer`. Use the result in
     `async with`.

@@ -164,6 +164,8 @@ class Client(Closable[core.Client]):
     ) -> QueueConsumer:
         """Join a subscription whose consumers share its messages, in no order.
 
+        `topic` may also be a list of names, or a `dagwatch.Namespace`.
+
         The options and errors are those of `dagwatch.Client.open_queue_consumer`. It returns the
         open object, or raises TimeoutError after `timeout` seconds.
         """
@@ -201,6 +203,8 @@ class Client(Closable[core.Client]):
         timeout: float | None = None,
     ) -> StreamConsumer:
         """Join a subscription whose members share its keys, and get each key in order.
+
+        `topic` may also be a list of names, or a `dagwatch.Namespace`.
 
         The options and errors are those of `dagwatch.Client.open_stream_consumer`. It returns
         the open object, or raises TimeoutError after `timeout` seconds.

@@ -53,6 +53,7 @@ async def test_each_message_names_its_topic_and_its_ack_goes_there(sim, client, 
             "orders": (1, 1),
             "refunds": (1, 0),
         }
+        assert all(each.last_publish_time for each in apart.values())
         assert sum(each.bytes_read for each in apart.values()) == statistics.bytes_read > 0
         consumer.ack_all(messages)
     assert [sim.backlog(name, "work") for name in BOTH] == [0, 0]
