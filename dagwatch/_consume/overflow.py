@@ -22,6 +22,7 @@ subscribe again at any position.
 """
 
 import heapq
+from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 from .._model.log import log
@@ -41,7 +42,7 @@ _REWIND_SECONDS = 5.0
 _MAX_IDS_PER_COMMAND = 1000
 
 
-class Overflow:
+class Overflow(ABC):
     """One segment's way back from an entry that had no room. It ends by clearing `overflow`."""
 
     def __init__(self, consumer: "SubscribedSegment", first: ReceivedEntry) -> None:
@@ -64,13 +65,13 @@ class Overflow:
     def drop(self, entry: ReceivedEntry) -> None:
         self._consumer.prefetch.note_drop(entry)
 
+    @abstractmethod
     def admits(self, entry: ReceivedEntry) -> bool:
         """Whether an entry that has just come is to be buffered. If not, it is dealt with."""
-        raise NotImplementedError
 
+    @abstractmethod
     def ask(self) -> None:
         """Ask for what was dropped, if there is room for it now."""
-        raise NotImplementedError
 
     def note_acks(self) -> None:
         """Start afresh if the application has nothing, and the broker has all its acks."""
@@ -84,8 +85,9 @@ class Overflow:
         self._consumer.prefetch.limit_permits(None)
         self._consumer.overflow = None
 
+    @abstractmethod
     def _is_worth_a_close(self) -> bool:
-        raise NotImplementedError
+        """Whether dropped entries remain that have not been asked for."""
 
     def _stop_waiting(self) -> None:
         self.holds_messages = False
@@ -205,13 +207,26 @@ class _AskingByIds(Overflow):
             consumer.connection.send(command)
             prefetch.limit_permits(len(self._asked))
             self._timer.cancel()
-            self._timer = consumer.connection.set_deadline(_REDELIVERY_SECONDS, self._stop_awaiting)
+            self._timer = consumer.connection.set_deadline(_REDELIVERY_SECONDS, self._on_late)
 
-    def _stop_awaiting(self) -> None:
-        self._asked.clear()
-        self._asked_bytes = 0
-        self._consumer.prefetch.limit_permits(0)
-        self._consumer.grant_permits()
+    def _on_late(self) -> None:
+        """Stop waiting for the entries that were asked for, after one round trip.
+
+        On a slow link, a later entry of the same key could still be on its way from before the
+        broker has taken them back. The answer to any request comes behind that entry.
+        """
+        consumer, late = self._consumer, list(self._asked)
+
+        def stop_waiting(_: object) -> None:
+            if consumer.overflow is self:
+                self._asked_bytes -= sum(self._asked.pop(entry_id, 0) for entry_id in late)
+                consumer.prefetch.limit_permits(len(self._asked))
+                consumer.grant_permits()
+
+        if late and consumer.connection is not None:
+            question = schema.GetLastMessageId(consumer_id=consumer.consumer_id)
+            answer = schema.GetLastMessageIdResponse
+            consumer.request(consumer.connection, question, answer, stop_waiting, stop_waiting)
 
     def _is_worth_a_close(self) -> bool:
         return bool(self._dropped)
