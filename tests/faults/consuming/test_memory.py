@@ -1,5 +1,7 @@
 """A consumer holds at most twice its budget and one entry of each segment, whatever comes."""
 
+from functools import partial
+
 import pytest
 import trio
 
@@ -123,15 +125,24 @@ async def test_what_the_application_has_does_not_go_to_another_consumer(sim, top
     assert sorted(numbers) == list(range(1, COUNT + 1))
 
 
+@pytest.mark.parametrize("kind", ["queue", "stream", "checkpoint"])
 async def test_a_stopped_consumer_asks_again_only_once(sim, tap, topic, opening):
     """The small entries come again too, and must not bring the same permits as before."""
+    subscribes = []
+
+    def count_subscribes(line, frame):
+        subscribes.append(frame)
+        if len(subscribes) < 5:  # an endless loop would never let the clock move
+            line.to_broker(frame)
+
     async with opening(8 * BUDGET) as consumer:
-        append(sim, topic, [10] * 600)
+        append(sim, topic, [10] * 300)
         await trio.sleep(5)
-        append(sim, topic, [8 * LARGE] * 30, 600)
-        await trio.sleep(100)
-        assert len(tap.requests(schema.Subscribe)) <= 3
-        assert await drain(consumer, 630) == list(range(630))
+        append(sim, topic, [8 * LARGE] * 30, 300)
+        with tap.on_request(schema.Subscribe, count_subscribes):
+            await trio.sleep(100)
+        assert 1 <= len(subscribes) <= 2
+        assert await drain(consumer, 330) == list(range(330))
 
 
 @pytest.mark.parametrize("kind", ["checkpoint"])
@@ -169,6 +180,42 @@ async def test_all_comes_again_if_the_new_attachment_fails(sim, tap, opening):
             tap.cut()
         await trio.sleep(5)
         assert await drain(consumer, COUNT + 1) == list(range(COUNT + 1))
+
+
+@pytest.mark.parametrize("kind", ["stream"])
+async def test_a_seek_between_the_two_attachments_is_replayed(sim, tap, opening):
+    def seek_first(line, frame):
+        sim.seek("orders", "work", "earliest")
+        line.to_broker(frame)
+
+    async with opening() as consumer:
+        append(sim, "orders", [100, 100])
+        consumer.ack((await take(consumer, 2, ack=False))[0])
+        await consumer.commit()
+        with tap.on_request(schema.Subscribe, seek_first):
+            append(sim, "orders", [LARGE] * COUNT, 2)
+            await trio.sleep(5)
+        assert await drain(consumer, COUNT + 2) == list(range(COUNT + 2))
+
+
+@pytest.mark.parametrize("kind", ["stream"])
+async def test_what_process_holds_behind_a_busy_key_is_within_the_bound(sim, opening):
+    may_go_on, numbers = trio.Event(), []
+
+    async def handle(message):
+        numbers.append(number_of(message))
+        await may_go_on.wait()
+        if len(numbers) > COUNT:
+            consumer.stop()
+
+    async with opening() as consumer, trio.open_nursery() as nursery:
+        nursery.start_soon(partial(consumer.process, handle, concurrency=4))
+        await trio.sleep(1)
+        empty = retained_bytes(consumer)
+        await small_then_large(sim, "orders")
+        assert BUDGET < retained_bytes(consumer) - empty <= BOUND
+        may_go_on.set()
+    assert numbers == list(range(COUNT + 1))
 
 
 @pytest.mark.parametrize("kind", ["queue", "stream", "checkpoint"])
@@ -258,6 +305,21 @@ class TestNacks:
                     numbers.append(number_of(again))
                     consumer.nack(again, delay=60)
                 assert sorted(numbers) == list(range(50))
+
+    async def test_a_broker_that_drops_the_acks_within_a_batch_repeats_none(self, sim, opening):
+        sim.set_policies("public/default", acknowledgment_at_batch_index_level_enabled=False)
+        async with opening() as consumer:
+            for number in range(20):
+                sim.append("orders", 0, [numbered(number, LARGE), b"good"])
+                bad, good = await take(consumer, 2, ack=False)
+                consumer.nack(bad, delay=60)
+                consumer.ack(good)
+            await trio.sleep(1)
+            assert 0 < consumer.statistics().buffered_bytes <= BUDGET // 4
+            assert sorted(map(number_of, await take(consumer, 20))) == list(range(20))
+            await trio.sleep(10)
+            assert consumer.receive_nowait() is None
+        assert sim.backlog("orders", "work") == 0
 
     async def test_nothing_of_them_outlives_the_close(self, sim, client, opening):
         empty = retained_bytes(client)

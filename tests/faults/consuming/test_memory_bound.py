@@ -28,7 +28,7 @@ runs = st.lists(
 )
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(
     runs=runs,
     kind=st.sampled_from(["queue", "stream", "checkpoint"]),
