@@ -140,8 +140,12 @@ class _Rewinding(Overflow):
 
     def _note_rewind(self) -> None:
         consumer = self._consumer
-        buffered = consumer.prefetch.first.entry_id if consumer.prefetch else self._first_dropped
-        self._first_kept = min(buffered, consumer.acks.first_entry_id or buffered)
+        # The buffer goes too. So the rewind has permits at once, and shows a seek before more of
+        # the earlier messages are handed out.
+        if consumer.prefetch:
+            self._first_dropped = consumer.prefetch.first.entry_id
+        first_unsettled = consumer.acks.first_entry_id or self._first_dropped
+        self._first_kept = min(first_unsettled, self._first_dropped)
         consumer.prefetch.limit_permits(None)
 
     def _give_up(self) -> None:

@@ -364,7 +364,7 @@ class SubscribedSegment(SegmentConsumer):
     def subscribe_again(self, *, keep_messages: bool) -> None:
         """Void the permits by a new attachment.
 
-        With `keep_messages`, all that is fetched and handed out stays valid, unless that attachment
+        With `keep_messages`, the messages that are decoded stay valid, unless that attachment
         fails. The caller must then pass over those entries when they come again.
         """
         self._keeps_messages = keep_messages
@@ -538,8 +538,9 @@ class SubscribedSegment(SegmentConsumer):
 
     def _discard(self) -> None:
         if self._keeps_messages:
-            self._keeps_messages = self._is_fetching = False
-            self.prefetch.forget_permits()
+            self._keeps_messages = False
+            self._repeats.clear()
+            super()._stop_fetching()
         else:
             self._stop_fetching()
             self._withdraw()
