@@ -34,6 +34,10 @@ class Receiver(Actor):
     def is_at_work(self):
         return self.object is not None and not (self._is_paused or self.is_finishing)
 
+    @property
+    def can_see_a_stall(self):
+        return self.is_at_work
+
     def finish(self):
         super().finish()
         if self.object is not None:
@@ -201,6 +205,12 @@ class Reader(Receiver):
     """Saves its checkpoint in one step with its results, and so must get each message once."""
 
     _unasked = None  # since when it has been at work on a batch, with more buffered behind that
+    _has_a_batch = False
+
+    @property
+    def can_see_a_stall(self):
+        """It takes no acks, so work on the last messages that there are looks like idleness."""
+        return self.is_at_work and (self._unasked is not None or not self._has_a_batch)
 
     def open(self, client):
         saved = self.run.checkpoint
@@ -229,8 +239,9 @@ class Reader(Receiver):
                     return
                 if self.next_stall and self.object.statistics().buffered_bytes:
                     self._unasked = trio.current_time()
+                self._has_a_batch = True
                 await self._labour()
-                self._unasked = None
+                self._has_a_batch, self._unasked = False, None
                 for message in batch:
                     self._done(message)
 

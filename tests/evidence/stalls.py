@@ -55,7 +55,7 @@ class Backlogs:
         stored = {each.value for each in run.sim.messages(TOPIC)} - run.books.destroyed_values
         for kind, handled in self._handled.items():
             group = [each for each in receivers if each.kind == kind]
-            if stored <= handled or not all(each.is_at_work for each in group):
+            if stored <= handled or not all(each.can_see_a_stall for each in group):
                 self._since.pop(kind, None)
             elif (since := self._since.setdefault(kind, now)) < now - _UNKNOWABLE_SECONDS:
                 group += [each for each in leaving if each.kind == kind]
