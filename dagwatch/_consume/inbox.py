@@ -71,7 +71,7 @@ class Delivery(EntryInfo):
     kind of segment consumer has a subclass, with what it needs to keep its position.
     """
 
-    __slots__ = ("bytes_per_message", "extras_bytes", "number", "source")
+    __slots__ = ("bytes_per_message", "count", "extras_bytes", "number", "source", "value_bytes")
 
     number: int  # its place in the order of handing out, which `HandedOut` sets
 
@@ -83,6 +83,8 @@ class Delivery(EntryInfo):
         self.publish_ms = entry.metadata.publish_time
         self.redelivery_count = redelivery_count
         self.bytes_per_message = _MESSAGE_BYTES + _DELIVERY_BYTES // (entry.permits or 1)
+        self.count = entry.count
+        self.value_bytes = entry.value_bytes
         self.extras_bytes = entry.extras_bytes
 
 
@@ -333,7 +335,8 @@ class Inbox:
     def _add(self, messages: list[Message]) -> int:
         """Queue messages of one delivery, and return their memory."""
         delivery: Delivery = messages[0]._info  # type: ignore[assignment]
-        count, size, topic = len(messages), _payload_bytes(messages), delivery.source.inbox_topic
+        count, topic = len(messages), delivery.source.inbox_topic
+        size = delivery.value_bytes if count == delivery.count else _payload_bytes(messages)
         self._added += count
         self._added_bytes += size
         topic.added += count

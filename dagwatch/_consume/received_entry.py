@@ -35,7 +35,8 @@ class ReceivedEntry:
             message that is not. Otherwise None.
         permits: How many permits the broker has charged for it.
         size: The bytes that it counts for in the budget.
-        extras_bytes: Once it is decoded, the memory of its properties and long keys.
+        count, value_bytes, extras_bytes: Once it is decoded, the number of its messages, the size
+            of their values, and the memory of their properties and long keys.
     """
 
     __slots__ = (
@@ -44,12 +45,14 @@ class ReceivedEntry:
         "_payload_start",
         "broker_index",
         "command",
+        "count",
         "entry_id",
         "extras_bytes",
         "metadata",
         "permits",
         "size",
         "unacked_bits",
+        "value_bytes",
     )
 
     def __init__(self, command: schema.Message, data: bytes) -> None:
@@ -57,7 +60,7 @@ class ReceivedEntry:
         message_id, ack_set = command.message_id, command.ack_set
         self.entry_id = message_id.ledgerId, message_id.entryId
         self.unacked_bits = from_words(ack_set) if ack_set else None
-        self.extras_bytes = 0
+        self.count = self.value_bytes = self.extras_bytes = 0
         self.broker_index = broker_index(data)
         self._damage: str | None = None
         try:
@@ -86,6 +89,8 @@ class ReceivedEntry:
         if self._damage is not None:
             raise UnreadableEntryError(self._damage)
         contents = decode_batch(self.metadata, self._data, self._payload_start)
+        self.count = len(contents.values)
+        self.value_bytes = sum(map(len, filter(None, contents.values)))
         if contents.extras:
             self.extras_bytes = sum([each.size for each in contents.extras.values()])
         return contents
