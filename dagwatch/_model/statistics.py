@@ -57,7 +57,8 @@ class ConsumerStatistics(Statistics):
     Attributes:
         received: How many messages were handed to the application.
         bytes_received: The size of their values.
-        buffered_bytes: The size of what is fetched and not yet handed out.
+        buffered_bytes: The memory of what is fetched and not yet handed out, and of the nacked
+            messages that wait with their contents.
         unacked: How many messages are handed out and not acknowledged.
         gaps: In how many places messages are lost, or may be.
         corrupt_entries: How many entries could not be read.
