@@ -19,6 +19,6 @@ A checkpoint consumer has one topic. A queue or stream consumer has a `TopicSet`
 one topic, a list of them, or those of a namespace.
 
 Start reading at `consumer.py` and `subscription.py`. `CheckpointConsumer` and `TopicReader` are in
-`dagwatch/_checkpoint`. All of this runs on the client's trio loop; `access.py` lists the few calls
-that `aio` and `blocking` may make from other threads.
+`dagwatch/_checkpoint`. All of this runs on the client's trio loop, except the workers in `process`;
+`access.py` lists the few calls that `aio` and `blocking` may make from other threads.
 """

@@ -35,12 +35,12 @@ from .namespace_topics import NamespaceTopics
 from .options import SubscriptionOptions
 from .poll_watchdog import PollWatchdog, Stall
 from .process import Processing
-from .process_options import Handler, ProcessOptions
-from .retries import SendToDeadLetter
+from .process.options import Handler, ProcessOptions
+from .process.retries import SendToDeadLetter
+from .process.trio_workers import TrioWorkers
 from .subscribed_segment import AckableDelivery, SubscribedSegment, by_delivery, delivery_of
 from .subscribed_topic import SubscribedTopic
 from .subscribing import Mode, Registrar
-from .task_workers import TrioWorkers
 from .topic_consumer import TopicConsumer
 from .topic_counts import TopicCounts
 from .topic_sets import OneTopic, TopicList, TopicSet

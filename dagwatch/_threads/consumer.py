@@ -10,7 +10,7 @@ from functools import partial
 
 from .._consume.access import ConsumerAccess, SubscriptionAccess
 from .._consume.consumer import Consumer
-from .._consume.process_options import ProcessOptions
+from .._consume.process.options import ProcessOptions
 from .._consume.subscription import Subscriber
 from .._consume.subscription_consumers import QueueConsumer
 from .._model.arguments import require_seconds_or_zero
@@ -21,7 +21,7 @@ from .process import ProcessBridge
 
 _MESSAGES_PER_CROSSING = 2000
 _QUEUE_MESSAGES_PER_CROSSING = 100  # more would keep work from the queue's other consumers
-# Decoded messages lie outside the budget, so one crossing may decode only a small part of it.
+# Decoded messages take more room than their entries, so one crossing decodes only a little.
 _CROSSINGS_PER_BUDGET = 32
 
 

@@ -10,9 +10,9 @@ from functools import partial
 
 import trio
 
-from .._consume.key_scheduler import CoreCalls
 from .._consume.process import Processing
-from .._consume.process_options import ProcessOptions
+from .._consume.process.key_scheduler import CoreCalls
+from .._consume.process.options import ProcessOptions
 from .._consume.subscription import Subscriber
 from .._model.message import Message
 from .._session.lifecycle import status_of

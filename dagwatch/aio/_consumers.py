@@ -10,7 +10,7 @@ from .._checkpoint import consumer as checkpoints
 from .._checkpoint.checkpoint import Checkpoint
 from .._consume import subscription_consumers
 from .._consume.consumer import Consumer, require_batch
-from .._consume.process_options import Handler, ProcessOptions
+from .._consume.process.options import Handler, ProcessOptions
 from .._consume.subscription import Subscriber
 from .._consume.subscription_consumers import NACK_DELAY_SECONDS
 from .._model.errors import ClosedError, EndOfStream

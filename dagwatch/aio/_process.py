@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import Any, cast
 
-from .._consume.task_workers import TaskWorkers
+from .._consume.process.task_workers import TaskWorkers
 from .._model.handler_timeout import has_timed_out
 from .._model.log import log
 from .._threads.process import ProcessBridge

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
 
-from .._consume.process_options import Handler, UnusableHandlerError, needs_awaiting
+from .._consume.process.options import Handler, UnusableHandlerError, needs_awaiting
 from .._session.lifecycle import YIELD_INTERVAL_SECONDS
 from .._threads.future import Channel, Future
 from .._threads.host import Gate, yield_to_greenlets

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from .._model.arguments import require_int, require_seconds
-from .._model.message import Message
-from .._session.reconnect import Backoff
+from ..._model.arguments import require_int, require_seconds
+from ..._model.message import Message
+from ..._session.reconnect import Backoff
 
 Handler: TypeAlias = Callable[[Message], object]
 

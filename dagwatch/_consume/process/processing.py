@@ -1,17 +1,5 @@
 """`process`, as the client's loop sees it: it feeds the workers, and clears up after them.
 
-    the application's side                        the client's loop
-    ----------------------                        -----------------
-    workers run the handler   <---- Inbox -----   `Processing` decodes entries when a worker asks
-      tasks: `task_workers.py`
-      threads: `blocking/_process.py`  --acks-->
-    `KeyScheduler` keeps each key in order  -->   `Retries` takes what has failed
-                                                  `HandlerWatchdog` tells of what takes long
-
-Under `aio` and `blocking` the two sides are different threads. A message whose handler returns
-crosses no thread by itself: it is decoded with many others, and its ack leaves with theirs. Under
-trio both sides are the same loop, and run the same code.
-
 No message is lost on any way out. When a segment is released or reconnects, those of its messages
 that are not running go back to it, and the broker delivers them again. When `process` ends, all
 that it has not finished returns to the front of the inbox.
@@ -23,20 +11,20 @@ from typing import TYPE_CHECKING, cast
 
 import trio
 
-from .._model.errors import ClosedError, DagwatchError, EndOfStream
-from .._model.log import log
-from .._model.message import Message
-from .._session.status import Wait
-from .handed_out import place_of
-from .handler_watchdog import HandlerWatchdog, Run, runs_of
-from .inbox import MessageSource, source_of
+from ..._model.errors import ClosedError, DagwatchError, EndOfStream
+from ..._model.log import log
+from ..._model.message import Message
+from ..._session.status import Wait
+from ..handed_out import place_of
+from ..inbox import MessageSource, source_of
+from ..subscribed_segment import SubscribedSegment
 from .key_scheduler import CoreCalls, KeyScheduler, Worker
-from .process_options import ProcessOptions
+from .options import ProcessOptions
 from .retries import Retries, is_acked, put_back
-from .subscribed_segment import SubscribedSegment
+from .watchdog import HandlerWatchdog, Run, runs_of
 
 if TYPE_CHECKING:
-    from .subscription import Subscriber
+    from ..subscription import Subscriber
 
 
 class Processing:
@@ -154,13 +142,14 @@ class Processing:
 
     def _put_back(self) -> None:
         retries, scheduler = self._retries, self.scheduler
+        retries.close()
         self._consumer._apply_queued_acks()
         in_hand = [
             m for each in scheduler.workers for m in each.slot.copy() if m is not each.nacked
         ]
         waiting = [m for m in scheduler.waiting.copy() if scheduler.waiting.pop(m, False)]
         # A message that has ended `process` was the first of its key, and is the next received.
-        unfinished = sorted([*retries.close(), *in_hand, *waiting], key=place_of)
+        unfinished = sorted([*retries.held, *in_hand, *waiting], key=place_of)
         messages = dict.fromkeys([*retries.failed, *unfinished])
         put_back(self._consumer, [m for m in messages if not (m in retries.sending or is_acked(m))])
 

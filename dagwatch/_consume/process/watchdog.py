@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 
-from .._model.log import log
-from .._model.message import Message
-from .._net.timers import Timer
-from .._session.status import Wait
-from .handed_out import describe
+from ..._model.log import log
+from ..._model.message import Message
+from ..._net.timers import Timer
+from ..._session.status import Wait
+from ..handed_out import describe
 from .key_scheduler import KeyScheduler
 from .retries import Attempts, Retries
 
 if TYPE_CHECKING:
-    from .subscription import Subscriber
+    from ..subscription import Subscriber
 
 # An async handler needs a moment to end after its timeout, and is then no stall.
 _TIMEOUT_GRACE = 1.1

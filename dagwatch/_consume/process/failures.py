@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from .._model.arguments import require_seconds_or_zero
-from .._model.retries import Reject, RetryLater
+from ..._model.arguments import require_seconds_or_zero
+from ..._model.retries import Reject, RetryLater
 
 
 class Failure(NamedTuple):

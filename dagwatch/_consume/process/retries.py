@@ -18,21 +18,21 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import trio
 
-from .._model.errors import ClosedError, SendError
-from .._model.events import DeadLettered
-from .._model.log import log
-from .._model.message import Message
-from .._model.retries import RetryLater
-from .._net.timers import Timer
-from .._session.reconnect import Backoff, Delays
-from .acks import ACKED
+from ..._model.errors import ClosedError, SendError
+from ..._model.events import DeadLettered
+from ..._model.log import log
+from ..._model.message import Message
+from ..._model.retries import RetryLater
+from ..._net.timers import Timer
+from ..._session.reconnect import Backoff, Delays
+from ..acks import ACKED
+from ..inbox import memory_of
+from ..subscribed_segment import SubscribedSegment, delivery_of
 from .failures import Failure
-from .inbox import memory_of
 from .key_scheduler import MAX_WAITING_MESSAGES, Identity, Key, KeyScheduler, identity_of
-from .subscribed_segment import SubscribedSegment, delivery_of
 
 if TYPE_CHECKING:
-    from .subscription import Subscriber
+    from ..subscription import Subscriber
 
 # Sends a message to the dead-letter topic, with the text of what its handler last raised.
 SendToDeadLetter: TypeAlias = Callable[[Message, str], Awaitable[None]]
@@ -155,12 +155,11 @@ class Retries:
                     attempts.due = 0
                 self._return_to_broker(message, attempts)
 
-    def close(self) -> list[Message]:
-        """Return the messages that are held, except the dead letters under way, which go on."""
+    def close(self) -> None:
+        """End every wait. The dead letters that are under way go on."""
         self.is_closed = True
         for attempts in self.held.values():
             attempts.timer.cancel()
-        return [message for message in self.held if message not in self.sending]
 
     # Waiting for the next attempt.
 

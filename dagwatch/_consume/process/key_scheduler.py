@@ -31,12 +31,12 @@ from functools import partial
 from itertools import repeat, starmap
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from .._model.message import Message
-from .acks import ACKED
+from ..._model.message import Message
+from ..acks import ACKED
+from ..flow import Budget
+from ..inbox import Inbox, memory_of
+from ..subscribed_segment import AckableDelivery, delivery_of
 from .failures import Failure, judge
-from .flow import Budget
-from .inbox import Inbox, memory_of
-from .subscribed_segment import AckableDelivery, delivery_of
 
 Key: TypeAlias = Hashable
 # What tells a message from all others that a consumer may get, and is the same for every copy.
