@@ -36,7 +36,7 @@ def test_a_seed_tells_the_same_story_in_any_process_and_after_any_other_seed():
     [
         ("written_counts_as_stored", "delivery"),
         ("reader_takes_children_before_parents", "order"),
-        ("stalls_are_timed_only_by_polling", "health"),
+        ("send_without_a_receipt_is_no_stall", "health"),
         ("task_outlives_its_producer", "leftovers"),
     ],
 )
