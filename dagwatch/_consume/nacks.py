@@ -174,17 +174,14 @@ class _Waiting:
 
     def _return_to_broker(self, indexes: list[int]) -> None:
         segment, entry_acks = self._segment, self._entry_acks
-        messages = [self._remove(index) for index in indexes]
-        for message in messages:
-            segment.take_back(message)
+        for index in indexes:
+            segment.take_back(self._remove(index))
+        is_under_way = segment.redeliveries.is_under_way(entry_acks.entry_id)
         are_acks_at_risk = self._batch_index_acks.are_dropped and ACKED in entry_acks.states
-        if entry_acks.retried_locally or entry_acks.has_outstanding or are_acks_at_risk:
-            count = max(message.redelivery_count for message in messages) + 1
-            segment.redeliveries.note_nacks(entry_acks, count)
-        elif redelivery := segment.redeliveries.get(entry_acks.entry_id):
-            redelivery.stayed = ()
-            redelivery.least_count = messages[0].redelivery_count + 1
-        segment.redeliver([entry_acks])
+        if is_under_way or entry_acks.has_outstanding or are_acks_at_risk:
+            segment.redeliveries.note_given_back(entry_acks, indexes)
+        if not is_under_way:
+            segment.redeliver([entry_acks])
         segment.acks.forget_if_settled(entry_acks)
 
     def _retry_locally(self, message: Message) -> None:
@@ -192,6 +189,7 @@ class _Waiting:
         again = copy(delivery_of(message))
         again.redelivery_count += 1
         again.entry_acks.retried_locally = True
+        self._segment.redeliveries.note_local_retry(again.entry_acks.entry_id, message._index)
         message = _as_sent(message, again)
         self._segment.context.handed_out.note_redelivery(message)
         self._segment.context.inbox.redeliver(message)

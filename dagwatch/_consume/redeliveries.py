@@ -3,16 +3,19 @@
 A broker redelivers a whole entry, and raises its redelivery count by one, whatever the reason. When
 such an entry comes back to this consumer, two things are put right:
 
-- The count. An entry that was dropped for lack of room has not failed, and a message that was
-  retried from the inbox has failed more often than the broker knows.
-- The messages. Those that the application still has, or has acknowledged, do not come again.
+- The counts. An entry that was dropped for lack of room has not failed, and the messages of one
+  batch may have been nacked different numbers of times.
+- The messages. Only those that were given back come again. The application still has the others,
+  or has acknowledged them.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field
 
+from .._model.message import Message
 from .._topic.readers import EntryId
-from .acks import DELIVERED, EntryAcks
+from .acks import EntryAcks
 
 # An entry that goes to another consumer is never heard of again, so the oldest are forgotten.
 _MAX_ENTRIES = 20_000
@@ -20,36 +23,59 @@ _MAX_ENTRIES = 20_000
 
 @dataclass(slots=True)
 class Redelivery:
-    """One entry that has been asked for again."""
+    """One entry whose redelivery count at the broker is not that of its messages."""
 
-    drops: int = 0  # how often it was dropped, which the broker has counted as redeliveries
-    least_count: int = 0
-    # Its states, and the messages that stayed with the consumer when the rest went back.
+    surplus: int = 0  # the requests that the broker has counted, and that were not for all of it
+    nacks: dict[int, int] = field(default_factory=dict)  # those that it has not counted, by index
     entry_acks: EntryAcks | None = None
-    stayed: tuple[int, ...] = ()
+    given_back: tuple[int, ...] = ()  # the indexes for which it is on its way back
 
-    def count(self, brokers_count: int) -> int:
-        return max(brokers_count - self.drops, self.least_count)
+    def count_nack(self, index: int) -> None:
+        self.nacks[index] = self.nacks.get(index, 0) + 1
 
-    def still_here(self, entry_acks: EntryAcks) -> list[int]:
-        """The indexes of the messages of which the consumer has a copy already."""
-        if entry_acks is not self.entry_acks:
-            return []
-        return [index for index in self.stayed if entry_acks.states[index] >= DELIVERED]
+    def correct(self, messages: list[Message]) -> tuple[list[Message], list[Message]]:
+        """Correct the counts of a new delivery's messages. Returns those to keep, and the rest."""
+        wanted, self.given_back = set(self.given_back), ()
+        if not messages:
+            return [], []
+        delivery = messages[0]._info
+        delivery.redelivery_count = max(delivery.redelivery_count - self.surplus, 0)
+        deliveries = {0: delivery}
+        for nacks in set(self.nacks.values()):
+            deliveries[nacks] = copy(delivery)
+            deliveries[nacks].redelivery_count += nacks
+        kept: list[Message] = []
+        rest: list[Message] = []
+        for message in messages:
+            message._info = deliveries[self.nacks.get(message._index, 0)]
+            (kept if not wanted or message._index in wanted else rest).append(message)
+        return kept, rest
 
 
 class Redeliveries(dict[EntryId, Redelivery]):
     """Those of one segment, until they are acknowledged."""
 
     def note_drop(self, entry_id: EntryId) -> None:
-        self._find(entry_id).drops += 1
+        self._find(entry_id).surplus += 1
 
-    def note_nacks(self, entry_acks: EntryAcks, least_count: int) -> None:
-        """The nacked messages of an entry have been taken back, and go back to the broker now."""
+    def note_local_retry(self, entry_id: EntryId, index: int) -> None:
+        self._find(entry_id).count_nack(index)
+
+    def is_under_way(self, entry_id: EntryId) -> bool:
+        """Whether a part of it was given back, and has not come again here.
+
+        To ask for it once more could bring it twice.
+        """
+        return entry_id in self and bool(self[entry_id].given_back)
+
+    def note_given_back(self, entry_acks: EntryAcks, indexes: list[int]) -> None:
+        """These nacked messages are to come again from the broker, and no others of their entry."""
         redelivery = self._find(entry_acks.entry_id)
-        redelivery.least_count, redelivery.entry_acks = least_count, entry_acks
-        states = enumerate(entry_acks.states)
-        redelivery.stayed = tuple(index for index, state in states if state >= DELIVERED)
+        redelivery.surplus += not redelivery.given_back
+        redelivery.entry_acks = entry_acks
+        redelivery.given_back += tuple(indexes)
+        for index in indexes:
+            redelivery.count_nack(index)
 
     def forget_acked(self, entries: Iterable[EntryAcks]) -> None:
         for entry_acks in entries:
@@ -59,7 +85,7 @@ class Redeliveries(dict[EntryId, Redelivery]):
     def forget_messages(self) -> None:
         """Let every message come again, since the broker has taken back all that it had sent."""
         for redelivery in self.values():
-            redelivery.entry_acks, redelivery.stayed = None, ()
+            redelivery.entry_acks, redelivery.given_back = None, ()
 
     def _find(self, entry_id: EntryId) -> Redelivery:
         if entry_id not in self:

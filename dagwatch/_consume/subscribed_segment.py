@@ -478,7 +478,6 @@ class SubscribedSegment(SegmentConsumer):
         is_repeat = entry_acks is not None
         if entry_acks is None or len(entry_acks.states) != len(keys):
             entry_acks = EntryAcks(entry.entry_id, len(keys))
-        still_here = redelivery.still_here(entry_acks) if redelivery else ()
         self.acks.deliver(entry_acks, entry.unacked_bits)
         states = entry_acks.states
         # Messages that are ACKED are not handed out again. The broker may have forgotten those
@@ -493,16 +492,10 @@ class SubscribedSegment(SegmentConsumer):
             keys = [key and key[:LONGEST_USUAL_KEY] for key in keys]
         self.context.handed_out.note_delivery(delivery, keys)
         if redelivery is not None:
-            delivery.redelivery_count = redelivery.count(delivery.redelivery_count)
-            if still_here:
-                return self._without(messages, set(still_here))
-        return messages
-
-    def _without(self, messages: list[Message], indexes: set[int]) -> list[Message]:
-        for message in messages:
-            if message._index in indexes:
+            messages, unwanted = redelivery.correct(messages)
+            for message in unwanted:
                 self.take_back(message)
-        return [message for message in messages if message._index not in indexes]
+        return messages
 
     def _skip(self, entry: ReceivedEntry) -> None:
         self._queue_ack(EntryAcks(entry.entry_id, 0))
@@ -535,6 +528,7 @@ class SubscribedSegment(SegmentConsumer):
             self._owner.note_lost_acks(self, "an operator has rewound the subscription")
         self._withdraw()
         self.forget_deliveries()
+        self.subscribe_again(keep_messages=False)  # for the entries that have been passed over
 
     def _discard(self) -> None:
         if self._keeps_messages:
