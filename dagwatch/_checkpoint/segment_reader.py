@@ -135,6 +135,7 @@ class SegmentReader(SegmentConsumer):
         self._unverified: list[ReceivedEntry | _End] = []
         self._unacked: EntryId | None = None  # the last entry that has come, until its ack is sent
         self._ack_timer, self._poll_timer = Timer(), Timer()
+        self._final_state: SegmentState | None = None
 
     @property
     def is_started(self) -> bool:
@@ -157,6 +158,8 @@ class SegmentReader(SegmentConsumer):
     @property
     def state(self) -> SegmentState:
         """The state after all that has been decoded, some of which may still be in the inbox."""
+        if self._final_state is not None:
+            return self._final_state
         position = self.progress.delivered
         if (
             self.prefetch
@@ -173,6 +176,12 @@ class SegmentReader(SegmentConsumer):
             self._end(_End.AT_BOUND)
         else:
             super().start()
+
+    def close(self) -> None:
+        """Stop for good and free the buffer. Its `state` stays, for a checkpoint after a close."""
+        self.stop()
+        self._final_state = self.state
+        self.prefetch.clear()
 
     def note_pruned(self) -> None:
         """Stop, since the segment has been pruned.

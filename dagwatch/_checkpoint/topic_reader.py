@@ -120,7 +120,7 @@ class TopicReader(TopicConsumer[SegmentReader]):
         self.state = TopicState.STOPPED
         self._assignment.stop()
         for reader in list(self.segment_consumers.values()):
-            reader.stop()
+            reader.close()
 
     def _adopt(self, layout: Layout) -> None:
         for segment in layout.segments.values():

@@ -146,11 +146,14 @@ class AckTracker:
         return len(self._entries)
 
     @property
-    def first_entry_id(self) -> EntryId | None:
-        """The id of the first entry with outstanding messages, or acks that are not confirmed."""
+    def entry_ids(self) -> Iterator[EntryId]:
+        """The ids of the entries with outstanding messages, or acks that are not confirmed."""
         in_flight = (each for request in self._in_flight.values() for each in request.entries)
-        unconfirmed = (each.entry_id for each in chain(self.unsent, in_flight))
-        return min(chain(self._entries, unconfirmed), default=None)
+        return chain(self._entries, (each.entry_id for each in chain(self.unsent, in_flight)))
+
+    @property
+    def first_entry_id(self) -> EntryId | None:
+        return min(self.entry_ids, default=None)
 
     @property
     def partial_entry_id(self) -> EntryId | None:

@@ -105,29 +105,28 @@ class _Rewinding(Overflow):
     def __init__(self, consumer: "SubscribedSegment", first: ReceivedEntry) -> None:
         super().__init__(consumer, first)
         self._first_dropped = first.entry_id
-        # Once the rewind is asked for: the first entry that it may bring.
-        self._first_kept: EntryId | None = None
+        # Once the rewind is asked for: the entries that it may bring before the dropped ones.
+        self._kept: set[EntryId] | None = None
 
     def admits(self, entry: ReceivedEntry) -> bool:
         consumer, entry_id = self._consumer, entry.entry_id
         # Until the rewind shows, later entries may still be on their way.
-        if self._first_kept is None or (self._timer.pending and entry_id > self._first_dropped):
+        if self._kept is None or (self._timer.pending and entry_id > self._first_dropped):
             self.drop(entry)
-        elif entry_id < self._first_kept:  # an operator has made a seek meanwhile
-            consumer.note_seek()
-            return True
-        elif entry_id < self._first_dropped:
-            self._timer.cancel()
-            consumer.prefetch.charge(entry.permits)
-        else:
+        elif entry_id >= self._first_dropped:
             self.end()
             return True
+        elif entry_id in self._kept:
+            self._timer.cancel()
+            consumer.prefetch.charge(entry.permits)
+        else:  # it was acknowledged, so an operator has made a seek meanwhile
+            consumer.note_seek()
         consumer.grant_permits()
         return False
 
     def ask(self) -> None:
         consumer, connection = self._consumer, self._consumer.connection
-        if self.holds_messages or self._first_kept is not None or connection is None:
+        if self.holds_messages or self._kept is not None or connection is None:
             return
         assert consumer.subscription_type is not None
         if consumer.subscription_type.sub_type != SubType.FAILOVER:
@@ -144,8 +143,7 @@ class _Rewinding(Overflow):
         # the earlier messages are handed out.
         if consumer.prefetch:
             self._first_dropped = consumer.prefetch.first.entry_id
-        first_unsettled = consumer.acks.first_entry_id or self._first_dropped
-        self._first_kept = min(first_unsettled, self._first_dropped)
+        self._kept = set(consumer.acks.entry_ids)
         consumer.prefetch.limit_permits(None)
 
     def _give_up(self) -> None:
@@ -153,7 +151,7 @@ class _Rewinding(Overflow):
         self._consumer.subscribe_again(keep_messages=False)
 
     def _is_worth_a_close(self) -> bool:
-        return self._first_kept is None
+        return self._kept is None
 
 
 class _AskingByIds(Overflow):
@@ -166,7 +164,7 @@ class _AskingByIds(Overflow):
     def __init__(self, consumer: "SubscribedSegment", first: ReceivedEntry) -> None:
         super().__init__(consumer, first)
         self._dropped: list[tuple[EntryId, int]] = []  # a heap of ids, each with its size
-        self._asked: dict[EntryId, int] = {}
+        self._asked: dict[EntryId, int] = {}  # the same, in ascending order
         self._asked_bytes = 0
 
     def drop(self, entry: ReceivedEntry) -> None:
@@ -198,6 +196,9 @@ class _AskingByIds(Overflow):
         most = min(prefetch.budget.max_messages or _MAX_IDS_PER_COMMAND, _MAX_IDS_PER_COMMAND)
         while dropped and len(self._asked) + prefetch.messages < most:
             entry_id, size = dropped[0]
+            # It has been dropped once more, and the later ones that are on their way must be too.
+            if self._asked and entry_id < next(reversed(self._asked)):
+                break
             if size > room and (prefetch or self._asked or not prefetch.may_have_one()):
                 break
             heapq.heappop(dropped)
