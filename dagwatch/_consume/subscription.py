@@ -80,6 +80,8 @@ class Subscriber(Consumer):
         self._poll_watchdog: PollWatchdog | None = None
         self._processing: Processing | None = None
         self._send_to_dead_letter: SendToDeadLetter | None = None
+        # The messages whose dead letters are being sent, each since when. They outlast `process`.
+        self._letters_under_way: dict[Message, float] = {}
         self._explain_dead_letters: Callable[[], str | None] = lambda: None  # what holds them up
         self._batch_index_acks = BatchIndexAcks()
         self._takes_acks = True  # even during a close, until that lets go of the segments
@@ -392,6 +394,9 @@ class Subscriber(Consumer):
         commits, lost_before = self._commits, self._commits.losses
         self._apply_queued_acks()
         commits.send()
+        if letters := self._letters_under_way:  # without its ack, each would be written again
+            await self._status.wait_until(lambda: not letters or self._status.is_closed)
+            commits.send()
         await self._status.wait_until(self._are_acks_confirmed)
         if commits.losses > lost_before and not self._status.is_closed:
             self._report_unconfirmed_acks(commits.why_lost)

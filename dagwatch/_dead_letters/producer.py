@@ -33,8 +33,6 @@ from .subscription import SubscriptionCreator
 
 DEFAULT_SUBSCRIPTION = "dead-letters"
 _MAX_ERROR_CHARACTERS = 1000
-# Of the letters that were stored after their callers had gone, this many are remembered.
-_MAX_UNCLAIMED = 10_000
 
 _SegmentIdentity: TypeAlias = tuple[int, int | None]  # its id, and when it was created
 
@@ -79,6 +77,7 @@ class DeadLetterProducer(Producer):
         self._topic = TopicName.parse(target.topic)
         super().__init__(pool, self._topic, options, create=True)
         self._target, self._source_subscription, self._admin = target, source_subscription, admin
+        # `process` calls from tasks that end only with the client, so each letter is claimed.
         self._letters: dict[tuple[str, MessageId], _Letter] = {}
         self._compressing = trio.CapacityLimiter(1)
         self._max_message_bytes = 0
@@ -98,7 +97,6 @@ class DeadLetterProducer(Producer):
         identity = message.topic, message.id
         if (letter := self._letters.get(identity)) is None:
             self._status.check_open()
-            self._forget_an_unclaimed_letter()
             letter = self._letters[identity] = _Letter()
             packer = self._packer_for(message, error)
             self._pool.start_soon(lambda: self._deliver(message, packer, letter))
@@ -113,12 +111,6 @@ class DeadLetterProducer(Producer):
         if self._compressing.borrowed_tokens:
             return "a large message is being compressed"
         return self.statistics().waiting_for
-
-    def _forget_an_unclaimed_letter(self) -> None:
-        if len(self._letters) >= _MAX_UNCLAIMED:
-            done = (key for key, letter in self._letters.items() if letter.done.is_set())
-            if oldest := next(done, None):
-                del self._letters[oldest]
 
     def _packer_for(self, message: Message, error: str) -> Packer:
         # The first three are the names that Pulsar's other clients use.

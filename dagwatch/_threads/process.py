@@ -36,7 +36,7 @@ class ProcessBridge:
         fill: Callable[[], None],
         ack: Callable[[Message], None],
     ) -> None:
-        core = CoreCalls(portal.call_soon, ack, fill=lambda: False)
+        core = CoreCalls(portal.call_soon, ack, fill=lambda: False, fill_soon=self._fill_soon)
         self.processing = Processing(consumer, options, core)
         self.future: Future[bool] = Future()  # whether its time ran out
         self._portal, self._status, self._fill = portal, status_of(consumer), fill
@@ -77,6 +77,9 @@ class ProcessBridge:
         """Raise what has ended it, or return whether its time ran out."""
         # A close ends it quietly, even that of the whole client.
         return not self.future.was_cancelled and self.future.result()
+
+    def _fill_soon(self) -> None:
+        self._portal.call_soon(self.processing.feed, self._fill)
 
     async def _serve(
         self, on_work: Callable[[], object], end: Callable[[], None], seconds: float

@@ -68,11 +68,15 @@ class AsyncioWorkers(TaskWorkers):
             await asyncio.wait(self._running)
 
     def _start_task(self) -> None:
-        task = self._loop.create_task(self._work_in_a_task(), context=self._context.copy())
+        # A task factory need not take `context=`.
+        task = self._context.run(self._loop.create_task, self._work_in_a_task())
         self._running.add(task)
         task.add_done_callback(self._on_task_done)
 
     async def _work_in_a_task(self) -> None:
+        # An eager task would run within the worker that starts it, and the next within this one.
+        if _current_task() not in self._running:
+            await self._yield()
         try:
             await self._work(_current_task().cancelling)
         except asyncio.CancelledError:

@@ -62,6 +62,30 @@ async def test_handler_timeout_cancels_a_handler_and_spares_a_timeout_of_its_own
     assert ("handler_timeout of 0.2 s" in hung, own) == (True, "TimeoutError()")
 
 
+def factory_without_a_context(loop, coroutine):
+    return asyncio.Task(coroutine, loop=loop)
+
+
+@pytest.mark.parametrize(
+    "factory",
+    [factory_without_a_context, getattr(asyncio, "eager_task_factory", None)],
+    ids=["without a context", "eager, from Python 3.12"],
+)
+@on_asyncio
+async def test_many_handlers_start_in_order_under_any_task_factory(sim, factory):
+    async def handle(message):
+        started.append(message.value)
+        await all_started.wait()
+
+    started, sent = [], [b"%d" % number for number in range(600)]
+    all_started = asyncio.Barrier(len(sent))
+    sim.append("orders", 0, sent)
+    asyncio.get_running_loop().set_task_factory(factory)
+    async with opened(sim) as consumer:
+        await process_all(sim, consumer, handle, concurrency=len(sent))
+    assert started == sent
+
+
 async def await_something_cancelled():
     (future := asyncio.Future()).cancel()
     await future

@@ -1,6 +1,7 @@
 """`process` on the caller's side of `aio` and `blocking`: its retry policy and its stalls."""
 
 import asyncio
+import itertools
 import random
 import sys
 import threading
@@ -125,6 +126,22 @@ def test_a_plain_handler_past_its_timeout_is_reported_and_its_outcome_counts(
     with client.open_queue_consumer("orders", "work") as consumer:
         consumer.process(handle, concurrency=concurrency, attempts=3, handler_timeout=0.01)
     assert (len(started), sim.backlog("orders", "work")) == (1, 0)
+
+
+@pytest.mark.parametrize("concurrency", [1, 2])
+def test_retries_that_are_always_due_starve_no_new_message(face, sim, subscribe, concurrency):
+    def end(message):
+        if message.value == b"down":
+            failures.append(message)
+            raise RetryLater(0)
+
+    failures, is_ready = [], itertools.cycle([False, True])  # so that each attempt takes a moment
+    handle = waiting_handler(face, id, lambda _: next(is_ready), end)
+    sim.append("orders", 0, [b"down"] * 50)
+    with subscribe() as consumer, processing(consumer, handle, concurrency=concurrency):
+        eventually(lambda: len(failures) > 60)
+        sim.append("orders", 0, [b"good"])
+        eventually(lambda: consumer.statistics().handled == 1)
 
 
 def test_a_nack_in_a_handler_is_not_overtaken_by_its_ack(client, sim):

@@ -16,6 +16,9 @@ the broker delivers again waits for the first one, and is dropped if that succee
 The queued messages and those between attempts are limited in count and in bytes. That is how far
 `process` looks past busy keys for a free one.
 
+Ready messages start before those of the inbox. But retries can be due all the time, so each one
+that fails again gives the inbox a turn.
+
 The workers call one at a time. The client's loop may be another thread, and takes no lock:
 
 - A queued or ready message is also in `waiting`. Whoever pops it from there has it, be that a
@@ -56,6 +59,7 @@ class CoreCalls(NamedTuple):
     call_soon: Callable[..., object]  # has a function called there, in order
     ack: Callable[[Message], None]  # before any later `call_soon`
     fill: Callable[[], bool]  # decodes a message right now if it can, and says whether it has
+    fill_soon: Callable[[], object]  # has some decoded, for a worker that does not wait for them
 
 
 class RetriesView(Protocol):
@@ -122,12 +126,13 @@ class KeyScheduler:
         # Failures that may end `process`. Nothing starts until the loop has decided.
         self.undecided: set[Message] = set()
         self._inbox, self._budget = inbox, budget
-        self._call_soon, self._ack, self._fill = core
+        self._call_soon, self._ack, self._fill, self._fill_soon = core
         self._attempts, self._is_ordered = attempts, is_ordered
         self._last_failure_ends = last_failure_ends
         # The busy keys, each with the messages behind it and their sizes, if there are any.
         self._queues: dict[Key, deque[tuple[Message, int]] | None] = {}
         self._queued = self._queued_bytes = 0
+        self._inbox_leads_until = 0  # as a number of `starts`
         self._max_queued = min(budget.max_messages or MAX_WAITING_MESSAGES, MAX_WAITING_MESSAGES)
 
     # Any thread may call these.
@@ -163,7 +168,7 @@ class KeyScheduler:
         while inbox.is_open and not (self.is_ending or self.undecided):
             if self.has_withdrawals:
                 self._drop_withdrawn()
-            if self.ready:
+            if self.ready and not (self.starts < self._inbox_leads_until and self._has_new()):
                 key, message = self.ready.popleft()
                 if message is None or not self._claim(worker, message):
                     self._release(key)
@@ -237,10 +242,20 @@ class KeyScheduler:
         else:
             if failure.is_final and self._last_failure_ends:
                 self.undecided.add(message)
+            if worker.is_retry:
+                self._inbox_leads_until = max(self._inbox_leads_until, self.starts) + 1
             started, worker.started = worker.started, None
             self._call_soon(self.retries.on_failure, message, worker.key, failure, started)
         worker.slot.clear()
         worker.is_retry, worker.nacked = False, None
+
+    def _has_new(self) -> bool:
+        """Whether the inbox has a message to take. If not, it may have one by its next turn."""
+        if not self.has_room:
+            return False
+        if not self._inbox.ready:
+            self._fill_soon()
+        return bool(self._inbox.ready)
 
     def _may_retry(self, worker: Worker, message: Message) -> bool:
         """False for a new copy of a message that has failed here, whose delay may not be over."""

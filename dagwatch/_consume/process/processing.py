@@ -102,7 +102,7 @@ class Processing:
         try:
             if not inbox.is_open:
                 self._consumer._fill(0)  # raises, unless it is only paused
-            elif fill and not (scheduler.is_ending or scheduler.ready) and scheduler.has_room:
+            elif fill and not scheduler.is_ending and scheduler.has_room:
                 fill()
                 if not inbox.ready:
                     inbox.pop()  # raises a gap or a corrupt entry, if that is next

@@ -79,7 +79,7 @@ class Retries:
         self.tried: dict[Identity, Attempts] = {}
         self.held: dict[Message, Attempts] = {}  # those that the workers do not have now
         self.count = self.bytes = 0  # of those
-        self.sending: dict[Message, float] = {}  # the dead letters under way, each since when
+        self.sending = consumer._letters_under_way
         self.failed: list[Message] = []  # those that have ended `process`
         self.is_closed = False
         self._consumer, self._scheduler = consumer, scheduler

@@ -26,7 +26,7 @@ class TrioWorkers(TaskWorkers):
     _check_cancellation = staticmethod(trio.lowlevel.checkpoint_if_cancelled)
 
     def __init__(self, consumer: "Subscriber", options: ProcessOptions) -> None:
-        core = CoreCalls(call_soon=operator.call, ack=_acknowledge, fill=self._fill)
+        core = CoreCalls(operator.call, _acknowledge, fill=self._fill, fill_soon=self._fill)
         super().__init__(Processing(consumer, options, core))
         self._status, self._decode = consumer._status, partial(consumer._fill, 1)
 

@@ -150,6 +150,24 @@ async def test_retry_later_costs_no_attempt_and_frees_the_worker_but_not_the_key
     assert not events.of(dagwatch.Evicted)
 
 
+@pytest.mark.parametrize("concurrency", [1, 4])
+async def test_retries_that_are_always_due_leave_half_the_turns_to_new_messages(
+    sim, worker, concurrency
+):
+    async def handle(message):
+        await trio.sleep(1)
+        if message.value == b"down":
+            raise RetryLater(2)
+
+    sim.append("orders", 0, [b"down"] * 20)
+    async with processing(worker, handle, concurrency=concurrency):
+        await trio.sleep(60)
+        for _ in range(20):
+            sim.append("orders", 0, [b"good"])
+        await trio.sleep(40 / concurrency + 3)
+        assert worker.statistics().handled == 20
+
+
 @pytest.mark.parametrize("pressure", ["a sealed segment", "a shared segment"])
 async def test_handlers_that_are_always_busy_and_ask_for_a_delay_cause_no_eviction(
     sim, client, producer, stream, events, pressure
@@ -230,6 +248,17 @@ async def test_a_cancelled_process_finishes_its_dead_letter_and_writes_no_second
         await until(lambda: sim.backlog("orders", "work") == 0)
         await trio.sleep(60)
     assert (len(sim.messages("dead")), worker.statistics().dead_letters) == (1, 1)
+
+
+async def test_a_close_acknowledges_the_dead_letter_that_is_under_way(sim, tap, worker):
+    sim.append("orders", 0, [b"poison"])
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(worker.process, raising(KeyError()))
+        with tap.holding(schema.SendReceipt):
+            await until(lambda: sim.messages("dead"))
+            nursery.start_soon(worker.aclose)
+            await trio.sleep(1)
+    assert (len(sim.messages("dead")), sim.backlog("orders", "work")) == (1, 0)
 
 
 async def test_a_stop_does_not_wait_for_ever_for_a_dead_letter(sim, tap, worker, caplog):
