@@ -7,7 +7,7 @@ opener checks its arguments at the call and builds a resource, which opens when 
 
 import secrets
 import ssl
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, TypeVar
 
@@ -42,15 +42,17 @@ from ._net.connection import Connection
 from ._net.http import HttpClient
 from ._produce.options import ClassicHashing, CompressionName, ProducerOptions
 from ._produce.producer import Producer
-from ._session.lifecycle import Resource, ResourceT, opened, require_trio
+from ._session.lifecycle import Resource, ResourceT, age_of_the_oldest, opened, require_trio
 from ._session.pool import ConnectionPool
 from ._session.reconnect import Backoff, lasting_connection_seconds
 from ._session.session import Session
 from ._session.settings import EventHandler, Settings
-from ._session.status import Status, Wait
+from ._session.status import Status
 from ._topic.watches import NamespaceWatch, Watch
 
 SubscriberT = TypeVar("SubscriberT", bound=Subscriber)
+
+_EXPLAIN_AFTER_SECONDS = 1.0  # a busy object always has a shorter wait
 
 BUFFER_BYTES = 32 * 1024 * 1024
 
@@ -623,13 +625,12 @@ class Client(Resource):
     def _basic_statistics(self) -> dict[str, Any]:
         basics = super()._basic_statistics()
         basics["dropped_events"] += sum(each._status.dropped_events for each in list(self._objects))
+        ages = {} if self._status.is_closed else {each: _age_of(each) for each in self._objects}
+        if oldest := max(ages, key=ages.__getitem__, default=None):
+            basics["stalled_for"] = max(basics["stalled_for"], ages[oldest])
+            if ages[oldest] >= _EXPLAIN_AFTER_SECONDS:
+                basics["waiting_for"] = basics["waiting_for"] or _explain(oldest)
         return basics
-
-    def _waits(self) -> Iterator[Wait]:
-        yield from super()._waits()
-        for resource in self._objects:
-            if not resource._status.is_closed:
-                yield from resource._waits()
 
     def _emit_if_alone(self, event: Event) -> None:
         """Pass on the client's own events, but an outage's only if it began with nothing open.
@@ -694,6 +695,18 @@ class _ClientSession(Session):
     def served(self) -> None:
         if self._is_alone():
             super().served()
+
+
+def _age_of(resource: Resource) -> float:
+    """How long an object has stalled its client. One that has failed does so until it is closed."""
+    if resource._failed_at is not None:
+        return trio.current_time() - resource._failed_at
+    return 0.0 if resource._status.is_closed else age_of_the_oldest(resource._waits())
+
+
+def _explain(resource: Resource) -> str:
+    name, now = resource._status.name, resource.statistics()
+    return f"{name} has failed: {now.error}" if now.error else f"for {name}, {now.waiting_for}"
 
 
 def _given_or_unique(name: str | None) -> str:

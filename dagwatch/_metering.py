@@ -17,7 +17,9 @@ from . import aio, blocking
 from ._client import Client
 from ._consume.consumer import Consumer
 from ._consume.handler_statistics import HANDLER_SECONDS_BOUNDS
+from ._consume.namespace_topics import NamespaceTopics
 from ._consume.subscription import Subscriber
+from ._model.sources import Namespace
 from ._model.statistics import Statistics
 from ._session.lifecycle import Resource
 from ._threads.future import Future
@@ -134,8 +136,8 @@ class _ClientMeter:
         self.client: Client | None = client  # until it is closed
         self._token, self._process_id = client._token, os.getpid()
         self._of_closed, self._last = _no_readings(), _no_readings()
-        # For each consumer that has closed, by its own labels, those of the topics that it had.
-        self._last_topics: dict[Labels, set[Labels]] = {}
+        # By namespace and subscription, the topics whose counters its closed consumers have left.
+        self._kept_topics: dict[tuple[Namespace, str], set[str]] = {}
         client._on_object_closed.append(self._keep_counters)
 
     def read(self) -> Readings:
@@ -158,6 +160,8 @@ class _ClientMeter:
     def _read_here(self) -> Readings:
         if (client := self.client) is None:
             return self._last
+        for resource in client._objects:
+            self._end_series_of_deleted_topics(resource)
         readings = {metric: dict(values) for metric, values in self._of_closed.items()}
         for resource in [client, *client._objects]:
             # What is closed on purpose must not look disconnected.
@@ -175,13 +179,22 @@ class _ClientMeter:
         return readings
 
     def _keep_counters(self, resource: Resource) -> None:
-        topics = _add(self._of_closed, resource, _STATISTICS_COUNTERS)
-        if (name := resource._status.topic) is not None:  # a topic's, or a namespace's
-            own = _labels_of(resource, name)
-            for gone in self._last_topics.get(own, topics) - topics:
-                for values in self._of_closed.values():
-                    values.pop(gone, None)
-            self._last_topics[own] = topics
+        self._end_series_of_deleted_topics(resource, is_closed=True)
+        _add(self._of_closed, resource, _STATISTICS_COUNTERS)
+
+    def _end_series_of_deleted_topics(self, resource: Resource, *, is_closed: bool = False) -> None:
+        """Drop the kept counters of the topics that this consumer's namespace no longer lists."""
+        if not isinstance(resource, Subscriber):
+            return
+        topic_set = resource._topic_set
+        if not (isinstance(topic_set, NamespaceTopics) and topic_set.has_first_names):
+            return
+        reader = topic_set.namespace, resource._options.subscription
+        kept, listed = self._kept_topics.get(reader, set()), topic_set.listed_names
+        for name in kept - listed:
+            for values in self._of_closed.values():
+                values.pop(_labels_of(resource, name), None)
+        self._kept_topics[reader] = listed if is_closed else kept & listed
 
 
 def _no_readings() -> Readings:
@@ -198,8 +211,8 @@ def _labels_of(resource: Resource, topic: str) -> Labels:
     return Labels(resource._status.source, topic, subscription)
 
 
-def _add(readings: Readings, resource: Resource, metrics: Iterable[Metric]) -> set[Labels]:
-    """Add these metrics and the histogram, for each of its topics. Returns the labels."""
+def _add(readings: Readings, resource: Resource, metrics: Iterable[Metric]) -> None:
+    """Add these metrics and the histogram, for each of its topics."""
     by_topic: Mapping[str, Statistics]
     if isinstance(resource, Consumer):
         by_topic = resource._statistics_by_topic()
@@ -212,7 +225,6 @@ def _add(readings: Readings, resource: Resource, metrics: Iterable[Metric]) -> s
         _merge(readings, HANDLER_DURATION, labels, handlers.seconds)
         for bucket, count in zip(HANDLER_BUCKETS.values(), handlers.buckets, strict=True):
             _merge(readings, bucket, labels, count)
-    return {_labels_of(resource, topic) for topic in by_topic}
 
 
 def _add_statistics(

@@ -5,7 +5,7 @@ to a consumer in a message's properties. dagwatch makes no span by itself.
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -183,13 +183,17 @@ def _span(tracer: trace.Tracer, message: Message) -> Iterator[trace.Span]:
                 kind = type(failure)
                 name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
                 span.set_attribute("error.type", name)
-                span.set_status(trace.StatusCode.ERROR, f"{kind.__name__}: {failure}")
-                span.record_exception(failure)
+                span.set_status(trace.StatusCode.ERROR)
+                with suppress(Exception):  # a faulty `__str__` must not replace the failure
+                    span.set_status(trace.StatusCode.ERROR, f"{kind.__name__}: {failure}")
+                    span.record_exception(failure)
             raise
 
 
 def _failure_in(error: BaseException) -> Exception | None:
     """The failure that an exception from a handler stands for, if any."""
+    if isinstance(error, ExceptionGroup):  # from a nursery or a task group, as `process` reads it
+        return error if error.split(RetryLater)[1] else None
     if isinstance(error, Exception):
         return None if isinstance(error, RetryLater) else error
     if not has_timed_out.get()():

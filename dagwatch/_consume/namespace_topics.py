@@ -43,12 +43,13 @@ class NamespaceTopics(TopicSet):
     """Follows a namespace, with a `ListedTopic` for each name that the consumer is to read."""
 
     def __init__(self, owner: TopicOwner, namespace: Namespace, left_out: TopicName | None) -> None:
+        self.namespace = namespace
         self.owner, self._pool, self._status = owner, owner._shared.pool, owner._shared.status
         self._status.subject = f"the namespace {namespace.name}"
-        self._pattern = re.compile(".*" if namespace.pattern is None else namespace.pattern)
+        self._pattern = re.compile("(?s).*" if namespace.pattern is None else namespace.pattern)
         self._left_out = left_out and str(left_out)
         self._listed: dict[str, ListedTopic] = {}
-        self._has_first_names = False
+        self.has_first_names = False
         self._members: list[SubscribedTopic] | None = None  # made when it is next asked for
         self.session = NamespaceSession(
             self._pool, self._status, namespace.name, namespace.properties or {}, self._follow
@@ -60,6 +61,10 @@ class NamespaceTopics(TopicSet):
         if self._members is None:
             self._members = [each.topic for each in self._listed.values() if each.topic]
         return self._members
+
+    @property
+    def listed_names(self) -> set[str]:
+        return set(self._listed)
 
     async def open(self, wait_for_own_sessions: WaitForSessions) -> None:
         self.session.start()
@@ -85,7 +90,7 @@ class NamespaceTopics(TopicSet):
             yield from listed.waits()
 
     def _follow(self, names: frozenset[str]) -> None:
-        is_first, self._has_first_names = not self._has_first_names, True
+        is_first, self.has_first_names = not self.has_first_names, True
         for name in sorted(self._listed.keys() - names):
             self.forget_members()
             self._listed.pop(name).remove()
@@ -102,11 +107,11 @@ class NamespaceTopics(TopicSet):
 class ListedTopic:
     """A name that the namespace lists, through all the tries to read it."""
 
-    def __init__(self, namespace: NamespaceTopics, name: str, *, is_later: bool) -> None:
-        owner = namespace.owner
+    def __init__(self, topic_set: NamespaceTopics, name: str, *, is_later: bool) -> None:
+        owner = topic_set.owner
         self.topic: SubscribedTopic | None = None  # of the latest try
         self._owner, self._pool, self._whole = owner, owner._shared.pool, owner._shared.status
-        self._namespace, self._name = namespace, name
+        self._topic_set, self._name = topic_set, name
         self._is_later = is_later  # it was created after the consumer opened
         self._counts = TopicCounts()
         self._status: TopicStatus | None = None
@@ -141,13 +146,13 @@ class ListedTopic:
             return
         earlier, status = self._status, TopicStatus(self._whole, self._name, self._on_failure)
         if earlier is not None:
-            status.reconnects = earlier.reconnects
+            status.own_counts = earlier.own_counts
             earlier.leave()
         status.fails_fast = False
         self._status, self._added_at = status, trio.current_time()
         topic = self.topic = self._owner._new_topic(name, status, self._counts)
         topic.skips_history &= not self._is_later
-        self._namespace.forget_members()
+        self._topic_set.forget_members()
         self._opening = Opening(topic)
         status.emit(TopicAdded)
         topic.watch.start()
@@ -159,9 +164,10 @@ class ListedTopic:
         if status is None or topic is None:
             return
         was_read = not status.is_closed
+        # The sums take its counts first, since stopping emits events, and `on_event` may read them.
+        self._owner._note_removal(topic, for_good=True)
         self._stop(topic, is_deleted=True)
         status.leave()
-        self._owner._note_removal(topic, for_good=True)
         if was_read:
             log.info("%s no longer reads %s, which is deleted", self._whole.name, self._name)
             status.emit(TopicRemoved, error=None)
@@ -188,7 +194,7 @@ class ListedTopic:
         self._is_later |= is_replaced or is_missing
         self._stop(topic, is_deleted=is_replaced)
         if is_missing:  # the news of its deletion may have been lost, so ask for all names again
-            self._namespace.session.restart(str(error))
+            self._topic_set.session.restart(str(error))
         self._owner._note_removal(topic, for_good=False)
         age = trio.current_time() - self._added_at
         if status.has_opened and age >= lasting_connection_seconds(self._pool.settings.backoff):
@@ -205,7 +211,7 @@ class ListedTopic:
 
     def _refuse(self, fault: ValueError) -> None:
         """Report a name that a broker lists, but that this client may not send to one."""
-        error = DagwatchError(f"{self._name} cannot be read, so leave it out by pattern: {fault}")
+        error = DagwatchError(f"{self._name!r} cannot be read, so leave it out by pattern: {fault}")
         self._note_failure(str(error))
         self._whole.emit(TopicAdded, topic=self._name)
         self._whole.emit(TopicRemoved, topic=self._name, error=error)

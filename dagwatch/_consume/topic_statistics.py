@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .._model.message import time_from_ms
 from .._model.statistics import ConsumerStatistics
 from .._session.lifecycle import age_of_the_oldest
-from .._session.status import Wait
+from .._session.status import Status, Wait
 from .acks import DELIVERED
 from .inbox import InboxCounts
 from .subscribed_segment import delivery_of
@@ -50,7 +50,8 @@ def statistics_by_topic(consumer: "Subscriber") -> dict[str, ConsumerStatistics]
         if delivery_of(message).entry_acks.states[message._index] == DELIVERED
     )
 
-    def snapshot(name: str, counts: TopicCounts, **state: Any) -> ConsumerStatistics:
+    def snapshot(status: Status, counts: TopicCounts, **state: Any) -> ConsumerStatistics:
+        name = status.topic or ""
         of_inbox = inbox_counts.get(name, _NOTHING)
         published = of_inbox.last_publish_ms
         return ConsumerStatistics(
@@ -61,6 +62,10 @@ def statistics_by_topic(consumer: "Subscriber") -> dict[str, ConsumerStatistics]
             last_publish_time=None if published is None else time_from_ms(published),
             handlers_running=running[name],
             evictions=counts.evictions,
+            connected=status.is_connected,
+            reconnects=status.own_counts.reconnects,
+            dropped_events=status.own_counts.dropped_events,
+            error=status.error or whole.error,
             **state,
         )
 
@@ -68,22 +73,16 @@ def statistics_by_topic(consumer: "Subscriber") -> dict[str, ConsumerStatistics]
     for topic in consumer._topics:
         status = topic.status
         snapshots[topic.name] = snapshot(
-            topic.name,
+            status,
             topic.counts,
-            connected=status.has_opened and not (status.is_closed or status.in_outage),
-            reconnects=status.reconnects,
-            error=status.error or whole.error,
             waiting_for=status.waiting_for or topic.waiting_for,
             stalled_for=age_of_the_oldest([*waits[topic.name], *waits[None]]),
             unacked=max(topic.unacked - in_inbox[topic.name], 0),
         )
     if whole.topic is not None:
         snapshots[whole.topic] = snapshot(
-            whole.topic,
+            whole,
             TopicCounts(),
-            connected=whole.has_opened and not (whole.is_closed or whole.in_outage),
-            reconnects=0,
-            error=whole.error,
             waiting_for=whole.waiting_for,
             stalled_for=age_of_the_oldest(wait for each in waits.values() for wait in each),
             unacked=0,

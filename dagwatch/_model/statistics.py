@@ -22,7 +22,8 @@ class Statistics:
         stalled_for: The age in seconds of the oldest thing that waits, or 0: an outage, a send
             without an outcome, a message that is handed out and not acknowledged, or buffered
             messages that nobody asks for. A pause does not count. A client has the highest of all
-            its objects. With `error`, this is the health check.
+            its objects, where one that has failed counts until it is closed. With `error`, this is
+            the health check.
     """
 
     connected: bool

@@ -58,7 +58,8 @@ class Resource:
         on_event: EventHandler | None = None,
     ) -> None:
         self._pool = pool
-        self._status = Status(source, topic, on_event or pool.settings.on_event, self._stop)
+        self._status = Status(source, topic, on_event or pool.settings.on_event, self._on_failure)
+        self._failed_at: float | None = None  # from a fatal error until the application closes it
         self._client_is_closed = False  # if so, no answer to a closing command can come
         # An error for the close to raise, such as for sends or acks that were never confirmed.
         self._unreported: DagwatchError | None = None
@@ -165,7 +166,7 @@ class Resource:
         status = self._status
         is_opening = not (status.has_opened or status.is_closed)
         return {
-            "connected": status.has_opened and not (status.is_closed or status.in_outage),
+            "connected": status.is_connected,
             "reconnects": status.reconnects,
             "error": status.error,
             "dropped_events": status.dropped_events,
@@ -206,6 +207,7 @@ class Resource:
             raise
         finally:
             self._stop(self._status.closed_error())
+            self._failed_at = None
 
     async def _flush_and_stop(self) -> None:
         if not self._status.is_closed:
@@ -214,6 +216,11 @@ class Resource:
             await self._status.wait_until(
                 lambda: not self._status.unanswered_closes or self._client_is_closed
             )
+
+    def _on_failure(self, error: DagwatchError) -> None:
+        if not self._status.is_closed:
+            self._failed_at = trio.current_time()
+        self._stop(error)
 
     def _stop(self, cause: DagwatchError) -> None:
         """Stop at once, without waiting for anything. Unconfirmed work fails with `cause`."""

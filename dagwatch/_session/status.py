@@ -19,6 +19,7 @@ A consumer of several topics has a further status for each (`topic_status.py`). 
 
 import enum
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
@@ -56,6 +57,14 @@ class Wait(NamedTuple):
     what: str | None = None  # a sentence for `waiting_for`, if nothing else supplies one
 
 
+@dataclass(slots=True)
+class OwnCounts:
+    """What a status has counted for itself, without its `parts`."""
+
+    reconnects: int = 0
+    dropped_events: int = 0
+
+
 class TrackedSession(Protocol):
     """What a status reads from a `Session`, which explains each of these."""
 
@@ -91,6 +100,7 @@ class Status:
         "error_was_raised",
         "fails_fast",
         "has_opened",
+        "own_counts",
         "parts",
         "reconnects",
         "sending",
@@ -117,7 +127,8 @@ class Status:
         self.has_opened = False  # whether `state` has ever been OPEN
         self.error_was_raised = False
         self.error: DagwatchError | None = None  # the fatal one
-        self.reconnects = self.dropped_events = 0
+        self.reconnects = self.dropped_events = 0  # with those of all parts that it has ever had
+        self.own_counts = OwnCounts()
         self.unanswered_closes = 0  # closing commands that its sessions have sent
         # The sessions that lately waited for receipts, each with a test of whether it still does.
         self.sending: dict[TrackedSession, Callable[[], bool]] = {}
@@ -140,6 +151,11 @@ class Status:
         return f"the {kind} of {self.subject}" if self.subject else f"the {kind}"
 
     @property
+    def whole(self) -> "Status":
+        """The status of the resource, which is this one unless it is a part."""
+        return self
+
+    @property
     def has_on_event(self) -> bool:
         """Whether there is an `on_event`, without which an event need not be prepared."""
         return self._on_event is not None
@@ -147,6 +163,10 @@ class Status:
     @property
     def in_outage(self) -> bool:
         return bool(self._disconnected) or any(part.in_outage for part in self.parts)
+
+    @property
+    def is_connected(self) -> bool:
+        return self.has_opened and not (self.is_closed or self.in_outage)
 
     @property
     def waiting_for(self) -> str | None:
@@ -255,7 +275,8 @@ class Status:
         if session in self._disconnected:
             self._disconnected.remove(session)
             if not self._disconnected:
-                self.count_reconnect()
+                self.own_counts.reconnects += 1
+                self.whole.reconnects += 1
                 log.info("%s is reconnected", self.name)
                 self.emit(Reconnected)
         self.wake()
@@ -265,9 +286,6 @@ class Status:
         self._disconnected.clear()
         for part in self.parts:
             part.forget_outage()
-
-    def count_reconnect(self) -> None:
-        self.reconnects += 1
 
     def count_closes(self, change: int) -> None:
         """A session has sent a closing command (1), or has its outcome (-1)."""
@@ -290,7 +308,8 @@ class Status:
         try:
             self._on_event(event)
         except EventDroppedError:
-            self.dropped_events += 1
+            self.own_counts.dropped_events += 1
+            self.whole.dropped_events += 1
         except Exception:
             log.exception("on_event raised on %s", kind.__name__)
 

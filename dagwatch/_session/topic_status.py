@@ -1,19 +1,17 @@
 """The status of one topic, in a consumer that reads several."""
 
 from collections.abc import Callable
-from typing import Any
 
 from .._model.errors import DagwatchError
-from .._model.events import Event
 from .status import Status
 
 
 class TopicStatus(Status):
     """Sums up the sessions of one topic, so that each topic has its own events and outages.
 
-    It is one of the `parts` of the consumer's status, to which it passes its events, its counts
-    and every `wake`. The other way nothing is woken, so a task that waits for a slow topic costs
-    the messages of the others nothing. `on_failure` decides whom a fatal error stops.
+    It is one of the `parts` of the consumer's status, to which it passes its counts and every
+    `wake`. The other way nothing is woken, so a task that waits for a slow topic costs the messages
+    of the others nothing. `on_failure` decides whom a fatal error stops.
     """
 
     __slots__ = ("_whole",)
@@ -21,7 +19,7 @@ class TopicStatus(Status):
     def __init__(
         self, whole: Status, topic: str, on_failure: Callable[[DagwatchError], None]
     ) -> None:
-        super().__init__(whole.source, topic, None, on_failure)
+        super().__init__(whole.source, topic, whole._on_event, on_failure)
         self._whole = whole
         whole.parts[self] = None
 
@@ -30,20 +28,13 @@ class TopicStatus(Status):
         del self._whole.parts[self]
 
     @property
-    def has_on_event(self) -> bool:
-        return self._whole.has_on_event
+    def whole(self) -> Status:
+        return self._whole
 
     def fail(self, error: DagwatchError, *, topic: str | None = None) -> None:
         if not self.is_closed:
             self.error = error
             self._on_failure(error)
-
-    def emit(self, kind: type[Event], **facts: Any) -> None:
-        self._whole.emit(kind, **{"topic": self.topic} | facts)
-
-    def count_reconnect(self) -> None:
-        super().count_reconnect()
-        self._whole.count_reconnect()
 
     def count_closes(self, change: int) -> None:
         super().count_closes(change)

@@ -226,6 +226,11 @@ def test_a_span_links_to_the_senders_and_to_the_one_that_was_current(spans):
         (KeyError("k"), (StatusCode.ERROR, "KeyError")),
         (dagwatch.Reject("no"), (StatusCode.ERROR, "dagwatch.Reject")),
         (dagwatch.RetryLater(1), (StatusCode.UNSET, None)),
+        (ExceptionGroup("", [dagwatch.RetryLater(1)]), (StatusCode.UNSET, None)),
+        (
+            ExceptionGroup("", [dagwatch.RetryLater(1), KeyError()]),
+            (StatusCode.ERROR, "ExceptionGroup"),
+        ),
         (asyncio.CancelledError(), (StatusCode.UNSET, None)),
     ],
 )
@@ -234,6 +239,16 @@ def test_only_a_failure_is_an_error(spans, error, outcome):
         raise error
     assert spans.outcomes == [outcome]
     assert len(spans.finished[0].events) == (outcome[1] is not None)
+
+
+def test_a_span_passes_on_an_exception_that_has_no_text(spans):
+    class MuteError(Exception):
+        def __str__(self):
+            raise AttributeError
+
+    with pytest.raises(MuteError), spans.around(make_message(b"")):
+        raise MuteError
+    assert spans.outcomes[0][0] is StatusCode.ERROR
 
 
 def test_on_trio_handler_timeout_is_an_error_and_a_shutdown_is_none(spans):

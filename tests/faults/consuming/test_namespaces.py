@@ -147,6 +147,24 @@ async def test_a_deleted_topic_is_dropped_and_its_acks_are_harmless(sim, client,
     await assert_nothing_is_left(client, "the consumer")
 
 
+async def test_no_count_falls_while_a_topic_is_being_removed(sim, url):
+    def on_event(event):
+        if isinstance(event, dagwatch.Revoked | dagwatch.TopicRemoved):
+            bytes_read.append(consumer.statistics().bytes_read)
+
+    sim.append("orders", 0, [b"1"])
+    bytes_read = []
+    async with (
+        dagwatch.open_client(url, on_event=on_event) as client,
+        client.open_stream_consumer(ALL, "work") as consumer,
+    ):
+        await take(consumer, 1)
+        before = consumer.statistics().bytes_read
+        sim.delete("orders")
+        await until(lambda: len(bytes_read) == 2)
+        assert bytes_read == [before, before]
+
+
 async def test_a_handler_that_outlasts_its_topic_is_counted(sim, subscribe, events):
     async def handle(message):
         for name in ("orders", "other"):
@@ -292,14 +310,17 @@ async def test_a_deletion_whose_news_is_lost_is_found_out(sim, client, tap, even
         assert (consumer.statistics().waiting_for, consumer.statistics().stalled_for) == (None, 0)
 
 
-async def test_a_listed_name_that_cannot_be_used_is_reported(client, tap, events):
+@pytest.mark.parametrize("name", ["bücher", "two\nlines"])
+async def test_a_listed_name_that_cannot_be_used_is_reported(client, tap, events, caplog, name):
     async with client.open_queue_consumer(ALL, "work") as consumer:
         update = schema.WatchScalableTopicsUpdate()
         update.watch_id = tap.requests(schema.WatchScalableTopics)[0].watch_id
-        update.diff.added.append(full("bücher"))
+        update.diff.added.append(full(name))
         tap.service.to_client(update)
-        await until(lambda: comings_and_goings(events, "bücher") == "+!")
-        assert "bücher cannot be read" in consumer.statistics().waiting_for
+        await until(lambda: comings_and_goings(events, name) == "+!")
+        for text in (consumer.statistics().waiting_for, caplog.messages[-1]):
+            assert f"{full(name)!r} cannot be read" in text
+            assert text.isprintable()
 
 
 async def test_a_refused_namespace_fails_the_open(client, tap):
