@@ -218,7 +218,7 @@ class StreamAssignment(Assignment[SubscribedSegment]):
 
     def _stands_by(self, subscribed: SubscribedSegment, refusal: DagwatchError) -> bool:
         """Whether it is meant that one member reads the segment, and the others are refused."""
-        is_for_one = self._is_classic or subscribed._may_not_share
+        is_for_one = self._is_classic or subscribed.stand_in.is_needed
         return is_for_one and is_held_by_another(refusal) and not is_of_another_type(refusal)
 
     def _reads_a_parent(self) -> bool:

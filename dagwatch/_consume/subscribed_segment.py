@@ -35,7 +35,6 @@ import trio
 
 from .._model.errors import DagwatchError
 from .._model.layout import Segment
-from .._model.log import log
 from .._model.message import Message, make_messages
 from .._net.connection import Connection
 from .._net.timers import Timer
@@ -45,10 +44,9 @@ from .._protocol.entries import LONGEST_USUAL_KEY, Contents
 from .._protocol.refusals import (
     is_held_by_another,
     is_subscription_missing,
-    policy_of,
     takes_no_more_consumers,
 )
-from .._session.reconnect import Verdict
+from .._session.reconnect import GracePeriod, Verdict
 from .._topic.readers import EntryId, has_backlog, lacks_a_beginning
 from .acks import ACKED, DELIVERED, AckSender, AckTracker, EntryAcks
 from .dispatch_workarounds import EarlyEntries
@@ -59,8 +57,13 @@ from .received_entry import ReceivedEntry
 from .redeliveries import Redeliveries
 from .seek_guard import SeekGuard
 from .segment_consumer import ConsumerContext, SegmentConsumer
+from .stand_in import StandIn
 from .subscription_type import EXCLUSIVE, SHARED, SubscriptionType
 from .throttle_check import ThrottleCheck
+
+# The other consumer may be this one's dead connection, which a broker's default keepalive finds
+# within this time. One that stays longer may stay for ever, and no commit must wait for that.
+_STANDBY_AFTER_SECONDS = 60.0
 
 _NO_CURSOR = (
     "is passed over, since the subscription has no cursor there and the policy "
@@ -177,6 +180,7 @@ class SubscribedSegment(SegmentConsumer):
         self.nacked: dict[EntryAcks, NackedEntry] = {}
         self.redeliveries = Redeliveries()
         self.throttle_check = ThrottleCheck(self)
+        self.stand_in = StandIn(self, self._hand_over)
         self.seek_guard = SeekGuard(self, partial(owner.note_lost_acks, self))
         self.default_reader_prefix = owner.options.subscription
         if not ordered:
@@ -195,7 +199,7 @@ class SubscribedSegment(SegmentConsumer):
         self._early_entries = EarlyEntries(self.pool.timers, self._ask_for_rewind)
         self._wanted: SubscriptionType | None = None
         self._has_cursor = False  # the subscription is known to exist on this segment
-        self._may_not_share = False  # a policy forbids Key_Shared, so Exclusive stands in for it
+        self._held_by_another = GracePeriod()
         self._type_before_eviction: SubscriptionType | None = None
         self._generation_after_eviction = 0
         self._unanswered_closes = 0
@@ -273,8 +277,7 @@ class SubscribedSegment(SegmentConsumer):
     def _step(self) -> None:
         """Make every transition that is possible now."""
         if self.phase is Phase.HOLDING and self.subscription_type != self._wanted:
-            self.phase = Phase.RELEASING
-            self._discard()
+            self._begin_release()
         if self.is_releasing:
             self.send_acks()
             if self.is_finished or (not self.acks.outstanding and self.acks.all_confirmed):
@@ -287,6 +290,16 @@ class SubscribedSegment(SegmentConsumer):
             self.prefetch.is_shared = self._wanted.is_shared
             self.start()
             self._update_budget()
+
+    def _begin_release(self) -> None:
+        self.phase = Phase.RELEASING
+        self._discard()
+
+    def _hand_over(self) -> None:
+        """Release it in good order although it is still wanted, and then subscribe anew."""
+        if self.phase is Phase.HOLDING:
+            self._begin_release()
+            self._step()
 
     def _step_soon(self) -> None:
         if not self._step_timer.pending:
@@ -336,16 +349,14 @@ class SubscribedSegment(SegmentConsumer):
             self.is_sealed and not self._has_cursor and await lacks_a_beginning(self, connection)
         ):
             start = InitialPosition.LATEST
-        chosen = (
-            EXCLUSIVE
-            if self._may_not_share and self.subscription_type.buckets
-            else self.subscription_type
-        )
+        wanted, options = self.subscription_type, self._owner.options
+        chosen = EXCLUSIVE if self.stand_in.is_needed and wanted.buckets else wanted
         self.is_standby = chosen.sub_type == SubType.FAILOVER  # until the broker says otherwise
         self._early_entries.forget()
-        command = chosen.subscribe(self, self.consumer_id, self._owner.options, start)
-        await self.subscribe(connection, command)
+        await self.subscribe(connection, chosen.subscribe(self, self.consumer_id, options, start))
         self._has_cursor, self.obstacle = True, None
+        if chosen != wanted:
+            self.stand_in.start_checks(connection, wanted.subscribe(self, 0, options, start))
         # Pulsar 5.0.1 tells of a drained segment's end only once after loading it, so we ask.
         is_final = self.was_drained or not self.may_grow
         is_drained = is_final and not await has_backlog(self, connection, self.consumer_id)
@@ -378,10 +389,14 @@ class SubscribedSegment(SegmentConsumer):
             self.progress = Progress.FINISHED
         self._early_entries.forget()
         self.throttle_check.stop()
+        self.stand_in.stop_checks()
         super().detach(connection)
         self.acks.requeue_in_flight()
 
     def classify(self, error: DagwatchError) -> Verdict:
+        is_to_share = self.subscription_type and self.subscription_type.buckets
+        if is_to_share and self.stand_in.takes_over_after(error):
+            return Verdict.WAIT if self.obstacle else Verdict.RETRY_QUIETLY
         # Another consumer holds the segment, or a policy allows it no more consumers.
         taken = takes_no_more_consumers(error)
         if taken and self.is_releasing:
@@ -392,6 +407,10 @@ class SubscribedSegment(SegmentConsumer):
             self._step_soon()
             return Verdict.FINISHED
         if taken and self._ordered:
+            if self.obstacle is None or not is_held_by_another(error):
+                self._held_by_another.reset()
+            if self._held_by_another.has_lasted(_STANDBY_AFTER_SECONDS):
+                self._abandon_acks()
             self.obstacle = error
             self._has_cursor |= is_held_by_another(error)
             self._step_soon()
@@ -404,16 +423,6 @@ class SubscribedSegment(SegmentConsumer):
             self.stop()
             self._on_end()
             return Verdict.FINISHED
-        is_type_refused = policy_of(error) is not None and not error.retryable
-        if (
-            is_type_refused
-            and self.subscription_type
-            and self.subscription_type.buckets
-            and not self._may_not_share
-        ):
-            log.warning("members cannot share %s, so one of them reads it: %s", self.about, error)
-            self._may_not_share = True
-            return Verdict.RETRY_QUIETLY
         return super().classify(error)
 
     def _on_broker_close(self) -> None:

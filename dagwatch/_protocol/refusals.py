@@ -263,6 +263,11 @@ def is_subscription_type_disabled(error: DagwatchError) -> bool:
     return _is_policy(error, "subscriptionTypesEnabled")
 
 
+def forbids_key_shared(error: DagwatchError) -> bool:
+    """Whether a policy is why a Key_Shared consumer was refused its type."""
+    return is_subscription_type_disabled(error) or _is_policy(error, "subscriptionKeySharedEnable")
+
+
 def is_durable_cursor_in_the_way(error: DagwatchError) -> bool:
     """Whether a reader was refused because a durable subscription has its name."""
     return _has_code(error, ServerError.NotAllowedError) and "Durable sub" in _reason_of(error)

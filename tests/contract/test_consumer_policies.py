@@ -6,6 +6,7 @@ import pytest
 import trio
 
 import dagwatch
+from dagwatch._consume import stand_in
 from tests.support.traffic import KEYS, send_to_all_keys
 from tests.support.waiting import take, until, values
 
@@ -72,7 +73,13 @@ async def test_a_type_that_is_not_enabled_fails_the_open_by_name(client, name, s
     assert not caught.value.retryable
 
 
-async def test_members_that_may_not_share_a_segment_leave_it_to_one(client, name, set_policy):
+async def test_members_leave_a_segment_to_one_for_as_long_as_they_may_not_share_it(
+    client, name, set_policy, monkeypatch
+):
+    def segments():
+        return [member._topics[0].segment_consumers[0] for member in (first, second)]
+
+    monkeypatch.setattr(stand_in, "_CHECK_SECONDS", 0.2)
     await set_policy("subscriptionTypesEnabled", ["Exclusive"])
     async with (
         client.open_producer(name, create=True) as producer,
@@ -85,6 +92,12 @@ async def test_members_that_may_not_share_a_segment_leave_it_to_one(client, name
             nursery.start_soon(member.process, handled.append)
         await send_to_all_keys(producer, b"")
         await until(lambda: {message.key for message in handled} == set(KEYS))
+        await until(lambda: all(each.stand_in.is_needed for each in segments()))
+        await until(lambda: any(each.is_attached for each in segments()))
+        await set_policy("subscriptionTypesEnabled", ["Exclusive", "Key_Shared", "Shared"])
+        await until(lambda: all(each.is_attached for each in segments()))
+        await send_to_all_keys(producer, b"")
+        await until(lambda: len(handled) == 2 * len(KEYS))
         assert first.statistics().error is second.statistics().error is None
         nursery.cancel_scope.cancel()
 

@@ -133,7 +133,7 @@ async def test_a_send_that_is_read_and_never_answered_times_out(tap, client, eve
             start = trio.current_time()
             await producer.enqueue(b"lost")
             await trio.sleep(5)
-            assert producer.statistics().waiting_for is None
+            assert "waits for a receipt from" in producer.statistics().waiting_for
             disconnected = await events.wait_for(Disconnected)
     assert events.time_of(disconnected) - start == pytest.approx(30, abs=0.1)
 
