@@ -111,7 +111,8 @@ class AckTracker:
         self.unsent: dict[EntryAcks, None] = {}
         self._entries: dict[EntryId, EntryAcks] = {}
         # Those that an eviction took back. The application may still acknowledge their messages,
-        # which must then count for the copies that the broker delivers again.
+        # which must then count for the copies that the broker delivers again. Any number of those
+        # may come and be taken back meanwhile, so an entry stays until all its acks are confirmed.
         self._evicted: dict[EntryId, EntryAcks] = {}
         self._in_flight: dict[int, AckRequest] = {}
         # The batches whose last confirmed ack covered only a part, since the last commit.
@@ -189,7 +190,6 @@ class AckTracker:
         self._ever_delivered += fresh
         states[:] = states.translate(_ONE_MORE_COPY)
         self._entries[entry_acks.entry_id] = entry_acks
-        self._evicted.pop(entry_acks.entry_id, None)
 
     def take_back(self, entry_acks: EntryAcks, index: int) -> None:
         """Count one copy less of a message, since that copy will not be handled."""

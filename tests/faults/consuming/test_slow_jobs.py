@@ -40,6 +40,34 @@ async def test_seven_minute_jobs_each_run_once(sim, subscribe, events, concurren
         assert consumer.statistics().evictions == len(events.of(dagwatch.Evicted)) > 0
 
 
+@pytest.mark.parametrize("fault", ["another eviction", "cut", "split"])
+@pytest.mark.parametrize("fails", [False, True])
+async def test_an_evicted_job_counts_even_if_its_copy_has_come_and_gone(
+    sim, tap, subscribe, fault, fails
+):
+    async def handle(message):
+        started.append(message.value)
+        await trio.sleep(45 if message.value == b"slow" else 0)
+        if fails and message.value == b"slow":
+            raise KeyError
+
+    started = []
+    sim.append("orders", 0, [b"slow"], keys=["k"])
+    sim.append("orders", 0, [b"next"], keys=["k"])
+    async with subscribe(max_poll_interval=10, max_prefetch=1, dead_letter=DEAD) as consumer:
+        async with processing(consumer, handle, concurrency=2):
+            await until(lambda: started)
+            consumer._evict("a test")
+            await trio.sleep(3)
+            if fault == "cut":
+                tap.cut()
+            elif fault == "split":
+                sim.split("orders", 0)
+            await trio.sleep(60)
+    assert (started, sim.backlog("orders", "work")) == ([b"slow", b"next"], 0)
+    assert len(sim.messages("dead")) == fails
+
+
 async def test_a_slow_job_that_fails_is_one_dead_letter(sim, subscribe, events):
     async def fail(message):
         await trio.sleep(1.5)
