@@ -11,6 +11,7 @@ progress, so an age is short by up to one interval, and never too long.
     an eviction                                         the application's acks and nacks
     a segment's unconfirmed acks                        their receipts
     a segment that a policy throttles                   its entries, and the application's acks
+    a segment behind a frame that has partly arrived    the entries of its connection
     a held entry, or an open in the background          none
     a stream's or a reader's segments                   see their `blockers`
 
@@ -27,6 +28,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 import trio
 
 from .._model.log import log
+from .._net.connection import Connection
 from .._session.status import Wait
 from .blockers import Blocker
 from .stream_assignment import StreamAssignment
@@ -205,6 +207,9 @@ class Health:
                 continue
             if any(topic in (None, wait.topic) for wait in self._consumer._status.waits()):
                 self._sightings[topic, blocker.subject] = sighting._replace(last_seen=now)
+                if blocker.subject is not _APPLICATION:  # which may be waiting in a receive by now
+                    wait = Wait(sighting.since, topic, blocker.what)
+                    self._findings.append(_Finding(wait, is_logged=True))
             elif now - sighting.last_seen < _RETURN_SECONDS:
                 self._sightings[topic, blocker.subject] = sighting
 
@@ -300,6 +305,8 @@ class Health:
                 if held := each.held_at:
                     blocker = Blocker(("held", segment_id), held.position, str(held))
                     yield topic.name, blocker._replace(outlasts_a_reconnect=True, is_logged=True)
+                elif (connection := each.connection) and connection.is_inside_a_frame:
+                    yield topic.name, _behind_a_frame(segment_id, connection)
             if isinstance(topic, SubscribedTopic):
                 blockers = self._blockers_of_a_subscription(topic)
             else:
@@ -322,6 +329,17 @@ class Health:
                 yield Blocker(("throttled", segment_id), moved, reason, needs_demand=True)
         if isinstance(topic.assignment, StreamAssignment):
             yield from topic.assignment.blockers()
+
+
+def _behind_a_frame(segment_id: int, connection: Connection) -> Blocker:
+    # If every connection ends before a large entry is through, no outage ever grows old.
+    return Blocker(
+        ("arriving", segment_id),
+        connection.entries_received,
+        f"segment {segment_id} waits for an entry that is still arriving from {connection.address}",
+        needs_demand=True,
+        outlasts_a_reconnect=True,
+    )
 
 
 def _since(wait: Wait) -> float:

@@ -118,6 +118,7 @@ class Connection:
         self.address, self.proxy_to, self._purpose = address, proxy_to, purpose
         self.max_message_bytes = DEFAULT_MAX_MESSAGE_BYTES
         self.was_opened = False
+        self.entries_received = 0
         self.pings = Pings(lambda: self.send(schema.Ping()), timers)
         self._settings, self._timers = settings, timers
         self._find_others = find_others
@@ -126,6 +127,7 @@ class Connection:
         self._tokens = deque([token], maxlen=2)  # a late refusal may still quote the older
         self._challenged = trio.Event()
         self._stream: KeptAliveStream | None = None
+        self._wire: Wire | None = None  # once it is open
         self._loss: DagwatchError | None = None
         self._scope = trio.CancelScope()
         self._requests = Requests(address, self.set_deadline, settings.request_timeout)
@@ -142,6 +144,16 @@ class Connection:
     def is_catching_up(self) -> bool:
         """Whether bytes are moving while a pong is still to come, so replies are merely queued."""
         return self._stream is not None and self._stream.alive_at > self.pings.unanswered_since
+
+    @property
+    def is_inside_a_frame(self) -> bool:
+        """Whether only part of a frame has arrived, so that all else from the broker waits."""
+        try:
+            if self._wire is not None:
+                self._wire.codec.finish()
+        except ProtocolError:
+            return True
+        return False
 
     def has_outlasted(self, silent: "Connection") -> bool:
         """Whether this connection was already open when the silent one last showed life."""
@@ -218,6 +230,7 @@ class Connection:
                 cause.args = (words,)
             self._loss = cause
             self._scope.cancel()
+            self._wire = None  # it may hold most of a large frame
             self._listeners.clear()
             self._write_queue.clear()
             if self.was_opened:
@@ -333,13 +346,14 @@ class Connection:
         announced = self.max_message_bytes + FRAME_PADDING_BYTES
         wire.codec.max_frame_bytes = max(wire.codec.max_frame_bytes, announced)
         self._scope.deadline = math.inf
-        self.was_opened = True
+        self.was_opened, self._wire = True, wire
         self._on_open(self)
 
     def _dispatch(self, frame: Frame, keepalive: Keepalive) -> None:
         command = frame.command
         if field := _RECIPIENT_FIELD.get(type(command)):
             self._ping_after_traffic = self.pings.sent + 1
+            self.entries_received += type(command) is schema.Message
             if on_frame := self._listeners.get(getattr(command, field)):
                 on_frame(frame)
         elif isinstance(command, Reply):

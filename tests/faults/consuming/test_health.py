@@ -331,6 +331,37 @@ async def test_a_broker_that_closes_each_attachment_at_once(tap, consumer):
         assert_stalled(consumer, 100, "segment 0", slack=5)
 
 
+@pytest.mark.parametrize("kind", ["queue", "stream", "checkpoint"])
+async def test_a_connection_that_always_ends_before_an_entry_has_got_through(sim, url, kind):
+    async with dagwatch.open_client(url) as client, open_consumer(client, kind) as consumer:
+        await trio.sleep(5)
+        with sim.bandwidth(down=2000):
+            sim.append("orders", 0, [bytes(200_000)])
+            await trio.sleep(0.5)
+            consumer.statistics()  # the first bytes wake nobody
+            for _ in range(3):
+                await trio.sleep(40)
+                sim.cut()
+            await trio.sleep(10)
+            assert_stalled(consumer, 130.5, "segment 0", "is still arriving")
+            with sim.outage():
+                await trio.sleep(10)
+                assert_stalled(consumer, 140.5)
+        [message] = await take(consumer, 1, ack=False)
+        getattr(consumer, "ack", id)(message)
+        await assert_healthy_after(5, consumer)
+
+
+async def test_a_slow_link_that_brings_entry_after_entry_is_healthy(sim, url):
+    async with dagwatch.open_client(url) as client, open_consumer(client, "queue") as consumer:
+        with sim.bandwidth(down=20_000):
+            for _ in range(30):
+                sim.append("orders", 0, [bytes(10_000)])
+            for _ in range(30):
+                await take(consumer, 1)
+                assert "arriving" not in str(consumer.statistics().waiting_for)
+
+
 async def test_an_open_in_the_background_that_waits_for_the_admin_service(sim, url):
     async with (
         broker_sim.open_simulator(in_memory=True) as admin_side,
