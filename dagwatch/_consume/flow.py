@@ -244,9 +244,18 @@ class Prefetch:
     def permits_to_grant(self) -> int:
         """How many more permits the broker should get now. They are counted as granted."""
         max_messages = _MAX_MESSAGES
-        if self.is_shared:
-            max_messages = min(max(self._demand, _MAX_SHARED_MESSAGES), max_messages)
+        if self.is_shared and self._demand < _MAX_MESSAGES:
+            demand = self._demand
+            max_messages = demand if demand > _MAX_SHARED_MESSAGES else _MAX_SHARED_MESSAGES
         if self.messages > max_messages // 2:  # each grant costs a write, and its answer a read
+            return 0
+        # This runs twice for each entry. Mostly it is plain, without `free_bytes`, that over half
+        # of the permits are left: half of the messages that may come, or of an equal share.
+        budget, doubled = self.budget, 2 * self._balance
+        if doubled > max_messages - self.messages or (
+            doubled * self._largest_recent * len(budget.segments) > budget.limit
+            and self not in budget.borrowers
+        ):
             return 0
         # A shared segment gets only a few batches for each grant. Its last permits still bring a
         # whole one, so waiting for that saves grants.
@@ -258,8 +267,8 @@ class Prefetch:
             wanted = entries_that_fit if entries_that_fit < self.max_permits else self.max_permits
         if self.expects_nothing:
             wanted = 0
-        elif self.budget.max_messages is not None:
-            wanted = min(wanted, self._entries_within(self.budget.max_messages))
+        elif budget.max_messages is not None:
+            wanted = min(wanted, self._entries_within(budget.max_messages))
         if wanted <= 0:
             if self._entries or self._balance > 0 or not (self.max_permits and self.may_have_one()):
                 return 0

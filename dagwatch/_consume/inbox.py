@@ -239,7 +239,11 @@ class Inbox:
         Returns True if it ran out of entries first, so that waiting could add more.
         """
         ready, turns = self.ready, self._turns
-        self._forget_taken()
+        if ready:
+            self._forget_taken()
+        else:  # the same in fewer steps, for the usual case
+            self._runs.clear()
+            self.memory = self._messages_in_runs = 0
         if self._waits_for_room:
             self._offer_room()
         while len(ready) < count and not self.errors:

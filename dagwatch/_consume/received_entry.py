@@ -88,11 +88,14 @@ class ReceivedEntry:
         """Decompress and split it into all its messages, or raise UnreadableEntryError."""
         if self._damage is not None:
             raise UnreadableEntryError(self._damage)
-        contents = decode_batch(self.metadata, self._data, self._payload_start)
-        self.count = len(contents.values)
-        self.value_bytes = sum(map(len, filter(None, contents.values)))
-        if contents.extras:
-            self.extras_bytes = sum([each.size for each in contents.extras.values()])
+        _, values, extras = contents = decode_batch(self.metadata, self._data, self._payload_start)
+        count = self.count = len(values)
+        # For one message, making the iterators would cost more than all the rest.
+        self.value_bytes = (
+            len(values[0] or b"") if count == 1 else sum(map(len, filter(None, values)))
+        )
+        if extras:
+            self.extras_bytes = sum([each.size for each in extras.values()])
         return contents
 
 

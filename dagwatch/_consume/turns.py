@@ -34,6 +34,8 @@ class Turns(Generic[SourceT]):
     def add(self, topic: TopicTurns[SourceT], source: SourceT) -> None:
         topic.sources[source] = None
         if not topic.is_queued:
+            if len(self._heap) == 1:  # `end_turn` does not move a topic that is alone
+                self._move_first()
             topic.is_queued, topic.served = True, max(topic.served, self._served_last)
             heapq.heappush(self._heap, (topic.served, next(self._order), topic))
 
@@ -53,11 +55,16 @@ class Turns(Generic[SourceT]):
     ) -> None:
         self._served_last = topic.served
         topic.served += messages or 1
-        if self._heap and self._heap[0][2] is topic:
-            heapq.heapreplace(self._heap, (topic.served, next(self._order), topic))
+        if len(self._heap) > 1 and self._heap[0][2] is topic:
+            self._move_first()
         if not has_more:
             topic.sources.pop(source, None)
         elif source in topic.sources:
             topic.sources.move_to_end(source)
         else:
             self.add(topic, source)
+
+    def _move_first(self) -> None:
+        """Put the first topic in its place for the count that it has now."""
+        topic = self._heap[0][2]
+        heapq.heapreplace(self._heap, (topic.served, next(self._order), topic))
