@@ -10,8 +10,8 @@ is over a message comes again in one of two ways:
   would also repeat those messages of the batch that the application is still working on.
 
 An entry that has once gone the second way keeps to it, because the broker's count does not include
-those retries and would seem to fall. A partly acknowledged batch goes the second way too if the
-broker drops the acks within a batch, since it would deliver the acknowledged messages again.
+those retries, and would seem to fall at another consumer. A partly acknowledged batch goes the
+second way too if the broker drops the acks within a batch, since those messages would come again.
 
 A message that is to come from the broker is *emptied*: only its id waits. The others count in the
 budget, and may fill a quarter of it. Beyond that they are emptied too, and so must come from the
@@ -181,6 +181,7 @@ class _Waiting:
         if is_under_way or entry_acks.has_outstanding or are_acks_at_risk:
             segment.redeliveries.note_given_back(entry_acks, indexes)
         if not is_under_way:
+            segment.redeliveries.has_nacked = True
             segment.redeliver([entry_acks])
         segment.acks.forget_if_settled(entry_acks)
 

@@ -15,7 +15,8 @@ and waits half a second for their acks:
 
 Only an Exclusive consumer may close while it has messages. On the other types they would go to
 another consumer at once, and be handled twice or out of order. Those keep their permits instead,
-and drop what the permits bring.
+and drop what the permits bring. So does a consumer that has nacked, since a broker forgets the
+redelivery counts of a subscription whose last consumer closes.
 
 None of this is an outage, so it emits no event. A checkpoint reader needs none of it, since it can
 subscribe again at any position.
@@ -87,7 +88,7 @@ class Overflow(ABC):
 
     @abstractmethod
     def _is_worth_a_close(self) -> bool:
-        """Whether dropped entries remain that have not been asked for."""
+        """Whether dropped entries have not been asked for yet, and a close would lose nothing."""
 
     def _stop_waiting(self) -> None:
         self.holds_messages = False
@@ -234,4 +235,4 @@ class _AskingByIds(Overflow):
             consumer.request(consumer.connection, question, answer, stop_waiting, stop_waiting)
 
     def _is_worth_a_close(self) -> bool:
-        return bool(self._dropped)
+        return bool(self._dropped) and not self._consumer.redeliveries.has_nacked

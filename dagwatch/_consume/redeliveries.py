@@ -39,7 +39,9 @@ class Redelivery:
         if not messages:
             return [], []
         delivery = messages[0]._info
-        delivery.redelivery_count = max(delivery.redelivery_count - self.surplus, 0)
+        # A broker forgets its counts when the segment is unloaded, or has no consumer.
+        self.surplus = min(self.surplus, delivery.redelivery_count)
+        delivery.redelivery_count -= self.surplus
         deliveries = {0: delivery}
         for nacks in set(self.nacks.values()):
             deliveries[nacks] = copy(delivery)
@@ -54,6 +56,8 @@ class Redelivery:
 
 class Redeliveries(dict[EntryId, Redelivery]):
     """Those of one segment, until they are acknowledged."""
+
+    has_nacked = False  # the broker has counted a nack of this attachment, which a close may undo
 
     def note_drop(self, entry_id: EntryId) -> None:
         self._find(entry_id).surplus += 1
@@ -84,6 +88,7 @@ class Redeliveries(dict[EntryId, Redelivery]):
 
     def forget_messages(self) -> None:
         """Let every message come again, since the broker has taken back all that it had sent."""
+        self.has_nacked = False
         for redelivery in self.values():
             redelivery.entry_acks, redelivery.given_back = None, ()
 

@@ -120,3 +120,38 @@ async def test_nacked_messages_come_again_from_the_broker(client, topic):
     assert sorted((number_of(each), each.redelivery_count) for each in again) == [
         (number, 1) for number in range(10)
     ]
+
+
+async def test_a_drop_does_not_reset_the_count_of_a_nacked_message(client, tap, topic):
+    """A broker forgets its counts when the last consumer of a subscription closes."""
+    async with (
+        client.open_queue_consumer(topic, "work", create=True, max_buffer_bytes=BUDGET) as consumer,
+        client.open_producer(topic) as producer,
+    ):
+        await producer.send(numbered(0, 100))
+        consumer.nack((await take(consumer, 1, ack=False))[0], delay=0)
+        await until(lambda: len(tap.replies(schema.Message)) == 2)
+        await send_large(producer)
+        await until(lambda: consumer.statistics().bytes_read > BOUND)
+        messages = [(await take(consumer, 1))[0] for _ in range(COUNT + 1)]
+    assert {number_of(each): each.redelivery_count for each in messages} == {
+        number: int(number == 0) for number in range(COUNT + 1)
+    }
+
+
+async def test_the_messages_of_a_batch_that_the_broker_brings_back_have_their_own_counts(
+    client, topic
+):
+    async with (
+        client.open_queue_consumer(topic, "work", create=True, max_buffer_bytes=BUDGET) as consumer,
+        client.open_producer(topic) as producer,
+    ):
+        await producer.enqueue_many([numbered(0, 100), numbered(1, 3 * LARGE)], keys=["k"] * 2)
+        small, large = await take(consumer, 2, ack=False)
+        consumer.nack(small, delay=0)  # it has room, and comes from the consumer itself
+        (small,) = await take(consumer, 1, ack=False)
+        consumer.nack(large, delay=0)
+        consumer.nack(small, delay=0)
+        again = await take(consumer, 2)
+        assert consumer.statistics().bytes_read > 6 * LARGE
+    assert [(number_of(each), each.redelivery_count) for each in again] == [(0, 2), (1, 1)]

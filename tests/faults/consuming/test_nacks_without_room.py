@@ -3,6 +3,7 @@
 import pytest
 import trio
 
+from dagwatch._protocol import schema
 from tests.support.retained import KIB, number_of, numbered
 from tests.support.waiting import take, until
 
@@ -60,3 +61,18 @@ async def test_a_copy_from_before_a_reconnect_does_not_keep_a_nacked_message_awa
     await until(lambda: consumer.statistics().buffered_bytes)
     consumer.nack((await take(consumer, 1, ack=False))[0], delay=1)
     assert counts(await take(consumer, 1)) == [(0, 1)]
+
+
+async def test_a_nack_raises_the_count_after_the_broker_has_forgotten_its_own(sim, tap, consumer):
+    sim.append("orders", 0, [numbered(0, LARGE), numbered(1, LARGE)])
+    message, other = await take(consumer, 2, ack=False)
+    consumer.nack(message, delay=1)
+    await until(lambda: tap.requests(schema.Redeliver))
+    tap.cut()
+    await trio.sleep(5)
+    consumer.nack(other)  # which the broker delivers again anyway
+    message, other = await take(consumer, 2, ack=False)
+    consumer.nack(message, delay=1)
+    consumer.nack(other, delay=1)
+    assert counts([message, other]) == [(0, 1), (1, 0)]
+    assert counts(await take(consumer, 2)) == [(0, 2), (1, 1)]
