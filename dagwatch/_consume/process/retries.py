@@ -195,6 +195,10 @@ class Retries:
         self._let_go(message, attempts)
         self.on_withdrawn(message)
         self._make_ready(None, attempts.key)
+        source = delivery_of(message).source
+        if source.is_releasing or source.status.is_closed:
+            # It is unlikely to come back, and the traceback would keep it outside the budget.
+            attempts.final_failure = None
         # A message that has gone to another consumer never comes back, so the oldest are dropped.
         if len(self.tried) > 2 * MAX_WAITING_MESSAGES:
             absent = [identity for identity, each in self.tried.items() if each.message is None]

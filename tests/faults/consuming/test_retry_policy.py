@@ -1,8 +1,11 @@
 """How a handler steers what becomes of its message, and all that else it may raise or return."""
 
 import contextvars
+import gc
+import logging
 import math
 import pickle
+import weakref
 from itertools import pairwise
 
 import pytest
@@ -259,6 +262,28 @@ async def test_a_close_acknowledges_the_dead_letter_that_is_under_way(sim, tap, 
             nursery.start_soon(worker.aclose)
             await trio.sleep(1)
     assert (len(sim.messages("dead")), sim.backlog("orders", "work")) == (1, 0)
+
+
+async def test_the_error_of_a_refused_dead_letter_is_let_go_at_a_hand_over(sim, client, caplog):
+    class PoisonError(Exception):
+        pass
+
+    def handle(message):
+        errors.add(error := PoisonError())
+        raise error
+
+    errors = weakref.WeakSet()
+    caplog.set_level(logging.ERROR, "dagwatch")  # a record would keep the error too
+    sim.append("orders", 0, [b"poison"])
+    async with client.open_stream_consumer("orders", "work", dead_letter=DEAD) as consumer:
+        sim.refuse_next("send", "ChecksumError")
+        async with processing(consumer, handle, backoff=Backoff(initial=600, maximum=600)):
+            await trio.sleep(1)
+            assert len(errors) == 1
+            async with client.open_stream_consumer("orders", "work"):
+                await trio.sleep(1)
+                gc.collect()
+                assert not errors
 
 
 async def test_a_stop_does_not_wait_for_ever_for_a_dead_letter(sim, tap, worker, caplog):
