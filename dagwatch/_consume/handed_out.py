@@ -28,7 +28,7 @@ from .._model.message import Message, MessageId
 from .inbox import Delivery, Inbox
 
 if TYPE_CHECKING:
-    from .subscribed_segment import AckableDelivery
+    from .ackable_delivery import AckableDelivery
 
 # A delivery's number, and the index of a message in its entry.
 Place: TypeAlias = tuple[int, int]

@@ -29,10 +29,10 @@ import trio
 
 from .._model.message import Message
 from .._net.timers import Timer, Timers
+from .ackable_delivery import AckableDelivery, delivery_of
 from .acks import ACKED, DELIVERED, UNDELIVERED
 from .batch_index_acks import BatchIndexAcks
 from .inbox import memory_of
-from .subscribed_segment import AckableDelivery, delivery_of
 
 # A message waits this much longer if its whole entry can then go back to the broker.
 _SLACK_SECONDS = 0.5

@@ -23,13 +23,14 @@ from .._model.errors import DagwatchError
 from .._model.events import Assigned, Revoked
 from .._model.layout import Layout, ancestors, descendants, readable
 from .._protocol.refusals import is_held_by_another, is_of_another_type
+from .ackable_delivery import delivery_of
 from .acks import EntryAcks
 from .assignment import Assignment, ControllerAssignment, Selection
 from .blockers import Blocker
 from .options import SubscriptionOptions
 from .poll_watchdog import Stall
 from .rewinds import Rewinds
-from .subscribed_segment import SubscribedSegment, delivery_of
+from .subscribed_segment import SubscribedSegment
 from .subscription_type import EXCLUSIVE
 from .topic_consumer import TopicConsumer, TopicState
 

@@ -25,11 +25,9 @@ acknowledged, through the next attachment. The states of messages and acks are i
 """
 
 import enum
-from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import compress, groupby
-from operator import attrgetter
-from typing import Protocol, cast
+from itertools import compress
+from typing import Protocol
 
 import trio
 
@@ -48,9 +46,9 @@ from .._protocol.refusals import (
 )
 from .._session.reconnect import GracePeriod, Verdict
 from .._topic.readers import EntryId, has_backlog, lacks_a_beginning
+from .ackable_delivery import AckableDelivery, delivery_of
 from .acks import ACKED, DELIVERED, AckSender, AckTracker, EntryAcks
 from .dispatch_workarounds import EarlyEntries
-from .inbox import Delivery
 from .options import SubscriptionOptions
 from .overflow import Overflow
 from .received_entry import ReceivedEntry
@@ -69,40 +67,6 @@ _NO_CURSOR = (
     "is passed over, since the subscription has no cursor there and the policy "
     "autoSubscriptionCreation allows no new one"
 )
-
-
-class AckableDelivery(Delivery):
-    """A delivery on a subscription, with all that an ack or a nack of its messages needs."""
-
-    __slots__ = ("entry_acks", "generation")
-
-    source: "SubscribedSegment"
-    entry_acks: EntryAcks
-
-    def __init__(
-        self, source: "SubscribedSegment", entry: ReceivedEntry, entry_acks: EntryAcks
-    ) -> None:
-        Delivery.__init__(self, source, entry, entry.command.redelivery_count)
-        self.entry_acks = entry_acks
-        self.generation = source.delivery_generation
-
-    @property
-    def is_current(self) -> bool:
-        """Whether the broker still counts the entry as being with this consumer.
-
-        If not, it delivers the entry again by itself, here or elsewhere.
-        """
-        return self.generation == self.source.delivery_generation
-
-
-def delivery_of(message: Message) -> AckableDelivery:
-    return cast(AckableDelivery, message._info)
-
-
-def by_delivery(messages: Iterable[Message]) -> Iterator[tuple[AckableDelivery, list[int]]]:
-    """For each run of messages from one delivery, that delivery and the messages' indexes."""
-    for delivery, run in groupby(messages, attrgetter("_info")):
-        yield delivery, [message._index for message in run]
 
 
 class SegmentOwner(Protocol):

@@ -25,6 +25,7 @@ from .._model.statistics import ConsumerStatistics
 from .._session.pool import ConnectionPool
 from .._session.reconnect import Backoff
 from .._session.status import OPEN, Status, Wait
+from .ackable_delivery import AckableDelivery, by_delivery, delivery_of
 from .acks import ACKED, DELIVERED
 from .assignment import Assignment
 from .batch_index_acks import BatchIndexAcks
@@ -38,7 +39,7 @@ from .process import Processing
 from .process.options import Handler, ProcessOptions
 from .process.retries import SendToDeadLetter
 from .process.trio_workers import TrioWorkers
-from .subscribed_segment import AckableDelivery, SubscribedSegment, by_delivery, delivery_of
+from .subscribed_segment import SubscribedSegment
 from .subscribed_topic import SubscribedTopic
 from .subscribing import Mode, Registrar
 from .topic_consumer import TopicConsumer

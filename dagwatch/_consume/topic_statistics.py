@@ -8,9 +8,9 @@ from .._model.message import time_from_ms
 from .._model.statistics import ConsumerStatistics
 from .._session.lifecycle import age_of_the_oldest
 from .._session.status import Status, Wait
+from .ackable_delivery import delivery_of
 from .acks import DELIVERED
 from .inbox import InboxCounts
-from .subscribed_segment import delivery_of
 from .topic_counts import TopicCounts, Totals
 
 if TYPE_CHECKING:

@@ -35,10 +35,10 @@ from itertools import repeat, starmap
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from ..._model.message import Message
+from ..ackable_delivery import AckableDelivery, delivery_of
 from ..acks import ACKED
 from ..flow import Budget
 from ..inbox import Inbox, memory_of
-from ..subscribed_segment import AckableDelivery, delivery_of
 from .failures import Failure, judge
 
 Key: TypeAlias = Hashable

@@ -25,9 +25,10 @@ from ..._model.message import Message
 from ..._model.retries import RetryLater
 from ..._net.timers import Timer
 from ..._session.reconnect import Backoff, Delays
+from ..ackable_delivery import delivery_of
 from ..acks import ACKED
 from ..inbox import memory_of
-from ..subscribed_segment import SubscribedSegment, delivery_of
+from ..subscribed_segment import SubscribedSegment
 from .failures import Failure
 from .key_scheduler import MAX_WAITING_MESSAGES, Identity, Key, KeyScheduler, identity_of
 

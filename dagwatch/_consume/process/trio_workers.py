@@ -10,7 +10,7 @@ import trio
 from ..._model.errors import first_error
 from ..._model.handler_timeout import has_timed_out
 from ..._model.message import Message
-from ..subscribed_segment import delivery_of
+from ..ackable_delivery import delivery_of
 from .key_scheduler import CoreCalls
 from .options import ProcessOptions
 from .processing import Processing
