@@ -22,10 +22,22 @@ from .._threads.portal import Portal
 from .._threads.process import ProcessBridge
 from ._waiting import GRACE_SECONDS, CallTimeout
 
+_LOCK_RETRY_SECONDS = 0.0001
+
 
 def require_plain_handler(handler: Handler) -> None:
     if inspect.iscoroutinefunction(handler):
         raise TypeError("handler must be a plain function here; dagwatch.aio runs async ones")
+
+
+def _acquire(lock: threading.Lock) -> None:
+    """Take a lock that is only ever held for microseconds, without queueing for it.
+
+    A thread that blocks on a lock is given it before it has the GIL. The running thread then blocks
+    in turn, and from there on every message costs a switch of threads: eight times the CPU.
+    """
+    while not lock.acquire(False):
+        time.sleep(_LOCK_RETRY_SECONDS)
 
 
 class ThreadWorkers:
@@ -106,8 +118,11 @@ class ThreadWorkers:
         worker, next_yield = scheduler.add_worker(), 0.0
         while not scheduler.is_ending:
             wait()
-            with lock:
+            _acquire(lock)
+            try:
                 message = scheduler.take(worker)
+            finally:
+                lock.release()
             while message is not None:
                 if self._idle and not self._is_help_coming:
                     self._find_help()
@@ -126,9 +141,12 @@ class ThreadWorkers:
                 if let_others_run and time.perf_counter() >= next_yield:
                     let_others_run()
                     next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
-                with lock:
+                _acquire(lock)
+                try:
                     scheduler.finish(worker, error, seconds)
                     message = scheduler.take(worker)
+                finally:
+                    lock.release()
             error = outcome = None  # so that an idle worker keeps nothing of the last message
 
     # The pool.
