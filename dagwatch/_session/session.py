@@ -54,6 +54,8 @@ class Session(ABC):
         self.pool, self.status, self.about = pool, status, about
         self.connection: Connection | None = None  # set while it is attaching or attached
         self.is_attached = False
+        # When its last wait after a failure began, and when it ended. The status writes it.
+        self.last_wait: tuple[float, float] | None = None
         self._link: Link | None = None
         # What the attempt does next, as soon as `_link` has a connection.
         self._next_step: Callable[[Connection], None] | None = None

@@ -21,7 +21,6 @@ import enum
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
-from weakref import WeakKeyDictionary
 
 import trio
 
@@ -68,6 +67,8 @@ class OwnCounts:
 class TrackedSession(Protocol):
     """What a status reads from a `Session`, which explains each of these."""
 
+    last_wait: tuple[float, float] | None
+
     @property
     def about(self) -> str: ...
 
@@ -76,6 +77,9 @@ class TrackedSession(Protocol):
 
     @property
     def is_catching_up(self) -> bool: ...
+
+
+_NO_SESSIONS = frozenset[TrackedSession]()  # shared, since an empty one takes 216 bytes
 
 
 class Status:
@@ -88,7 +92,6 @@ class Status:
         "_attempt",
         "_disconnected",
         "_last_retry",
-        "_last_wait",
         "_not_awaited",
         "_on_event",
         "_on_failure",
@@ -136,10 +139,8 @@ class Status:
         # The sessions that are trying to attach, each with its last error.
         self._unattached: dict[TrackedSession, DagwatchError | None] = {}
         self._unattached_since: dict[TrackedSession, float] = {}
-        # When the last wait of a session that had failed began, and when it ended.
-        self._last_wait = WeakKeyDictionary[TrackedSession, tuple[float, float]]()
         self._disconnected: set[TrackedSession] = set()
-        self._not_awaited: frozenset[TrackedSession] = frozenset()
+        self._not_awaited = _NO_SESSIONS
         self._attempt = 0  # counted within the current outage
         self._last_retry: Retry | None = None
         self._waiters = trio.lowlevel.ParkingLot()
@@ -242,7 +243,7 @@ class Status:
             now = trio.current_time()
             # An attachment that did not last has ended no wait, or one that fails again and again
             # would never grow old.
-            began, ended = self._last_wait.pop(session, (now, now))
+            (began, ended), session.last_wait = session.last_wait or (now, now), None
             has_lasted = now - ended >= LASTING_ATTACHMENT_SECONDS
             self._unattached_since[session] = now if has_lasted else began
 
@@ -271,7 +272,7 @@ class Status:
         """Nothing need wait for the session any more. If it was the last, the outage is over."""
         since = self._unattached_since.pop(session, None)
         if self._unattached.pop(session, None) is not None and since is not None:
-            self._last_wait[session] = since, trio.current_time()
+            session.last_wait = since, trio.current_time()
         if session in self._disconnected:
             self._disconnected.remove(session)
             if not self._disconnected:
