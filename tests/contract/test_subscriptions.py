@@ -158,7 +158,8 @@ async def test_a_reader_of_the_same_name_tells_whether_a_subscription_exists(lin
     probe = await line.subscribe(segment, **READER)
     assert "NonDurable sub" in await reason(subType=SubType.SHARED)
     await probe.close()
-    await (await line.subscribe(segment)).close()
+    # The broker removes a reader's subscription only after it has answered the close.
+    await (await line.resubscribe(segment, refused=ServerError.NotAllowedError)).close()
     assert re.search(r"\bDurable sub", await reason(**READER))
 
 

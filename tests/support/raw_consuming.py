@@ -180,12 +180,12 @@ class Line:
             await consumer.flow(permits)
         return consumer
 
-    async def resubscribe(self, segment, **fields):
-        """After a seek, whose fence can outlast its SUCCESS."""
+    async def resubscribe(self, segment, *, refused=ServerError.ServiceNotReady, **fields):
+        """Waits out a refusal: by default the fence of a seek, which can outlast its SUCCESS."""
         with trio.fail_after(PATIENCE):
             while True:
                 consumer, error = await self.try_to_subscribe(segment, **fields)
-                if error != ServerError.ServiceNotReady:
+                if error != refused:
                     assert error is None
                     return consumer
 
