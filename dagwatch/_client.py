@@ -47,12 +47,10 @@ from ._session.pool import ConnectionPool
 from ._session.reconnect import Backoff, lasting_connection_seconds
 from ._session.session import Session
 from ._session.settings import EventHandler, Settings
-from ._session.status import Status
+from ._session.status import EXPLAIN_AFTER_SECONDS, Status
 from ._topic.watches import NamespaceWatch, Watch
 
 SubscriberT = TypeVar("SubscriberT", bound=Subscriber)
-
-_EXPLAIN_AFTER_SECONDS = 1.0  # a busy object always has a shorter wait
 
 BUFFER_BYTES = 32 * 1024 * 1024
 
@@ -628,7 +626,7 @@ class Client(Resource):
         ages = {} if self._status.is_closed else {each: _age_of(each) for each in self._objects}
         if oldest := max(ages, key=ages.__getitem__, default=None):
             basics["stalled_for"] = max(basics["stalled_for"], ages[oldest])
-            if ages[oldest] >= _EXPLAIN_AFTER_SECONDS:
+            if ages[oldest] >= EXPLAIN_AFTER_SECONDS:
                 basics["waiting_for"] = basics["waiting_for"] or _explain(oldest)
         return basics
 

@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, cast
 
 from .._model.message import Message
-from .acks import EntryAcks
+from .acks import DELIVERED, EntryAcks
 from .inbox import Delivery
 from .received_entry import ReceivedEntry
 
@@ -40,6 +40,11 @@ class AckableDelivery(Delivery):
 
 def delivery_of(message: Message) -> AckableDelivery:
     return cast(AckableDelivery, message._info)
+
+
+def is_only_copy(message: Message) -> bool:
+    """Whether it is outstanding, and no other copy of it is."""
+    return delivery_of(message).entry_acks.states[message._index] == DELIVERED
 
 
 def by_delivery(messages: Iterable[Message]) -> Iterator[tuple[AckableDelivery, list[int]]]:

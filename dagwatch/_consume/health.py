@@ -29,11 +29,11 @@ import trio
 
 from .._model.log import log
 from .._net.connection import Connection
-from .._session.status import Wait
+from .._session.status import EXPLAIN_AFTER_SECONDS, Wait
 from .blockers import Blocker
 from .stream_assignment import StreamAssignment
 from .subscribed_segment import Phase
-from .subscribed_topic import SubscribedTopic
+from .subscribed_topic import EVICTED, SubscribedTopic
 from .topic_consumer import TopicState
 
 if TYPE_CHECKING:
@@ -41,8 +41,6 @@ if TYPE_CHECKING:
     from .process import Processing
 
 _INTERVAL_SECONDS = 1.0
-# A shorter wait is the ordinary course of things, and gets no sentence.
-_EXPLAIN_AFTER_SECONDS = 1.0
 _WARN_AFTER_SECONDS = 60.0
 # How long after a reconnect a blocker may take to show again, and still be the same one.
 _RETURN_SECONDS = 2.0
@@ -133,7 +131,7 @@ class Health:
         return self._explanation[0]
 
     def _explain(self) -> str | None:
-        due = trio.current_time() - _EXPLAIN_AFTER_SECONDS
+        due = trio.current_time() - EXPLAIN_AFTER_SECONDS
         waits = [each.wait for each in self._findings if each.wait.since <= due]
         if not waits:
             return self._explain_topics(None)
@@ -295,9 +293,8 @@ class Health:
         if not status.has_opened and len(consumer._topics) <= 1:  # each of several has its own wait
             yield None, Blocker("opening", None, consumer._explain_opening(), is_logged=True)
         if any(topic.state is TopicState.EVICTED for topic in consumer._topics):
-            what = "it was evicted by max_poll_interval, and rejoins at the next receive"
             progress = self._handed_out.progress
-            yield None, Blocker("evicted", progress, what, needs_demand=True, is_logged=True)
+            yield None, Blocker("evicted", progress, EVICTED, needs_demand=True, is_logged=True)
         for topic in consumer._topics:
             if topic.status.is_closed:
                 continue

@@ -24,6 +24,8 @@ from .topic_counts import TopicCounts
 if TYPE_CHECKING:
     from .commits import Commits
 
+EVICTED = "it was evicted by max_poll_interval, and rejoins at the next receive"
+
 NewAssignment: TypeAlias = Callable[
     [TopicConsumer[SubscribedSegment]], Assignment[SubscribedSegment]
 ]
@@ -233,7 +235,7 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
     @property
     def waiting_for(self) -> str | None:
         if self.state is TopicState.EVICTED:
-            return "it was evicted by max_poll_interval, and rejoins at the next receive"
+            return EVICTED
         if self.status.is_closed or not self.status.has_opened:
             return None
         reason = super().waiting_for

@@ -17,13 +17,18 @@ import tenacity
 import trio
 
 from .._admin.client import Admin
-from .._model.errors import AdminError, BrokerError, DagwatchError
+from .._model.errors import BrokerError, DagwatchError
 from .._model.layout import Layout
 from .._model.log import log
 from .._net.connection import Connection
 from .._protocol import schema
 from .._protocol.codes import InitialPosition
-from .._protocol.refusals import is_durable_cursor_in_the_way, is_forbidden, is_held_by_another
+from .._protocol.refusals import (
+    is_durable_cursor_in_the_way,
+    is_forbidden,
+    is_held_by_another,
+    is_transient,
+)
 from .._session.reconnect import Delays
 from .._topic.dag_watch import DagWatch
 from .._topic.readers import LATEST, message_id
@@ -203,16 +208,16 @@ class Registration:
             await self._register_with_retries(topic)
 
     async def _register_with_retries(self, topic: str) -> None:
-        def is_transient(error: BaseException) -> bool:
+        def should_retry(error: BaseException) -> bool:
             if not isinstance(error, DagwatchError):
                 return False
             self._last_error = error
             self._registrar.warn(topic, error)
-            return error.retryable or (isinstance(error, AdminError) and error.status == 500)
+            return is_transient(error)
 
         delays = Delays(self._pool.settings.backoff)
         retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(is_transient),
+            retry=tenacity.retry_if_exception(should_retry),
             wait=lambda _: delays.take(),
             sleep=trio.sleep,
         )

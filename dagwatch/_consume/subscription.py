@@ -25,7 +25,7 @@ from .._model.statistics import ConsumerStatistics
 from .._session.pool import ConnectionPool
 from .._session.reconnect import Backoff
 from .._session.status import OPEN, Status, Wait
-from .ackable_delivery import AckableDelivery, by_delivery, delivery_of
+from .ackable_delivery import AckableDelivery, by_delivery, is_only_copy
 from .acks import ACKED, DELIVERED
 from .assignment import Assignment
 from .batch_index_acks import BatchIndexAcks
@@ -327,8 +327,7 @@ class Subscriber(Consumer):
     def _count_unacked(self) -> int:
         # The segment consumers count a message from when it is decoded, but the application has
         # it only once it has left the inbox.
-        ready = self._inbox.ready.copy()
-        in_inbox = sum(delivery_of(m).entry_acks.states[m._index] == DELIVERED for m in ready)
+        in_inbox = sum(map(is_only_copy, self._inbox.ready.copy()))
         return max(sum(topic.unacked for topic in self._topics) - in_inbox, 0)
 
     # Eviction by `max_poll_interval`, whose model is in `poll_watchdog.py`.

@@ -8,8 +8,7 @@ from .._model.message import time_from_ms
 from .._model.statistics import ConsumerStatistics
 from .._session.lifecycle import age_of_the_oldest
 from .._session.status import Status, Wait
-from .ackable_delivery import delivery_of
-from .acks import DELIVERED
+from .ackable_delivery import is_only_copy
 from .inbox import InboxCounts
 from .topic_counts import TopicCounts, Totals
 
@@ -44,11 +43,7 @@ def statistics_by_topic(consumer: "Subscriber") -> dict[str, ConsumerStatistics]
         waits[wait.topic].append(wait)
     inbox_counts = inbox.counts_by_topic()
     running = Counter(message.topic for message in (processing.running() if processing else ()))
-    in_inbox = Counter(
-        message.topic
-        for message in inbox.ready.copy()
-        if delivery_of(message).entry_acks.states[message._index] == DELIVERED
-    )
+    in_inbox = Counter(message.topic for message in inbox.ready.copy() if is_only_copy(message))
 
     def snapshot(status: Status, counts: TopicCounts, **state: Any) -> ConsumerStatistics:
         name = status.topic or ""

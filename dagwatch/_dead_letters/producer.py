@@ -18,7 +18,7 @@ import trio
 
 from .._admin.client import Admin
 from .._model.dead_letter import DeadLetter
-from .._model.errors import AdminError, DagwatchError, SendError
+from .._model.errors import DagwatchError, SendError
 from .._model.layout import Layout
 from .._model.log import log
 from .._model.message import Message, MessageId
@@ -26,7 +26,7 @@ from .._model.names import TopicName
 from .._produce.options import ProducerOptions
 from .._produce.packing import Packer
 from .._produce.producer import Producer
-from .._protocol.refusals import is_forbidden, is_too_large
+from .._protocol.refusals import is_forbidden, is_too_large, is_transient
 from .._session.pool import ConnectionPool
 from .._session.reconnect import Delays
 from .subscription import SubscriptionCreator
@@ -240,5 +240,4 @@ class DeadLetterProducer(Producer):
 
 def _can_pass(error: DagwatchError) -> bool:
     """Whether it is an outage, and no refusal by a policy or for lack of a permission."""
-    is_server_error = isinstance(error, AdminError) and error.status == 500
-    return (error.retryable or is_server_error) and not is_forbidden(error)
+    return is_transient(error) and not is_forbidden(error)

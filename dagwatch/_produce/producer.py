@@ -19,7 +19,7 @@ from .._model.statistics import ProducerStatistics
 from .._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES
 from .._session.lifecycle import YIELD_INTERVAL_SECONDS, Resource
 from .._session.pool import ConnectionPool
-from .._session.status import OPEN, Wait
+from .._session.status import EXPLAIN_AFTER_SECONDS, OPEN, Wait
 from .._topic.dag_watch import DagWatch
 from .batch import Batch, Failure
 from .batching import ProducerContext
@@ -34,8 +34,6 @@ from .staging import StagedMessages, Waiter
 
 # Staging costs a timer, so it pays only for a caller who enqueues this many between two yields.
 _BUSY_CALLS = 50
-# A busy producer always has sends under way, so `waiting_for` names none that is younger than this.
-_USUAL_SEND_SECONDS = 1
 
 
 class Receipt:
@@ -284,7 +282,7 @@ class Producer(Resource):
         """The sentence for `waiting_for` while every session is attached."""
         if (wait := self._oldest_send()) is None:
             return None
-        is_late = trio.current_time() - wait.since >= _USUAL_SEND_SECONDS
+        is_late = trio.current_time() - wait.since >= EXPLAIN_AFTER_SECONDS
         return wait.what if is_late or self._buffer.has_waiters else None
 
     async def _wait_for_room(self, message: OutgoingMessage) -> Receipt:

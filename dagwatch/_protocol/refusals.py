@@ -156,6 +156,11 @@ def is_outage(error: DagwatchError) -> bool:
     return is_unreachable or is_busy(error) or _has_code(error, ServerError.MetadataError)
 
 
+def is_transient(error: DagwatchError) -> bool:
+    """Whether it is retryable, or is an internal error of the admin service, which may pass too."""
+    return error.retryable or (isinstance(error, AdminError) and error.status == 500)
+
+
 def is_busy(error: DagwatchError) -> bool:
     """Whether a broker or proxy cannot take the request just now."""
     return _has_code(error, ServerError.ServiceNotReady, ServerError.TooManyRequests)

@@ -30,6 +30,9 @@ from .._model.log import log
 from .reconnect import LASTING_ATTACHMENT_SECONDS, Retry
 from .settings import EventHandler
 
+# A busy resource always has shorter waits, so `waiting_for` names none of those.
+EXPLAIN_AFTER_SECONDS = 1.0
+
 
 class State(enum.IntEnum):
     """Where a resource is in its life. It only ever moves forward, and may skip steps."""
@@ -191,11 +194,6 @@ class Status:
     def is_catching_up(self) -> bool:
         """Whether a session's attempt to attach is merely queued behind other bytes."""
         return any(session.is_catching_up for session in self._unattached)
-
-    @property
-    def attach_errors(self) -> list[DagwatchError]:
-        """The last error of each session that has failed to attach and is still trying."""
-        return list(filter(None, self._unattached.values()))
 
     @property
     def is_ready(self) -> bool:

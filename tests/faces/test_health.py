@@ -15,7 +15,7 @@ STALL_SECONDS = 0.1
 def wait_for_the_warning(monkeypatch, caplog):
     """It does not call `statistics()`, whose first call must be right without that help."""
     monkeypatch.setattr(health, "_INTERVAL_SECONDS", STALL_SECONDS / 5)
-    monkeypatch.setattr(health, "_EXPLAIN_AFTER_SECONDS", STALL_SECONDS)
+    monkeypatch.setattr(health, "EXPLAIN_AFTER_SECONDS", STALL_SECONDS)
     monkeypatch.setattr(health, "_WARN_AFTER_SECONDS", STALL_SECONDS)
     return lambda words: eventually(lambda: words in caplog.text)
 

@@ -126,12 +126,11 @@ class Retries:
         elif attempts is not None:
             self._hold(message, key, attempts)
             self._wait(message, attempts, attempts.due - trio.current_time())
+        elif delivery_of(message).is_current:  # its attempts have just been forgotten
+            self._make_ready(message, key)
         else:
-            if delivery_of(message).is_current:  # its attempts have just been forgotten
-                self._make_ready(message, key)
-            else:
-                take_back(message)
-                self._make_ready(None, key)
+            take_back(message)
+            self._make_ready(None, key)
 
     def on_finished(self, message: Message, key: Key) -> None:
         if not self.is_closed:
