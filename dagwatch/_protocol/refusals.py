@@ -118,6 +118,12 @@ def admin_refusal(status: int, reason: str, *, by: object, of: str) -> DagwatchE
     if status == 409 and "still attached" in reason:
         # The broker counts a client once for each partition, and a forced migration strands them.
         message += "; close the classic clients first, while those of dagwatch can stay"
+    if status == 500 and "Failed to deserialize payload for key '/topics/" in reason:
+        # A load report that is written during a delete creates the topic's key again, empty.
+        message += (
+            "; a delete can leave that key empty, and then the name cannot be used until an"
+            " administrator removes the key and its children from the metadata store"
+        )
     return AdminError(message, status=status, reason=reason)
 
 

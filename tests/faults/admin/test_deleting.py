@@ -1,5 +1,6 @@
-"""A delete that a broker fails with no cause is repeated a few times."""
+"""Deletes that a broker fails or leaves unfinished."""
 
+import json
 from contextlib import nullcontext
 
 import pytest
@@ -36,3 +37,26 @@ async def test_only_an_internal_error_is_tried_again(statuses, error):
         with pytest.raises(error) if error else nullcontext():
             await admin.delete("orders")
     assert unsent == []
+
+
+@pytest.mark.parametrize("call", ["layout", "delete"])
+async def test_a_name_that_a_delete_left_taken_is_explained(call):
+    cause = "Failed to deserialize payload for key '/topics/public/default/orders'"
+    body = json.dumps(
+        {"reason": f"\n --- An error ---\n\nMessage: {cause}\n\nStacktrace:"}
+    ).encode()
+
+    async def serve(stream):
+        async with stream:
+            await stream.receive_some()
+            await stream.send_all(
+                b"HTTP/1.1 500 X\r\nContent-Length: %d\r\n\r\n" % len(body) + body
+            )
+
+    async with (
+        open_listener(serve, memory=True) as address,
+        dagwatch.open_admin(f"http://{address}") as admin,
+    ):
+        with pytest.raises(dagwatch.AdminError, match=r"/orders'.*removes the key") as caught:
+            await getattr(admin, call)("orders")
+    assert caught.value.reason == cause
