@@ -3,11 +3,8 @@ import trio
 
 import broker_sim
 import dagwatch
+from tests.support.responses import http
 from tests.support.tap import open_listener
-
-
-def http(status, body=b"", header=b""):
-    return b"HTTP/1.1 %d X\r\n%bContent-Length: %d\r\n\r\n%b" % (status, header, len(body), body)
 
 
 @pytest.mark.parametrize(

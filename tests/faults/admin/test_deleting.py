@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import pytest
 
 import dagwatch
+from tests.support.responses import http
 from tests.support.tap import open_listener
 
 
@@ -27,8 +28,7 @@ async def test_only_an_internal_error_is_tried_again(statuses, error):
             is_delete = (await stream.receive_some()).startswith(b"DELETE")
             status = unsent.pop(0) if is_delete else 200
             body = b'{"reason": "topic not found"}' if status == 404 else b""
-            head = b"HTTP/1.1 %d X\r\nContent-Length: %d\r\n\r\n" % (status, len(body))
-            await stream.send_all(head + body)
+            await stream.send_all(http(status, body))
 
     async with (
         open_listener(serve, memory=True) as address,
@@ -49,9 +49,7 @@ async def test_a_name_that_a_delete_left_taken_is_explained(call):
     async def serve(stream):
         async with stream:
             await stream.receive_some()
-            await stream.send_all(
-                b"HTTP/1.1 500 X\r\nContent-Length: %d\r\n\r\n" % len(body) + body
-            )
+            await stream.send_all(http(500, body))
 
     async with (
         open_listener(serve, memory=True) as address,

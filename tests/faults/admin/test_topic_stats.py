@@ -7,6 +7,7 @@ import pytest
 import dagwatch
 from dagwatch._admin.stalls import explain_stalls
 from dagwatch._model.names import TopicName
+from tests.support.responses import http
 from tests.support.tap import open_listener
 
 
@@ -35,8 +36,7 @@ async def stalls(topic_answer, segment_answer=None):
                 segment_answer if b"/segments/" in await stream.receive_some() else topic_answer
             )
             status, body = (404 if answer is None else 200), json.dumps(answer).encode()
-            head = b"HTTP/1.1 %d X\r\nContent-Length: %d\r\n\r\n" % (status, len(body))
-            await stream.send_all(head + body)
+            await stream.send_all(http(status, body))
 
     async with (
         open_listener(serve, memory=True) as address,
