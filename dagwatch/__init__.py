@@ -27,6 +27,7 @@ from ._model.errors import (
     EndOfStream,
     GapError,
     MessageNotFoundError,
+    ProducerFencedError,
     ProtocolError,
     RequestTimeoutError,
     SchemaError,
@@ -34,6 +35,8 @@ from ._model.errors import (
     TopicExistsError,
     TopicNotFoundError,
     TopicReplacedError,
+    TransactionAbortedError,
+    TransactionUnknownError,
     UnsupportedBrokerError,
 )
 from ._model.events import (
@@ -65,6 +68,7 @@ from ._net.auth.oauth2 import OAuth2
 from ._produce.producer import Producer, Receipt
 from ._session.reconnect import Backoff
 from ._topic.watches import NamespaceWatch, Watch
+from ._transactions.transaction import Transaction
 
 __all__ = [
     "Admin",
@@ -104,6 +108,7 @@ __all__ = [
     "NamespaceWatch",
     "OAuth2",
     "Producer",
+    "ProducerFencedError",
     "ProducerStatistics",
     "ProtocolError",
     "QueueConsumer",
@@ -126,6 +131,9 @@ __all__ = [
     "TopicNotFoundError",
     "TopicRemoved",
     "TopicReplacedError",
+    "Transaction",
+    "TransactionAbortedError",
+    "TransactionUnknownError",
     "UnsupportedBrokerError",
     "Watch",
     "__version__",

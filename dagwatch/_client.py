@@ -31,7 +31,7 @@ from ._consume.subscription import Subscriber
 from ._consume.subscription_consumers import QueueConsumer, StreamConsumer
 from ._dead_letters.producer import DeadLetterProducer
 from ._model.addresses import parse_admin_url, parse_service_url
-from ._model.arguments import require_bool, require_filters
+from ._model.arguments import require_bool, require_filters, require_seconds
 from ._model.dead_letter import DeadLetter
 from ._model.errors import DagwatchError, first_error
 from ._model.events import Disconnected, Event, Failed
@@ -45,7 +45,7 @@ from ._net.auth.security import Security, require_no_downgrade
 from ._net.auth.tokens import TokenOption
 from ._net.connection import Connection
 from ._net.http import HttpClient
-from ._produce.options import ClassicHashing, CompressionName, ProducerOptions
+from ._produce.options import Access, ClassicHashing, CompressionName, ProducerOptions
 from ._produce.producer import Producer
 from ._schemas.base import Schema
 from ._session.lifecycle import Resource, ResourceT, age_of_the_oldest, opened, require_trio
@@ -55,6 +55,8 @@ from ._session.session import Session
 from ._session.settings import EventHandler, Settings
 from ._session.status import EXPLAIN_AFTER_SECONDS, Status
 from ._topic.watches import NamespaceWatch, Watch
+from ._transactions.coordinator import Coordinator
+from ._transactions.transaction import Transaction, run_transaction
 
 SubscriberT = TypeVar("SubscriberT", bound=Subscriber)
 
@@ -204,6 +206,7 @@ class Client(Resource):
         self._objects: dict[Resource, None] = {}  # those that are open, as an ordered set
         self._session = _ClientSession(pool, self._status, is_alone=lambda: not self._objects)
         self._admin = admin
+        self._coordinator = Coordinator(pool)
         self._reports_this_outage = True
         # For the metrics, which read the objects from other threads and keep their last counts.
         self._token = trio.lowlevel.current_trio_token()
@@ -278,6 +281,8 @@ class Client(Resource):
         schema: Schema[ValueT] | None = None,
         chunking: bool = False,
         encrypt: Mapping[str, str | bytes] | None = None,
+        access: Access = "shared",
+        sequence_ids: bool = False,
     ) -> AbstractAsyncContextManager[Producer[ValueT]]:
         """Open a producer, which keeps each key's messages in order through splits and outages.
 
@@ -333,6 +338,8 @@ class Client(Resource):
             schema=schema,
             chunking=chunking,
             encrypt=encrypt,
+            access=access,
+            sequence_ids=sequence_ids,
         )
         return self._adopt(
             Producer(self._pool, parse_topic(topic, create=create), options, create=create)
@@ -604,6 +611,10 @@ class Client(Resource):
             until=until,
         )
         return self._adopt(consumer)
+
+    def open_transaction(self, *, lifetime: float = 60) -> AbstractAsyncContextManager[Transaction]:
+        """Begin a transaction, which commits if its block is left without an exception."""
+        return run_transaction(self._pool, self._coordinator, require_seconds("lifetime", lifetime))
 
     async def fetch(
         self,

@@ -57,6 +57,20 @@ def strict_standalone(tmp_path_factory):
         yield broker
 
 
+@pytest.fixture(scope="session")
+def transactional_standalone(tmp_path_factory):
+    """A real broker with a transaction coordinator, which sweeps every second.
+
+    Its tests are in the xdist group "transactions", so that only one worker starts it.
+    """
+    with Standalone(
+        tmp_path_factory.mktemp("transactional"),
+        "transactionCoordinatorEnabled=true",
+        "transactionCoordinatorScalableTopicsTimeoutSweepIntervalSeconds=1",
+    ) as broker:
+        yield broker
+
+
 @pytest.fixture
 def events():
     return Events()

@@ -80,6 +80,10 @@ class SchemaError(BrokerError):
     """
 
 
+class ProducerFencedError(BrokerError):
+    """Another producer holds the topic exclusively, or has taken it from this one. It is final."""
+
+
 class DecodeError(DagwatchError, ValueError):
     """A message's bytes do not fit its schema. It is raised by `message.value`.
 
@@ -130,6 +134,24 @@ class SendError(DagwatchError):
 
 class CommitError(DagwatchError):
     """A commit or a close has unconfirmed acks, so their messages may be delivered again."""
+
+
+class TransactionAbortedError(DagwatchError):
+    """A transaction was aborted, so none of its sends and acks has taken effect. It is retryable.
+
+    Attributes:
+        reason: Why it was aborted, in words that are not stable.
+    """
+
+    retryable = True
+
+    def __init__(self, message: str, *, reason: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class TransactionUnknownError(DagwatchError):
+    """A commit went unanswered, so either all of the transaction has taken effect or none of it."""
 
 
 class GapError(DagwatchError):

@@ -55,6 +55,7 @@ _JOINED_WRITE_BYTES = 1024 * 1024
 _RECIPIENT_FIELD: dict[type[Command], str] = {
     schema.ScalableTopicUpdate: "session_id",
     schema.WatchScalableTopicsUpdate: "watch_id",
+    schema.WatchTcAssignmentsUpdate: "watch_id",
     schema.SendReceipt: "producer_id",
     schema.SendError: "producer_id",
     schema.CloseProducer: "producer_id",

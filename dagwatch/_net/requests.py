@@ -27,6 +27,8 @@ Reply = (
     | schema.GetSchemaResponse
     | schema.GetOrCreateSchemaResponse
     | schema.ScalableTopicSubscribeResponse
+    | schema.NewTxnResponse
+    | schema.EndTxnResponse
 )
 
 
@@ -114,6 +116,8 @@ def _refusal_in(reply: Reply) -> tuple[int, str] | None:
             | schema.GetSchemaResponse()
             | schema.GetOrCreateSchemaResponse()
             | schema.ScalableTopicSubscribeResponse()
+            | schema.NewTxnResponse()
+            | schema.EndTxnResponse()
         ) if reply.HasField("error"):
             return reply.error, reply.message
     return None

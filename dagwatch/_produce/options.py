@@ -10,6 +10,7 @@ from .._protocol.codes import Compression
 from .._protocol.encryption import Encryptor
 from .._schemas.base import Schema, require_schema
 
+Access: TypeAlias = Literal["shared", "exclusive", "wait", "fence"]
 CompressionName: TypeAlias = Literal["lz4", "zstd", "snappy", "zlib"]
 
 _COMPRESSIONS = {
@@ -36,6 +37,8 @@ class ProducerOptions:
     schema: Schema[Any] | None = None
     chunking: bool = False
     encrypt: Mapping[str, str | bytes] | None = field(default=None, repr=False)
+    access: Access = "shared"
+    sequence_ids: bool = False
     # Not public: it looks for an unconfirmed batch before resending it, and fails none for a quota.
     avoids_duplicates: bool = False
     # Not public: each message brings its own schema, if it has one.
@@ -55,6 +58,8 @@ class ProducerOptions:
                 "give a producer the schema of its values, such as Json(Order)"
             )
         require_bool("chunking", self.chunking)
+        require_choice("access", self.access, *get_args(Access))
+        require_bool("sequence_ids", self.sequence_ids)
         require_bool("classic_batch_by_key", self.classic_batch_by_key)
         require_choice("classic_hashing", self.classic_hashing, *get_args(ClassicHashing))
         if self.linger != 0:

@@ -71,6 +71,15 @@ class SegmentState(IntEnum):
     SEALED = 1
 
 
+class ProducerAccessMode(IntEnum):
+    """Whether a producer shares a segment, and what it does if another holds that."""
+
+    SHARED = 0
+    EXCLUSIVE = 1
+    WAIT_FOR_EXCLUSIVE = 2
+    EXCLUSIVE_WITH_FENCING = 3
+
+
 class SubType(IntEnum):
     """A subscription's type, which says how a segment shares messages among its consumers."""
 
@@ -113,6 +122,13 @@ class AckType(IntEnum):
 
     INDIVIDUAL = 0
     CUMULATIVE = 1
+
+
+class TxnAction(IntEnum):
+    """How a transaction is to end."""
+
+    COMMIT = 0
+    ABORT = 1
 
 
 class Compression(IntEnum):

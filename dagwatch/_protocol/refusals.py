@@ -336,6 +336,26 @@ def is_denied_without_reason(error: DagwatchError) -> bool:
 # What the questions are made of.
 
 
+def are_transactions_off(error: DagwatchError) -> bool:
+    """Whether the refusal of a new transaction means that the broker has no coordinator."""
+    return _has_code(error, ServerError.NotAllowedError)
+
+
+def has_ended_otherwise(error: DagwatchError) -> bool:
+    """Whether a commit came after an abort, or an abort after a commit."""
+    return _has_code(error, ServerError.InvalidTxnStatus)
+
+
+def is_unknown_transaction(error: DagwatchError) -> bool:
+    """Whether the coordinator has forgotten a transaction, or never knew it."""
+    return _has_code(error, ServerError.TransactionNotFound)
+
+
+def is_transaction_conflict(error: DagwatchError) -> bool:
+    """Whether a message is acknowledged already, or its ack is pending in a transaction."""
+    return _has_code(error, ServerError.TransactionConflict)
+
+
 def _has_code(error: DagwatchError, *codes: ServerError) -> bool:
     return isinstance(error, BrokerError) and any(error.code == code.name for code in codes)
 

@@ -66,6 +66,7 @@ def test_every_public_value_has_a_sample(samples):
         "Receipt",
         "Simulator",
         "StreamConsumer",
+        "Transaction",
         "Watch",
     }
     classes = [value for value in CLASSES_AND_FUNCTIONS.values() if inspect.isclass(value)]

@@ -67,8 +67,10 @@ def _make_errors():
         "BrokerError": {"code": "ServiceNotReady", "reason": "unloading", "retryable": True},
         "CorruptError": {"segment_id": 2, "position": "7:9", "reason": "wrong checksum"},
         "GapError": {"segment_id": 3, "certain": True},
+        "ProducerFencedError": {"code": "ProducerFenced", "reason": "held", "retryable": False},
         "SchemaError": {"code": "IncompatibleSchema", "reason": "a field", "retryable": False},
         "SendError": {"key": "k", "value": b"\x00\xff", "maybe_stored": True, "retryable": True},
+        "TransactionAbortedError": {"reason": "its lifetime is over"},
     }
     return {
         name: cls(f"the text of {name}", **arguments.get(name, {}))

@@ -1,0 +1,8 @@
+"""Transactions: sends and acks that take effect together, or not at all.
+
+    transaction.py   the public object, its states, and the order of the steps that end it
+    participant.py   what a transaction asks of the producers and consumers that take part
+    coordinator.py   the requests that begin and end one
+
+Producers and consumers have their own parts, in `_produce` and `_consume`.
+"""

@@ -1,0 +1,7 @@
+import pytest
+
+
+@pytest.fixture
+def wire():
+    """Nothing here depends on the framing."""
+    return "pulsar"
