@@ -14,13 +14,15 @@ from .._model.message import Message
 from .._model.message_id import MessageId
 from .._model.sources import Topics
 from .._model.statistics import Statistics
-from .._produce.options import ClassicHashing, CompressionName
+from .._produce.options import Access, ClassicHashing, CompressionName
 from .._schemas.base import Schema
 from .._session.lifecycle import status_of
 from .._threads.handle import CoreT, FaceT, MakeFace, check_and_prepare
+from .._threads.transaction import TransactionBridge
 from ._callbacks import called_back_on_this_loop
 from ._consumers import CheckpointConsumer, QueueConsumer, StreamConsumer
 from ._producer import Producer
+from ._transaction import Transaction, run_transaction
 from ._waiting import Closable, opened
 from ._watches import NamespaceWatch, Watch
 
@@ -73,6 +75,8 @@ class Client(Closable[core.Client]):
         schema: Schema[ValueT] | None = None,
         chunking: bool = False,
         encrypt: Mapping[str, str | bytes] | None = None,
+        access: Access = "shared",
+        sequence_ids: bool = False,
     ) -> AbstractAsyncContextManager[Producer[ValueT]]:
         """Open a producer, which sends to a topic through splits, merges and outages.
 
@@ -93,6 +97,8 @@ class Client(Closable[core.Client]):
             schema=schema,
             chunking=chunking,
             encrypt=encrypt,
+            access=access,
+            sequence_ids=sequence_ids,
         )
         return self._open(Producer, opener)
 
@@ -221,6 +227,18 @@ class Client(Closable[core.Client]):
             max_message_bytes=max_message_bytes,
         )
         return self._open(CheckpointConsumer, opener)
+
+    def open_transaction(self, *, lifetime: float = 60) -> AbstractAsyncContextManager[Transaction]:
+        """Begin a transaction, which commits if its block is left without an exception.
+
+        A cancellation aborts it, unless the commit is already on its way.
+
+        The options and errors are those of `dagwatch.Client.open_transaction`.
+        Use the result in `async with`.
+        """
+        status_of(self._core).check_open()
+        block = self._core.open_transaction(lifetime=lifetime)
+        return run_transaction(TransactionBridge(self._portal, lambda: block))
 
     async def fetch(
         self,

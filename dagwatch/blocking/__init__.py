@@ -10,6 +10,7 @@ from ._admin import Admin, open_admin
 from ._client import Client, open_client
 from ._consumers import CheckpointConsumer, QueueConsumer, StreamConsumer
 from ._producer import Producer, Receipt
+from ._transaction import Transaction
 from ._watches import NamespaceWatch, Watch
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "QueueConsumer",
     "Receipt",
     "StreamConsumer",
+    "Transaction",
     "Watch",
     "open_admin",
     "open_client",

@@ -15,15 +15,17 @@ from .._model.message_id import MessageId
 from .._model.sources import Topics
 from .._model.statistics import Statistics
 from .._net.auth.oauth2 import OAuth2
-from .._produce.options import ClassicHashing, CompressionName
+from .._produce.options import Access, ClassicHashing, CompressionName
 from .._schemas.base import Schema
 from .._session.lifecycle import settings_of, status_of
 from .._session.reconnect import Backoff
 from .._session.settings import EventHandler, is_plain_function
 from .._threads.callbacks import EventThread, as_plain_function
 from .._threads.handle import CoreT, FaceT, Handle, MakeFace, check_and_prepare
+from .._threads.transaction import TransactionBridge
 from ._consumers import CheckpointConsumer, QueueConsumer, StreamConsumer
 from ._producer import Producer
+from ._transaction import Transaction, begin_transaction
 from ._waiting import Closable, open_face
 from ._watches import NamespaceWatch, Watch
 
@@ -132,6 +134,8 @@ class Client(Closable[core.Client]):
         schema: Schema[ValueT] | None = None,
         chunking: bool = False,
         encrypt: Mapping[str, str | bytes] | None = None,
+        access: Access = "shared",
+        sequence_ids: bool = False,
         timeout: float | None = None,
     ) -> Producer[ValueT]:
         """Open a producer, which sends to a topic through splits, merges and outages.
@@ -153,6 +157,8 @@ class Client(Closable[core.Client]):
             schema=schema,
             chunking=chunking,
             encrypt=encrypt,
+            access=access,
+            sequence_ids=sequence_ids,
         )
         return self._open(Producer, timeout, opener)
 
@@ -284,6 +290,20 @@ class Client(Closable[core.Client]):
             max_message_bytes=max_message_bytes,
         )
         return self._open(CheckpointConsumer, timeout, opener)
+
+    def open_transaction(
+        self, *, lifetime: float = 60, timeout: float | None = None
+    ) -> Transaction:
+        """Begin a transaction, which commits if its `with` block is left without an exception.
+
+        Ctrl-C aborts it, unless the commit is already on its way.
+
+        The options and errors are those of `dagwatch.Client.open_transaction`. It raises
+        TimeoutError if the transaction has not begun after `timeout` seconds.
+        """
+        status_of(self._core).check_open()
+        block = self._core.open_transaction(lifetime=lifetime)
+        return begin_transaction(TransactionBridge(self._portal, lambda: block), timeout)
 
     def fetch(
         self,

@@ -18,7 +18,7 @@ from tests.support.processes import ROOT
 
 CORE = {name: getattr(dagwatch, name) for name in dagwatch.__all__}
 OPENERS = [name for name in CORE if name.startswith("open_")]
-CLASSES = [name for name, value in CORE.items() if hasattr(value, "aclose") or name == "Receipt"]
+CLASSES = [name for name in CORE if hasattr(CORE[name], "aclose")] + ["Receipt", "Transaction"]
 SPELLINGS = {"aclose": "close", "__aiter__": "__iter__", "__anext__": "__next__"}
 
 
@@ -83,6 +83,7 @@ def recording(function):
 
 UNUSUAL = {
     "a": 5,
+    "access": "exclusive",
     "attempts": 3,
     "b": 6,
     "backoff": dagwatch.Backoff(initial=1, maximum=2),
@@ -101,6 +102,7 @@ UNUSUAL = {
     "encrypt": {"ops": key_pair("p256").public},
     "fail_fast": False,
     "keepalive": 9,
+    "lifetime": 45,
     "linger": 0.5,
     "listener": "external",
     "max_buffer_bytes": 12345,
@@ -119,6 +121,7 @@ UNUSUAL = {
     "segment_id": 4,
     "segments": 2,
     "send_timeout": 11,
+    "sequence_ids": True,
     "ssl_context": ssl.create_default_context(),
     "start": "latest",
     "stop_at_end": True,
