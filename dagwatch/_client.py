@@ -7,7 +7,7 @@ opener checks its arguments at the call and builds a resource, which opens when 
 
 import secrets
 import ssl
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, TypeVar
 
@@ -31,7 +31,7 @@ from ._consume.subscription import Subscriber
 from ._consume.subscription_consumers import QueueConsumer, StreamConsumer
 from ._dead_letters.producer import DeadLetterProducer
 from ._model.addresses import parse_admin_url, parse_service_url
-from ._model.arguments import require_bool, require_filters, require_seconds
+from ._model.arguments import require_bool, require_filters
 from ._model.dead_letter import DeadLetter
 from ._model.errors import DagwatchError, first_error
 from ._model.events import Disconnected, Event, Failed
@@ -53,10 +53,10 @@ from ._session.pool import ConnectionPool
 from ._session.reconnect import Backoff, lasting_connection_seconds
 from ._session.session import Session
 from ._session.settings import EventHandler, Settings
-from ._session.status import EXPLAIN_AFTER_SECONDS, Status
+from ._session.status import EXPLAIN_AFTER_SECONDS, Status, Wait
 from ._topic.watches import NamespaceWatch, Watch
-from ._transactions.coordinator import Coordinator
-from ._transactions.transaction import Transaction, run_transaction
+from ._transactions.block import Transactions
+from ._transactions.transaction import Transaction
 
 SubscriberT = TypeVar("SubscriberT", bound=Subscriber)
 
@@ -206,7 +206,7 @@ class Client(Resource):
         self._objects: dict[Resource, None] = {}  # those that are open, as an ordered set
         self._session = _ClientSession(pool, self._status, is_alone=lambda: not self._objects)
         self._admin = admin
-        self._coordinator = Coordinator(pool)
+        self._transactions = Transactions(pool, self._status)
         self._reports_this_outage = True
         # For the metrics, which read the objects from other threads and keep their last counts.
         self._token = trio.lowlevel.current_trio_token()
@@ -613,8 +613,37 @@ class Client(Resource):
         return self._adopt(consumer)
 
     def open_transaction(self, *, lifetime: float = 60) -> AbstractAsyncContextManager[Transaction]:
-        """Begin a transaction, which commits if its block is left without an exception."""
-        return run_transaction(self._pool, self._coordinator, require_seconds("lifetime", lifetime))
+        """Begin a transaction, whose sends and acks take effect together or not at all.
+
+        Leaving the block without an exception waits for every send, and commits. An exception,
+        `abort()`, any doubt about a send or an ack, and the end of `lifetime` abort. The messages
+        that it has acknowledged then come again.
+
+        Args:
+            lifetime: The seconds within which it must commit; at most a day. If the process dies,
+                the segments that it has sent to deliver nothing more until a broker aborts it,
+                which is up to a minute after that.
+
+        Returns:
+            A context manager that yields a `Transaction`, to pass as `transaction=`.
+
+        Raises:
+            ValueError, TypeError: `lifetime` is wrong. The rest come from the block.
+            TransactionAbortedError: Nothing has taken effect. Any lost connection can cause it.
+            TransactionUnknownError: The commit went unanswered for `request_timeout`.
+            UnsupportedBrokerError: The brokers have transactions turned off.
+            RequestTimeoutError: No broker began it within `lifetime`, or `request_timeout` if that
+                is longer.
+            ClosedError: The client is closed.
+
+        Example:
+            With `dagwatch.blocking`, leave out `async` and `await`::
+
+                async with client.open_transaction() as transaction:
+                    consumer.ack(message, transaction=transaction)
+                    await producer.enqueue(message.value.upper(), transaction=transaction)
+        """
+        return self._transactions.open(lifetime)
 
     async def fetch(
         self,
@@ -752,7 +781,15 @@ class Client(Resource):
             basics["stalled_for"] = max(basics["stalled_for"], ages[oldest])
             if ages[oldest] >= EXPLAIN_AFTER_SECONDS:
                 basics["waiting_for"] = basics["waiting_for"] or _explain(oldest)
+        if basics["waiting_for"] is None and not self._status.is_closed:
+            wait = next(self._transactions.waits(), None)
+            if wait and age_of_the_oldest([wait]) >= EXPLAIN_AFTER_SECONDS:
+                basics["waiting_for"] = wait.what
         return basics
+
+    def _waits(self) -> Iterator[Wait]:
+        yield from super()._waits()
+        yield from self._transactions.waits()
 
     def _emit_if_alone(self, event: Event) -> None:
         """Pass on the client's own events, but an outage's only if it began with nothing open.
@@ -765,15 +802,21 @@ class Client(Resource):
         if on_event is not None and (self._reports_this_outage or isinstance(event, Failed)):
             on_event(event)
 
+    def _begin_close(self) -> None:
+        super()._begin_close()
+        self._transactions.abort_all(self._status.error)
+
     async def _flush(self) -> None:
         # Dead letters go first, since their messages are acknowledged only once they are stored.
         objects = sorted(self._objects, key=lambda each: not isinstance(each, DeadLetterProducer))
         for resource in objects:
             resource._begin_close()
+        await self._transactions.wait_for_all()  # their ends need the producers and consumers
         for resource in objects:
             await resource._flush_and_stop()
 
     def _release(self, cause: DagwatchError) -> None:
+        self._transactions.abandon_all(self._status.error)
         for resource in list(self._objects):
             if self._status.error is not None and not resource._status.is_closed:
                 resource._status.fail(cause)

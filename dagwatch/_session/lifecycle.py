@@ -20,7 +20,7 @@ or logs it if the block is already being left with an exception.
 import math
 import sys
 from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -189,18 +189,10 @@ class Resource:
 
     async def _close(self, *, quick: bool) -> None:
         """Run the four steps of a close. If it is cancelled, it goes on as a quick close."""
-        pool = self._pool
-        timeout = pool.settings.close_timeout
         self._begin_close()
-        if quick:
-            timeout = min(timeout, _QUICK_CLOSE_SECONDS)
-            if trio.current_time() - pool.quick_close_expired_at <= _REPEATED_QUICK_CLOSE_SECONDS:
-                timeout = min(timeout, _REPEATED_QUICK_CLOSE_SECONDS)
         try:
-            with trio.move_on_after(timeout, shield=quick) as limit:
+            with closing_limit(self._pool, quick=quick):
                 await self._flush_and_stop()
-            if quick and limit.cancelled_caught:
-                pool.quick_close_expired_at = trio.current_time()
         except (trio.Cancelled, KeyboardInterrupt):
             if not quick:
                 await self._close(quick=True)
@@ -231,6 +223,21 @@ class Resource:
             self._status.forget_outage()
             self._release(cause)
             self._session.stop()
+
+
+@contextmanager
+@trio.lowlevel.enable_ki_protection
+def closing_limit(pool: ConnectionPool, *, quick: bool) -> Iterator[None]:
+    """Move on after `close_timeout`, or with `quick` after less than a second, and shielded."""
+    timeout = pool.settings.close_timeout
+    if quick:
+        timeout = min(timeout, _QUICK_CLOSE_SECONDS)
+        if trio.current_time() - pool.quick_close_expired_at <= _REPEATED_QUICK_CLOSE_SECONDS:
+            timeout = min(timeout, _REPEATED_QUICK_CLOSE_SECONDS)
+    with trio.move_on_after(timeout, shield=quick) as limit:
+        yield
+    if quick and limit.cancelled_caught:
+        pool.quick_close_expired_at = trio.current_time()
 
 
 async def wait_for_sessions(
@@ -291,7 +298,7 @@ async def opened(resource: ResourceT) -> AsyncIterator[ResourceT]:
     except BaseException as error:
         # The body's exception wins. A cancellation that is dropped here is raised again later.
         with suppress(trio.Cancelled):
-            await resource._close(quick=status.fails_fast or _is_interruption(error))
+            await resource._close(quick=status.fails_fast or is_interruption(error))
         try:
             resource._raise_unreported()
         except DagwatchError as unreported:
@@ -301,9 +308,9 @@ async def opened(resource: ResourceT) -> AsyncIterator[ResourceT]:
     await resource.aclose()
 
 
-def _is_interruption(error: BaseException) -> bool:
+def is_interruption(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
-        return any(map(_is_interruption, error.exceptions))
+        return any(map(is_interruption, error.exceptions))
     return isinstance(error, trio.Cancelled | KeyboardInterrupt)
 
 

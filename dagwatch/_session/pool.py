@@ -39,7 +39,7 @@ class ConnectionPool:
             requires_tls=settings.security.requires_tls,
             listener=settings.listener,
         )
-        self.quick_close_expired_at = -math.inf  # see `Resource._close`
+        self.quick_close_expired_at = -math.inf  # see `closing_limit`
         # Watches, producers and consumers share one series of ids, so an id alone routes a frame.
         self.new_id: Callable[[], int] = partial(next, itertools.count(1))
         self.service = self._make_link(Route(settings.addresses), Purpose.GENERAL, None)

@@ -1,6 +1,7 @@
 """Transactions: sends and acks that take effect together, or not at all.
 
-    transaction.py   the public object, its states, and the order of the steps that end it
+    block.py         a client's transactions, and the `async with` block around each
+    transaction.py   the public object, its stages, and the order of the steps that end it
     participant.py   what a transaction asks of the producers and consumers that take part
     coordinator.py   the requests that begin and end one
 
