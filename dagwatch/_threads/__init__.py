@@ -5,6 +5,7 @@
     future               a result, a wake-up and a queue between threads
     handle               holds an object of the core open for a face
     producer, consumer   the bridges, which carry messages and acks across
+    transaction          holds a transaction open, and lets nothing but its caller commit it
     process              feeds the workers of `process`, which run on the caller's side
     callbacks            takes `on_event`, logging and token functions off the I/O thread
 
@@ -12,10 +13,10 @@
 
 1. The core belongs to the I/O thread. Other threads reach it through the `Portal`, whose calls run
    in the order in which they were made.
-2. The exceptions are the few methods that `SendBuffer`, `Inbox`, `Status`, `Processing` and
-   `_consume/access.py` list as safe on any thread. They spare each message a crossing. A watch's
-   properties may be read too, since each is one immutable value. ruff's SLF001 keeps this package
-   and both faces away from the core's private names.
+2. The exceptions are the few methods that `SendBuffer`, `Inbox`, `Status`, `Processing`,
+   `Transaction` and `_consume/access.py` list as safe on any thread. They spare each message a
+   crossing. A watch's properties may be read too, since each is one immutable value. ruff's SLF001
+   keeps this package and both faces away from the core's private names.
 3. The I/O thread runs none of the application's code, and takes none of its locks. Logging
    handlers, `on_event`, message handlers and token functions all run elsewhere.
 4. The caller's own thread takes a message, so a receive that is cancelled or times out has lost

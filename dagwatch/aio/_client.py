@@ -238,7 +238,7 @@ class Client(Closable[core.Client]):
         """
         status_of(self._core).check_open()
         block = self._core.open_transaction(lifetime=lifetime)
-        return run_transaction(TransactionBridge(self._portal, lambda: block))
+        return run_transaction(TransactionBridge(self._portal, block))
 
     async def fetch(
         self,

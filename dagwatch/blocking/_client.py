@@ -303,7 +303,7 @@ class Client(Closable[core.Client]):
         """
         status_of(self._core).check_open()
         block = self._core.open_transaction(lifetime=lifetime)
-        return begin_transaction(TransactionBridge(self._portal, lambda: block), timeout)
+        return begin_transaction(TransactionBridge(self._portal, block), timeout)
 
     def fetch(
         self,

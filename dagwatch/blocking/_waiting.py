@@ -18,7 +18,7 @@ T = TypeVar("T")
 # The I/O thread normally ends a task at its timeout. A caller gives it this long to say so.
 GRACE_SECONDS = 1.0
 # An aborted close takes under a second, unless the I/O thread does not answer at all.
-_ABORT_SECONDS = 1 + GRACE_SECONDS
+ABORT_SECONDS = 1 + GRACE_SECONDS
 
 
 class CallTimeout:
@@ -140,5 +140,5 @@ def open_face(
 def _abort(handle: Handle[Any]) -> None:
     handle.abort()
     if handle.portal.has_started and not handle.portal.is_inherited:
-        handle.closed.wait(_ABORT_SECONDS)
+        handle.closed.wait(ABORT_SECONDS)
     handle.finish()

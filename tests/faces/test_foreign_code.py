@@ -93,7 +93,7 @@ def test_a_stuck_logging_handler_costs_records_but_no_memory_and_that_is_said(si
 
 
 def test_every_timeout_holds_while_the_io_thread_does_not_answer(sim, monkeypatch):
-    for name in ("_waiting.GRACE_SECONDS", "_process.GRACE_SECONDS", "_waiting._ABORT_SECONDS"):
+    for name in ("_waiting.GRACE_SECONDS", "_process.GRACE_SECONDS", "_waiting.ABORT_SECONDS"):
         monkeypatch.setattr(f"dagwatch.blocking.{name}", 0.01)
     release = threading.Event()
     with blocking.open_client(sim.pulsar_url) as client:
