@@ -182,8 +182,8 @@ class Faults(Operable):
         Everything else overtakes them. The first layout of a new watch is not held back.
 
         Args:
-            what: "layouts", "assignments", "send_receipts", "ack_receipts", or "schemas" for the
-                answers to GET_SCHEMA.
+            what: "layouts", "assignments", "send_receipts", "ack_receipts", "new_txn_receipts",
+                "end_txn_receipts", or "schemas" for the answers to GET_SCHEMA.
 
         Raises:
             ValueError: `what` is none of these.
@@ -199,8 +199,8 @@ class Faults(Operable):
         The broker acts as if it had sent them. The first layout of a new watch is not lost.
 
         Args:
-            what: "layouts", "assignments", "send_receipts", "ack_receipts", or "schemas" for the
-                answers to GET_SCHEMA.
+            what: "layouts", "assignments", "send_receipts", "ack_receipts", "new_txn_receipts",
+                "end_txn_receipts", or "schemas" for the answers to GET_SCHEMA.
 
         Raises:
             ValueError: `what` is none of these.
@@ -218,7 +218,7 @@ class Faults(Operable):
 
         Args:
             request: "connect", "lookup", "watch", "producer", "send", "subscribe", "join", "ack",
-                "get_schema" or "get_or_create_schema".
+                "get_schema", "get_or_create_schema", "new_txn" or "end_txn".
             error: The name of one of Pulsar's `ServerError` codes.
 
         Raises:
@@ -227,6 +227,17 @@ class Faults(Operable):
         require_one_of("request", request, get_args(RequestKind))
         require_one_of("error", error, tuple(ServerError.__members__))
         self._deployment.command_faults.refuse_next(request, ServerError[error])
+
+    @operation
+    def expire_transactions(self) -> int:
+        """Abort the open transactions of all clients, as the sweep does after their timeouts.
+
+        No client is told. Returns how many there were.
+        """
+        coordinator = self._cluster.coordinator
+        for transaction in (expired := coordinator.open_transactions):
+            coordinator.sweep(transaction)
+        return len(expired)
 
     @unrecorded_operation
     def expire_token(self, token: str) -> None:

@@ -47,6 +47,8 @@ async def open_simulator(
     push_delay: float = 0.005,
     grace_period: float = 5,
     drain_poll: float = 2,
+    transactions: bool = True,
+    transaction_sweep: float = 60,
 ) -> AsyncIterator[Simulator]:
     """Run a simulated Pulsar cluster for the length of an `async with` block, under trio.
 
@@ -79,6 +81,10 @@ async def open_simulator(
         grace_period: How many seconds a disconnected member keeps its segments.
         drain_poll: How many seconds the controller waits before it first looks whether sealed
             segments are drained. The wait doubles each time that none is.
+        transactions: Run the transaction coordinators, as Pulsar does with
+            `transactionCoordinatorEnabled`.
+        transaction_sweep: How many seconds after its timeout an open transaction is aborted. Until
+            then it can still commit.
 
     Yields:
         The `Simulator`, whose ports are open.
@@ -98,7 +104,7 @@ async def open_simulator(
     """
     if brokers not in range(1, _MAX_BROKERS + 1):
         raise ValueError(f"brokers must be from 1 to {_MAX_BROKERS}, not {brokers!r}")
-    for name, value in (("proxy", proxy), ("listeners", listeners)):
+    for name, value in (("proxy", proxy), ("listeners", listeners), ("transactions", transactions)):
         if not isinstance(value, bool):
             raise ValueError(f"{name} must be True or False, not {value!r}")
     if proxy and listeners:
@@ -114,6 +120,10 @@ async def open_simulator(
         )
     if not drain_poll > 0:
         raise ValueError(f"drain_poll must be above 0, not {drain_poll!r}")
+    if not (isinstance(transaction_sweep, int | float) and transaction_sweep >= 0):
+        raise ValueError(
+            f"transaction_sweep must be a number of seconds from 0 up, not {transaction_sweep!r}"
+        )
     if ssl_context is not None and (
         not isinstance(ssl_context, ssl.SSLContext)
         or ssl_context.protocol == ssl.PROTOCOL_TLS_CLIENT
@@ -134,6 +144,8 @@ async def open_simulator(
         deduplication=deduplication,
         entry_index=entry_index,
         max_message_size=max_message_size,
+        transactions=transactions,
+        transaction_sweep=transaction_sweep,
     )
     deployment = Deployment(Cluster(brokers, env), Tokens(tokens), ssl_context)
     nodes = [Broker(deployment, number) for number in range(brokers)]

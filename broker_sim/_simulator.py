@@ -7,16 +7,16 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from dagwatch._protocol.batches import encode_extras
 
 from ._administration import Administration, epoch_ms
 from ._chaos import Chaos, Fault, default_faults
 from ._faults import path_of, require_one_of
+from ._model.coordinator import State, Transaction
 from ._model.entries import Damage, count_messages, damage, make_batch
 from ._model.hashing import find_misrouted_key
-from ._model.log import Transaction
 from ._model.messages import read_messages
 from ._operations import block_operation, operation, unrecorded_operation
 
@@ -113,6 +113,11 @@ class Simulator(Administration):
         return self._deployment.violations
 
     @property
+    def open_transactions(self) -> int:
+        """How many transactions clients have begun that are neither committed nor aborted."""
+        return self._call(lambda: len(self._cluster.coordinator.open_transactions))
+
+    @property
     def history(self) -> list[tuple[float, str]]:
         """The changes and faults so far, oldest first, as `(seconds since the start, text)`."""
         return [(moment.seconds, moment.what) for moment in self._history.moments]
@@ -169,7 +174,7 @@ class Simulator(Administration):
         properties: Sequence[Mapping[str, str] | None] | None = None,
         event_times: Sequence[datetime | None] | None = None,
         publish_time: datetime | None = None,
-        transaction: Transaction | None = None,
+        transaction: Literal["aborted", "open"] | None = None,
     ) -> None:
         """Store one batch in an active segment, without a producer.
 
@@ -206,7 +211,7 @@ class Simulator(Administration):
             key := find_misrouted_key(segment, keys)
         ) is not None:
             raise ValueError(f"The key {key!r} does not belong to segment {segment_id}")
-        if transaction not in (None, *get_args(Transaction)):
+        if transaction not in (None, "aborted", "open"):
             raise ValueError(f"transaction must be None, 'aborted' or 'open', not {transaction!r}")
         now_ms = self._cluster.env.clock_ms()
         publish_ms = epoch_ms("publish_time", publish_time) if publish_time else now_ms
@@ -220,11 +225,14 @@ class Simulator(Administration):
             max_bytes=self._cluster.env.max_message_size,
             set_partition_key=not segment,
         )
-        log.append(batch, transaction)
+        state = State.OPEN if transaction == "open" else State.ABORTED
+        log.append(batch, Transaction(state=state) if transaction else None)
 
     @operation
     def end_transactions(self, topic: str, *, commit: bool) -> None:
         """Commit or abort every batch that was appended as "open", in sealed segments too.
+
+        The transactions of clients are left alone.
 
         Raises:
             ValueError: There is no such topic.

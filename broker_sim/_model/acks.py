@@ -12,6 +12,8 @@ and a batch in part. Acknowledging the entry at `first_unacked` moves it on to t
 acknowledgement is ever undone: a seek replaces the whole `AckState`.
 """
 
+from collections.abc import Mapping
+
 from dagwatch._protocol.batches import all_bits
 
 from .entries import Position, count_messages
@@ -21,10 +23,14 @@ from .ledgers import Ledgers, ReadPosition
 class AckState:
     """The mark-delete position of a cursor, and the acknowledgements beyond it."""
 
-    def __init__(self, ledgers: Ledgers, start: ReadPosition) -> None:
+    def __init__(
+        self, ledgers: Ledgers, start: ReadPosition, pending: Mapping[int, int] = {}
+    ) -> None:
         self.ledgers, self.entries = ledgers, ledgers.entries
         self.first_unacked = start.next_index
         self._start = start
+        # By entry, a bit for each message whose ack waits for the end of a transaction.
+        self._pending = pending
         self._individually_acked: set[int] = set()
         # For each such entry, a bit for each message that is still unacknowledged.
         self._partly_acked: dict[int, int] = {}
@@ -54,6 +60,10 @@ class AckState:
         if not self.is_unacked(index):
             return 0
         return self._partly_acked.get(index) or all_bits(self.entries[index].messages)
+
+    def deliverable_bits(self, index: int) -> int:
+        """A bit for each message of an entry that has no ack, not even a pending one."""
+        return self.unacked_bits(index) & ~self._pending.get(index, 0)
 
     def acknowledge(self, index: int, still_unacked: int) -> int:
         """Acknowledge all messages of an entry but those whose bits are set in `still_unacked`.

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from .controller import Group
+from .coordinator import Coordinator
 from .environment import Environment
 from .errors import ChangeError, ConflictError, NoSuchTopicError, RefusalError, UnprocessableError
 from .lineage import Lineage, Segment
@@ -63,6 +64,7 @@ class Cluster:
         self.classic_partitions: dict[str, int] = {}
         self.logs: dict[str, Log] = {}
         self.schemas = SchemaRegistry(env.clock_ms)
+        self.coordinator = Coordinator(env)
         # The callbacks of the open watches, in the order of their arrival. Those under a path are
         # called when that topic changes, and those under a namespace when it gains or loses one.
         self.observers: dict[str, dict[Callable[[], None], None]] = {}

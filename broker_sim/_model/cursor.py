@@ -24,6 +24,7 @@ from dagwatch._protocol import schema
 from dagwatch._protocol.codes import KeySharedMode, ResourceType, ServerError, SubType
 
 from .acks import AckState
+from .coordinator import State, Transaction
 from .dispatchers import (
     Consumer,
     Dispatcher,
@@ -37,6 +38,7 @@ from .failover import FailoverDispatcher
 from .key_shared import AutoSplitDispatcher, BucketDispatcher, KeySharedDispatcher
 from .ledgers import Ledgers, ReadPosition
 from .lineage import RING
+from .pending_acks import Ack, PendingAcks
 
 
 class Cursor:
@@ -46,7 +48,8 @@ class Cursor:
         self, ledgers: Ledgers, context: LogContext, start: ReadPosition, *, durable: bool
     ) -> None:
         self.durable = durable
-        self.acks = AckState(ledgers, start)
+        self.pending_acks = PendingAcks()
+        self.acks = AckState(ledgers, start, self.pending_acks.bits)
         # The subscription type of its latest consumers since the log was loaded, for the
         # statistics.
         self.last_type: int | None = None
@@ -120,7 +123,7 @@ class Cursor:
 
     def move_to(self, position: ReadPosition) -> None:
         """Move forwards or backwards, and forget all acknowledgements."""
-        self.acks = AckState(self.acks.ledgers, position)
+        self.acks = AckState(self.acks.ledgers, position, self.pending_acks.bits)
         if self._dispatcher:
             self._dispatcher.restart(self.acks)
 
@@ -147,6 +150,11 @@ class Cursor:
     def acknowledge_before(self, index: int) -> None:
         while self.acks.first_unacked < index:
             self.acknowledge(self.acks.first_unacked, 0)
+
+    def acknowledge_in(self, transaction: Transaction, acks: list[Ack]) -> None:
+        """Make the acks of one command pending, or raise RefusalError for a conflict."""
+        self.pending_acks.add(transaction, acks, self.acks)
+        transaction.observers[self._settle_pending_acks] = None
 
     def redeliver(self, consumer: Consumer, indexes: Sequence[int] | None) -> None:
         """Handle a negative ack of those entries, or of all that the consumer has been sent."""
@@ -179,6 +187,24 @@ class Cursor:
         elif self.is_drained:
             for consumer in self.consumers:
                 consumer.client.send(schema.ReachedEndOfTopic(consumer_id=consumer.id))
+
+    def _settle_pending_acks(self) -> None:
+        """Act on an END_TXN. The acks of an abort are released a moment after its reply."""
+        env = self._context.env
+        env.call_later(env.storage_delay, self._release_aborted_acks)
+        if committed := self.pending_acks.take_ended(State.COMMITTED, self.acks):
+            for ack in committed:
+                if ack.is_cumulative:
+                    self.acknowledge_before(ack.entry)
+                self.acknowledge(ack.entry, ack.left_out or 0)
+            self.dispatch_and_notify()
+
+    def _release_aborted_acks(self) -> None:
+        aborted = self.pending_acks.take_ended(State.ABORTED, self.acks)
+        if self._dispatcher and aborted:
+            for index in sorted({ack.entry for ack in aborted}):
+                self._dispatcher.take_back(index)
+            self.dispatch()
 
     def _read_more(self) -> None:
         """Dispatch, and tell of the end if this is the first read to find it.

@@ -137,6 +137,13 @@ class Dispatcher(ABC):
     def acknowledge(self, index: int, still_unacked: int) -> None:
         self._acks.acknowledge(index, still_unacked)
 
+    def take_back(self, index: int) -> None:  # noqa: B027
+        """Act on the abort of an entry's pending ack. Exclusive does nothing until a rewind."""
+
+    def _is_deliverable(self, index: int) -> bool:
+        """Whether an entry that is next in line has a message to send, or is passed over."""
+        return bool(self._acks.deliverable_bits(index))
+
     def _read(self) -> int | None:
         """Read the next unacknowledged entry, or None at the end or over the dispatch rate."""
         ledgers, limiter = self._acks.ledgers, self._context.dispatch_limiter
@@ -146,13 +153,13 @@ class Dispatcher(ABC):
             self._unread += 1
             if index in ledgers.discarded:
                 self._acks.acknowledge(index, 0)
-            elif self._acks.is_unacked(index):
+            elif self._is_deliverable(index):
                 return index
         return None
 
-    def _send(self, index: int, consumer: Consumer, command: schema.Message) -> int:
-        """Send an entry and charge its permits. Returns how many of its messages are unacked."""
-        entry, still_unacked = self._acks.entries[index], self._acks.unacked_bits(index)
+    def _send(self, index: int, consumer: Consumer, command: schema.Message) -> None:
+        """Send an entry and charge its permits."""
+        entry, still_unacked = self._acks.entries[index], self._acks.deliverable_bits(index)
         command.consumer_id = consumer.id
         command.message_id.CopyFrom(entry.position.id)
         count = still_unacked.bit_count()
@@ -165,7 +172,6 @@ class Dispatcher(ABC):
             limiter.consume(entry.messages)
         data = entry.indexed_data if consumer.gets_entry_index else entry.content.data
         consumer.client.send(command, data)
-        return count
 
 
 class ExclusiveDispatcher(Dispatcher):
@@ -209,6 +215,8 @@ class MultiConsumerDispatcher(Dispatcher):
         self.blocked = False
         self._left_of_this_read = 0
         self._delayed: set[int] = set()
+        # The entries that were passed over because all their messages have pending acks.
+        self._withheld: set[int] = set()
         self._delivered_to: dict[int, Consumer] = {}
         self._redeliveries: Counter[int] = Counter()
 
@@ -244,8 +252,18 @@ class MultiConsumerDispatcher(Dispatcher):
             self._count(holder, -newly_acked)
         if not self._acks.is_unacked(index):
             self._redeliveries.pop(index, None)
+            self._withheld.discard(index)
             if holder:
                 self._remove_pending_ack(index, holder)
+
+    def take_back(self, index: int) -> None:
+        if holder := self._delivered_to.get(index):
+            self._requeue([index], holder)
+        elif index in self._withheld:
+            self._withheld.remove(index)
+            self._queue(index)
+        if self._acks.is_unacked(index):
+            self._redeliveries[index] += 1
 
     def make_due(self, index: int) -> None:
         if index in self._delayed:
@@ -259,6 +277,13 @@ class MultiConsumerDispatcher(Dispatcher):
     @abstractmethod
     def _queue(self, index: int) -> None:
         """Keep an entry that has been read until somebody can take it."""
+
+    def _is_deliverable(self, index: int) -> bool:
+        if super()._is_deliverable(index):
+            return True
+        if self._acks.is_unacked(index):
+            self._withheld.add(index)
+        return False
 
     def _begin_read(self) -> None:
         """Start a read of as many entries as the consumers have permits for, up to a maximum.
@@ -297,7 +322,8 @@ class MultiConsumerDispatcher(Dispatcher):
         self._delivered_to[index] = consumer
         consumer.pending_acks.add(index)
         command = schema.Message(redelivery_count=self._redeliveries.get(index))
-        self._count(consumer, self._send(index, consumer, command))
+        self._send(index, consumer, command)
+        self._count(consumer, self._acks.unacked_bits(index).bit_count())
 
     def _remove_pending_ack(self, index: int, consumer: Consumer) -> None:
         del self._delivered_to[index]
@@ -352,6 +378,6 @@ class SharedDispatcher(MultiConsumerDispatcher):
 
     def _next(self) -> int | None:
         while self._queued:
-            if self._acks.is_unacked(index := heapq.heappop(self._queued)):
+            if self._is_deliverable(index := heapq.heappop(self._queued)):
                 return index
         return self._read()

@@ -19,6 +19,7 @@ from dagwatch._protocol.entries import (
     unpack_entry,
 )
 
+from .coordinator import TxnId
 from .errors import ChangeError
 from .hashing import bucket_hash, set_entry_hash_range, sticky_key
 
@@ -70,6 +71,8 @@ class Content(NamedTuple):
     uuid: str | None = None
     is_first_chunk: bool = False
     is_last_chunk: bool = False
+    # The transaction that its metadata names. Only by this does an abort hide the entry.
+    txn_id: TxnId | None = None
 
     @classmethod
     def of(cls, data: bytes, metadata: schema.MessageMetadata) -> Self:
@@ -85,6 +88,7 @@ class Content(NamedTuple):
             uuid=metadata.uuid if chunks > 1 and metadata.HasField("uuid") else None,
             is_first_chunk=chunks > 0 and metadata.chunk_id == 0,
             is_last_chunk=metadata.chunk_id == chunks - 1,
+            txn_id=TxnId.of(metadata),
         )
 
     @property

@@ -26,6 +26,8 @@ class Environment:
     deduplication: bool
     entry_index: bool
     max_message_size: int
+    transactions: bool
+    transaction_sweep: float
     # All logs draw from this. The ids are never consecutive, so that no client can rely on that.
     ledger_ids: Iterator[int] = field(default_factory=lambda: itertools.count(1, 2))
 

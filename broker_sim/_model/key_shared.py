@@ -84,7 +84,7 @@ class KeySharedDispatcher(MultiConsumerDispatcher):
             # The entry stays queued if its owner can take no more, or if its slot is draining.
             if owner not in budget or self._in_flight.get(slot, (owner,))[0] is not owner:
                 continue
-            if self._acks.is_unacked(index := heapq.heappop(self._queued[slot])):
+            if self._is_deliverable(index := heapq.heappop(self._queued[slot])):
                 self._deliver(index, owner)
                 sent += 1
                 budget[owner] -= 1

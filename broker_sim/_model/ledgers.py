@@ -20,6 +20,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from .coordinator import State, Transaction
 from .entries import Content, Entry, Position, count_messages
 
 
@@ -42,7 +43,8 @@ class Ledgers:
         # The indexes of aborted and unparsable entries. The broker delivers none of them, and
         # acknowledges them itself when it reads them.
         self.discarded: set[int] = set()
-        self.in_open_transaction: list[int] = []
+        # By index, and in that order, the entries whose transaction is open.
+        self.in_open_transaction: dict[int, Transaction] = {}
         self._ids = ids
         # The next entry is written just after `_head`. `last_confirmed` is Pulsar's last confirmed
         # entry, which stays behind in the previous ledger while a new one is empty.
@@ -56,7 +58,7 @@ class Ledgers:
     @property
     def readable_end(self) -> int:
         """The index at which reading stops: the first entry of an open transaction, or the end."""
-        return self.in_open_transaction[0] if self.in_open_transaction else len(self.entries)
+        return next(iter(self.in_open_transaction), len(self.entries))
 
     @property
     def has_no_ledger(self) -> bool:
@@ -128,10 +130,17 @@ class Ledgers:
     def replace(self, index: int, content: Content) -> None:
         self.entries[index] = self.entries[index]._replace(content=content)
 
-    def end_transactions(self, *, commit: bool) -> None:
-        if not commit:
-            self.discarded.update(self.in_open_transaction)
-        self.in_open_transaction.clear()
+    def settle_transactions(self) -> bool:
+        """Release or discard the entries whose transaction has ended. True if there were any."""
+        before = self.in_open_transaction
+        self.in_open_transaction = {n: t for n, t in before.items() if t.state is State.OPEN}
+        self.discarded.update(
+            index
+            for index, transaction in before.items()
+            if transaction.state is State.ABORTED
+            and transaction.id in (None, self.entries[index].content.txn_id)
+        )
+        return len(before) > len(self.in_open_transaction)
 
     def roll_over(self) -> None:
         """Start a new ledger, unless the current one is empty."""
@@ -168,7 +177,9 @@ class Ledgers:
         for index in range(self.first_stored, first_kept):
             self.replace(index, self.entries[index].content._replace(data=b""))
         self.first_stored = first_kept
-        self.in_open_transaction = [n for n in self.in_open_transaction if n >= first_kept]
+        self.in_open_transaction = {
+            n: t for n, t in self.in_open_transaction.items() if n >= first_kept
+        }
 
     def _start_of_ledger(self, index: int) -> int:
         return index - self.entries[index].position.number

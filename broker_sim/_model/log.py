@@ -11,11 +11,11 @@ entries, and can still be read.
 
 from bisect import bisect_left
 from functools import partial
-from typing import Literal, TypeAlias
 
 from dagwatch._protocol.codes import ServerError
 
 from .acks import AckState
+from .coordinator import State, Transaction
 from .cursor import Cursor
 from .entries import Content, Entry
 from .environment import Environment, LogContext, RateLimiter
@@ -26,8 +26,6 @@ from .monitor import PolicyMonitor
 from .names import namespace_of
 from .policies import Policies
 from .storage import Storage, Writer
-
-Transaction: TypeAlias = Literal["aborted", "open"]
 
 # Pulsar confirms a seek just before it lifts its fence, and a quick SUBSCRIBE can come between.
 _CHANCE_OF_A_LATE_FENCE = 0.1
@@ -52,7 +50,7 @@ class Log:
         self.hung_subscriptions: set[str] = set()
         # How many `storage_failure` blocks are in force, since they can overlap.
         self.storage_failures = 0
-        self.storage = Storage(self.append, partial(env.call_later, env.storage_delay), env.rng)
+        self.storage = Storage(self.append, env)
         self._env = env
         # The indexes of the entries that are chunks.
         self._chunks: list[int] = []
@@ -81,6 +79,11 @@ class Log:
     @property
     def sealed(self) -> bool:
         return self.ledgers.sealed
+
+    @property
+    def is_classic(self) -> bool:
+        """Whether it is a classic topic's, even one that has since been migrated."""
+        return self.name.startswith("persistent://")
 
     @property
     def in_use(self) -> bool:
@@ -185,10 +188,14 @@ class Log:
         entry = self.ledgers.append(content)
         if content.uuid is not None:
             self._chunks.append(index)
-        if transaction == "aborted" or not content.is_parsable:
+        if not content.is_parsable:
             self.ledgers.discarded.add(index)
-        elif transaction == "open":
-            self.ledgers.in_open_transaction.append(index)
+        if transaction is not None:
+            self.ledgers.in_open_transaction[index] = transaction
+            transaction.observers[self._settle_transactions] = None
+            # It can have ended while the write was under way.
+            if transaction.state is not State.OPEN:
+                self.ledgers.settle_transactions()
         if (delay_ms := content.deliver_at_ms - self._env.clock_ms()) > 0:
             self._context.not_due.add(index)
             self._env.call_later(delay_ms / 1000, partial(self._make_due, index))
@@ -197,9 +204,11 @@ class Log:
         return entry
 
     def end_transactions(self, *, commit: bool) -> None:
-        if self.ledgers.in_open_transaction:
-            self.ledgers.end_transactions(commit=commit)
-            self._dispatch_and_notify()
+        """End the open transactions of this log that no coordinator runs."""
+        for transaction in self.ledgers.in_open_transaction.values():
+            if transaction.id is None:
+                transaction.state = State.COMMITTED if commit else State.ABORTED
+        self._settle_transactions()
 
     def require_active(self, operation: str) -> None:
         if self.sealed:
@@ -227,6 +236,7 @@ class Log:
         self.storage.unload(list(self.producers.values()))
         for cursor in list(self.cursors.values()):
             cursor.disconnect_consumers()
+            cursor.pending_acks.forget()
             cursor.last_type, cursor.fenced, cursor.has_read_past_end = None, False, False
         for name in [name for name, cursor in self.cursors.items() if not cursor.durable]:
             del self.cursors[name]
@@ -234,6 +244,10 @@ class Log:
         self.owner = None
         self.hung_subscriptions.clear()
         self.ledgers.reload()
+
+    def _settle_transactions(self) -> None:
+        if self.ledgers.settle_transactions():
+            self._dispatch_and_notify()
 
     def _close_producers(self) -> None:
         for producer in list(self.producers.values()):

@@ -9,9 +9,13 @@ A write takes time, as it does on BookKeeper, so that a fault can catch it half 
 Writes are stored in the order of their arrival. A seal or an unload stores a random number of the
 oldest and none of the rest. So a client can get an error, or no answer, for a send that was stored.
 
-Deduplication goes by the producer's name. A write whose sequence id is not above the highest stored
-is confirmed and dropped. One that collides with a write still under way is refused, since the
-outcome of that one is not known yet.
+A write in a transaction is the exception. It first waits for a write of its own to the metadata
+store, which takes a random time. So such writes are stored and confirmed in any order, and a later
+plain one overtakes them. Pulsar does that with ZooKeeper, although a standalone broker does not.
+
+Deduplication ignores transactions, and goes by the producer's name. A write whose sequence id is
+not above the highest stored is confirmed and dropped. One that collides with a write still under
+way is refused, since the outcome of that one is not known yet.
 
 Chunks that share a sequence id say `is_chunk` in their SEND, and then only the last is tested and
 counted. But a log that is loaded again takes its ids from the stored entries, so that the earlier
@@ -21,12 +25,13 @@ chunks count too. A message that was half stored then can never be completed und
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from random import Random
 from typing import Protocol
 
 from dagwatch._protocol.codes import ServerError
 
+from .coordinator import Transaction
 from .entries import Content, Entry
+from .environment import Environment
 
 
 class Writer(Protocol):
@@ -56,6 +61,7 @@ class Write:
     content: Content
     # Whether it is marked as a chunk, and is not the last of its message.
     is_early_chunk: bool = False
+    transaction: Transaction | None = None
 
 
 _TERMINATED = ServerError.TopicTerminatedError, "Managed ledger was terminated"
@@ -67,18 +73,13 @@ _UNDECIDED = (
 
 
 class Storage:
-    """The writes under way to one log, and the sequence ids by which it deduplicates.
-
-    `append` stores an entry, and `later` calls back after the storage delay.
-    """
+    """The writes under way to one log, and the sequence ids by which it deduplicates."""
 
     def __init__(
-        self,
-        append: Callable[[Content], Entry],
-        later: Callable[[Callable[[], None]], None],
-        rng: Random,
+        self, append: Callable[[Content, Transaction | None], Entry], env: Environment
     ) -> None:
-        self._append, self._later, self._rng = append, later, rng
+        self._append, self._env, self._rng = append, env, env.rng
+        self._awaiting_metadata: list[Write] = []
         self._under_way: list[Write] = []
         self._when_idle: list[Callable[[], None]] = []
         # The highest sequence ids, by producer name. They belong to this log alone, so
@@ -101,13 +102,16 @@ class Storage:
         else:
             if not write.is_early_chunk:
                 self._highest_accepted[name] = write.highest_sequence_id
-            if not self._under_way:
-                self._later(self._commit)
-            self._under_way.append(write)
+            if write.transaction is None:
+                self._begin(write)
+            else:
+                self._awaiting_metadata.append(write)
+                delay = self._env.storage_delay * self._rng.uniform(1, 3)
+                self._env.call_later(delay, partial(self._note_metadata_written, write))
 
     def after_writes(self, callback: Callable[[], None]) -> None:
         """Call back as soon as no write is under way."""
-        if self._under_way:
+        if self._under_way or self._awaiting_metadata:
             self._when_idle.append(callback)
         else:
             callback()
@@ -146,11 +150,23 @@ class Storage:
             write.writer.reject(write, *_FENCED)
         self._become_idle()
 
+    def _note_metadata_written(self, write: Write) -> None:
+        # A seal or an unload may have ended it meanwhile.
+        if write in self._awaiting_metadata:
+            self._awaiting_metadata.remove(write)
+            self._begin(write)
+
+    def _begin(self, write: Write) -> None:
+        if not self._under_way:
+            self._env.call_later(self._env.storage_delay, self._commit)
+        self._under_way.append(write)
+
     def _commit(self) -> None:
         writes, self._under_way = self._under_way, []
         for write in writes:
             write.writer.confirm(write, self._store(write))
-        self._become_idle()
+        if not self._awaiting_metadata:
+            self._become_idle()
 
     def _interrupt(self) -> tuple[list[tuple[Write, Entry]], list[Write]]:
         """Store a random number of the oldest writes. Returns those, and the ones not stored."""
@@ -158,14 +174,15 @@ class Storage:
         reached = self._rng.randint(0, len(writes))
         stored = [(write, self._store(write)) for write in writes[:reached]]
         self._highest_accepted = dict(self._highest_stored)
-        return stored, writes[reached:]
+        not_begun, self._awaiting_metadata = self._awaiting_metadata, []
+        return stored, writes[reached:] + not_begun
 
     def _store(self, write: Write) -> Entry:
         name, highest = write.writer.name, write.highest_sequence_id
         self._highest_with_chunks[name] = max(highest, self._highest_with_chunks.get(name, -1))
         if not write.is_early_chunk:
             self._highest_stored[name] = max(highest, self.last_sequence_id(name))
-        return self._append(write.content)
+        return self._append(write.content, write.transaction)
 
     def _become_idle(self) -> None:
         callbacks, self._when_idle = self._when_idle, []

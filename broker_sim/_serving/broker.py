@@ -23,6 +23,7 @@ from .policy_checks import authorize_consumer, refusal_of_member
 from .producers import Producers
 from .schemas import get_or_create_schema, get_schema
 from .server import Server
+from .transactions import Transactions
 
 # These errors concern one entry only. After any other failed send, Pulsar stores nothing more from
 # that producer until it attaches again, which keeps its messages in order.
@@ -73,12 +74,12 @@ class BrokerHandler:
         self.connected = False
         self.authentication = Authentication(peer, peer.deployment.tokens)
         self._peer = peer
-        self._role: str | None = None
         self._fenced_producers: set[int] = set()
         self._watches = watches = Watches(peer)
         self._producers = producers = Producers(peer)
         self._consumers = consumers = Consumers(peer)
         self._members = members = Members(peer)
+        transactions = Transactions(peer)
         self._handlers: dict[type[Command], Callable[[Any], None]] = {
             schema.Ping: lambda _: peer.send(schema.Pong()),
             schema.Pong: producers.note_pong,
@@ -103,6 +104,10 @@ class BrokerHandler:
             schema.CloseConsumer: consumers.close,
             schema.ScalableTopicSubscribe: self._join,
             schema.ScalableTopicUnsubscribe: members.leave,
+            schema.WatchTcAssignments: transactions.watch_leaders,
+            schema.WatchTcAssignmentsClose: lambda _: None,
+            schema.NewTxn: transactions.begin,
+            schema.EndTxn: transactions.end,
         }
 
     def handle(self, frame: Frame) -> None:
@@ -153,11 +158,11 @@ class BrokerHandler:
             raise ViolationError(f"the simulator accepts no command of {kind} here")
 
     def _subscribe(self, command: schema.Subscribe) -> None:
-        authorize_consumer(self._peer, self._role, command)
+        authorize_consumer(self._peer, self._peer.role, command)
         self._consumers.subscribe(command)
 
     def _join(self, command: schema.ScalableTopicSubscribe) -> None:
-        if refusal := refusal_of_member(self._peer, self._role, command):
+        if refusal := refusal_of_member(self._peer, self._peer.role, command):
             self._peer.send(refusal)
         else:
             self._members.join(command)
@@ -174,10 +179,11 @@ class BrokerHandler:
         if not self.authentication.begin(command):
             return
         self.connected = True
-        self._role = role_of(token_in(command))
+        self._peer.role = role_of(token_in(command))
         self._peer.accepts_entry_metadata = command.feature_flags.supports_broker_entry_metadata
         flags = schema.FeatureFlags(
             supports_scalable_topics=True,
+            supports_tc_metadata_discovery=True,
             supports_get_partitioned_metadata_without_auto_creation=True,
         )
         self._peer.send(

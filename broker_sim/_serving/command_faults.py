@@ -14,7 +14,13 @@ from dagwatch._protocol.codes import NO_REQUEST_ID, LookupResult, ServerError
 from dagwatch._protocol.frames import Command
 
 PushOrReceipt: TypeAlias = Literal[
-    "layouts", "assignments", "send_receipts", "ack_receipts", "schemas"
+    "layouts",
+    "assignments",
+    "send_receipts",
+    "ack_receipts",
+    "schemas",
+    "new_txn_receipts",
+    "end_txn_receipts",
 ]
 RequestKind: TypeAlias = Literal[
     "connect",
@@ -27,6 +33,8 @@ RequestKind: TypeAlias = Literal[
     "ack",
     "get_schema",
     "get_or_create_schema",
+    "new_txn",
+    "end_txn",
 ]
 
 PUSHES_AND_RECEIPTS: dict[type[Command], PushOrReceipt] = {
@@ -35,6 +43,8 @@ PUSHES_AND_RECEIPTS: dict[type[Command], PushOrReceipt] = {
     schema.SendReceipt: "send_receipts",
     schema.AckResponse: "ack_receipts",
     schema.GetSchemaResponse: "schemas",
+    schema.NewTxnResponse: "new_txn_receipts",
+    schema.EndTxnResponse: "end_txn_receipts",
 }
 _REQUESTS: dict[type[Command], RequestKind] = {
     schema.Connect: "connect",
@@ -47,6 +57,8 @@ _REQUESTS: dict[type[Command], RequestKind] = {
     schema.Ack: "ack",
     schema.GetSchema: "get_schema",
     schema.GetOrCreateSchema: "get_or_create_schema",
+    schema.NewTxn: "new_txn",
+    schema.EndTxn: "end_txn",
 }
 
 
@@ -127,6 +139,10 @@ def refusal_of(command: Any, error: ServerError) -> Command:
             return schema.GetSchemaResponse(request_id=command.request_id, **why)
         case schema.GetOrCreateSchema():
             return schema.GetOrCreateSchemaResponse(request_id=command.request_id, **why)
+        case schema.NewTxn():
+            return schema.NewTxnResponse(request_id=command.request_id, **why)
+        case schema.EndTxn():
+            return schema.EndTxnResponse(request_id=command.request_id, **why)
         case schema.Ack():
             return schema.AckResponse(
                 consumer_id=command.consumer_id, request_id=command.request_id, **why

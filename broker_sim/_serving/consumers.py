@@ -19,12 +19,14 @@ from dagwatch._protocol.codes import (
     ServerError,
 )
 
+from .._model.coordinator import Transaction, TxnId
 from .._model.cursor import Cursor
 from .._model.dispatchers import Consumer
 from .._model.entries import NO_POSITION, Position
 from .._model.errors import MigratedError, RefusalError, ViolationError, topic_migrated
 from .._model.ledgers import ReadPosition
 from .._model.log import Log
+from .._model.pending_acks import Ack
 from .peer import Peer
 from .policy_checks import check_consumer, open_log
 from .schemas import admit_consumer
@@ -77,6 +79,9 @@ class Consumers:
             self._peer.deployment.report("a cumulative ack on a shared subscription does nothing")
         elif cumulative and len(command.message_id) != 1:
             self._peer.deployment.report("a cumulative ack does nothing unless it names one entry")
+        elif (txn_id := TxnId.of(command)) is not None:
+            self._acknowledge_in(txn_id, attached, command, receipt)
+            return
         else:
             for message_id in command.message_id:
                 position = Position.of(message_id)
@@ -164,6 +169,38 @@ class Consumers:
             attached.consumer.permits = 0
         for consumer_id in list(self._attached):
             self._detach(consumer_id)
+
+    def _acknowledge_in(
+        self, txn_id: TxnId, attached: _Attachment, command: schema.Ack, receipt: schema.AckResponse
+    ) -> None:
+        log, _, cursor, _ = attached
+        transaction = self._peer.cluster.coordinator.find(txn_id)
+        if log.is_classic:
+            self._peer.deployment.report(
+                f"an ack in a transaction stays pending on {log.name}, since a classic topic never "
+                "hears of the transaction's end"
+            )
+            transaction = Transaction()
+        acks = [
+            Ack(
+                index,
+                from_words(each.ack_set) if each.ack_set else None,
+                each.HasField("batch_size"),
+                command.ack_type == AckType.CUMULATIVE,
+            )
+            for each in command.message_id
+            if (index := log.ledgers.index_of(Position.of(each))) is not None
+        ]
+        if any(
+            a.left_out is not None and cursor.pending_acks.is_pending_whole(a.entry) for a in acks
+        ):
+            return  # Pulsar 5.0.1 fails on this, and never answers
+        try:
+            cursor.acknowledge_in(transaction, acks)
+        except RefusalError as refusal:
+            receipt.error, receipt.message = refusal.code, str(refusal)
+        if command.HasField("request_id"):
+            self._peer.send(receipt)
 
     def _attach(self, log: Log, command: schema.Subscribe) -> None:
         if log.migrated_to and not log.serves_backlog:

@@ -12,6 +12,7 @@ from dagwatch._protocol import schema
 from dagwatch._protocol.compression import decompress
 from dagwatch._protocol.entries import UnreadableEntryError, decode_batch
 
+from .._model.coordinator import TxnId
 from .._model.hashing import bucket_hash, bucket_of, find_routing_violation, routing_key
 from .._model.lineage import Segment
 
@@ -51,6 +52,10 @@ class EntryRules:
             return "num_messages in a SEND must be the size of its batch"
         if metadata.producer_name != self._producer_name:
             return "an entry must carry its producer's name, from which deduplication is rebuilt"
+        if TxnId.of(command) != TxnId.of(metadata):
+            return (
+                "a transaction's id goes in both SEND and the metadata, or an abort hides nothing"
+            )
         if metadata.encryption_keys and not metadata.encryption_param:
             return "an encrypted entry must carry its nonce"
         if is_chunk and (rule := self._find_broken_by_chunk(metadata)):

@@ -17,6 +17,7 @@ from dagwatch._protocol import schema
 from dagwatch._protocol.codes import MANAGED_MARKER, NO_REQUEST_ID, ResourceType, ServerError
 from dagwatch._protocol.entries import UnreadableEntryError, unpack_entry
 
+from .._model.coordinator import State, Transaction, TxnId
 from .._model.entries import NO_POSITION, Content, Entry
 from .._model.errors import MigratedError, RefusalError, ViolationError, topic_migrated
 from .._model.log import Log
@@ -151,6 +152,7 @@ class Producers:
                 self._peer.deployment.report(f"{log.name}: {rule}")
             try:
                 check_entry(log, command, len(entry), metadata)
+                write.transaction = self._transaction_of(command, log)
             except RefusalError as refusal:
                 producer.reject(write, refusal.code, str(refusal))
                 return
@@ -179,6 +181,22 @@ class Producers:
         while self._open:
             self._open.popitem()[1].detach()
         self._liveness.note_departure()
+
+    def _transaction_of(self, command: schema.Send, log: Log) -> Transaction | None:
+        """The transaction that holds a send back. Raises RefusalError if it has ended."""
+        if (txn_id := TxnId.of(command)) is None:
+            return None
+        if log.is_classic:
+            self._peer.deployment.report(
+                f"a send in a transaction blocks {log.name}, since a classic topic never hears of "
+                "the transaction's end"
+            )
+            return Transaction()
+        transaction = self._cluster.coordinator.find(txn_id)
+        if transaction.state is not State.OPEN:
+            reason = f"Transaction {txn_id} is already {transaction.state.name}"
+            raise RefusalError(ServerError.NotAllowedError, reason)
+        return transaction
 
     def _end_contention(self, command: schema.Producer) -> None:
         if self._contending.pop(command.producer_id, None) is None:

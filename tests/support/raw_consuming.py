@@ -244,13 +244,13 @@ class RawProducer:
     """A reply is a receipt or a send's error."""
 
     def __init__(self, line, producer_id, name):
-        self._line, self.id, self._name = line, producer_id, name
+        self._line, self.id, self.name = line, producer_id, name
         self._is_my_reply = self._is_my(schema.SendReceipt | schema.SendError)
 
     async def send(self, sequence_id, *, tail=b""):
         """A `tail` spoils the checksum."""
         metadata = schema.MessageMetadata(
-            producer_name=self._name, sequence_id=sequence_id, publish_time=1
+            producer_name=self.name, sequence_id=sequence_id, publish_time=1
         )
         command = schema.Send(producer_id=self.id, sequence_id=sequence_id)
         await self._line.send(command, pack_entry(metadata, b"") + tail)
