@@ -14,6 +14,7 @@ A message passes through these modules, from the top down:
 The others support them:
 
     keys.py              which of a message's keys decides where it goes
+    transactional.py     a producer's part in a transaction
     encoding.py          makes the entry of a batch
     schema_versions.py   which schema version that entry names
     chunks.py            writes a message that is too large for one entry

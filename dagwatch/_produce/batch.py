@@ -7,11 +7,11 @@ that of a batch whose one message needs several entries.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import trio
 
-from .._model.errors import DagwatchError
+from .._model.errors import DagwatchError, TransactionAbortedError
 from .._model.message_id import MessageId
 from .._model.routing import BUCKET_POINT_MASK
 from .._schemas.base import SchemaInfo
@@ -19,6 +19,9 @@ from .chunks import Chunks
 from .keys import Keys
 from .memory_limit import BATCH_OVERHEAD_BYTES, EXTRAS_OVERHEAD_BYTES, MESSAGE_OVERHEAD_BYTES
 from .messages import EntryOptions, OutgoingMessage, outgoing_message
+
+if TYPE_CHECKING:
+    from .transactional import TransactionalSends
 
 MAX_BATCH_BYTES = 128 * 1024
 MAX_BATCH_MESSAGES = 1000
@@ -37,6 +40,8 @@ class Failure:
     # The indexes of the messages whose failure some call has raised.
     raised: set[int] = field(default_factory=set)
     on_raised: Callable[["Batch"], None] = lambda _: None
+    # For a batch of a transaction, this is raised instead.
+    aborted: TransactionAbortedError | None = None
 
 
 class Batch:
@@ -118,6 +123,15 @@ class Batch:
     @property
     def is_chunked(self) -> bool:
         return self.options is not None and self.options.chunk_bytes is not None
+
+    @property
+    def transaction(self) -> "TransactionalSends | None":
+        return None if self.options is None else self.options.transaction
+
+    @property
+    def goes_alone(self) -> bool:
+        """Whether no other batch of its segment may be in flight beside it."""
+        return self.options is not None and (self.is_chunked or self.transaction is not None)
 
     @property
     def writer(self) -> SchemaInfo | None:

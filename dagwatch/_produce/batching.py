@@ -15,7 +15,7 @@ those of one routing key. Either is called the batch's *group*, and each group h
 
 The batches of a group are written in the order in which they began, which keeps each key in order.
 A batch in flight becomes ready again only if it needs a new sequence id, and then it goes first.
-A message that goes in chunks is always the only batch in flight.
+A message that goes in chunks, or a batch of a transaction, is always the only batch in flight.
 """
 
 import math
@@ -37,7 +37,7 @@ from .memory_limit import (
     MESSAGE_OVERHEAD_BYTES,
     MemoryLimit,
 )
-from .messages import KEY, ROUTING_KEY, MessageColumns, OutgoingMessage, picker
+from .messages import KEY, ROUTING_KEY, EntryOptions, MessageColumns, OutgoingMessage, picker
 from .options import ProducerOptions
 from .pending import PendingSends
 from .size_limit import SMALL_BATCH_BYTES, BatchDivider, SizeLimit, SizeRefusal
@@ -64,17 +64,25 @@ class ProducerContext:
         self.divider = BatchDivider(self.pending_sends, self.memory)
         self.lingering: dict[Batch, None] = {}
         self.compressing = trio.CapacityLimiter(1)  # for large values, in a thread
+        self.on_recovery: Callable[[int], None] = lambda _: None  # of the segment of that id
         self._linger_timer = Timer()
 
     def linger_on(self, batch: Batch) -> None:
         self.lingering[batch] = None
-        if not self._linger_timer.pending:
-            self._linger_timer = self.timers.call_later(self.options.linger, self.flush_all)
+        if (transaction := batch.transaction) is not None:
+            transaction.linger_on()
+        elif not self._linger_timer.pending:
+            self._linger_timer = self.timers.call_later(self.options.linger, self._end_lingering)
 
     def flush_all(self) -> None:
         """Make every lingering batch ready."""
         lingering, self.lingering = self.lingering, {}
         for batch in lingering:
+            batch.flush()
+
+    def _end_lingering(self) -> None:
+        for batch in [batch for batch in self.lingering if batch.transaction is None]:
+            self.lingering.pop(batch, None)
             batch.flush()
 
 
@@ -117,9 +125,9 @@ class BatchAccumulator:
             or batch.size + size > self._size_limit.max_batch_bytes
             or len(batch.values) == MAX_BATCH_MESSAGES
             or not batch.since <= since <= batch.since + context.age_spread
-            or options is not None
+            or options is not batch.options
         ):
-            batch = self._begin_batch(group, since)
+            batch = self._begin_batch(group, since, options)
         if extras:
             batch.extras[len(batch.values)] = extras
             batch.has_other_keys |= routing_key != key
@@ -132,8 +140,7 @@ class BatchAccumulator:
             batch.greatest_point = point
         batch.size += size
         context.memory.used += size + MESSAGE_OVERHEAD_BYTES
-        if options is not None:  # they apply to a whole entry, so no other message may join it
-            batch.options = options
+        if options is not None and options.transaction is None:  # no other message may join it
             self._close(group)
         return batch
 
@@ -226,7 +233,7 @@ class BatchAccumulator:
         return batches
 
     def drop_done(self) -> bool:
-        """Forget the batches that have timed out. Returns whether any was in flight."""
+        """Forget the batches that have failed. Returns whether any was in flight."""
         in_flight = len(self.in_flight)
         self.in_flight = {n: batch for n, batch in self.in_flight.items() if not batch.done}
         self.ready = deque(batch for batch in self.ready if not batch.done)
@@ -235,7 +242,7 @@ class BatchAccumulator:
         return len(self.in_flight) < in_flight
 
     def _awaits_an_empty_pipeline(self) -> bool:
-        return bool(self.in_flight and self.ready and self.ready[0].is_chunked)
+        return bool(self.in_flight and self.ready and self.ready[0].goes_alone)
 
     def _take_unconfirmed(self) -> list[Batch]:
         refusal, self._refusal = self._refusal, None
@@ -278,9 +285,10 @@ class BatchAccumulator:
                 context.memory.used += size + fitting * MESSAGE_OVERHEAD_BYTES
         return runs
 
-    def _begin_batch(self, group: Group, since: float) -> Batch:
+    def _begin_batch(self, group: Group, since: float, options: EntryOptions | None) -> Batch:
         self._close(group)
         batch = self._open[group] = Batch(group, since, self._make_ready)
+        batch.options = options
         self._context.pending_sends.track(batch)
         self._context.linger_on(batch)
         return batch
@@ -328,7 +336,7 @@ def _held_up_by(batch: Batch) -> Group:
     Key order needs only its own group to wait. If all do, a broker that deduplicates cannot count
     a refused batch as stored because a later one was. A small batch is too rarely refused for that.
     """
-    return batch.group if batch.size <= SMALL_BATCH_BYTES and not batch.is_chunked else _EVERY_GROUP
+    return batch.group if batch.size <= SMALL_BATCH_BYTES and not batch.goes_alone else _EVERY_GROUP
 
 
 def _points_of(hashes: Sequence[int | None]) -> list[int]:

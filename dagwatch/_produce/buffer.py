@@ -32,10 +32,11 @@ from typing import NoReturn
 
 import trio
 
-from .._model.errors import SendError, TopicNotFoundError
+from .._model.errors import DagwatchError, SendError, TopicNotFoundError
 from .._model.message_id import MessageId
 from .._net.timers import Timer
 from .._session.status import Status
+from .._transactions.transaction import Transaction
 from .batch import Batch, Failure
 from .batching import ProducerContext
 from .checker import MessageChecker
@@ -46,9 +47,10 @@ from .memory_limit import (
     MOST_OVERHEAD_BYTES,
     NEW_BATCH_BYTES,
 )
-from .messages import SIZE, MessageList, MessageRows, OutgoingMessage
+from .messages import OPTIONS, SIZE, EntryOptions, MessageList, MessageRows, OutgoingMessage
 from .router import Router
 from .staging import StagedMessages, Waiter
+from .transactional import TransactionalSends
 
 _NO_STAGING = -1  # a limit that nothing fits
 
@@ -58,10 +60,11 @@ class SendBuffer:
 
     Any thread may use the following, and nothing else:
 
-        checker.check, checker.check_all    They only read.
+        checker                             Its checks only read.
         status.state, status.check_open     To refuse a call on a closed producer.
-        part_of, parts_of                   They only read, and a stale layout does no harm.
+        part_of, parts_of, waiter_for       They only read, and a stale layout does no harm.
         current_staging                     Reads two attributes. The caller adds to the result.
+        transactions                        To look one up.
         join_line                           One atomic `deque.append`.
 
     staging.py says how `StagedMessages` and a `Waiter` are shared.
@@ -72,6 +75,8 @@ class SendBuffer:
         self.checker = MessageChecker(context.options)
         self.pending_sends = context.pending_sends
         self.staged: StagedMessages | None = None
+        self.staged_options: EntryOptions | None = None  # which a trio caller's must all have
+        self.transactions: dict[Transaction, TransactionalSends] = {}  # that have not ended
         self._context, self._router, self._memory = context, router, context.memory
         self._arrivals: deque[Waiter] = deque()
         self._line: OrderedDict[Waiter, None] = OrderedDict()
@@ -81,6 +86,7 @@ class SendBuffer:
         self._now = trio.lowlevel.current_clock().current_time  # cheaper than trio.current_time
         self._staging_timer, self._deadline_timer = Timer(), Timer()
         self._memory.admit_waiters = self._on_memory_released
+        context.on_recovery = self._abort_transactions_on
 
     # Any thread may call these.
 
@@ -95,6 +101,10 @@ class SendBuffer:
     def part_of(self, message: OutgoingMessage) -> StagedMessages:
         """A single message, as a part for a `Waiter`."""
         return StagedMessages.of(message, message[SIZE] + MOST_OVERHEAD_BYTES)
+
+    def waiter_for(self, message: OutgoingMessage) -> Waiter:
+        options = message[OPTIONS]
+        return Waiter([self.part_of(message)], None if options is None else options.transaction)
 
     def parts_of(self, listed: MessageList) -> list[StagedMessages]:
         """A list as parts for a `Waiter`. It is halved until each part fits an empty buffer."""
@@ -111,6 +121,14 @@ class SendBuffer:
         return self.parts_of(first) + self.parts_of(second)
 
     # All the rest is for the I/O thread. First, the ways in.
+
+    def sends_in(self, transaction: Transaction) -> TransactionalSends:
+        """This producer's part in a transaction. Raises unless both are open."""
+        self.status.check_open()
+        transaction._check_open()
+        return self.transactions.get(transaction) or transaction._join(
+            self, partial(TransactionalSends, transaction, self, self._context, self._router)
+        )
 
     def add_if_room(self, message: OutgoingMessage) -> Batch | None:
         """Route a trio caller's message at once, unless it must wait. Returns its batch."""
@@ -129,10 +147,14 @@ class SendBuffer:
         self._router.add_staged(part, self._now())
         return True
 
-    def begin_staging(self) -> None:
-        """Stage a busy trio caller's messages, at the longest until that caller waits."""
-        if self.staged or self._line or self._is_closed:
+    def begin_staging(self, options: EntryOptions | None = None) -> None:
+        """Stage a busy trio caller's messages, at the longest until that caller waits.
+
+        Only messages with these options may be staged, since any other would begin a batch.
+        """
+        if self.staged or self._line or self._is_closed or (options and not options.transaction):
             return
+        self.staged_options = options
         free = self._memory.free
         limit = free - self._most_batches(free) * NEW_BATCH_BYTES
         overhead = MESSAGE_OVERHEAD_BYTES + EXTRAS_OVERHEAD_BYTES
@@ -165,6 +187,7 @@ class SendBuffer:
             try:
                 await trio.lowlevel.wait_task_rescheduled(abort)
             except BaseException:
+                _abort_if_cut_short(waiter)
                 self.advance()  # the next in line may need less
                 raise
         if waiter.error is not None:
@@ -179,6 +202,18 @@ class SendBuffer:
             self._take_arrivals(self._now())
             self._dismiss(waiter)
             self.advance()
+
+    def refuse_waiters_of(self, transaction: TransactionalSends, error: DagwatchError) -> None:
+        """End the calls of an aborted transaction that wait for room, and route what is staged."""
+        for waiter in [*self._offers, *self._line]:
+            if waiter.transaction is transaction:
+                _turn_away(waiter, error)
+                self._dismiss(waiter)
+        self.advance()
+
+    def abort_transactions(self, reason: str, cause: DagwatchError | None = None) -> None:
+        for transaction in list(self.transactions.values()):
+            transaction.abort(reason, cause)
 
     # Waiting for outcomes.
 
@@ -223,14 +258,18 @@ class SendBuffer:
     def outcome(self, batch: Batch, index: int) -> MessageId | None:
         """Return the id of a message whose batch is done, or raise its failure."""
         if batch.failure is not None:
+            if batch.failure.aborted is not None:
+                raise batch.failure.aborted.with_traceback(None)
             self.raise_failure(self.pending_sends.error_to_raise(batch, index))
         return batch.message_id(index)
 
-    def raise_failure(self, error: SendError) -> NoReturn:
+    def raise_failure(self, error: DagwatchError) -> NoReturn:
         """Raise a message's failure, or the producer's fatal error if that has caused it.
 
         A message that may be stored keeps its own error, which says so, unless the topic is gone.
         """
+        if not isinstance(error, SendError):
+            raise error.with_traceback(None)
         fatal = self.status.error
         doubt_matters = error.maybe_stored and not isinstance(fatal, TopicNotFoundError)
         if fatal and error.__cause__ is fatal and not doubt_matters:
@@ -265,6 +304,12 @@ class SendBuffer:
         self._renew_staging(unrouted_bytes=staged.size)  # callers can go on during the routing
         self._router.add_staged(staged, self._now() if staged.since is None else staged.since)
 
+    def retire_staging(self) -> None:
+        """Advance, and see to it that the staged messages are replaced even if there are none."""
+        if self.staged is not None:
+            self.staged.size += 1
+        self.advance()
+
     def close(self, failure: Failure) -> None:
         """Route what was accepted, so that it gets an outcome, and refuse every waiter."""
         self._is_closed = True
@@ -282,7 +327,10 @@ class SendBuffer:
         while self._arrivals:
             waiter = self._arrivals[0]
             waiter.since = now
-            self._line[waiter] = None
+            if waiter.transaction and (refusal := waiter.transaction.refusal):
+                _turn_away(waiter, refusal)
+            else:
+                self._line[waiter] = None
             # Staging must be shut before the last arrival is gone, or a later call could overtake.
             self._update_staging_limit()
             self._arrivals.popleft()
@@ -326,14 +374,26 @@ class SendBuffer:
 
     def _refuse(self, waiter: Waiter, failure: Failure) -> None:
         """Fail a waiter's messages that are not in yet, unless its caller has given up already."""
+        if (transaction := waiter.transaction) and transaction.error:
+            _turn_away(waiter, transaction.error)
         if not waiter.is_withdrawn and (left_out := waiter.parts[waiter.withdraw() :]):
             messages = [message for part in left_out for message in part.messages()]
             waiter.error = self.pending_sends.refuse(messages, failure)
+            if transaction is not None:
+                transaction.abort(str(waiter.error), waiter.error)
+                waiter.error = transaction.error
 
     def _dismiss(self, waiter: Waiter) -> None:
         if waiter in self._line:  # it may have left already, even during its own refusal
             del self._line[waiter]
+            _abort_if_cut_short(waiter)
             waiter.wake()
+
+    def _abort_transactions_on(self, segment_id: int) -> None:
+        """An open transaction hides the end of a segment, and may itself wait for its recovery."""
+        for transaction in list(self.transactions.values()):
+            if segment_id in transaction.segments:
+                transaction.abort(f"segment {segment_id} was sealed with other sends in doubt")
 
     def _no_room(self) -> Failure:
         return self.pending_sends.timed_out("there was no room for it")
@@ -374,3 +434,14 @@ class SendBuffer:
     def _most_batches(self, size: int) -> int:
         """The most batches that so many bytes can begin: one a bucket, and more as those fill."""
         return self._router.buckets + 2 * size // self._context.size_limit.max_batch_bytes + 1
+
+
+def _turn_away(waiter: Waiter, error: DagwatchError) -> None:
+    if not waiter.is_withdrawn and waiter.withdraw() < len(waiter.parts):
+        waiter.error = error
+
+
+def _abort_if_cut_short(waiter: Waiter) -> None:
+    """A part of a list must not commit, even if its caller goes on."""
+    if waiter.transaction and len(waiter.parts) > waiter.routed_parts > 0:
+        waiter.transaction.abort("an enqueue_many was given up after some of its messages")

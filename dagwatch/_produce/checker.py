@@ -15,6 +15,7 @@ from .memory_limit import MOST_OVERHEAD_BYTES
 from .messages import (
     ANY_CHUNK_BYTES,
     MESSAGE_HEADER_BYTES,
+    OPTIONS,
     EntryOptions,
     MessageColumns,
     MessageList,
@@ -31,6 +32,10 @@ ENTRY_HEADER_BYTES = 2048
 ENTRY_KEY_BYTES = 512
 # A chunk states the size of the whole value in a signed field of 32 bits.
 _MOST_CHUNKED_BYTES = 2**31 - 1
+NO_TRANSACTIONS_ON_CLASSIC = (
+    "a classic topic takes no sends in a transaction, since one would block it for its consumers; "
+    "send without transaction=, or migrate the topic to a scalable one"
+)
 
 # Raises TypeError for anything but a str. It is called for every key, so it is looked up only once.
 _encode: Callable[[Any], bytes] = str.encode
@@ -109,6 +114,25 @@ class MessageChecker:
         properties = _one_for_each("properties", properties, len(values))
         messages = _map_by_index(partial(self.check, is_encoded=True), values, keys, properties)
         return MessageColumns.of(messages) or MessageRows(messages)
+
+    def check_for_transaction(self, message: OutgoingMessage) -> None:
+        """Raise ValueError if a checked message cannot be sent in a transaction."""
+        if self._is_classic:
+            raise ValueError(NO_TRANSACTIONS_ON_CLASSIC)
+        if (options := message[OPTIONS]) is None:
+            return
+        if options.deliver_at_ms is not None:
+            raise ValueError("deliver_at= cannot be combined with transaction=")
+        raise ValueError(
+            f"the message is over the limit of {self.broker_limit:,} bytes that the broker allows, "
+            "and cannot go in chunks in a transaction"
+        )
+
+    def check_all_for_transaction(self, listed: MessageList) -> None:
+        if isinstance(listed, MessageRows):
+            _map_by_index(self.check_for_transaction, list(listed.messages()))
+        elif listed.sizes:
+            self.check_for_transaction(listed.message(0))
 
     def _check_fully(
         self,

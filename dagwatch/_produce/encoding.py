@@ -40,6 +40,8 @@ class EntryEncoder:
             entry_hash_min=batch.least_point,
             entry_hash_max=batch.greatest_point,
         )
+        if (transaction := batch.transaction) is not None:  # this hides it after an abort
+            metadata.txnid_most_bits, metadata.txnid_least_bits = transaction.txn_id
         if options and (packed := options.packed):
             if batch.chunks is not None:
                 packed = batch.chunks.chunk(sequence_id)

@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from itertools import repeat
 from operator import iadd, itemgetter
-from typing import Any, Final, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
 
 from .._model.errors import SendError
 from .._model.routing import hash_key
 from .._schemas.base import SchemaInfo
 from .packing import PackedMessage
+
+if TYPE_CHECKING:
+    from .transactional import TransactionalSends
 
 # More than a message's header within a batch can take, beyond its key and extras.
 MESSAGE_HEADER_BYTES = 18
@@ -18,12 +21,16 @@ ANY_CHUNK_BYTES = sys.maxsize
 
 
 class EntryOptions(NamedTuple):
-    """What a message asks of its whole entry. Such a message gets a batch to itself."""
+    """What a message asks of its whole entry.
+
+    Such a message gets a batch to itself. Only those of a transaction share one, and their options.
+    """
 
     deliver_at_ms: int | None = None
     packed: PackedMessage | None = None  # to write in place of a batch
     chunk_bytes: int | None = None  # if it goes in chunks, the most payload that each may have
     writer: SchemaInfo | None = None  # the schema that a dead letter was written with
+    transaction: "TransactionalSends | None" = None
 
 
 # A checked message. It is a plain tuple, because one is made for every call and any class costs
@@ -55,7 +62,7 @@ def outgoing_message(
 
 
 class MessageColumns(NamedTuple):
-    """Many checked messages without extras or options, as one list for each field.
+    """Many checked messages without extras or options of their own, as one list for each field.
 
     The interpreter's own loops can check, slice and join whole lists, which is much cheaper than
     Python code for each message.
@@ -66,34 +73,41 @@ class MessageColumns(NamedTuple):
     hashes: Sequence[int | None]
     sizes: Sequence[int]
     numbers: Sequence[int]  # by which a receipt finds its message again after routing
+    options: EntryOptions | None = None  # those of the transaction that they are all in
 
     @classmethod
     def of(
         cls, messages: Sequence[OutgoingMessage], first_number: int = 0
     ) -> "MessageColumns | None":
-        """Turn messages into columns. Returns None if any has extras or options."""
+        """Turn messages into columns. Returns None if any has extras or options of its own."""
         fields: list[Any] = reduce(iadd, messages, [])  # all in a row, to be sliced apart
-        if any(fields[EXTRAS::_FIELD_COUNT]) or any(fields[OPTIONS::_FIELD_COUNT]):
+        options = fields[OPTIONS::_FIELD_COUNT]
+        shared = options[0] if options and options[0] and options[0].transaction else None
+        if any(fields[EXTRAS::_FIELD_COUNT]) or options.count(shared) < len(options):
             return None
         columns = (fields[field::_FIELD_COUNT] for field in (VALUE, KEY, KEY_HASH, SIZE))
-        return cls._make([*columns, list(range(first_number, first_number + len(messages)))])
+        numbers = list(range(first_number, first_number + len(messages)))
+        return cls._make([*columns, numbers, shared])
 
     def message(self, index: int) -> OutgoingMessage:
         value, key, key_hash = self.values[index], self.keys[index], self.hashes[index]
-        return value, key, key, key_hash, b"", self.sizes[index], None
+        return value, key, key, key_hash, b"", self.sizes[index], self.options
 
     def messages(self) -> Iterator[OutgoingMessage]:
-        keys, extras, options = self.keys, repeat(b""), repeat(None)
+        keys, extras, options = self.keys, repeat(b""), repeat(self.options)
         return zip(self.values, keys, keys, self.hashes, extras, self.sizes, options, strict=False)
 
     def count_keys(self) -> int:
         return len(set(self.keys))
 
     def between(self, start: int, stop: int) -> "MessageColumns":
-        return MessageColumns._make(column[start:stop] for column in self)
+        return MessageColumns._make([*(column[start:stop] for column in self[:-1]), self.options])
+
+    def with_options(self, options: EntryOptions) -> "MessageColumns":
+        return self._replace(options=options)
 
     def pick(self, indexes: list[int]) -> "MessageColumns":
-        return MessageColumns._make(map(picker(indexes), self))
+        return MessageColumns._make([*map(picker(indexes), self[:-1]), self.options])
 
 
 class MessageRows:
@@ -111,6 +125,9 @@ class MessageRows:
 
     def between(self, start: int, stop: int) -> "MessageRows":
         return MessageRows(self._messages[start:stop])
+
+    def with_options(self, options: EntryOptions) -> "MessageRows":
+        return MessageRows([(*message[:OPTIONS], options) for message in self._messages])
 
 
 # The messages of an `enqueue_many`.

@@ -5,6 +5,7 @@ batches. It fails at the latest at its deadline, whichever segment holds it by t
 
 Each failed message is reported to `on_event` at once. It is then *unraised*, until `send` or
 `Receipt.wait` raises it. A flush or a close raises the first unraised failure, and counts the rest.
+A failure in a transaction is never unraised: it aborts that, whose block then raises.
 
 A caller on another thread may be interrupted while an error is on its way to it. So it is given a
 `DeferredError`, and the failure stays unraised until the very statement that raises it.
@@ -96,8 +97,18 @@ class PendingSends:
 
         The caller must admit the waiters, once it has removed the batch from its accumulator.
         """
-        self._report(batch, failure)
-        self._unraised.add(batch)
+        if (transaction := batch.transaction) is None:
+            self._report(batch, failure)
+            self._unraised.add(batch)
+        elif transaction.error is None:
+            batch.writes = 0  # the abort undoes them
+            self._report(batch, failure)
+            error = self._error(batch, 0)
+            transaction.abort(str(error), error)
+        else:
+            batch.failure = failure
+            self.failed += len(batch.values)
+        failure.aborted = None if transaction is None else transaction.error
         self._finish(batch)
 
     def refuse(self, messages: list[OutgoingMessage], failure: Failure) -> SendError:
@@ -188,7 +199,7 @@ class PendingSends:
         self._memory.reserved -= batch.reserved
         batch.done, batch.make_ready = True, None
         batch.options = batch.chunks = None  # they may hold a compressed copy of its message
-        if batch.failure is None:
+        if batch.failure is None or batch.failure.aborted:
             # A receipt that the caller keeps must not keep the messages alive.
             batch.values, batch.keys, batch.extras = [], [], {}
         if batch.waiters is not None:

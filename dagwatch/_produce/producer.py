@@ -23,16 +23,18 @@ from .._session.lifecycle import YIELD_INTERVAL_SECONDS, Resource
 from .._session.pool import ConnectionPool
 from .._session.status import EXPLAIN_AFTER_SECONDS, OPEN, Wait
 from .._topic.dag_watch import DagWatch
+from .._transactions.transaction import Transaction, require_transaction
 from .batch import Batch, Failure
 from .batching import ProducerContext
 from .buffer import SendBuffer
 from .memory_limit import MemoryLimit
-from .messages import SIZE, OutgoingMessage
+from .messages import OPTIONS, SIZE, EntryOptions, OutgoingMessage
 from .options import ProducerOptions
 from .pending import PendingSends
 from .router import Router
 from .schema_versions import warn_if_typed
 from .staging import StagedMessages, Waiter
+from .transactional import SEND_GIVEN_UP
 
 # Staging costs a timer, so it pays only for a caller who enqueues this many between two yields.
 _BUSY_CALLS = 50
@@ -64,6 +66,7 @@ class Receipt:
 
         Raises:
             SendError: It was refused, or not confirmed within `send_timeout` of the `enqueue`.
+            TransactionAbortedError: Its transaction is aborted. This takes SendError's place.
             DagwatchError: The producer's fatal error, if that has ended the send.
         """
         batch, index = self._locate()
@@ -105,7 +108,7 @@ class Producer(Resource, Generic[ValueT]):
         self._pending_sends = PendingSends(self._status, timers, memory, options.send_timeout)
         self._context = ProducerContext(options, timers, memory, self._pending_sends)
         self._router = Router(self._session, self._context)
-        self._pending_sends.on_expiry = self._router.drop_expired
+        self._pending_sends.on_expiry = self._router.drop_done
         self._buffer = SendBuffer(self._status, self._context, self._router)
         self._checker = self._buffer.checker
         self._next_yield, self._calls_since_yield = 0.0, 0
@@ -121,6 +124,7 @@ class Producer(Resource, Generic[ValueT]):
         properties: Mapping[str, str] | None = None,
         event_time: datetime | None = None,
         deliver_at: datetime | None = None,
+        transaction: Transaction | None = None,
     ) -> MessageId | None:
         """Send one message at once, and wait until the broker has stored it.
 
@@ -137,6 +141,8 @@ class Producer(Resource, Generic[ValueT]):
             deliver_at: Holds the message back until then on a queue, and on a stream while members
                 share its segment. Later messages of its key then overtake it. Other consumers get
                 it at once.
+            transaction: The message is delivered only if that commits. If the message fails, or
+                this call is given up, the transaction is aborted.
 
         Returns:
             The message's id, or None if the broker gave none, as for a resend that it had stored.
@@ -144,6 +150,7 @@ class Producer(Resource, Generic[ValueT]):
         Raises:
             SendError: It was refused, or not confirmed within `send_timeout` of this call.
                 `maybe_stored` says whether it may be stored all the same.
+            TransactionAbortedError: Its transaction is aborted. This takes SendError's place.
             TypeError, ValueError: An argument is wrong, the value does not fit the schema, or the
                 message is too large.
             ClosedError: The producer is closed. After a fatal error, that is raised instead.
@@ -151,6 +158,8 @@ class Producer(Resource, Generic[ValueT]):
         await checkpoint_if_cancelled()
         self._status.check_open()
         message = self._checker.check(value, key, properties, event_time, deliver_at, ordering_key)
+        if transaction is not None:
+            return await self._send_in(transaction, self._put_in(transaction, message))
         if batch := self._buffer.add_if_room(message):
             return self._buffer.outcome(*await batch.wait_for_message(len(batch.values) - 1))
         return await (await self._wait_for_room(message)).wait()
@@ -165,6 +174,7 @@ class Producer(Resource, Generic[ValueT]):
         properties: Mapping[str, str] | None = None,
         event_time: datetime | None = None,
         deliver_at: datetime | None = None,
+        transaction: Transaction | None = None,
     ) -> Receipt:
         """Queue one message, and wait only if the buffer is full. The arguments are as for `send`.
 
@@ -177,6 +187,7 @@ class Producer(Resource, Generic[ValueT]):
 
         Raises:
             SendError: There was no room within `send_timeout`, or before the producer closed.
+            TransactionAbortedError: Its transaction is aborted. This takes SendError's place.
             TypeError, ValueError: An argument is wrong, the value does not fit the schema, or the
                 message is too large.
             ClosedError: The producer is closed. After a fatal error, that is raised instead.
@@ -191,9 +202,11 @@ class Producer(Resource, Generic[ValueT]):
             self._status.check_open()
         buffer = self._buffer
         message = self._checker.check(value, key, properties, event_time, deliver_at, ordering_key)
+        if transaction is not None:
+            message = self._put_in(transaction, message)
         if (staged := buffer.staged) is not None:
             if (
-                deliver_at is None  # it needs a batch of its own, which staging has not counted
+                message[OPTIONS] is buffer.staged_options
                 and time.perf_counter() < self._next_yield
                 and (number := staged.add(message, message[SIZE])) is not None
             ):
@@ -205,7 +218,7 @@ class Producer(Resource, Generic[ValueT]):
         else:
             receipt = await self._wait_for_room(message)
         if time.perf_counter() >= self._next_yield:
-            await self._yield()
+            await self._yield(message[OPTIONS])
         return receipt
 
     @trio.lowlevel.enable_ki_protection
@@ -215,6 +228,7 @@ class Producer(Resource, Generic[ValueT]):
         *,
         keys: Iterable[str | bytes | None] | None = None,
         properties: Iterable[Mapping[str, str] | None] | None = None,
+        transaction: Transaction | None = None,
     ) -> None:
         """Queue many messages, which is the cheapest way to send. `flush` reports their failures.
 
@@ -225,17 +239,24 @@ class Producer(Resource, Generic[ValueT]):
             values: The values, in order.
             keys: A key or None for each value. By default none has a key.
             properties: A mapping or None for each value. By default none has properties.
+            transaction: As for `send`. A call that ends after only some parts aborts it.
 
         Raises:
             SendError: There was no room within `send_timeout`, or before the producer closed.
+            TransactionAbortedError: Its transaction is aborted. This takes SendError's place.
             TypeError, ValueError: A message is wrong or too large. The error names its index.
             ClosedError: The producer is closed. After a fatal error, that is raised instead.
         """
         await checkpoint_if_cancelled()
         self._status.check_open()
-        parts = self._buffer.parts_of(self._checker.check_all(values, keys, properties))
+        listed, sends = self._checker.check_all(values, keys, properties), None
+        if transaction is not None:
+            self._checker.check_all_for_transaction(listed)
+            sends = self._buffer.sends_in(require_transaction(transaction, self._pool))
+            listed = listed.with_options(sends.options)
+        parts = self._buffer.parts_of(listed)
         if len(parts) > 1 or (parts and not self._buffer.add_part_if_room(parts[0])):
-            self._buffer.join_line(waiter := Waiter(parts))
+            self._buffer.join_line(waiter := Waiter(parts, sends))
             await self._buffer.wait_in_line(waiter)
         if time.perf_counter() >= self._next_yield:
             await self._yield()
@@ -275,6 +296,24 @@ class Producer(Resource, Generic[ValueT]):
         self._status.check_open()
         await (await self._wait_for_room(message)).wait()
 
+    def _put_in(self, transaction: Transaction, message: OutgoingMessage) -> OutgoingMessage:
+        self._checker.check_for_transaction(message)
+        sends = self._buffer.sends_in(require_transaction(transaction, self._pool))
+        return *message[:OPTIONS], sends.options
+
+    async def _send_in(
+        self, transaction: Transaction, message: OutgoingMessage
+    ) -> MessageId | None:
+        if batch := self._buffer.add_if_room(message):
+            receipt = Receipt(self._buffer, batch, len(batch.values) - 1)
+        else:
+            receipt = await self._wait_for_room(message)
+        try:
+            return await receipt.wait()
+        except BaseException:
+            transaction._abort(SEND_GIVEN_UP)
+            raise
+
     def _oldest_send(self) -> Wait | None:
         """The wait of the oldest send that has no outcome."""
         batch, unrouted = self._pending_sends.oldest(), self._buffer.unrouted_since()
@@ -296,12 +335,11 @@ class Producer(Resource, Generic[ValueT]):
         return wait.what if is_late or self._buffer.has_waiters else None
 
     async def _wait_for_room(self, message: OutgoingMessage) -> Receipt:
-        part = self._buffer.part_of(message)
-        self._buffer.join_line(waiter := Waiter([part]))
+        self._buffer.join_line(waiter := self._buffer.waiter_for(message))
         await self._buffer.wait_in_line(waiter)
-        return Receipt(self._buffer, part, 0)
+        return Receipt(self._buffer, waiter.parts[0], 0)
 
-    async def _yield(self) -> None:
+    async def _yield(self, options: EntryOptions | None = None) -> None:
         """Let other tasks run, and stage the next messages if the caller has been busy.
 
         This comes after queueing. Before it, a later call could overtake this one.
@@ -312,7 +350,7 @@ class Producer(Resource, Generic[ValueT]):
         self._buffer.route_staged()
         self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
         if calls >= _BUSY_CALLS:
-            self._buffer.begin_staging()
+            self._buffer.begin_staging(options)
 
     def _follow(self, layout: Layout) -> None:
         connection = self._session.connection
@@ -339,6 +377,10 @@ class Producer(Resource, Generic[ValueT]):
         if wait := self._oldest_send():
             yield wait
 
+    def _begin_close(self) -> None:
+        self._buffer.abort_transactions(f"{self._status.name} was closed")
+        super()._begin_close()
+
     async def _flush(self) -> None:
         self._buffer.advance()
         await self._status.wait_until(lambda: self._status.is_closed or self._buffer.is_empty)
@@ -347,6 +389,7 @@ class Producer(Resource, Generic[ValueT]):
         fatal = self._status.error
         obstacle = self._status.waiting_for or "it awaited a receipt"
         why = str(fatal or f"the producer was closed while {obstacle}")
+        self._buffer.abort_transactions(why, fatal)
         self._buffer.close(Failure(why, fatal, retryable=False))
         self._router.stop()
         abandoned = list(self._pending_sends.pending)

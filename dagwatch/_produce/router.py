@@ -150,10 +150,16 @@ class Router:
         self._advance_hand_overs()
         self._note_batching()
 
-    def drop_expired(self) -> None:
-        """Forget the batches that have timed out, which may complete a hand-over."""
+    def is_in_flight(self, batch: Batch) -> bool:
+        return any(
+            producer.accumulator.in_flight.get(batch.sequence_id) is batch
+            for producer in self._all_producers()
+        )
+
+    def drop_done(self) -> None:
+        """Forget the batches that have timed out or are aborted, which may complete a hand-over."""
         for producer in self._all_producers():
-            producer.drop_expired()
+            producer.drop_done()
         self._advance_hand_overs()
 
     def explain_recovery(self) -> str | None:
@@ -262,6 +268,7 @@ class Router:
             if not (in_doubt and hand_over.can_be_read) or (recovery and recovery.has_ended):
                 self._complete(hand_over)
             elif recovery is None:
+                self._context.on_recovery(producer.segment.id)
                 hand_over.recovery = SealRecovery(
                     self._watch,
                     producer,

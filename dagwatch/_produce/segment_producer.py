@@ -5,7 +5,7 @@ sequence id at its first write, and stays in flight until the broker answers for
 
 After a reconnect, all batches in flight are written again first, in order, under the same producer
 name and sequence ids. A broker that deduplicates then stores each only once. chunks.py says what
-differs for a message that goes in chunks.
+differs for a message that goes in chunks, and transactional.py for a batch of a transaction.
 """
 
 import time
@@ -14,7 +14,7 @@ from functools import partial
 
 import trio
 
-from .._model.errors import BrokerError, DagwatchError
+from .._model.errors import BrokerError, ConnectError, DagwatchError
 from .._model.layout import Segment
 from .._model.message_id import id_form
 from .._net.connection import Connection
@@ -34,6 +34,7 @@ from .._topic.readers import EntryId
 from .._topic.segment import SegmentSession
 from .batch import Batch, Failure
 from .batching import BatchAccumulator, ProducerContext
+from .checker import NO_TRANSACTIONS_ON_CLASSIC
 from .chunks import Chunks
 from .encoding import EntryEncoder, sequence_id_in
 from .packing import USABLE_PADDING_BYTES
@@ -94,7 +95,7 @@ class SegmentProducer(SegmentSession):
 
     def explain(self, batch: Batch) -> str:
         """A sentence on what one of its batches waits for."""
-        if batch.make_ready is not None:
+        if batch.make_ready is not None and batch.transaction is None:
             linger = self._context.options.linger
             return f"a batch for {self.about} waits for more messages, as linger={linger:g} allows"
         if self.connection is None or not self.is_attached:
@@ -106,15 +107,17 @@ class SegmentProducer(SegmentSession):
             return f"{self.about} waits for a large value to be compressed, or for a schema version"
         if batch.is_chunked or self.accumulator.in_chunks:
             return f"{self.about} waits for a receipt from {address}, to write a message in chunks"
+        if any(each.transaction for each in (batch, *self.accumulator.in_flight.values())):
+            return f"{self.about} waits for a receipt from {address}, as a transaction's sends must"
         if self.accumulator.is_held_up:
             return f"{self.about} waits for a receipt from {address}, to learn its size limit"
         return f"{self.about} waits for {address} to read its sends"
 
-    def drop_expired(self) -> None:
-        """Forget the batches that have timed out, and attach anew if any was in flight."""
+    def drop_done(self) -> None:
+        """Forget the batches that have failed, and attach anew if any was in flight."""
         if self.accumulator.drop_done() and self.is_attached:
             self.restart("its receipts are overdue")
-        elif self.accumulator.ready:  # they may have waited behind one that has timed out
+        elif self.accumulator.ready:  # they may have waited behind one of those
             self._request_write()
 
     def attach(self, connection: Connection) -> None:
@@ -127,6 +130,8 @@ class SegmentProducer(SegmentSession):
         def closed(producer_id: int = self._producer_id) -> None:
             connection.stop_listening(producer_id)
             self._closing_ids -= 1
+            if not self.is_attached:
+                self._fail_transactional_in_flight()
             if self._cluster_move is not None:
                 self._cluster_move()
             self._on_quiet()
@@ -177,6 +182,7 @@ class SegmentProducer(SegmentSession):
             encrypted=options.encryptor is not None or None,
         )
         success = await self._schemas.create_producer(connection, command)
+        self._fail_transactional_in_flight()
         if success.last_sequence_id >= self._next_sequence_id:
             # Another producer has used this name, so the broker would drop our resends as repeats.
             self._next_sequence_id = success.last_sequence_id + 1
@@ -196,6 +202,13 @@ class SegmentProducer(SegmentSession):
     def _deduplicates(self) -> bool:
         """Whether the broker is known to. It does not show that until it has stored an entry."""
         return self._broker_mark >= 0
+
+    def _fail_transactional_in_flight(self) -> None:
+        """Fail a transaction's batch that an earlier attachment may have stored."""
+        batch = next(iter(self.accumulator.in_flight.values()), None)
+        if batch is not None and batch.transaction is not None and batch.writes:
+            why = f"{self.about} was sealed, moved or cut off before its receipt came"
+            self._give_up(batch, ConnectError(why))
 
     def _resume_chunks(self) -> None:
         """Go on with the chunks that a reconnect has interrupted, or begin their message again."""
@@ -300,7 +313,9 @@ class SegmentProducer(SegmentSession):
             if not self._deduplicates:
                 self._context.pending_sends.possible_duplicates += len(batch.values)
         batch.writes += 1
-        if self._context.size_limit.needs_trial(batch):
+        if (transaction := batch.transaction) is not None:
+            transaction.segments.add(self.segment.id)
+        if transaction is not None or self._context.size_limit.needs_trial(batch):
             self.accumulator.put_on_trial(batch)
 
     def _encode(self, batch: Batch, sequence_id: int) -> Frame | None:
@@ -308,6 +323,9 @@ class SegmentProducer(SegmentSession):
         assert self.connection is not None
         if not isinstance(version := self._schemas.version_for(batch), bytes):
             self._give_up(batch, version)
+            return None
+        if (transaction := batch.transaction) and (transaction.error or self.segment._is_partition):
+            self._give_up(batch, transaction.error or DagwatchError(NO_TRANSACTIONS_ON_CLASSIC))
             return None
         entry = self._encoder.encode(batch, sequence_id, version)
         limit = self.connection.max_message_bytes
@@ -320,6 +338,8 @@ class SegmentProducer(SegmentSession):
         command = schema.Send(
             producer_id=self._producer_id, sequence_id=sequence_id, num_messages=len(batch.values)
         )
+        if transaction is not None:  # this holds it back until the commit
+            command.txnid_most_bits, command.txnid_least_bits = transaction.txn_id
         return Frame(command, entry)
 
     def _on_frame(self, connection: Connection, frame: Frame) -> None:
@@ -356,6 +376,9 @@ class SegmentProducer(SegmentSession):
             position = (self.segment.id, *self._last_position)
         if batch.chunks is not None and receipt.sequence_id != batch.sequence_id:
             batch.chunks.confirm(receipt.sequence_id)
+        elif (transaction := batch.transaction) and (transaction.error or position is None):
+            dropped = f"{self.about} took it for a repeat, so another producer has the same name"
+            self._give_up(batch, transaction.error or DagwatchError(dropped))
         else:
             self.accumulator.pop_in_flight(batch)
             self._context.size_limit.note_confirmed(batch)
@@ -397,7 +420,7 @@ class SegmentProducer(SegmentSession):
 
     def _on_too_large(self, batch: Batch, cause: DagwatchError) -> None:
         self._context.size_limit.note_refused(batch)
-        may_be_cut = self._context.options.chunking or batch.is_chunked
+        may_be_cut = batch.is_chunked or (self._context.options.chunking and not batch.transaction)
         if len(batch.values) == 1 and not (may_be_cut and cut_smaller(batch)):
             self._give_up(batch, cause)
             return

@@ -144,6 +144,7 @@ class BatchDivider:
             piece.size += size
         for piece in pieces:
             piece.inherits_doubt, piece.has_other_keys = batch.maybe_stored, batch.has_other_keys
+            piece.options = batch.options
             self._pending_sends.track(piece)
             self._memory.used += piece.memory - BATCH_OVERHEAD_BYTES
         self._pending_sends.moved(batch, locations)

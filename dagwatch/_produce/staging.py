@@ -12,12 +12,15 @@ to the same list, and the earlier item wins.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
-from .._model.errors import SendError
+from .._model.errors import DagwatchError
 from .batch import Batch
 from .memory_limit import BATCH_OVERHEAD_BYTES, MESSAGE_OVERHEAD_BYTES
 from .messages import SIZE, MessageList, OutgoingMessage
+
+if TYPE_CHECKING:
+    from .transactional import TransactionalSends
 
 # What one call adds: a single message, or the list of an `enqueue_many`.
 Item: TypeAlias = OutgoingMessage | MessageList
@@ -157,8 +160,10 @@ class Waiter:
     asyncio task needs that, because it can be cancelled after it was woken and before it runs.
     """
 
-    def __init__(self, parts: list[StagedMessages]) -> None:
-        self.parts = parts
+    def __init__(
+        self, parts: list[StagedMessages], transaction: "TransactionalSends | None" = None
+    ) -> None:
+        self.parts, self.transaction = parts, transaction
         self.message_counts = [part.count for part in parts]
         self.needs_offer = False
         self._decisions: list[bool] = []  # True for each accepted part, up to the first False
@@ -166,7 +171,7 @@ class Waiter:
         # Only the I/O thread sets these, once the waiter has joined the line.
         self.since = math.inf
         self.routed_parts = 0
-        self.error: SendError | None = None  # it was refused, by `send_timeout` or by a close
+        self.error: DagwatchError | None = None  # why it was refused, if it was
         self.earlier_batches: list[Batch] = []  # for a flush: those pending when its turn came
         self.wake: Callable[[], object] = lambda: None  # called as it leaves the line
 

@@ -16,13 +16,16 @@ from typing import Any, NoReturn, TypeAlias
 from .._model.errors import SendError
 from .._model.message_id import MessageId
 from .._produce.batch import Batch
-from .._produce.messages import SIZE, OutgoingMessage, send_error
+from .._produce.messages import OPTIONS, SIZE, OutgoingMessage, send_error
 from .._produce.pending import DeferredError
 from .._produce.producer import Producer, send_buffer_of
 from .._produce.staging import StagedMessages, Waiter
+from .._produce.transactional import SEND_GIVEN_UP, TransactionalSends
 from .._session.status import OPEN
+from .._transactions.transaction import require_transaction
 from .future import Future
 from .portal import Portal
+from .transaction import core_of
 
 # A message that is queued: where it was staged, and its number there.
 Queued: TypeAlias = tuple[StagedMessages, int]
@@ -49,6 +52,7 @@ class ProducerBridge:
     def __init__(self, portal: Portal, producer: Producer[Any]) -> None:
         self.portal, self._buffer = portal, send_buffer_of(producer)
         self._status, self.checker = self._buffer.status, self._buffer.checker
+        self._pool = producer._pool  # noqa: SLF001
         portal.call(self._buffer.serve_threads)
 
     # On the caller's thread: queueing. None of these waits for room.
@@ -57,35 +61,66 @@ class ProducerBridge:
         self.portal.refuse_if_inherited()
         self._status.check_open()
 
-    def enqueue(self, message: OutgoingMessage) -> Queued | Waiter:
+    def enqueue(self, message: OutgoingMessage, transaction: object = None) -> Queued | Waiter:
         """Queue a message if there is room. Otherwise return a waiter that is not yet in line."""
         if self._status.state is not OPEN or self.portal.is_inherited:
             self.check_open()
-        tried = None
+        tried = sends = None
+        if transaction is not None:
+            self.checker.check_for_transaction(message)
+            sends = self._sends_in(transaction)
+            message = *message[:OPTIONS], sends.options
         # The I/O thread may replace the staged messages just now, which calls for another try.
         while (staged := self._buffer.current_staging()) is not None and staged is not tried:
+            if sends is not None:
+                sends.check_open()  # it must come between these two steps: see transactional.py
             if (number := staged.add(message, message[SIZE])) is not None:
                 if not staged.is_announced:
                     self._announce(staged)
                 return staged, number
             tried = staged
-        return Waiter([self._buffer.part_of(message)])
+        return self._buffer.waiter_for(message)
 
     def enqueue_many(
         self,
         values: Iterable[object],
         keys: Iterable[object] | None,
         properties: Iterable[object] | None,
+        transaction: object = None,
     ) -> Waiter | None:
         """Like `enqueue`, for a list. Returns None if it is queued."""
         self.check_open()
-        parts = self._buffer.parts_of(self.checker.check_all(values, keys, properties))
+        listed, sends = self.checker.check_all(values, keys, properties), None
+        if transaction is not None:
+            self.checker.check_all_for_transaction(listed)
+            sends = self._sends_in(transaction)
+            listed = listed.with_options(sends.options)
+        parts = self._buffer.parts_of(listed)
         staged = self._buffer.current_staging()
+        if sends is not None:
+            sends.check_open()
         if staged is not None and len(parts) == 1 and staged.add_part(parts[0]):
             if not staged.is_announced:
                 self._announce(staged)
             return None
-        return Waiter(parts) if parts else None
+        return Waiter(parts, sends) if parts else None
+
+    def give_up_send(self, transaction: object) -> None:
+        """A `send` ends without its outcome, which aborts its transaction if it has one."""
+        if transaction is not None and not self.portal.is_inherited:
+            self.portal.call_soon(core_of(transaction)._abort, SEND_GIVEN_UP)  # noqa: SLF001
+
+    def abort_and_raise(self, transaction: object, reason: str) -> None:
+        """Abort a transaction and raise its error. It returns only if the commit came first."""
+        if sends := self._buffer.transactions.get(core := core_of(transaction)):
+            self.portal.call(sends.abort, reason)
+        if core._error is not None:  # noqa: SLF001
+            raise core._error.with_traceback(None)  # noqa: SLF001
+
+    def _sends_in(self, transaction: object) -> TransactionalSends:
+        """The first send waits to join, so that no commit can begin without this producer."""
+        core = require_transaction(core_of(transaction), self._pool)
+        return self._buffer.transactions.get(core) or self.portal.call(self._buffer.sends_in, core)
 
     def _announce(self, staged: StagedMessages) -> None:
         # The flag comes last. If this is interrupted, the next call announces them instead.
@@ -167,6 +202,8 @@ class ProducerBridge:
         if waiter.error is not None:
             self._buffer.raise_failure(waiter.error)
         # Its call found the producer open, but it closed before the waiter had arrived.
+        if waiter.transaction is not None:
+            waiter.transaction.check_open()
         if self._status.error is not None:
             self._status.check_open()
         first = next(waiter.parts[0].messages())

@@ -15,6 +15,7 @@ from .._produce.staging import Waiter
 from .._session.lifecycle import YIELD_INTERVAL_SECONDS
 from .._threads.handle import Handle
 from .._threads.producer import Outcome, ProducerBridge, Queued, raise_if_untaken, return_or_raise
+from ._transaction import Transaction
 from ._waiting import Closable, done, wait_for
 
 
@@ -41,6 +42,7 @@ class Receipt:
 
         Raises:
             SendError: It was refused, or not confirmed within `send_timeout` of the `enqueue`.
+            TransactionAbortedError: Its transaction is aborted. This takes SendError's place.
             DagwatchError: The producer's fatal error, if that has ended the send.
         """
         return return_or_raise(await _wait_for_outcome(self._bridge, self._queued))
@@ -74,6 +76,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         properties: Mapping[str, str] | None = None,
         event_time: datetime | None = None,
         deliver_at: datetime | None = None,
+        transaction: Transaction | None = None,
     ) -> MessageId | None:
         """Send one message at once, and wait until the broker has stored it.
 
@@ -90,6 +93,8 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
             deliver_at: Holds the message back until then on a queue, and on a stream while members
                 share its segment. Later messages of its key then overtake it. Other consumers get
                 it at once.
+            transaction: The message is delivered only if that commits. If the message fails, or
+                this call is given up, the transaction is aborted.
 
         Returns:
             The message's id, or None if the broker gave none, as for a resend that it had stored.
@@ -97,6 +102,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         Raises:
             SendError: It was refused, or not confirmed within `send_timeout` of this call.
                 `maybe_stored` says whether it may be stored all the same.
+            TransactionAbortedError: Its transaction is aborted. This takes SendError's place.
             TypeError, ValueError: An argument is wrong, the value does not fit the schema, or the
                 message is too large.
             ClosedError: The producer is closed. After a fatal error, that is raised instead.
@@ -104,10 +110,15 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         if self._yielding_calls:
             await self._yield()
         message = self._checker.check(value, key, properties, event_time, deliver_at, ordering_key)
-        queued = self._bridge.enqueue(message)
+        queued = self._bridge.enqueue(message, transaction)
         if isinstance(queued, Waiter):
             queued = await self._wait_in_line(queued)
-        return return_or_raise(await _wait_for_outcome(self._bridge, queued))
+        try:
+            outcome = await _wait_for_outcome(self._bridge, queued)
+        except BaseException:
+            self._bridge.give_up_send(transaction)
+            raise
+        return return_or_raise(outcome)
 
     async def enqueue(
         self,
@@ -118,6 +129,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         properties: Mapping[str, str] | None = None,
         event_time: datetime | None = None,
         deliver_at: datetime | None = None,
+        transaction: Transaction | None = None,
     ) -> Receipt:
         """Queue one message, and wait only if the buffer is full. The arguments are as for `send`.
 
@@ -130,6 +142,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
 
         Raises:
             SendError: There was no room within `send_timeout`, or before the producer closed.
+            TransactionAbortedError: Its transaction is aborted. This takes SendError's place.
             TypeError, ValueError: An argument is wrong, the value does not fit the schema, or the
                 message is too large.
             ClosedError: The producer is closed. After a fatal error, that is raised instead.
@@ -142,7 +155,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         if self._yielding_calls or time.perf_counter() >= self._next_yield:
             await self._yield()
         message = self._checker.check(value, key, properties, event_time, deliver_at, ordering_key)
-        queued = self._bridge.enqueue(message)
+        queued = self._bridge.enqueue(message, transaction)
         if isinstance(queued, Waiter):
             queued = await self._wait_in_line(queued)
         return Receipt(self._bridge, queued)
@@ -153,6 +166,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         *,
         keys: Iterable[str | bytes | None] | None = None,
         properties: Iterable[Mapping[str, str] | None] | None = None,
+        transaction: Transaction | None = None,
     ) -> None:
         """Queue many messages, which is the cheapest way to send. `flush` reports their failures.
 
@@ -163,15 +177,17 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
             values: The values, in order.
             keys: A key or None for each value. By default none has a key.
             properties: A mapping or None for each value. By default none has properties.
+            transaction: As for `send`. A call that ends after only some parts aborts it.
 
         Raises:
             SendError: There was no room within `send_timeout`, or before the producer closed.
+            TransactionAbortedError: Its transaction is aborted. This takes SendError's place.
             TypeError, ValueError: A message is wrong or too large. The error names its index.
             ClosedError: The producer is closed. After a fatal error, that is raised instead.
         """
         if self._yielding_calls or time.perf_counter() >= self._next_yield:
             await self._yield()
-        if waiter := self._bridge.enqueue_many(values, keys, properties):
+        if waiter := self._bridge.enqueue_many(values, keys, properties, transaction):
             await self._wait_in_line(waiter)
 
     async def flush(self) -> None:

@@ -14,6 +14,7 @@ from .._produce.staging import Waiter
 from .._session.lifecycle import status_of
 from .._threads.handle import Handle
 from .._threads.producer import Outcome, ProducerBridge, Queued, raise_if_untaken, return_or_raise
+from ._transaction import Transaction
 from ._waiting import CallTimeout, Closable, wait_for
 
 _NO_ROOM = "there was no room in the buffer"
@@ -45,6 +46,7 @@ class Receipt:
         Raises:
             SendError: It was refused, or not confirmed within `send_timeout` of the `enqueue`.
             TimeoutError: `timeout` has passed. The message is still on its way.
+            TransactionAbortedError: Its transaction is aborted. This takes SendError's place.
             DagwatchError: The producer's fatal error, if that has ended the send.
         """
         deadline = CallTimeout(timeout, "the message had no outcome")
@@ -79,6 +81,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         properties: Mapping[str, str] | None = None,
         event_time: datetime | None = None,
         deliver_at: datetime | None = None,
+        transaction: Transaction | None = None,
         timeout: float | None = None,
     ) -> MessageId | None:
         """Send one message at once, and wait until the broker has stored it.
@@ -96,6 +99,8 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
             deliver_at: Holds the message back until then on a queue, and on a stream while members
                 share its segment. Later messages of its key then overtake it. Other consumers get
                 it at once.
+            transaction: The message is delivered only if that commits. If the message fails, or
+                this call is given up, the transaction is aborted.
             timeout: The most seconds to wait. None leaves that to `send_timeout`.
 
         Returns:
@@ -104,13 +109,14 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         Raises:
             SendError: It was refused, or not confirmed within `send_timeout` or `timeout`.
                 `maybe_stored` says whether it may be stored all the same.
+            TransactionAbortedError: Its transaction is aborted. This takes SendError's place.
             TypeError, ValueError: An argument is wrong, the value does not fit the schema, or the
                 message is too large.
             ClosedError: The producer is closed. After a fatal error, that is raised instead.
         """
         deadline = CallTimeout(timeout, "it was not confirmed")
         message = self._checker.check(value, key, properties, event_time, deliver_at, ordering_key)
-        queued = self._bridge.enqueue(message)
+        queued = self._bridge.enqueue(message, transaction)
         try:
             if isinstance(queued, Waiter):
                 queued = self._wait_in_line(queued, deadline)
@@ -119,7 +125,12 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
             is_queued = not isinstance(queued, Waiter)
             fate = "may yet be stored" if is_queued else "was not stored"
             text = f"a message for {status_of(self._core).topic} {fate}: {error}"
+            if transaction is not None:
+                self._bridge.abort_and_raise(transaction, text)
             raise send_error(text, message, maybe_stored=is_queued, retryable=True) from None
+        except KeyboardInterrupt:
+            self._bridge.give_up_send(transaction)
+            raise
         return return_or_raise(outcome)
 
     def enqueue(
@@ -131,6 +142,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         properties: Mapping[str, str] | None = None,
         event_time: datetime | None = None,
         deliver_at: datetime | None = None,
+        transaction: Transaction | None = None,
         timeout: float | None = None,
     ) -> Receipt:
         """Queue one message, and wait only if the buffer is full.
@@ -144,6 +156,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         Raises:
             SendError: There was no room within `send_timeout`, or before the producer closed.
             TimeoutError: `timeout` has passed. Nothing was queued.
+            TransactionAbortedError: Its transaction is aborted. This takes SendError's place.
             TypeError, ValueError: An argument is wrong, the value does not fit the schema, or the
                 message is too large.
             ClosedError: The producer is closed. After a fatal error, that is raised instead.
@@ -155,7 +168,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         """
         deadline = None if timeout is None else CallTimeout(timeout, _NO_ROOM)
         message = self._checker.check(value, key, properties, event_time, deliver_at, ordering_key)
-        queued = self._bridge.enqueue(message)
+        queued = self._bridge.enqueue(message, transaction)
         if isinstance(queued, Waiter):
             queued = self._wait_in_line(queued, deadline or CallTimeout(None, _NO_ROOM))
         return Receipt(self._bridge, queued)
@@ -166,6 +179,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         *,
         keys: Iterable[str | bytes | None] | None = None,
         properties: Iterable[Mapping[str, str] | None] | None = None,
+        transaction: Transaction | None = None,
         timeout: float | None = None,
     ) -> None:
         """Queue many messages, which is the cheapest way to send. `flush` reports their failures.
@@ -177,16 +191,18 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
             values: The values, in order.
             keys: A key or None for each value. By default none has a key.
             properties: A mapping or None for each value. By default none has properties.
+            transaction: As for `send`. A call that ends after only some parts aborts it.
             timeout: The most seconds to wait for room. None leaves that to `send_timeout`.
 
         Raises:
             SendError: There was no room within `send_timeout`, or before the producer closed.
             TimeoutError: `timeout` has passed. If parts stay queued, a note counts their messages.
+            TransactionAbortedError: Its transaction is aborted. This takes SendError's place.
             TypeError, ValueError: A message is wrong or too large. The error names its index.
             ClosedError: The producer is closed. After a fatal error, that is raised instead.
         """
         deadline = CallTimeout(timeout, _NO_ROOM)
-        if waiter := self._bridge.enqueue_many(values, keys, properties):
+        if waiter := self._bridge.enqueue_many(values, keys, properties, transaction):
             self._wait_in_line(waiter, deadline)
 
     def flush(self, *, timeout: float | None = None) -> None:

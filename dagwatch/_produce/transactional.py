@@ -1,0 +1,113 @@
+"""One producer's sends in one transaction.
+
+They take the same way as any message, with these differences:
+
+    in a batch    It has messages of one transaction only. It lingers for longer, since no consumer
+                  can see it before the commit, and each entry costs the broker a metadata write.
+    in flight     It has its segment to itself, like a message in chunks. Entries that wait for
+                  their metadata writes together are stored in any order.
+    in doubt      It is never written twice. Deduplication knows nothing of transactions, and an
+                  open one hides its entries from seal recovery. So the transaction aborts.
+    failed        That aborts the transaction, whose error is then the only one that is raised.
+
+A commit covers every call that did not raise. A caller on another thread first takes the current
+`StagedMessages`, then checks that the transaction is open, and then adds to them. The commit, for
+its part, ends the open stage before it has those routed. So an `add` is either covered or refused.
+"""
+
+from typing import TYPE_CHECKING
+
+from .._model.errors import ClosedError, DagwatchError, TransactionAbortedError
+from .._net.timers import Timer
+from .._transactions.participant import Outcome, Participant
+from .._transactions.transaction import Transaction
+from .batch import Batch, Failure
+from .batching import ProducerContext
+from .messages import EntryOptions
+from .router import Router
+from .staging import Waiter
+
+if TYPE_CHECKING:
+    from .buffer import SendBuffer
+
+# Long enough for most transactions to reach their commit, and so need one entry for each bucket.
+_LINGER_SECONDS = 0.05
+# Its caller could not tell whether the message is part of the transaction.
+SEND_GIVEN_UP = "a send was cancelled or timed out before it had its receipt"
+
+
+class TransactionalSends(Participant):
+    """A producer's part in a transaction. Any thread may use `options` and `check_open`."""
+
+    def __init__(
+        self,
+        transaction: Transaction,
+        buffer: "SendBuffer",
+        context: ProducerContext,
+        router: Router,
+    ) -> None:
+        self.options = EntryOptions(transaction=self)  # which all its messages share
+        self.txn_id = transaction._id
+        self.check_open, self.abort = transaction._check_open, transaction._abort
+        self.error: TransactionAbortedError | None = None
+        self.segments: set[int] = set()  # those that it has written to
+        self._transaction, self._buffer = transaction, buffer
+        self._context, self._router = context, router
+        self._is_committing = False
+        self._timer = Timer()
+        buffer.transactions[transaction] = self
+
+    @property
+    def refusal(self) -> DagwatchError | None:
+        """The error for a call that comes too late, if one now would."""
+        if self.error is None and self._is_committing:
+            return ClosedError(
+                f"a message was not sent, since the block of transaction {self.txn_id} had ended"
+            )
+        return self.error
+
+    def linger_on(self) -> None:
+        """See to it that a new batch is written in time, or dropped if it has come too late."""
+        if not self._timer.pending:
+            linger = min(_LINGER_SECONDS, self._context.pending_sends.timeout / 10)
+            delay = 0 if self.error else max(linger, self._context.options.linger)
+            self._timer = self._context.timers.call_later(delay, self._end_lingering)
+
+    async def store_sends(self) -> None:
+        self._buffer.retire_staging()
+        self._is_committing = True
+        self._buffer.join_line(waiter := Waiter([]))  # behind the calls that wait for room
+        await self._buffer.wait_in_line(waiter)
+        await self._wait_for_batches()
+
+    def note_abort(self, error: TransactionAbortedError) -> None:
+        # A failing batch may be the cause, so the accumulators must not be changed just now.
+        self.error = error
+        self._timer.cancel()
+        self.linger_on()
+
+    async def prepare_abort(self) -> None:
+        await self._wait_for_batches()
+
+    def end(self, outcome: Outcome) -> None:
+        del self._buffer.transactions[self._transaction]
+
+    def _batches(self) -> list[Batch]:
+        return [each for each in self._context.pending_sends.pending if each.transaction is self]
+
+    async def _wait_for_batches(self) -> None:
+        while batches := self._batches():  # a seal or a refusal for size makes new ones
+            for batch in batches:
+                await batch.wait()
+
+    def _end_lingering(self) -> None:
+        if self.error is None:
+            for batch in self._batches():
+                batch.flush()
+            return
+        self._buffer.refuse_waiters_of(self, self.error)
+        for batch in self._batches():
+            if not self._router.is_in_flight(batch):
+                self._context.pending_sends.fail(batch, Failure(self.error.reason, None, True))
+        self._router.drop_done()
+        self._context.memory.admit_waiters()
