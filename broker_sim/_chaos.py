@@ -44,6 +44,7 @@ Fault: TypeAlias = Literal[
     "proxy_outage",
     "bandwidth",
     "publish_rate",
+    "expire_transactions",
 ]
 
 _MAX_ACTIVE_SEGMENTS = 6
@@ -67,7 +68,7 @@ def default_faults(sim: Administration) -> list[Fault]:
     else:
         # Seeds that users have recorded for a plain cluster must keep drawing the same faults.
         left_out = ["proxy_outage", "bandwidth", "publish_rate"]
-    return [fault for fault in get_args(Fault) if fault not in left_out]
+    return [fault for fault in get_args(Fault) if fault not in (*left_out, "expire_transactions")]
 
 
 class Chaos:
@@ -169,14 +170,22 @@ class Chaos:
                 self._for_a_while(sim.bandwidth(up=up, down=down))
             case "publish_rate":
                 self._for_a_while(sim.publish_rate(topic, rng.choice(_MESSAGES_A_SECOND)))
+            case "expire_transactions":
+                sim.expire_transactions()
 
     def _commands(self) -> tuple[list[PushOrReceipt], list[RequestKind]]:
-        """What can be delayed or dropped, and what refused. Schemas count if the topic has one."""
-        is_typed = self._sim._cluster.schemas.of(self._topic).versions
+        """What can be delayed or dropped, and what refused."""
         return (
-            [kind for kind in get_args(PushOrReceipt) if is_typed or "schema" not in kind],
-            [kind for kind in get_args(RequestKind) if is_typed or "schema" not in kind],
+            [kind for kind in get_args(PushOrReceipt) if self._is_in_use(kind)],
+            [kind for kind in get_args(RequestKind) if self._is_in_use(kind)],
         )
+
+    def _is_in_use(self, kind: str) -> bool:
+        """Schemas count if the topic has one, and transactions once a client has begun one."""
+        cluster = self._sim._cluster
+        if "schema" in kind:
+            return bool(cluster.schemas.of(self._topic).versions)
+        return "txn" not in kind or cluster.coordinator.has_been_used
 
     def _break_connections(
         self,

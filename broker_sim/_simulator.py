@@ -135,7 +135,7 @@ class Simulator(Administration):
             topic: The topic whose segments the faults act on.
             interval: About how many seconds lie between two faults, on average.
             faults: The names of the operations to draw from, such as `["split", "cut"]`. By default
-                all that suit this simulator.
+                all that suit this simulator, except "expire_transactions".
 
         Raises:
             ValueError: There is no such topic, an argument is invalid, or none of the faults can be

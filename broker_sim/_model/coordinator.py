@@ -66,8 +66,9 @@ class Transaction:
     # The callbacks of the logs and cursors that it has touched, in order. Every END_TXN that
     # succeeds calls them, even a repeated one.
     observers: dict[Callable[[], None], None] = field(default_factory=dict)
-    # Each returns the rule that an ABORT from the client would break now, if there is one.
-    abort_checks: list[Callable[[], str | None]] = field(default_factory=list)
+    # For each consumer that has acknowledged in it, a call that returns the rule that an ABORT from
+    # the client would break now, if there is one.
+    abort_checks: dict[object, Callable[[], str | None]] = field(default_factory=dict)
 
     def end(self, state: State) -> None:
         self.state = state
@@ -82,6 +83,10 @@ class Coordinator:
         self._env = env
         self._transactions: dict[TxnId, Transaction] = {}
         self._begun: Counter[int] = Counter()
+
+    @property
+    def has_been_used(self) -> bool:
+        return bool(self._begun)
 
     @property
     def open_transactions(self) -> list[Transaction]:

@@ -61,11 +61,14 @@ class Connection:
         # This deadline is for the handshake. After that, the keep-alive takes over.
         self._scope = trio.CancelScope(relative_deadline=_KEEPALIVE_SECONDS)
         self._heard = True
-        self.is_silent = False
+
+    @property
+    def is_silent(self) -> bool:
+        return self._peer.is_silent
 
     def silence(self) -> None:
         if not self.is_silent:
-            self.is_silent = True
+            self._peer.is_silent = True
             self._scope.deadline = trio.current_time() + 2 * _KEEPALIVE_SECONDS
 
     def cut(self) -> None:

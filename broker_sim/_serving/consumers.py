@@ -17,6 +17,7 @@ from dagwatch._protocol.codes import (
     InitialPosition,
     ResourceType,
     ServerError,
+    SubType,
 )
 
 from .._model.coordinator import Transaction, TxnId
@@ -199,8 +200,33 @@ class Consumers:
             cursor.acknowledge_in(transaction, acks)
         except RefusalError as refusal:
             receipt.error, receipt.message = refusal.code, str(refusal)
+        else:
+            check = partial(self._find_deadlock, transaction, attached)
+            transaction.abort_checks.setdefault(attached.consumer, check)
         if command.HasField("request_id"):
             self._peer.send(receipt)
+
+    def _find_deadlock(self, transaction: Transaction, acker: _Attachment) -> str | None:
+        """The rule that the client would break by an ABORT now, if it has left this consumer open.
+
+        Any consumer of the subscription can bring the deadlock about. But a client can close only
+        its own, and only if the network carries the close, so it is blamed for no other.
+        """
+        log, subscription, cursor, consumer = acker
+        deployment = self._peer.deployment
+        if (
+            transaction in cursor.pending_acks
+            and consumer in cursor.consumers
+            and cursor.last_type == SubType.SHARED
+            and not (
+                self._peer.is_silent or deployment.is_slowed or deployment.command_faults.latencies
+            )
+        ):
+            return (
+                f"an abort with pending acks on the Shared subscription {subscription} of "
+                f"{log.name} can deadlock Pulsar 5.0.1, so their consumer must be closed first"
+            )
+        return None
 
     def _attach(self, log: Log, command: schema.Subscribe) -> None:
         if log.migrated_to and not log.serves_backlog:

@@ -62,8 +62,8 @@ class Transactions:
             self._peer.send(reply)
             return
         if state is State.ABORTED:
-            for rule in dict.fromkeys(check() for check in transaction.abort_checks):
-                if rule:
+            for check in transaction.abort_checks.values():
+                if rule := check():
                     self._peer.deployment.report(rule)
         # The reply goes first, as on Pulsar, where consumers see the effect just after it.
         self._peer.send(reply)
