@@ -13,7 +13,7 @@ from .._model.entry_info import EntryInfo
 from .._model.errors import CorruptError, DagwatchError, MessageNotFoundError
 from .._model.generics import ValueT_co
 from .._model.message import Message, make_messages
-from .._model.message_id import MessageId
+from .._model.message_id import MessageId, names_a_message
 from .._model.names import TopicName
 from .._net.connection import Connection
 from .._protocol.entries import UnreadableEntryError
@@ -46,6 +46,11 @@ class Fetch(Resource, Generic[ValueT_co]):
             kind = type(message_id)
             raise TypeError(
                 f"message_id must be a MessageId, not {kind.__name__}{readers.get(kind, '')}"
+            )
+        if not names_a_message(message_id):
+            raise ValueError(
+                f"the id {message_id} names no message: it is Java's earliest or latest, or its "
+                "receipt for a duplicate that the broker dropped"
             )
         super().__init__(pool, "fetch", str(topic))
         self._id, self._options = message_id, options

@@ -105,8 +105,10 @@ def decode_stored(data: bytes) -> tuple[CheckpointState, bytes | None]:
 
 
 def _state_from_json(body: Any) -> CheckpointState:
+    # Java's format allows any number as a segment's id. A consumer checks them when it opens.
+    least = -_LARGEST_ID - 1 if body["topic"] is None else 0
     segments = {
-        _number(fields["id"], least=0): _segment_from_json(fields) for fields in body["segments"]
+        _number(each["id"], least=least): _segment_from_json(each) for each in body["segments"]
     }
     topic = None if body["topic"] is None else str(body["topic"])
     return CheckpointState(topic, segments, _number(body["highest_id"]), bool(body["latest"]))
@@ -186,7 +188,7 @@ def decode_java(data: bytes) -> CheckpointState:
         raise CheckpointError(
             "the checkpoint is damaged: it does not hold exactly the positions that it claims"
         ) from None
-    return CheckpointState(None, segments, max(segments, default=-1))
+    return CheckpointState(None, segments, max([-1, *segments]))
 
 
 def _java_segments(data: bytes) -> dict[int, SegmentState]:
@@ -198,7 +200,7 @@ def _java_segments(data: bytes) -> dict[int, SegmentState]:
         end = start + size
         last = MessageIdData.FromString(data[start:end])
         entry_id = last.ledgerId, last.entryId
-        if not last.IsInitialized() or number < 0 or min(*entry_id, last.batch_index) < -1:
+        if not last.IsInitialized() or min(*entry_id, last.batch_index) < -1:
             raise ValueError
         position = (
             ReadPosition(entry_id)

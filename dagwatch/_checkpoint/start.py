@@ -171,8 +171,9 @@ class StartResolver:
 def _check_origin(state: CheckpointState, layout: Layout) -> None:
     """Raise CheckpointError if the layout shows that the checkpoint is not of this topic."""
     if state.topic is None:
-        if state.highest_id > max(layout.segments):
-            raise _another_topic_error(layout, f"it names segment {state.highest_id}")
+        for number in (min(state.segments), state.highest_id):
+            if not 0 <= number <= max(layout.segments):
+                raise _another_topic_error(layout, f"it names segment {number}")
         return
     if state.topic != layout.topic:
         raise CheckpointError(f"the checkpoint is of {state.topic}, not of {layout.topic}")

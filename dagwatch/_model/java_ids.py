@@ -7,7 +7,7 @@
     topics       a count of 4 bytes, or -1, and for each: a sized topic name | positions
 
 The last three parts are what Java needs to acknowledge cumulatively. They do not identify the
-message, so they are written empty and only checked when read. The bytes may end before any of them.
+message, so ours are empty, and Java's are only checked. The bytes may end before any of them.
 
 A classic client's id is a MessageIdData alone, whose partition is our segment id.
 """
@@ -47,9 +47,9 @@ def encode_java_id(java: JavaId) -> bytes:
 
 
 def decode_java_id(data: bytes) -> JavaId:
-    """Raises ValueError if the bytes are damaged, or name no message."""
+    """Raises ValueError if the bytes are damaged."""
     try:
-        if data.startswith(_CLASSIC_START):
+        if is_classic_id(data):
             fields = MessageIdData.FromString(data)
             segment_id = max(fields.partition, 0)
         else:
@@ -60,13 +60,11 @@ def decode_java_id(data: bytes) -> JavaId:
         raise ValueError(
             f"these {len(data):,} bytes are damaged, or are not a message id of the Java client"
         ) from None
-    ledger, entry = fields.ledgerId, fields.entryId
-    if min(segment_id, ledger, entry) < 0 or ledger == entry == 2**63 - 1:
-        raise ValueError(
-            "this id of the Java client names no message: it is earliest or latest, or the receipt "
-            "of a duplicate that the broker dropped"
-        )
-    return JavaId(segment_id, ledger, entry, fields.partition, fields.batch_index)
+    return JavaId(segment_id, fields.ledgerId, fields.entryId, fields.partition, fields.batch_index)
+
+
+def is_classic_id(data: bytes) -> bool:
+    return data.startswith(_CLASSIC_START)
 
 
 def _read_id(stream: BytesIO, end: int) -> tuple[int, MessageIdData]:

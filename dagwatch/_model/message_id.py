@@ -3,10 +3,10 @@
 import re
 import reprlib
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from .arguments import require_bytes, require_str
-from .java_ids import JavaId, decode_java_id, encode_java_id
+from .java_ids import JavaId, decode_java_id, encode_java_id, is_classic_id
 from .layout import Segment
 
 _PARTITION_SUFFIX = re.compile(r"-partition-([0-9]{1,9})$")
@@ -27,9 +27,9 @@ class MessageId:
         message = await client.fetch("orders", dagwatch.MessageId.parse("3:209:17:0"))
     """
 
-    # `_form` has what only Java's ids tell; see `_pack_form`. It is no field, since it takes no
-    # part in equality or order.
-    __slots__ = ("_entry", "_form", "_index", "_ledger", "_segment_id")
+    # `_form` has what only Java's ids tell; see `_pack_form`. `_java` is set only on an id from
+    # Java's bytes that would otherwise give others. Neither takes part in equality or order.
+    __slots__ = ("_entry", "_form", "_index", "_java", "_ledger", "_segment_id")
 
     _segment_id: int
     _ledger: int
@@ -80,11 +80,14 @@ class MessageId:
         Returns:
             The bytes of an id that equals the one which Java has for the same message. Java's ids
             also tell whether a message is in a batch, and in a partition of a classic topic. Text
-            does not, so an id from `parse` is taken to be in a batch and in no partition.
+            does not, so an id from `parse` is taken to be in a batch and in no partition. One from
+            `from_java` gives the very bytes that it came from, unless those were a classic id.
 
         Example:
             await report(message.id.to_java())
         """
+        if java := self._kept_java():
+            return java
         partition, index = (self._form >> 1) - 1, -1 if self._form & 1 else self._index
         return encode_java_id(JavaId(self._segment_id, self._ledger, self._entry, partition, index))
 
@@ -97,18 +100,23 @@ class MessageId:
                 it, such as with pulsar-client's `serialize()`.
 
         Returns:
-            An id that equals the one which dagwatch has for the same message.
+            An id that equals the one which dagwatch has for the same message. Java's `earliest`
+            and `latest` name no message, and so are good only for `to_java`.
 
         Raises:
-            ValueError: The bytes are damaged, or name no message, as `earliest` and `latest` do.
+            ValueError: The bytes are damaged.
             TypeError: `data` is not bytes, a bytearray or a memoryview.
 
         Example:
             message = await client.fetch("orders", dagwatch.MessageId.from_java(data))
         """
-        java = decode_java_id(require_bytes("a Java message id", data))
+        data = require_bytes("a Java message id", data)
+        java = decode_java_id(data)
         form = _pack_form(java.partition, is_batch=java.batch_index >= 0)
-        return cls(java.segment_id, java.ledger, java.entry, max(java.batch_index, 0), form)
+        message_id = cls(java.segment_id, java.ledger, java.entry, max(java.batch_index, 0), form)
+        if not is_classic_id(data) and message_id.to_java() != data:
+            object.__setattr__(message_id, "_java", data)
+        return message_id
 
     def __str__(self) -> str:
         return f"{self._segment_id}:{self._ledger}:{self._entry}:{self._index}"
@@ -116,13 +124,26 @@ class MessageId:
     def __repr__(self) -> str:
         return f"<MessageId {self}>"
 
-    def __getstate__(self) -> list[int]:
-        # This is a stored format. The first release writes four numbers, and ignores a fifth.
+    def __getstate__(self) -> list[Any]:
+        # This is a stored format. The first release writes four numbers, and ignores what follows.
         numbers = [self._segment_id, self._ledger, self._entry, self._index]
+        if java := self._kept_java():
+            return [*numbers, self._form, java]
         return [*numbers, self._form] if self._form else numbers
 
-    def __setstate__(self, state: list[int]) -> None:
+    def __setstate__(self, state: list[Any]) -> None:
         MessageId.__init__(self, *state[:5])
+        if len(state) > 5:
+            object.__setattr__(self, "_java", state[5])
+
+    def _kept_java(self) -> bytes | None:
+        return getattr(self, "_java", None)
+
+
+def names_a_message(message_id: MessageId) -> bool:
+    """False for Java's `earliest` and `latest`, and for its receipt of a dropped duplicate."""
+    ledger, entry = message_id._ledger, message_id._entry
+    return min(message_id._segment_id, ledger, entry) >= 0 and not ledger == entry == 2**63 - 1
 
 
 def id_form(segment: Segment, *, is_batch: bool) -> int:

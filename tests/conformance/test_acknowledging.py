@@ -1,4 +1,4 @@
-"""There is no cumulative ack, so `ack_all` is given all that one would cover."""
+"""The cumulative ack, which is `ack_through`."""
 
 import trio.testing
 
@@ -10,7 +10,7 @@ def key_in(layout, segment_id):
     return next(key for key in KEYS if layout.segment_for(key).id == segment_id)
 
 
-async def test_acks_of_a_prefix_reach_every_segment_and_free_a_parents_children(
+async def test_a_cumulative_ack_reaches_every_segment_and_frees_a_parents_children(
     client, admin, topic
 ):
     async def pass_in_turn(consumer, numbers):
@@ -24,7 +24,7 @@ async def test_acks_of_a_prefix_reach_every_segment_and_free_a_parents_children(
     layout = await admin.create(topic, 2)
     async with client.open_producer(topic) as producer:
         async with client.open_stream_consumer(topic, "work") as consumer:
-            consumer.ack_all((await pass_in_turn(consumer, range(20)))[:10])
+            consumer.ack_through((await pass_in_turn(consumer, range(20)))[9])
         assert await admin.backlog(topic) == {"work": 10}
 
         async with client.open_stream_consumer(topic, "work") as consumer:
@@ -40,6 +40,8 @@ async def test_acks_of_a_prefix_reach_every_segment_and_free_a_parents_children(
             await trio.testing.wait_all_tasks_blocked()
             assert consumer.receive_nowait() is None
 
-            consumer.ack_all(held)
-            assert sorted(values(await take(consumer, 5))) == [b"in 2"] * 3 + [b"in 3"] * 2
+            consumer.ack_through(held[-1])
+            children = await take(consumer, 5, ack=False)
+            assert sorted(values(children)) == [b"in 2"] * 3 + [b"in 3"] * 2
+            consumer.ack_through(children[-1])
     assert await admin.backlog(topic) == {"work": 0}

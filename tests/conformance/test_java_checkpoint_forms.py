@@ -35,8 +35,13 @@ def positions_in(checkpoint):
         ({2**63 - 1: f"08{LARGEST} 108080808010"}, {2**63 - 1: (2**63 - 1, 2**32, -1)}),
         ({9: "0801 1002", 0: "0803 1004 2000"}, {0: (3, 4, 0), 9: (1, 2, -1)}),
         ({4: "0811 1009 3000 3a06 0811 1007 3000"}, {4: (17, 9, -1)}),
+        ({-1: "0811 1009 3000"}, {-1: (17, 9, -1)}),
+        ({4: f"08{LARGEST} 10{LARGEST} 3000"}, {4: (2**63 - 1, 2**63 - 1, -1)}),
     ],
-    ids=["none", "alone", "in a partition", "in a batch", "unread", "large", "unsorted", "chunked"],
+    ids=[
+        *("none", "alone", "in a partition", "in a batch", "unread", "large", "unsorted"),
+        *("chunked", "in no segment", "latest"),
+    ],
 )
 def test_a_position_is_read_with_its_meaning_and_written_back_unchanged(written, meant):
     checkpoint = Checkpoint.from_java(java_bytes(written))
@@ -46,13 +51,9 @@ def test_a_position_is_read_with_its_meaning_and_written_back_unchanged(written,
     assert positions_in(Checkpoint.from_java(Checkpoint(checkpoint._state).to_java())) == meant
 
 
-def test_a_negative_segment_id_is_refused():
-    with pytest.raises(dagwatch.CheckpointError, match="damaged"):
-        Checkpoint.from_java(java_bytes({-1: "0811 1009"}))
-
-
-async def test_latest_as_one_segments_position_is_refused_at_the_open():
-    start = Checkpoint.from_java(java_bytes({0: f"08{LARGEST} 10{LARGEST}"}))
+@pytest.mark.parametrize("positions", [{0: f"08{LARGEST} 10{LARGEST}"}, {-1: "0811 1009"}])
+async def test_a_position_that_no_topic_can_have_is_refused_at_the_open(positions):
+    start = Checkpoint.from_java(java_bytes(positions))
     async with (
         broker_sim.open_simulator(in_memory=True) as sim,
         dagwatch.open_client(sim.url) as client,

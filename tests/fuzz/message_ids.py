@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from dagwatch import MessageId
+from dagwatch._model.message_id import names_a_message
 from tests.fuzz import mutations
 
 _VECTORS = Path(__file__).parent.parent / "vectors/java-message-ids.json"
@@ -17,7 +18,8 @@ def _check(parse, data):
             raise AssertionError("the error grows with its input") from None
         return False
     exported = message_id.to_java()
-    assert MessageId.parse(str(message_id)) == MessageId.from_java(exported) == message_id
+    assert MessageId.from_java(exported) == message_id
+    assert not names_a_message(message_id) or MessageId.parse(str(message_id)) == message_id
     assert MessageId.from_java(exported).to_java() == exported
     return True
 

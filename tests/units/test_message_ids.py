@@ -93,10 +93,9 @@ def test_an_id_outside_a_batch_equals_ours_and_still_goes_back_to_java_as_it_cam
     assert {each.to_java() for each in (alone, copy.deepcopy(alone), *copies)} == {ALONE}
 
 
-@pytest.mark.parametrize("data", [EARLIEST, LATEST, bytes(8) + EARLIEST[8:], LATEST[12:-12]])
-def test_an_id_that_names_no_message_is_refused(data):
-    with pytest.raises(ValueError, match="names no message"):
-        MessageId.from_java(data)
+def test_each_recorded_id_goes_back_to_java_as_it_came():
+    for data in (EARLIEST, LATEST, IN_A_BATCH, WITH_POSITIONS, CHUNKED, ALONE):
+        assert MessageId.from_java(data).to_java() == data
 
 
 def test_damaged_bytes_and_false_counts_are_refused():
