@@ -9,6 +9,7 @@ Each object below owns those that are indented under it:
       SchemaRegistry        each topic's versions of its schema                 schemas/
       Coordinator           the transactions, and how each has ended            coordinator.py
       Log                   one segment, or one partition of a classic topic    log.py
+        Exclusivity         which producers it admits                           exclusivity.py
         Storage             the sends that are being written                    storage.py
         Ledgers             the stored entries                                  ledgers.py
         PolicyMonitor       expiry and the backlog quota                        monitor.py

@@ -10,6 +10,7 @@ entries, and can still be read.
 """
 
 from bisect import bisect_left
+from collections import deque
 from functools import partial
 
 from dagwatch._protocol.codes import ServerError
@@ -20,6 +21,7 @@ from .cursor import Cursor
 from .entries import Content, Entry
 from .environment import Environment, LogContext, RateLimiter
 from .errors import ChangeError, RefusalError
+from .exclusivity import Exclusivity
 from .ledgers import Ledgers, ReadPosition
 from .lineage import Segment
 from .monitor import PolicyMonitor
@@ -42,6 +44,7 @@ class Log:
         self.ledgers = Ledgers(env.ledger_ids)
         self.cursors: dict[str, Cursor] = {}
         self.producers: dict[str, Writer] = {}
+        self.exclusivity = Exclusivity(self.producers)
         # The attached producers and consumers that lack the marker of a client for scalable topics.
         # While there are any, a classic topic cannot be migrated.
         self.legacy_clients: set[object] = set()
@@ -227,12 +230,18 @@ class Log:
             self._dispatch_and_notify()
 
     def seal(self) -> None:
+        # A waiter whose turn comes as the producers leave must find the log sealed.
+        waiters, self.exclusivity.waiters = self.exclusivity.waiters, deque()
         self.storage.seal(list(self.producers.values()))
         self.ledgers.seal()
+        if waiters:
+            self.exclusivity.waiters = waiters
+            self.exclusivity.note_departure()
         self._dispatch_and_notify()
 
     def unload(self) -> None:
         """Take the log from its broker: disconnect all clients, and forget what is not durable."""
+        self.exclusivity.unload()
         self.storage.unload(list(self.producers.values()))
         for cursor in list(self.cursors.values()):
             cursor.disconnect_consumers()

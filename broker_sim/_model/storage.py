@@ -50,6 +50,9 @@ class Writer(Protocol):
 
     def disconnect(self) -> None: ...
 
+    def evict(self) -> None:
+        """Detach it without a word, for a producer that fences the others."""
+
 
 @dataclass(eq=False)
 class Write:

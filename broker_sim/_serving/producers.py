@@ -2,7 +2,8 @@
 
 A producer's name is unique within a log. If another connection holds the name, the broker pings
 that connection first. If it answers, the newcomer is refused with ProducerBusy. If it stays silent
-it is dropped, and the newcomer gets the name.
+it is dropped, and the newcomer gets the name. Access modes come before names, so nobody is pinged
+for an exclusive producer, or on a log that one holds (`_model/exclusivity.py`).
 
 A real broker checks little of an entry but its checksum. The simulator decodes each one, and
 reports a violation if it breaks one of `entry_rules.py`. It still stores what Pulsar would.
@@ -19,7 +20,8 @@ from dagwatch._protocol.entries import UnreadableEntryError, unpack_entry
 
 from .._model.coordinator import State, Transaction, TxnId
 from .._model.entries import NO_POSITION, Content, Entry
-from .._model.errors import MigratedError, RefusalError, ViolationError, topic_migrated
+from .._model.errors import RefusalError, ViolationError, topic_migrated
+from .._model.exclusivity import Waiter
 from .._model.log import Log
 from .._model.storage import Write
 from .entry_rules import EntryRules
@@ -71,7 +73,7 @@ class _Producer:
     ) -> None:
         self.name, self.log, self.liveness = name, log, liveness
         self.encrypts = command.encrypted
-        self.schema_version = b""
+        self.schema_version, self.was_evicted = b"", False
         self.rules = EntryRules(name, log.routed_segment)
         self._peer, self._id = peer, command.producer_id
 
@@ -100,10 +102,15 @@ class _Producer:
         self.detach()
         self._peer.send(schema.CloseProducer(producer_id=self._id, request_id=NO_REQUEST_ID))
 
+    def evict(self) -> None:
+        self.was_evicted = True
+        self.detach()
+
     def detach(self) -> None:
         if self.is_attached:
             del self.log.producers[self.name]
             self.log.legacy_clients.discard(self)
+            self.log.exclusivity.note_departure()
 
 
 class Producers:
@@ -112,7 +119,8 @@ class Producers:
     def __init__(self, peer: Peer) -> None:
         self._peer, self._cluster = peer, peer.cluster
         self._open: dict[int, _Producer] = {}
-        # By producer id, the requests that wait while the holder of their name is pinged.
+        # By producer id, the requests that wait: for their turn, or while the holder of their name
+        # is pinged.
         self._contending: dict[int, schema.Producer] = {}
         # A silent connection's names are freed at once, even if it cannot be written to.
         self._liveness = _LivenessCheck(peer, on_silence=self.close_all)
@@ -124,7 +132,8 @@ class Producers:
         log = self._cluster.logs.get(command.topic)
         # At the limit of producers, the request is refused without any ping.
         has_room = log and not is_at_producer_limit(log)
-        holder = log.producers.get(command.producer_name) if log and has_room else None
+        shares = log and not command.producer_access_mode and log.exclusivity.holder is None
+        holder = log.producers.get(command.producer_name) if log and has_room and shares else None
         if isinstance(holder, _Producer) and holder.liveness is not self._liveness:
             self._contending[command.producer_id] = command
             holder.liveness.check(partial(self._end_contention, command))
@@ -135,6 +144,8 @@ class Producers:
         producer = self._open.get(command.producer_id)
         if producer is None:
             raise ViolationError(f"a SEND names producer {command.producer_id}, which is not open")
+        if producer.was_evicted:  # no violation, since the client could not know
+            raise EOFError
         if not producer.is_attached:
             return  # the broker closed it, which the client may not know yet
         log, highest = producer.log, max(command.sequence_id, command.highest_sequence_id)
@@ -199,10 +210,13 @@ class Producers:
         return transaction
 
     def _end_contention(self, command: schema.Producer) -> None:
+        self._answer_late(command, partial(self._answer, command))
+
+    def _answer_late(self, command: schema.Producer, answer: Callable[[], None]) -> None:
         if self._contending.pop(command.producer_id, None) is None:
             return  # it was closed meanwhile
         try:
-            self._answer(command)
+            answer()
         except RefusalError as refusal:
             self._peer.send(
                 schema.Error(
@@ -211,44 +225,68 @@ class Producers:
             )
 
     def _answer(self, command: schema.Producer) -> None:
-        producer = self._open.get(command.producer_id)
-        if producer is None or not producer.is_attached:
-            try:
-                producer = self._open[command.producer_id] = self._attach(command)
-            except MigratedError as moved:
-                producer_id = command.producer_id
-                self._peer.send(topic_migrated(moved.url, ResourceType.PRODUCER, producer_id))
-                self._peer.send(
-                    schema.CloseProducer(producer_id=producer_id, request_id=NO_REQUEST_ID)
-                )
-                return
+        if (producer := self._open.get(command.producer_id)) and producer.is_attached:
+            self._confirm(command, producer, epoch=None)
+            return
+        log = open_log(self._peer, command)
+        if log.migrated_to:
+            producer_id = command.producer_id
+            self._peer.send(topic_migrated(log.migrated_to, ResourceType.PRODUCER, producer_id))
+            self._peer.send(schema.CloseProducer(producer_id=producer_id, request_id=NO_REQUEST_ID))
+            return
+        check_producer(log, command)
+        schema_version = admit_producer(self._cluster, log, command)
+        name = command.producer_name or f"sim-{self._cluster.env.rng.getrandbits(32)}"
+        command.producer_name = name
+        producer = _Producer(self._peer, command, name, log, self._liveness)
+        producer.schema_version = schema_version
+        if log.exclusivity.must_wait(command):
+            self._queue(command, producer)
+        else:
+            log.exclusivity.admit(command)
+            self._attach(command, producer)
+
+    def _queue(self, command: schema.Producer, producer: _Producer) -> None:
+        """Let a request wait for its turn. It is answered now, and again then."""
+
+        def take_turn(refusal: RefusalError | None) -> None:
+            if refusal is not None:
+                raise refusal
+            self._attach(command, producer)
+
+        self._contending[command.producer_id] = command
+        producer.log.exclusivity.waiters.append(
+            Waiter(
+                command,
+                has_left=lambda: self._contending.get(command.producer_id) is not command,
+                on_turn=lambda refusal: self._answer_late(command, partial(take_turn, refusal)),
+            )
+        )
+        self._confirm(command, producer, epoch=None)
+
+    def _attach(self, command: schema.Producer, producer: _Producer) -> None:
+        log = producer.log
+        if log.sealed:
+            raise RefusalError(ServerError.TopicTerminatedError, "Topic was already terminated")
+        if producer.name in log.producers:
+            reason = f"Producer with name '{producer.name}' is already connected to topic"
+            raise RefusalError(ServerError.ProducerBusy, reason)
+        log.producers[producer.name] = self._open[command.producer_id] = producer
+        if schema.KeyValue(**MANAGED_MARKER) not in command.metadata:
+            log.legacy_clients.add(producer)
+        self._confirm(command, producer, epoch=log.exclusivity.epoch)
+
+    def _confirm(self, command: schema.Producer, producer: _Producer, epoch: int | None) -> None:
         success = schema.ProducerSuccess(
             request_id=command.request_id,
             producer_name=producer.name,
             schema_version=producer.schema_version,
+            topic_epoch=epoch,
+            producer_ready=None if producer.is_attached else False,
         )
         if self._cluster.deduplicates(producer.log):
             success.last_sequence_id = producer.log.storage.last_sequence_id(producer.name)
         self._peer.send(success)
-
-    def _attach(self, command: schema.Producer) -> _Producer:
-        log = open_log(self._peer, command)
-        if log.migrated_to:
-            raise MigratedError(log.migrated_to)
-        check_producer(log, command)
-        schema_version = admit_producer(self._cluster, log, command)
-        name = command.producer_name or f"sim-{self._cluster.env.rng.getrandbits(32)}"
-        if log.sealed:
-            raise RefusalError(ServerError.TopicTerminatedError, "Topic was already terminated")
-        if name in log.producers:
-            reason = f"Producer with name '{name}' is already connected to topic"
-            raise RefusalError(ServerError.ProducerBusy, reason)
-        producer = _Producer(self._peer, command, name, log, self._liveness)
-        producer.schema_version = schema_version
-        log.producers[name] = producer
-        if schema.KeyValue(**MANAGED_MARKER) not in command.metadata:
-            log.legacy_clients.add(producer)
-        return producer
 
 
 def _fails_its_checksum(entry: bytes) -> bool:
