@@ -25,4 +25,5 @@ The others support them:
     receipt_timer.py     notices that receipts have stopped
     seal_recovery.py     finds out what a sealed segment has stored
     resend_check.py      spares a dead letter a needless resend
+    exclusive/           keeps other producers off the topic
 """

@@ -33,6 +33,7 @@ from .options import ProducerOptions
 from .pending import PendingSends
 from .router import Router
 from .schema_versions import warn_if_typed
+from .segment_producer import MakeSegmentProducer, SegmentProducer
 from .staging import StagedMessages, Waiter
 from .transactional import SEND_GIVEN_UP
 
@@ -107,7 +108,7 @@ class Producer(Resource, Generic[ValueT]):
         timers, memory = pool.timers, MemoryLimit(options.max_buffer_bytes)
         self._pending_sends = PendingSends(self._status, timers, memory, options.send_timeout)
         self._context = ProducerContext(options, timers, memory, self._pending_sends)
-        self._router = Router(self._session, self._context)
+        self._router = Router(self._session, self._context, self._segment_producer_factory())
         self._pending_sends.on_expiry = self._router.drop_done
         self._buffer = SendBuffer(self._status, self._context, self._router)
         self._checker = self._buffer.checker
@@ -351,6 +352,9 @@ class Producer(Resource, Generic[ValueT]):
         self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
         if calls >= _BUSY_CALLS:
             self._buffer.begin_staging(options)
+
+    def _segment_producer_factory(self) -> MakeSegmentProducer:
+        return SegmentProducer
 
     def _follow(self, layout: Layout) -> None:
         connection = self._session.connection

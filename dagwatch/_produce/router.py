@@ -31,7 +31,7 @@ from .batching import BatchAccumulator, EarlyAccumulator, ProducerContext
 from .keys import partitioning_key
 from .messages import KEY, KEY_HASH, ROUTING_KEY, MessageColumns, MessageList, OutgoingMessage
 from .seal_recovery import SealRecovery
-from .segment_producer import SegmentProducer
+from .segment_producer import MakeSegmentProducer, SegmentProducer
 from .staging import Run, StagedMessages
 
 # With fewer messages than this for each bucket, routing them one by one is cheaper.
@@ -69,11 +69,13 @@ class Router:
     buffer has already made sure that there is memory for them.
     """
 
-    def __init__(self, watch: DagWatch, context: ProducerContext) -> None:
+    def __init__(
+        self, watch: DagWatch, context: ProducerContext, make_producer: MakeSegmentProducer
+    ) -> None:
         self.buckets = 0  # of all active segments together
         self.may_batch_by_key = False
         self._classic_hash = CLASSIC_HASHES[context.options.classic_hashing]
-        self._watch, self._context = watch, context
+        self._watch, self._context, self._make_producer = watch, context, make_producer
         self._layout: Layout | None = None
         self._producers: dict[int, SegmentProducer] = {}  # by the id of their active segment
         self._hand_overs: list[_HandOver] = []  # oldest first
@@ -129,7 +131,7 @@ class Router:
         )
         kept = {s.id: retired.pop(s.id) for s in layout.active if s.id in retired and not replaced}
         new = {
-            segment.id: SegmentProducer(
+            segment.id: self._make_producer(
                 self._watch, segment, self._context, self._advance_hand_overs
             )
             for segment in layout.active

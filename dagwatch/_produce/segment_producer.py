@@ -181,7 +181,7 @@ class SegmentProducer(SegmentSession):
             metadata=self.metadata,
             encrypted=options.encryptor is not None or None,
         )
-        success = await self._schemas.create_producer(connection, command)
+        success = await self._send_producer(connection, command)
         self._fail_transactional_in_flight()
         if success.last_sequence_id >= self._next_sequence_id:
             # Another producer has used this name, so the broker would drop our resends as repeats.
@@ -197,6 +197,12 @@ class SegmentProducer(SegmentSession):
         self._is_queued_for_writer = True
         resend = [] if self.accumulator.in_chunks else list(self.accumulator.in_flight)
         connection.send_from(self._frames(self._producer_id, resend))
+
+    async def _send_producer(
+        self, connection: Connection, command: schema.Producer
+    ) -> schema.ProducerSuccess:
+        """Send PRODUCER. An exclusive producer has more to do here."""
+        return await self._schemas.create_producer(connection, command)
 
     @property
     def _deduplicates(self) -> bool:
@@ -437,3 +443,8 @@ class SegmentProducer(SegmentSession):
         for batch in batches:
             self._context.pending_sends.fail(batch, Failure(str(cause), cause, cause.retryable))
         self._context.memory.admit_waiters()
+
+
+MakeSegmentProducer = Callable[
+    [DagWatch, Segment, ProducerContext, Callable[[], None]], SegmentProducer
+]
