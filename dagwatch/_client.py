@@ -17,7 +17,9 @@ from ._admin.client import Admin
 from ._checkpoint.checkpoint import Checkpoint
 from ._checkpoint.consumer import CheckpointConsumer
 from ._checkpoint.fetch import Fetch
-from ._checkpoint.start import Start, Until, require_start
+from ._checkpoint.group_consumer import GroupConsumer
+from ._checkpoint.start import Start, Until, group_start_to_ms, require_start
+from ._checkpoint.store import CheckpointStore, require_store
 from ._consume.options import (
     MAX_MESSAGE_BYTES,
     ClassicMode,
@@ -540,25 +542,31 @@ class Client(Resource):
         schema: Schema[ValueT] | None = None,
         decrypt: Mapping[str, str | bytes] | None = None,
         max_message_bytes: int = MAX_MESSAGE_BYTES,
+        group: str | None = None,
+        store: CheckpointStore | None = None,
+        name: str | None = None,
+        max_poll_interval: float | None = 300,
     ) -> AbstractAsyncContextManager[CheckpointConsumer[ValueT]]:
         """Read a whole topic, each key in order, from a position that the application keeps.
 
         It needs no subscription and no acks. Save `consumer.checkpoint()`, and pass it as `start`
-        to go on from there.
+        to go on from there. Or give it a `group` and a `store`, to share the topic with other
+        processes, and call `consumer.save()`.
 
         Args:
             topic: A name such as `orders` or `tenant/namespace/orders`, of a scalable or a classic
                 topic.
             create: Whether to create a scalable topic if there is none of either kind.
             start: "earliest", "latest", a publish time, a `Checkpoint` or a `BeforeNewest`. A time
-                is an aware datetime, or a timedelta for that long ago.
+                is an aware datetime, or a timedelta for that long ago. In a group it is "earliest"
+                or a time, and counts only where the store has no record to go on from.
             stop_at_end: Whether to end at what the topic holds when the consumer opens. If an
                 unreadable entry is held, it ends with `CorruptError`.
             max_buffer_bytes: The budget for what is fetched ahead of the application. The consumer
                 keeps at most twice that, one entry for each segment, and chunks that are under way.
             on_gap: What to do if messages were deleted before they were read. "continue" emits a
                 `Gap` event, and "raise" also raises one `GapError` from a receive. The default is
-                "raise" if `start` is a Checkpoint, and otherwise "continue".
+                "raise" if `start` is a Checkpoint or there is a `group`, and otherwise "continue".
             on_corrupt: What to do about an entry that cannot be read. "hold" stops its segment and
                 that segment's descendants, "raise" also raises one `CorruptError`, and "skip"
                 passes over it.
@@ -569,6 +577,13 @@ class Client(Resource):
             decrypt: Private keys by name, each as PEM. What cannot be decrypted is held.
             max_message_bytes: The largest message to put together from chunks. A larger one is
                 held, whatever `on_corrupt` is.
+            group: The name under which members share the topic's segments, each message at least
+                once. No subscription may have it. A group has no `stop_at_end` and no `until`.
+            store: The `CheckpointStore` through which the members hand their positions over.
+            name: This member's name, which no other may have. The default is unique. A member that
+                crashes keeps its share for a minute, unless it comes back under the same name.
+            max_poll_interval: A member that leaves messages or a hand-over waiting for this many
+                seconds gives up its segments, until its next receive. None means never.
 
         Returns:
             A context manager that yields a `CheckpointConsumer`.
@@ -592,22 +607,47 @@ class Client(Resource):
         """
         require_start(start)
         if on_gap is None:
-            on_gap = "raise" if isinstance(start, Checkpoint) else "continue"
-        options = ConsumerOptions(
-            max_buffer_bytes=max_buffer_bytes,
-            on_gap=on_gap,
-            on_corrupt=on_corrupt,
-            schema=schema,
-            decrypt=decrypt,
-            max_message_bytes=max_message_bytes,
-        )
+            on_gap = "raise" if isinstance(start, Checkpoint) or group else "continue"
+        common: dict[str, Any] = {
+            "max_buffer_bytes": max_buffer_bytes,
+            "on_gap": on_gap,
+            "on_corrupt": on_corrupt,
+            "schema": schema,
+            "decrypt": decrypt,
+            "max_message_bytes": max_message_bytes,
+        }
+        topic_name = parse_topic(topic, create=create)
+        require_bool("stop_at_end", stop_at_end)
+        if group is not None:
+            if stop_at_end or until is not None:
+                raise ValueError("with group=, there is no stop_at_end and no until; use stop()")
+            options = SubscriptionOptions(
+                **common,
+                subscription=parse_label("group", group),
+                name=_given_or_unique(name),
+                start="earliest",
+                max_poll_interval=max_poll_interval,
+            )
+            member: CheckpointConsumer[ValueT] = GroupConsumer(
+                self._pool,
+                topic_name,
+                options,
+                require_store(store),
+                create=create,
+                start_ms=group_start_to_ms(start),
+            )
+            return self._adopt(member)
+        if store is not None or name is not None or max_poll_interval != 300:
+            raise ValueError(
+                "store, name and max_poll_interval are for a group, so pass group= too"
+            )
         consumer: CheckpointConsumer[ValueT] = CheckpointConsumer(
             self._pool,
-            parse_topic(topic, create=create),
-            options,
+            topic_name,
+            ConsumerOptions(**common),
             create=create,
             start=start,
-            stop_at_end=require_bool("stop_at_end", stop_at_end),
+            stop_at_end=stop_at_end,
             until=until,
         )
         return self._adopt(consumer)

@@ -7,4 +7,7 @@ that into a `Checkpoint`, and notice when retention has deleted messages that we
 
 Start reading at `consumer.py`. `topic_reader.py` explains how a checkpoint is taken. `fetch.py`,
 which gets one message by its id, is here because it reads in the same way.
+
+A member of a checkpoint group (`group_consumer.py`) has the same readers, for its share of the
+segments. `group_reader.py` explains how members hand those over.
 """

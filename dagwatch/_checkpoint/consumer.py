@@ -8,6 +8,7 @@ import trio
 
 from .._consume.consumer import Consumer
 from .._consume.options import ConsumerOptions
+from .._consume.topic_consumer import TopicConsumer
 from .._model.errors import DagwatchError
 from .._model.generics import ValueT_co
 from .._model.names import TopicName
@@ -16,7 +17,9 @@ from .._model.times import now_ms, time_from_ms, time_or_age_to_ms
 from .._session.pool import ConnectionPool
 from .._topic.segment import SegmentJobs
 from .checkpoint import Checkpoint
+from .segment_reader import SegmentReader
 from .start import Probe, Start, StartResolver, Until, until_to_ms
+from .store import not_in_a_group
 from .topic_reader import TopicReader
 
 
@@ -25,7 +28,8 @@ class CheckpointConsumer(Consumer[ValueT_co]):
 
     Get one from `Client.open_checkpoint_consumer`. It has no subscription and takes no acks: save
     a `checkpoint()`, and pass that as `start=` to go on from there. It keeps no message alive, so
-    the topic's retention must outlast any downtime.
+    the topic's retention must outlast any downtime. As a member of a group it reads its share of
+    the topic, and `save()` takes the place of `checkpoint()`.
 
     Example:
         start = Checkpoint.from_bytes(saved) if saved else "earliest"
@@ -56,7 +60,7 @@ class CheckpointConsumer(Consumer[ValueT_co]):
         self._probe = Probe()
 
     @property
-    def _topics(self) -> tuple[TopicReader]:
+    def _topics(self) -> tuple[TopicConsumer[SegmentReader]]:
         return (self._reader,)
 
     @trio.lowlevel.enable_ki_protection
@@ -64,11 +68,14 @@ class CheckpointConsumer(Consumer[ValueT_co]):
         """Return the position just after every message that has been handed out so far.
 
         Take it when those messages are processed. Stored in one transaction with their results,
-        it gives exactly once. It asks the broker nothing and never raises, not even after a close.
+        it gives exactly once. It asks the broker nothing, and works even after a close.
 
         Returns:
             A value for `start=`, which stays good through any splits and merges. Its `to_bytes`
             gives the form to store.
+
+        Raises:
+            RuntimeError: The consumer is a member of a group, which has `save` instead.
         """
         # Without `fail_fast`, the caller can get here before the start has been resolved.
         has_begun = self._reader.layout is not None
@@ -76,6 +83,28 @@ class CheckpointConsumer(Consumer[ValueT_co]):
             return self._start
         is_latest = not has_begun and self._start == "latest"
         return Checkpoint(self._reader.snapshot()._replace(is_latest=is_latest))
+
+    async def save(self) -> None:
+        """In a group, store the position after every message that has been handed out so far.
+
+        Call it when those messages are processed. It calls `store.save` once with all that has
+        changed, if anything has, so that this can join your database transaction. A segment is
+        released, and its children may start, at the next receive. If you roll that transaction
+        back, you must close the consumer. It also works after `stop`, and while cut off.
+
+        Raises:
+            Exception: What the store raises. The next `save` includes the same changes again.
+            CheckpointError: A record in the store is damaged, or is not this group's.
+            ClosedError: The consumer is closed. After a fatal error, that is raised instead.
+            RuntimeError: The consumer has no `group`.
+
+        Example:
+            while batch := await consumer.receive_batch():
+                async with database.transaction():
+                    await insert(batch)
+                    await consumer.save()
+        """
+        raise not_in_a_group()
 
     def statistics(self) -> ConsumerStatistics:
         """Return a snapshot of the consumer's state and counters. It never raises.

@@ -17,6 +17,8 @@ It has no room for the topic, or for a segment being finished.
 
 import json
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import google_crc32c
@@ -29,7 +31,7 @@ from .position import WHOLE, CheckpointState, Incomplete, ReadPosition, SegmentS
 
 # The stored format.
 
-_MAGIC = b"DWCP"
+CHECKPOINT_MAGIC, RECORD_MAGIC = b"DWCP", b"DWGR"
 _VERSION = 2
 _HEAD = struct.Struct(">4sH")
 _CHECKSUM = struct.Struct(">I")
@@ -38,7 +40,7 @@ _LARGEST_ID = 2**63 - 1
 
 def encode_stored(state: CheckpointState, java: bytes | None = None) -> bytes:
     """`java` is the Java client's bytes that the state came from, if they are to be kept."""
-    segments = [_segment_to_json(*each) for each in sorted(state.segments.items())]
+    segments = [segment_to_json(*each) for each in sorted(state.segments.items())]
     body = {
         "topic": state.topic,
         "highest_id": state.highest_id,
@@ -48,11 +50,41 @@ def encode_stored(state: CheckpointState, java: bytes | None = None) -> bytes:
     if java is not None:  # a release that does not know this field loses no position by that
         body["java"] = java.hex()
     version = 2 if any("incomplete" in each for each in segments) else 1
-    data = _HEAD.pack(_MAGIC, version) + json.dumps(body, separators=(",", ":")).encode()
+    return seal(CHECKPOINT_MAGIC, version, body)
+
+
+def seal(magic: bytes, version: int, body: object) -> bytes:
+    """Put a body into the envelope that a checkpoint shares with a group's record."""
+    data = _HEAD.pack(magic, version) + json.dumps(body, separators=(",", ":")).encode()
     return data + _CHECKSUM.pack(google_crc32c.value(data))
 
 
-def _segment_to_json(number: int, segment: SegmentState) -> dict[str, Any]:
+@contextmanager
+def unsealed(data: bytes, magic: bytes, newest_version: int, what: str) -> Iterator[Any]:
+    """Yield the body of an envelope. An error in reading its fields also counts as damage."""
+    if not data:
+        raise CheckpointError(f"{what} is damaged: it is empty")
+    if not magic.startswith(data[: len(magic)]):
+        raise CheckpointError(f"{what} is damaged, or is not dagwatch's")
+    covered, checksum = data[: -_CHECKSUM.size], data[-_CHECKSUM.size :]
+    if len(covered) < _HEAD.size or checksum != _CHECKSUM.pack(google_crc32c.value(covered)):
+        raise CheckpointError(
+            f"{what} is damaged: its checksum does not match; it must be stored whole, "
+            "and as binary data"
+        )
+    version = _HEAD.unpack_from(covered)[1]
+    if version > newest_version:
+        raise CheckpointError(
+            f"{what} is of the newer version {version}, and this dagwatch reads up to "
+            f"version {newest_version}; upgrade dagwatch"
+        )
+    try:
+        yield json.loads(covered[_HEAD.size :])
+    except (ValueError, TypeError, LookupError, RecursionError) as error:
+        raise CheckpointError(f"{what} is damaged: {error!r}") from None
+
+
+def segment_to_json(number: int, segment: SegmentState) -> dict[str, Any]:
     position = segment.position
     fields: dict[str, Any] = {
         "id": number,
@@ -76,29 +108,16 @@ def decode_stored(data: bytes) -> tuple[CheckpointState, bytes | None]:
 
     Raises CheckpointError, which says whether the bytes are damaged, foreign or too new.
     """
-    if not data:
-        raise CheckpointError("the checkpoint is damaged: it is empty")
-    if not _MAGIC.startswith(data[: len(_MAGIC)]):
-        advice = "; for one of the Java client, use from_java" if data[0] <= 2 else ""
-        raise CheckpointError(f"the checkpoint is damaged, or is not dagwatch's{advice}")
-    covered, checksum = data[: -_CHECKSUM.size], data[-_CHECKSUM.size :]
-    if len(covered) < _HEAD.size or checksum != _CHECKSUM.pack(google_crc32c.value(covered)):
+    if data[:1] in (_POSITIONS, _EARLIEST, _LATEST):
         raise CheckpointError(
-            "the checkpoint is damaged: its checksum does not match; it must be stored whole, "
-            "and as binary data"
+            "the checkpoint is damaged, or is not dagwatch's; for one of the Java client, "
+            "use from_java"
         )
-    version = _HEAD.unpack_from(covered)[1]
-    if version > _VERSION:
-        raise CheckpointError(
-            f"the checkpoint is of the newer version {version}, and this dagwatch reads up to "
-            f"version {_VERSION}; upgrade dagwatch"
-        )
-    try:
-        body = json.loads(covered[_HEAD.size :])
+    if data.startswith(RECORD_MAGIC):
+        raise CheckpointError("this is no checkpoint but a group's record, which needs group=")
+    with unsealed(data, CHECKPOINT_MAGIC, _VERSION, "the checkpoint") as body:
         state = _state_from_json(body)
         java = bytes.fromhex(body["java"]) if "java" in body else None
-    except (ValueError, TypeError, LookupError, RecursionError) as error:
-        raise CheckpointError(f"the checkpoint is damaged: {error!r}") from None
     if java is not None and decode_java(java) != state:
         raise CheckpointError("the checkpoint is damaged: its Java form names other positions")
     return state, java
@@ -108,13 +127,13 @@ def _state_from_json(body: Any) -> CheckpointState:
     # Java's format allows any number as a segment's id. A consumer checks them when it opens.
     least = -_LARGEST_ID - 1 if body["topic"] is None else 0
     segments = {
-        _number(each["id"], least=least): _segment_from_json(each) for each in body["segments"]
+        require_id(each["id"], least=least): segment_from_json(each) for each in body["segments"]
     }
     topic = None if body["topic"] is None else str(body["topic"])
-    return CheckpointState(topic, segments, _number(body["highest_id"]), bool(body["latest"]))
+    return CheckpointState(topic, segments, require_id(body["highest_id"]), bool(body["latest"]))
 
 
-def _segment_from_json(fields: Any) -> SegmentState:
+def segment_from_json(fields: Any) -> SegmentState:
     index, next_entry_id, created_ms = (
         fields["broker_index"],
         fields["next_entry"],
@@ -122,28 +141,28 @@ def _segment_from_json(fields: Any) -> SegmentState:
     )
     position = ReadPosition(
         _entry_id(fields["entry"]),
-        _number(fields["last_index"], WHOLE),
-        None if index is None else _number(index, 2**64),
+        require_id(fields["last_index"], WHOLE),
+        None if index is None else require_id(index, 2**64),
         None if next_entry_id is None else _entry_id(next_entry_id),
         tuple(sorted(map(_incomplete_from_json, fields.get("incomplete", ())))),
     )
     if any(each.first_chunk > position.entry_id for each in position.incomplete):
         raise ValueError("an incomplete message begins after the position")
-    created_ms = None if created_ms is None else _number(created_ms, 2**64)
+    created_ms = None if created_ms is None else require_id(created_ms, 2**64)
     return SegmentState(position, bool(fields["finished"]), created_ms)
 
 
 def _incomplete_from_json(fields: Any) -> Incomplete:
     first_chunk = _entry_id(fields["first_chunk"], least=0)
-    return Incomplete(first_chunk, _number(fields["publish_ms"], 2**64, least=0))
+    return Incomplete(first_chunk, require_id(fields["publish_ms"], 2**64, least=0))
 
 
 def _entry_id(pair: Any, *, least: int = -1) -> EntryId:
     ledger, entry = pair
-    return _number(ledger, least=least), _number(entry, least=least)
+    return require_id(ledger, least=least), require_id(entry, least=least)
 
 
-def _number(value: object, most: int = _LARGEST_ID, *, least: int = -1) -> int:
+def require_id(value: object, most: int = _LARGEST_ID, *, least: int = -1) -> int:
     # JSON's true is an int to Python, but not to protobuf.
     if type(value) is not int or not least <= value <= most:
         raise ValueError(f"{value!r} is not an id")
@@ -180,7 +199,9 @@ def decode_java(data: bytes) -> CheckpointState:
     if data in (_EARLIEST, _LATEST):
         return CheckpointState(None, {}, highest_id=-1, is_latest=data == _LATEST)
     if not data.startswith(_POSITIONS):
-        advice = "; for one of dagwatch, use from_bytes" if data.startswith(_MAGIC) else ""
+        advice = (
+            "; for one of dagwatch, use from_bytes" if data.startswith(CHECKPOINT_MAGIC) else ""
+        )
         raise CheckpointError(f"the checkpoint is damaged, or is not the Java client's{advice}")
     try:
         segments = _java_segments(data)

@@ -83,6 +83,12 @@ class SegmentState(NamedTuple):
     # Tells this segment from the one of the same id in a topic that was created again.
     created_ms: int | None = None
 
+    def is_beyond(self, other: "SegmentState | None") -> bool:
+        """Whether more of the segment has been read than at the other state, if there is one."""
+        if other is None:
+            return True
+        return (self.finished, *self.position[:2]) > (other.finished, *other.position[:2])
+
 
 class CheckpointState(NamedTuple):
     """All that a checkpoint holds."""

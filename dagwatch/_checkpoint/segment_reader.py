@@ -211,6 +211,7 @@ class SegmentReader(ReaderSession):
             find_message, chunk, first_chunk, options.max_message_bytes, self.context.reads
         )
         self._look_back = JobSession(self._watch, self.segment, job, self._on_looked_back)
+        self._look_back.default_reader_prefix = self.default_reader_prefix
         self._look_back.start()
 
     def _on_looked_back(self) -> None:

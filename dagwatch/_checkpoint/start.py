@@ -53,6 +53,18 @@ def require_start(start: object) -> None:
         raise TypeError(f"start must be {forms}, not {type(start).__name__}{advice}")
 
 
+def group_start_to_ms(start: Start) -> int:
+    """Check the `start` of a group, and return it as a publish time. "earliest" is 0."""
+    if isinstance(start, datetime | timedelta):
+        return time_or_age_to_ms("start", start)
+    if start != "earliest":
+        raise ValueError(
+            f"with group=, start must be 'earliest', a datetime or a timedelta, not {start!r}; "
+            "it counts only for a segment that has no record in the store"
+        )
+    return 0
+
+
 def until_to_ms(until: object) -> int | None:
     """Check the caller's `until`, and return it as a publish time."""
     if until is None:
@@ -118,10 +130,9 @@ class StartResolver:
             if saved.created_ms is None and number in self._layout.segments
         ]
         for number, end in (await self.ends(unproven)).items():
-            ledger, entry = entry_id = state.segments[number].position.entry_id
-            if entry >= 0 and entry_id > end:
-                evidence = f"it names the entry {ledger}:{entry} of segment {number}"
-                raise _another_topic_error(self._layout, evidence)
+            saved = state.segments[number]
+            if error := beyond_the_end_error("checkpoint", self._layout, number, saved, end):
+                raise error
         return state
 
     async def _find_newest(self) -> int | None:
@@ -173,7 +184,7 @@ def _check_origin(state: CheckpointState, layout: Layout) -> None:
     if state.topic is None:
         for number in (min(state.segments), state.highest_id):
             if not 0 <= number <= max(layout.segments):
-                raise _another_topic_error(layout, f"it names segment {number}")
+                raise _another_topic_error("checkpoint", layout, f"it names segment {number}")
         return
     if state.topic != layout.topic:
         raise CheckpointError(f"the checkpoint is of {state.topic}, not of {layout.topic}")
@@ -187,7 +198,18 @@ def _check_origin(state: CheckpointState, layout: Layout) -> None:
             )
 
 
-def _another_topic_error(layout: Layout, evidence: str) -> CheckpointError:
+def beyond_the_end_error(
+    what: str, layout: Layout, segment_id: int, saved: SegmentState, end: EntryId
+) -> CheckpointError | None:
+    """The error for a saved position that lies beyond its segment's last entry, if it does."""
+    ledger, entry = entry_id = saved.position.entry_id
+    if entry < 0 or entry_id <= end:
+        return None
+    evidence = f"it names the entry {ledger}:{entry} of segment {segment_id}"
+    return _another_topic_error(what, layout, evidence)
+
+
+def _another_topic_error(what: str, layout: Layout, evidence: str) -> CheckpointError:
     return CheckpointError(
-        f"the checkpoint is of another topic: {evidence}, which {layout.topic} does not have"
+        f"the {what} is of another topic: {evidence}, which {layout.topic} does not have"
     )

@@ -17,7 +17,6 @@ A pruned segment's reader stays until it has delivered what it had fetched, and 
 """
 
 from collections.abc import Iterator, Mapping
-from typing import cast
 
 from .._consume.assignment import LineageAssignment
 from .._consume.blockers import Blocker
@@ -27,7 +26,7 @@ from .._model.errors import CorruptError, GapError
 from .._model.layout import Layout, Segment
 from .._model.names import TopicName
 from .._topic.readers import EntryId
-from .delivery import ReaderDelivery
+from .delivery import count_in_inbox, state_before
 from .position import BEGINNING, CheckpointState, SegmentState
 from .segment_reader import SegmentReader
 
@@ -92,14 +91,8 @@ class TopicReader(TopicConsumer[SegmentReader]):
         for segment_id, (error, before) in gaps.items():
             if error in self.inbox.errors:
                 segments[segment_id] = before
-        seen: set[object] = set()
-        for message in self.inbox.ready.copy():  # a copy, since other threads may be taking some
-            delivery = cast(ReaderDelivery, message._info)
-            if delivery.source not in seen:
-                seen.add(delivery.source)
-                created_ms = cast(SegmentReader, delivery.source).segment._created_ms
-                position = delivery.position_before(message._index)
-                segments[delivery.segment_id] = SegmentState(position, False, created_ms)
+        for first, _ in count_in_inbox(self.inbox).values():
+            segments[first._info.segment_id] = state_before(first)
         return CheckpointState(self.status.topic, segments, self._highest_id)
 
     def take_final_error(self) -> CorruptError | None:
@@ -193,14 +186,7 @@ class TopicReader(TopicConsumer[SegmentReader]):
     # Explaining a stall.
 
     def blockers(self) -> Iterator[Blocker]:
-        """The readers that wait for the broker to bring earlier chunks, or an end that is due."""
-        for segment_id, reader in self.segment_consumers.items():
-            if reader.is_looking_back:
-                what, chunk = _LOOKS_BACK.format(segment_id), reader.prefetch.first.entry_id
-                yield Blocker(("chunks", segment_id), chunk, what, needs_demand=True)
-            elif reader.awaits_the_broker and (self._stops_at_end or reader.is_sealed):
-                what = _AWAITS_THE_END.format(segment_id)
-                yield Blocker(("end", segment_id), reader.progress.fetched, what, needs_demand=True)
+        return blockers_of_readers(self.segment_consumers, awaits_bounds=self._stops_at_end)
 
     def _explain_stall(self) -> str | None:
         assert self.layout is not None
@@ -219,3 +205,16 @@ class TopicReader(TopicConsumer[SegmentReader]):
             if self._stops_at_end and reader.is_attached and not reader.has_entries:
                 return _AWAITS_THE_END.format(segment_id)
         return None
+
+
+def blockers_of_readers(
+    readers: Mapping[int, SegmentReader], *, awaits_bounds: bool
+) -> Iterator[Blocker]:
+    """The readers that wait for the broker to bring earlier chunks, or an end that is due."""
+    for segment_id, reader in readers.items():
+        if reader.is_looking_back:
+            what, chunk = _LOOKS_BACK.format(segment_id), reader.prefetch.first.entry_id
+            yield Blocker(("chunks", segment_id), chunk, what, needs_demand=True)
+        elif reader.awaits_the_broker and (awaits_bounds or reader.is_sealed):
+            what = _AWAITS_THE_END.format(segment_id)
+            yield Blocker(("end", segment_id), reader.progress.fetched, what, needs_demand=True)

@@ -27,6 +27,7 @@ from typing import Generic, TypeAlias
 from .._model.layout import Layout, Segment, descendants, readable
 from .._net.timers import Timer
 from .._protocol import schema
+from .._protocol.codes import MemberType
 from .membership import Membership, MemberState
 from .options import SubscriptionOptions
 from .poll_watchdog import Stall
@@ -201,8 +202,9 @@ def _took_keys_from(segment: Segment, older: Segment) -> bool:
 class ControllerAssignment(Assignment[SegmentT]):
     """The segments that the topic's controller assigns to this member of a group.
 
-    The controller assigns a segment only when its ancestors are drained. It is joined at the first
-    `select`. `on_change` is called when it has assigned something else, and must reconcile.
+    For a stream, the controller assigns a segment only when its ancestors are drained. For a
+    checkpoint group it assigns them all. It is joined at the first `select`. `on_change` is called
+    when it has assigned something else, and must reconcile.
     """
 
     def __init__(
@@ -210,11 +212,12 @@ class ControllerAssignment(Assignment[SegmentT]):
         topic: TopicConsumer[SegmentT],
         options: SubscriptionOptions,
         on_change: Callable[[], None],
+        kind: MemberType = MemberType.STREAM,
     ) -> None:
         super().__init__(topic)
         self.assigned: Selection = {}
         self.epoch = 0  # of the layout for which the controller made that choice
-        self._membership = Membership(topic.watch, options, self._on_assignment)
+        self._membership = Membership(topic.watch, options, kind, self._on_assignment)
         self._classic_type = CLASSIC_TYPES[options.classic_mode]
         self._on_change = on_change
 

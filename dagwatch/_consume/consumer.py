@@ -236,6 +236,10 @@ class Consumer(Resource, Generic[AnyValueT_co]):
     def _on_demand(self) -> None:
         """The application asks for a message."""
 
+    def _needs_the_caller(self) -> bool:
+        """Whether a receive must do something on the caller's side, and so must not wait."""
+        return False
+
     # Getting messages ready.
 
     async def _yield(self) -> None:
@@ -276,6 +280,8 @@ class Consumer(Resource, Generic[AnyValueT_co]):
             could_grow = self._fill(count)
             if (inbox.ready or inbox.errors) and not self._is_paused:
                 break
+            if self._needs_the_caller():
+                return
             await self._status.wait_for_change()
         if could_grow and max_wait:
             await self._wait_for_a_full_batch(count, max_wait)

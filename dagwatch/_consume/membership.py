@@ -47,6 +47,9 @@ from .options import SubscriptionOptions
 _REJOIN_SECONDS = 3.0
 # Pulsar's default grace period, after which the share of an absent member has gone to others.
 _LAPSE_SECONDS = 60.0
+# Leaving only spares the other members the controller's grace period, so a close waits no longer
+# than this for the chance to do so.
+LEAVE_TIMEOUT_SECONDS = 0.5
 _MAX_LOOKUPS = 32  # in one search for the controller
 
 
@@ -68,12 +71,14 @@ class Membership(Session):
         self,
         watch: DagWatch,
         options: SubscriptionOptions,
+        kind: MemberType,
         on_assignment: Callable[[schema.Assignment | None], None],
     ) -> None:
         about = f"the membership of {options.subscription!r} in {watch.status.topic}"
         super().__init__(watch.pool, watch.status, about)
         self.state = MemberState.OUTSIDE
         self._watch, self._options, self._on_assignment = watch, options, on_assignment
+        self._kind = kind
         # Random, because a leave by an earlier holder of our name would remove us if it matched.
         self._id = self.pool.settings.backoff.rng.randrange(2**32, 2**62)
         # Where the controller may be. It is None until this attempt has searched for it.
@@ -139,7 +144,7 @@ class Membership(Session):
             subscription=self._options.subscription,
             consumer_name=self._options.name,
             consumer_id=self._id,
-            consumer_type=MemberType.STREAM,
+            consumer_type=self._kind,
         )
         on_reply = partial(self._on_joined, connection, self._pushes)
         on_error = partial(self._on_refusal, connection)

@@ -7,8 +7,9 @@
 A segment consumer is made when a layout first lists its segment, and is kept until the segment is
 pruned, whether or not it is being read. So it also remembers that its segment is finished.
 
-The two subclasses differ in who keeps the position: the broker (`SubscribedTopic`), or the caller
-(`TopicReader`, in `dagwatch/_checkpoint`).
+The subclasses differ in who keeps the position: the broker (`SubscribedTopic`), or the caller
+(`TopicReader`, in `dagwatch/_checkpoint`). There, a `GroupReader` has segment consumers only for
+what it is reading, since the group's store remembers the rest.
 """
 
 import enum
@@ -34,7 +35,7 @@ from .writer_schemas import WriterSchemas
 SegmentT = TypeVar("SegmentT", bound=SegmentConsumer)
 
 # Bounds the work that a layout with an absurdly high segment id can cause.
-_MAX_UNSEEN_IDS = 65536
+MAX_UNSEEN_IDS = 65536
 
 
 class SharedParts(NamedTuple):
@@ -172,7 +173,7 @@ class TopicConsumer(ABC, Generic[SegmentT]):
     def _report_unseen(self, highest_known: int, layout: Layout) -> None:
         # Ids are consecutive, so a hole is a segment that came and went while we were cut off.
         first = highest_known + 1
-        for segment_id in range(first, min(max(layout.segments), first + _MAX_UNSEEN_IDS)):
+        for segment_id in range(first, min(max(layout.segments), first + MAX_UNSEEN_IDS)):
             if segment_id not in layout.segments:
                 self._report_pruned(segment_id)
 
