@@ -20,7 +20,8 @@ from .._session.lifecycle import status_of
 from .._threads.handle import CoreT, FaceT, MakeFace, check_and_prepare
 from .._threads.transaction import TransactionBridge
 from ._callbacks import called_back_on_this_loop
-from ._consumers import CheckpointConsumer, QueueConsumer, StreamConsumer
+from ._checkpoints import CheckpointConsumer
+from ._consumers import QueueConsumer, StreamConsumer
 from ._producer import Producer
 from ._transaction import Transaction, run_transaction
 from ._waiting import Closable, opened

@@ -1,4 +1,4 @@
-"""The three consumers, for asyncio."""
+"""The queue and stream consumers, and the base of all three, for asyncio."""
 
 import asyncio
 import time
@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
 
-from .._checkpoint import consumer as checkpoints
-from .._checkpoint.checkpoint import Checkpoint
 from .._consume import subscription_consumers
 from .._consume.consumer import Consumer, require_batch
 from .._consume.process.options import ProcessOptions
@@ -28,7 +26,7 @@ ConsumerT = TypeVar("ConsumerT", bound=Consumer, covariant=True)
 SubscriberT = TypeVar("SubscriberT", bound=Subscriber, covariant=True)
 
 
-class _Consumer(Closable[ConsumerT], Generic[ConsumerT, ValueT_co]):
+class BaseConsumer(Closable[ConsumerT], Generic[ConsumerT, ValueT_co]):
     """The calls that all three consumers have."""
 
     def __init__(self, handle: Handle[ConsumerT]) -> None:
@@ -66,6 +64,7 @@ class _Consumer(Closable[ConsumerT], Generic[ConsumerT, ValueT_co]):
         if time.perf_counter() >= self._next_yield:
             await self._yield()
         while (message := self._bridge.pop()) is None:
+            await self._before_waiting()
             await wait_for(self._portal, self._bridge.fill_when_possible(1, 0))
         return message
 
@@ -85,6 +84,7 @@ class _Consumer(Closable[ConsumerT], Generic[ConsumerT, ValueT_co]):
         batch = self._bridge.take_if_full(max_messages)
         with suppress(EndOfStream):
             while not batch:
+                await self._before_waiting()
                 filled = self._bridge.fill_when_possible(max_messages, max_wait)
                 await wait_for(self._portal, filled)
                 batch = self._inbox.take(max_messages)
@@ -117,12 +117,15 @@ class _Consumer(Closable[ConsumerT], Generic[ConsumerT, ValueT_co]):
         """Return a snapshot of the counters, and of what the consumer is waiting for."""
         return self._portal.call(self._core.statistics)
 
+    async def _before_waiting(self) -> None:
+        """Do the work that is the caller's, for which a wait may also have ended."""
+
     async def _yield(self) -> None:
         await asyncio.sleep(0)
         self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
 
 
-class _Subscriber(_Consumer[SubscriberT, ValueT_co]):
+class _Subscriber(BaseConsumer[SubscriberT, ValueT_co]):
     """The calls of the two consumers whose position the broker keeps."""
 
     def __init__(self, handle: Handle[SubscriberT]) -> None:
@@ -213,14 +216,3 @@ class StreamConsumer(_Subscriber[subscription_consumers.StreamConsumer[Any], Val
         It raises as `ack` does, and RuntimeError while `process` runs.
         """
         self._subscription.ack_through(message)
-
-
-class CheckpointConsumer(_Consumer[checkpoints.CheckpointConsumer[Any], ValueT_co]):
-    """Reads a whole topic, each key in order, from a position that the application keeps.
-
-    Get one from `Client.open_checkpoint_consumer`.
-    """
-
-    def checkpoint(self) -> Checkpoint:
-        """Return the position after every message returned so far, so take it after processing."""
-        return self._portal.call(self._core.checkpoint)

@@ -23,7 +23,8 @@ from .._session.settings import EventHandler, is_plain_function
 from .._threads.callbacks import EventThread, as_plain_function
 from .._threads.handle import CoreT, FaceT, Handle, MakeFace, check_and_prepare
 from .._threads.transaction import TransactionBridge
-from ._consumers import CheckpointConsumer, QueueConsumer, StreamConsumer
+from ._checkpoints import CheckpointConsumer
+from ._consumers import QueueConsumer, StreamConsumer
 from ._producer import Producer
 from ._transaction import Transaction, begin_transaction
 from ._waiting import Closable, open_face

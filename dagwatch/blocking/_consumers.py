@@ -1,12 +1,10 @@
-"""The three consumers, for plain code."""
+"""The queue and stream consumers, and the base of all three, for plain code."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
-from .._checkpoint import consumer as checkpoints
-from .._checkpoint.checkpoint import Checkpoint
 from .._consume import subscription_consumers
 from .._consume.consumer import Consumer, require_batch
 from .._consume.process.options import ProcessOptions
@@ -26,7 +24,7 @@ ConsumerT = TypeVar("ConsumerT", bound=Consumer, covariant=True)
 SubscriberT = TypeVar("SubscriberT", bound=Subscriber, covariant=True)
 
 
-class _Consumer(Closable[ConsumerT], Generic[ConsumerT, ValueT_co]):
+class BaseConsumer(Closable[ConsumerT], Generic[ConsumerT, ValueT_co]):
     """The calls that all three consumers have."""
 
     def __init__(self, handle: Handle[ConsumerT]) -> None:
@@ -60,6 +58,7 @@ class _Consumer(Closable[ConsumerT], Generic[ConsumerT, ValueT_co]):
         deadline = None if timeout is None else CallTimeout(timeout, "no message came")
         while (message := self._bridge.pop()) is None:
             deadline = deadline or CallTimeout(None, "no message came")
+            self._before_waiting(deadline)
             wait_for(self._portal, self._bridge.fill_when_possible(1, 0, deadline.left), deadline)
         return message
 
@@ -79,6 +78,7 @@ class _Consumer(Closable[ConsumerT], Generic[ConsumerT, ValueT_co]):
         batch = self._bridge.take_if_full(max_messages)
         with suppress(EndOfStream):
             while not batch:
+                self._before_waiting(deadline)
                 filled = self._bridge.fill_when_possible(max_messages, max_wait, deadline.left)
                 try:
                     wait_for(self._portal, filled, deadline)
@@ -116,8 +116,11 @@ class _Consumer(Closable[ConsumerT], Generic[ConsumerT, ValueT_co]):
         """Return a snapshot of the counters, and of what the consumer is waiting for."""
         return self._portal.call(self._core.statistics)
 
+    def _before_waiting(self, deadline: CallTimeout) -> None:
+        """Do the work that is the caller's, for which a wait may also have ended."""
 
-class _Subscriber(_Consumer[SubscriberT, ValueT_co]):
+
+class _Subscriber(BaseConsumer[SubscriberT, ValueT_co]):
     """The calls of the two consumers whose position the broker keeps."""
 
     def __init__(self, handle: Handle[SubscriberT]) -> None:
@@ -216,14 +219,3 @@ class StreamConsumer(_Subscriber[subscription_consumers.StreamConsumer[Any], Val
         It raises as `ack` does, and RuntimeError while `process` runs.
         """
         self._subscription.ack_through(message)
-
-
-class CheckpointConsumer(_Consumer[checkpoints.CheckpointConsumer[Any], ValueT_co]):
-    """Reads a whole topic, each key in order, from a position that the application keeps.
-
-    Get one from `Client.open_checkpoint_consumer`.
-    """
-
-    def checkpoint(self) -> Checkpoint:
-        """Return the position after every message returned so far, so take it after processing."""
-        return self._portal.call(self._core.checkpoint)
