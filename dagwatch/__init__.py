@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from ._admin.client import Admin, open_admin
 from ._checkpoint.checkpoint import BeforeNewest, Checkpoint
 from ._checkpoint.consumer import CheckpointConsumer
+from ._checkpoint.store import CheckpointStore
 from ._client import Client, open_client
 from ._consume.subscription_consumers import QueueConsumer, StreamConsumer
 from ._model.dead_letter import DeadLetter
@@ -81,6 +82,7 @@ __all__ = [
     "Checkpoint",
     "CheckpointConsumer",
     "CheckpointError",
+    "CheckpointStore",
     "Client",
     "ClosedError",
     "CommitError",

@@ -46,6 +46,8 @@ _BAD_DEFINITION = re.compile(
     r"|Invalid default for field|deserialize ProtobufNative Schema"
 )
 _MAX_SCHEMA_REASON_CHARACTERS = 300
+_EXCLUSIVE_HOLDER = re.compile(r"Topic has an existing exclusive producer: (.*)", re.DOTALL)
+_MOVED_EPOCH = re.compile(r"Topic epoch has already moved\. Current epoch: (\d+)")
 
 
 class Policy(NamedTuple):
@@ -81,6 +83,8 @@ def refusal(number: int, reason: str, *, by: object, of: str) -> DagwatchError:
     if "Stacktrace:" in reason:  # the broker quotes a failed call to its own admin service
         reason = " ".join(reason.partition("Stacktrace:")[0].split())
     message = f"{by} refused {of}: {reason or NO_REASON} ({code.name})"
+    if code is ServerError.ProducerBusy and _EXCLUSIVE_HOLDER.match(reason):
+        message += "; no shared producer can send until that one has closed"
     if policy := _policy_in(reason):
         message = f"{message}; {policy}"
         if code is ServerError.AuthorizationError:
@@ -269,6 +273,23 @@ def requires_a_schema(error: DagwatchError) -> bool:
 def is_backlog_quota_exceeded(error: DagwatchError) -> bool:
     """Whether a full backlog asks for sends to fail, rather than to wait."""
     return _has_code(error, ServerError.ProducerBlockedQuotaExceededException)
+
+
+def is_fenced(error: DagwatchError) -> bool:
+    """Whether an exclusive producer was refused because of another producer, present or past."""
+    return _has_code(error, ServerError.ProducerFenced)
+
+
+def exclusive_holder_in(error: DagwatchError) -> str | None:
+    """Return the name of the exclusive producer that is in the way, if one is."""
+    found = _EXCLUSIVE_HOLDER.match(_reason_of(error))
+    return found[1] if found else None
+
+
+def newer_epoch_in(error: DagwatchError) -> int | None:
+    """Return the segment's epoch, if the producer was refused only for naming a lower one."""
+    found = _MOVED_EPOCH.match(_reason_of(error))
+    return int(found[1]) if found else None
 
 
 # Questions about subscribing.

@@ -40,6 +40,8 @@ from .participant import Outcome, Participant
 
 ParticipantT = TypeVar("ParticipantT", bound=Participant)
 
+_REPEAT_ABORT_AFTER_SECONDS = (1, 5, 30)
+
 
 class Stage(enum.IntEnum):
     """How far a transaction has come. It only moves forward, and an abort skips stages."""
@@ -141,6 +143,23 @@ class Transaction:
         """Make sure that it never commits. It does nothing once COMMIT may have been written."""
         if self._stage < Stage.COMMITTING:
             self._note_abort(reason, cause)
+
+    def _abort_again_later(self) -> None:
+        """Repeat ABORT a few times after the end, because a send may reach its segment so late.
+
+        A broker can store such an entry as open, and then delivers nothing behind it until then.
+        """
+
+        @trio.lowlevel.enable_ki_protection
+        async def repeat() -> None:
+            await self._ended.wait()
+            for delay in _REPEAT_ABORT_AFTER_SECONDS:
+                await trio.sleep(delay)
+                request = Request(f"another abort of transaction {self._id}")
+                with suppress(DagwatchError):
+                    await self._coordinator.end(request, self._id, TxnAction.ABORT)
+
+        self._pool.start_soon(repeat)
 
     # What its block and its client call.
 
