@@ -310,6 +310,12 @@ class Client(Resource):
                 still fit `max_buffer_bytes`.
             encrypt: The recipients' public keys by name, each as PEM. It needs the extra
                 `encryption`.
+            access: "shared"; or to be the topic's only producer "exclusive", which fails if there
+                is another, "wait", whose open waits until there is none, or "fence", which evicts
+                them. This is no lock: at a layout change two can write for a moment.
+            sequence_ids: Whether every message has a `sequence_id=` of your own, by which a broker
+                that deduplicates drops a replay. It needs `name`, and excludes chunking and
+                transactions.
 
         Returns:
             A context manager that yields a `Producer`. Leaving it waits for what was enqueued, and
@@ -320,6 +326,7 @@ class Client(Resource):
             TopicNotFoundError: The topic does not exist, and `create` is false.
             ConnectError, RequestTimeoutError: A broker cannot be reached, or does not answer.
             SchemaError: The topic's schemas do not allow this one.
+            ProducerFencedError: `access` is "exclusive", and the topic has another producer.
             AuthError, BrokerError: A broker denies or refuses the request.
             ClosedError: The client is closed.
 
@@ -329,6 +336,8 @@ class Client(Resource):
                 async with client.open_producer("orders", create=True) as producer:
                     await producer.send(b"paid", key="customer-7")
         """
+        if sequence_ids is True and name is None:
+            raise ValueError("sequence_ids=True needs name=, since a broker keeps ids by that name")
         options = ProducerOptions(
             name=_given_or_unique(name),
             compression=compression,
