@@ -70,14 +70,7 @@ def encode_extras(
 
 
 def join_messages(
-<<<<<<< ours
     keys: Sequence[bytes | None], values: Sequence[bytes | None], extras: Mapping[int, bytes]
-=======
-    keys: Sequence[bytes | None],
-    values: Sequence[bytes | None],
-    extras: Mapping[int, bytes],
-    sequence_ids: Sequence[int] = (),
->>>>>>> theirs
 ) -> bytes:
     """Build a batch's payload. `extras` has the results of `encode_extras`, by message index.
 
