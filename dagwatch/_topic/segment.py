@@ -15,12 +15,13 @@ import trio
 
 from .._model.errors import DagwatchError, TopicNotFoundError
 from .._model.layout import Segment
-from .._net.connection import Connection
+from .._net.connection import Connection, Purpose
 from .._protocol import schema
 from .._protocol.codes import MANAGED_MARKER, SubType
 from .._protocol.frames import Frame
 from .._protocol.refusals import (
     cluster_move,
+    exclusive_holder_in,
     is_namespace_missing,
     is_one_subscription_too_many,
     is_reader_in_the_way,
@@ -28,6 +29,8 @@ from .._protocol.refusals import (
     is_terminated,
     policy_of,
 )
+from .._session.link import Link
+from .._session.lookup import Route
 from .._session.reconnect import LASTING_ATTACHMENT_SECONDS, GracePeriod, Verdict, default_verdict
 from .._session.session import Session
 from .dag_watch import LAYOUT_OVERDUE_SECONDS, DagWatch
@@ -49,6 +52,8 @@ class SegmentSession(Session):
         self.creates_partition = False  # whether this attempt may create a missing partition
         self._lacks_partition = False  # whether the last attempt found the partition missing
         self._awaiting_layout = GracePeriod()
+        self._has_refreshed_the_watch = False  # see `is_still_active`
+        self.own_slot: int | None = None  # a publishing slot that no other resource shares
 
     @property
     def metadata(self) -> list[schema.KeyValue]:
@@ -72,6 +77,25 @@ class SegmentSession(Session):
             f"{self.about} has ended, and no layout says so",
             lambda layout: all(segment.id != number for segment in layout.active),
         )
+
+    def is_still_active(self, error: DagwatchError, *, after: float) -> bool:
+        """Whether the segment is active by a layout fetched that long after the first refusal.
+
+        A sealed segment stays held by the first exclusive producer that tries it, and then refuses
+        all others as if it were active. So they retry until this is true.
+        """
+        if self._has_refreshed_the_watch:
+            return self._watch.is_attached
+        if self._awaiting_layout.has_lasted(after):
+            self._has_refreshed_the_watch = True
+            self._watch.refresh(str(error))
+        return False
+
+    async def require_partition(self, connection: Connection) -> None:
+        """Raise if the segment is of a deleted classic topic, which PRODUCER would create again."""
+        if self.segment._is_partition:
+            question = self._watch.classic_topic_question()
+            await connection.call(question, self.about, schema.PartitionedMetadataResponse)
 
     def listen(
         self,
@@ -130,6 +154,7 @@ class SegmentSession(Session):
     def attached(self) -> None:
         if not self.is_attached:
             self._awaiting_layout.reset()
+            self._has_refreshed_the_watch = False
             super().attached()
             self.served_after(LASTING_ATTACHMENT_SECONDS)
 
@@ -144,6 +169,10 @@ class SegmentSession(Session):
             return Verdict.FATAL
         if missing or is_terminated(error):
             return self._await_layout(error)
+        if exclusive_holder_in(error) is not None:  # it may be sealed: see `is_still_active`
+            if not self.status.fails_fast:
+                return self._await_layout(error)
+            return Verdict.FATAL if self.is_still_active(error, after=0) else Verdict.RETRY_QUIETLY
         if is_segment_unavailable(error):  # even a fail-fast open waits for it
             return Verdict.RETRY
         # Another consumer is finding out whether the subscription is new, which takes a moment.
@@ -151,8 +180,13 @@ class SegmentSession(Session):
             return Verdict.RETRY_QUIETLY
         return super().classify(error)
 
+    def _link_to_attach_on(self, route: Route) -> Link:
+        if self.own_slot is None:
+            return super()._link_to_attach_on(route)
+        return self.pool.link_to(route, Purpose.PUBLISHING, self.own_slot)
+
     def _await_layout(self, error: DagwatchError) -> Verdict:
-        """The verdict on a segment that is missing or has ended, while no layout says so."""
+        """The verdict on a segment that is missing or may have ended, while no layout says so."""
         # A seal or a pruning can reach us just before its push. A deletion is never pushed.
         if not self._awaiting_layout.has_lasted(LAYOUT_OVERDUE_SECONDS):
             return Verdict.RETRY_QUIETLY

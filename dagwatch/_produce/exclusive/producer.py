@@ -1,0 +1,62 @@
+"""The `Producer` for every access but "shared". It adds nothing to the path of a message."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..._model.errors import DagwatchError
+from ..._model.generics import ValueT
+from ..._model.layout import Layout
+from ..._model.names import TopicName
+from ..._session.pool import ConnectionPool
+from ..._session.status import Wait
+from ..options import ProducerOptions
+from ..producer import Producer
+from ..segment_producer import MakeSegmentProducer
+from .claim import Claim
+from .names import with_unique_name
+from .opening import Opening
+from .segment import ExclusiveSegmentProducer
+
+
+class ExclusiveProducer(Producer[ValueT]):
+    """A producer that has its topic to itself, until it closes or another takes it."""
+
+    def __init__(
+        self, pool: ConnectionPool, topic: TopicName, options: ProducerOptions, *, create: bool
+    ) -> None:
+        super().__init__(pool, topic, with_unique_name(options), create=create)
+        self._claim = Claim(self._session, self._context.options)
+        self._opening = Opening(self._claim, self._wait_for_sessions)
+
+    def _segment_producer_factory(self) -> MakeSegmentProducer:
+        return lambda *arguments: ExclusiveSegmentProducer(self._claim, *arguments)
+
+    def _follow(self, layout: Layout) -> None:
+        self._claim.follow(layout)
+        super()._follow(layout)
+        self._status.wake()
+
+    async def _open(self) -> None:
+        await super()._open()
+        await self._opening.run()
+
+    async def _open_with_retries(self) -> None:
+        if self._claim.options.access == "wait":  # its caller goes on only as the holder
+            await self._open()
+        else:
+            await super()._open_with_retries()
+
+    def _waits(self) -> Iterator[Wait]:
+        yield from super()._waits()
+        if self._opening.wait is not None:
+            yield self._opening.wait
+
+    def _basic_statistics(self) -> dict[str, Any]:
+        basics, wait = super()._basic_statistics(), self._opening.wait
+        if wait is not None and not (self._status.in_outage or self._status.is_closed):
+            basics["waiting_for"] = wait.what
+        return basics
+
+    def _release(self, cause: DagwatchError) -> None:
+        self._claim.stop()
+        super()._release(cause)
