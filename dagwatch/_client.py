@@ -47,6 +47,7 @@ from ._net.auth.security import Security, require_no_downgrade
 from ._net.auth.tokens import TokenOption
 from ._net.connection import Connection
 from ._net.http import HttpClient
+from ._produce.exclusive.producer import ExclusiveProducer
 from ._produce.options import Access, ClassicHashing, CompressionName, ProducerOptions
 from ._produce.producer import Producer
 from ._schemas.base import Schema
@@ -310,9 +311,10 @@ class Client(Resource):
                 still fit `max_buffer_bytes`.
             encrypt: The recipients' public keys by name, each as PEM. It needs the extra
                 `encryption`.
-            access: "shared"; or to be the topic's only producer "exclusive", which fails if there
-                is another, "wait", whose open waits until there is none, or "fence", which evicts
-                them. This is no lock: at a layout change two can write for a moment.
+            access: "shared", or a way to have the topic to itself. "exclusive" fails if it has
+                another producer, "wait" waits until it has none, whatever `fail_fast` is, and
+                "fence" evicts them. This is no lock: at a layout change, another producer may write
+                for a moment. One that loses the topic stops with `ProducerFencedError`.
             sequence_ids: Whether every message has a `sequence_id=` of your own, by which a broker
                 that deduplicates drops a replay. It needs `name`, and excludes chunking and
                 transactions.
@@ -352,8 +354,9 @@ class Client(Resource):
             access=access,
             sequence_ids=sequence_ids,
         )
+        kind = Producer if access == "shared" else ExclusiveProducer
         return self._adopt(
-            Producer(self._pool, parse_topic(topic, create=create), options, create=create)
+            kind(self._pool, parse_topic(topic, create=create), options, create=create)
         )
 
     def open_queue_consumer(
