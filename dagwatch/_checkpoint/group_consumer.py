@@ -2,7 +2,7 @@
 
 import inspect
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -101,7 +101,7 @@ class GroupConsumer(CheckpointConsumer[ValueT_co]):
         if self._needs_the_caller() and not (access.is_async or self._store_lock.locked()):
             calls, result = access.begin_receive(), None
             while (call := calls.next(result)) is not None:
-                if inspect.isawaitable(result := call()):  # from a plain function, such as a lambda
+                if inspect.isawaitable(result := _make(call)):  # from a plain function, such as a lambda
                     access.is_async = True
                     if inspect.iscoroutine(result):
                         result.close()
@@ -130,16 +130,21 @@ class GroupConsumer(CheckpointConsumer[ValueT_co]):
         async with self._store_lock:
             result = None
             while (call := calls.next(result)) is not None:
-                result = await _make(call)
+                if inspect.isawaitable(result := _make(call)):
+                    result = await _finish(result)
 
     # Eviction by `max_poll_interval`, whose model is in `poll_watchdog.py`.
 
     def _find_stalls(self) -> Iterator[Stall]:
-        inbox = self._inbox
-        if self._group.state is TopicState.ACTIVE:
-            yield from self._group.stalls()
-            if inbox and inbox.is_open and not self._batches_waiting:
+        inbox, group = self._inbox, self._group
+        if group.state is not TopicState.ACTIVE:
+            return
+        yield from group.stalled_hand_overs()
+        if inbox.is_open and not self._batches_waiting:
+            if inbox:
                 yield Stall("messages have waited, with no receive,", inbox.taken)
+            if group.awaits_the_store:
+                yield Stall("the store's calls have waited for a receive", group.store_calls)
 
     def _evict(self, reason: str) -> None:
         log.warning(
@@ -183,8 +188,14 @@ class GroupConsumer(CheckpointConsumer[ValueT_co]):
         Consumer._release(self, cause)
 
 
+# The store is the application's code, so Ctrl-C must be able to interrupt it.
+
+
 @trio.lowlevel.disable_ki_protection
-async def _make(call: StoreCall) -> object:
-    """Make one call of the store. It is the application's code, so Ctrl-C may interrupt it."""
-    result = call()
-    return await result if inspect.isawaitable(result) else result
+def _make(call: StoreCall) -> object:
+    return call()
+
+
+@trio.lowlevel.disable_ki_protection
+async def _finish(call: Awaitable[object]) -> object:
+    return await call

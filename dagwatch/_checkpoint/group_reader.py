@@ -168,7 +168,8 @@ class GroupReader(TopicConsumer[SegmentReader]):
         self.claims.pop(claim.segment_id, None)
 
     def _end_with_a_gap(self, segment_id: int) -> None:
-        if segment_id in self.claims or self.state is not TopicState.ACTIVE:
+        is_settled = segment_id in self.claims or segment_id in self.records.finished
+        if is_settled or self.state is not TopicState.ACTIVE:
             return
         state = self.records.state_of(segment_id) or SegmentState(BEGINNING)
         certain = state.position.next_entry_id is not None
@@ -194,7 +195,7 @@ class GroupReader(TopicConsumer[SegmentReader]):
         self._has_gap_to_raise = any(claim.gap_to_raise for claim in claims)
         self._has_save_due = bool(self.changes_without_messages())
         awaits_receive = any(claim.awaits_receive for claim in claims)
-        self.is_due = bool(self.loads_due) or self._has_save_due or awaits_receive
+        self.is_due = self.awaits_the_store or awaits_receive
         self.status.wake()
 
     def _announce(self) -> None:
@@ -261,15 +262,16 @@ class GroupReader(TopicConsumer[SegmentReader]):
 
     # Explaining a stall.
 
-    def stalls(self) -> Iterator[Stall]:
-        """What other members may be waiting for, and the application alone can do."""
+    @property
+    def awaits_the_store(self) -> bool:
+        return bool(self.loads_due) or self._has_save_due
+
+    def stalled_hand_overs(self) -> Iterator[Stall]:
+        """The fences that other members may be waiting for."""
         for claim, what in self._hand_overs():
             if claim.is_held:
-                yield Stall(
-                    f"segment {claim.segment_id} has waited for {what}", claim.saved_messages
-                )
-        if (self.loads_due or self._has_save_due) and self.inbox.is_open:
-            yield Stall("the store's calls have waited for a receive", self.store_calls)
+                what = f"segment {claim.segment_id} has waited for {what}"
+                yield Stall(what, claim.saved_messages)
 
     def _hand_overs(self) -> Iterator[tuple[Claim, str]]:
         """The claims that hand out no more, each with what keeps it from being released."""
@@ -288,7 +290,7 @@ class GroupReader(TopicConsumer[SegmentReader]):
         for claim, what in self._hand_overs():
             what = f"the hand-over of segment {claim.segment_id} waits for {what}"
             yield Blocker(("hand-over", claim.segment_id), claim.saved_messages, what)
-        if self.loads_due or self._has_save_due:
+        if self.awaits_the_store:
             what = "it waits for the store, which only a receive calls"
             yield Blocker("store", self.store_calls, what, needs_demand=True)
         yield from blockers_of_readers(self.segment_consumers, awaits_bounds=False)

@@ -31,13 +31,16 @@ class KnownRecords:
         self.sightings: dict[int, Sighting] = {}
         self.finished: set[int] = set()
         self._origins = {origin}
+        self._before_the_group: set[int] = set()  # pruned, as far as those origins tell
 
     def note(self, segment_id: int, record: Record | None) -> None:
         now, earlier = trio.current_time(), self.sightings.get(segment_id)
         since = earlier.since if earlier and earlier.record == record else now
         self.sightings[segment_id] = Sighting(record, since, now)
         if record is not None:
-            self._origins.add(record.origin)
+            if record.origin not in self._origins:
+                self._origins.add(record.origin)
+                self._before_the_group.clear()
             if record.state.finished:
                 self.finished.add(segment_id)
 
@@ -73,8 +76,8 @@ class KnownRecords:
 
     def may_be_unread(self, pruned: set[int]) -> set[int]:
         """Those pruned segments that are not known to be finished, or to precede the group."""
-        return {
-            n
-            for n in pruned - self.finished
-            if n not in self.sightings or any(each.includes(n) for each in self._origins)
-        }
+        unread = pruned - self.finished - self._before_the_group
+        for segment_id in unread & self.sightings.keys():
+            if not any(origin.includes(segment_id) for origin in self._origins):
+                self._before_the_group.add(segment_id)
+        return unread - self._before_the_group

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import trio
 
 from dagwatch._checkpoint.records import decode_record
-from tests.support.waiting import until
+from tests.support.waiting import take, until, values
 
 
 class Store(dict):
@@ -67,3 +67,20 @@ async def working(client, store, name, handled, topic="orders", **options):
 
 async def has_handled(handled, count):
     await until(lambda: len({message.id for message in handled}) >= count)
+
+
+def append(sim, segment_id, *batches, topic="orders", **options):
+    """Each character of a batch is one message."""
+    for batch in batches:
+        sim.append(topic, segment_id, [value.encode() for value in batch], **options)
+
+
+async def receive(consumer, count):
+    return b"".join(values(await take(consumer, count, ack=False))).decode()
+
+
+async def idle(*consumers):
+    """Keep each in a receive for ten seconds of a mock clock, in which it must get nothing."""
+    for consumer in consumers:
+        with trio.move_on_after(10):
+            raise AssertionError(f"{(await consumer.receive()).value} has come")
