@@ -186,6 +186,7 @@ class Transaction:
         """Tell the participants, unless that has been done."""
         if self._stage is not Stage.ENDED:
             self._stage = Stage.ENDED
+            self._timer.cancel()
             self._outcome = outcome if self._error is None else Outcome.ABORTED
             for participant in list(self._participants.values()):
                 participant.end(self._outcome)
@@ -198,7 +199,8 @@ class Transaction:
         self._stage = Stage.COMMITTING
         request = self._commit = Request(f"the commit of transaction {self._id}")
         outcome = None
-        with trio.move_on_after(self._pool.settings.request_timeout), suppress(DagwatchError):
+        limit = trio.move_on_after(self._pool.settings.request_timeout)
+        with limit, suppress(DagwatchError):
             outcome = await self._coordinator.end(request, self._id, TxnAction.COMMIT)
         if outcome is Outcome.ABORTED:
             # An ack that came after the sweep hides its message until one more END_TXN.
@@ -209,8 +211,9 @@ class Transaction:
             self._note_abort(str(request.obstacle), request.obstacle)
         elif outcome is not None:
             self._end(outcome)
-        else:
-            self._decided.set()
+        else:  # an ABORT may still find out in the time that is left
+            time_left = limit.deadline - trio.current_time()
+            self._timer = self._pool.timers.call_later(time_left, self._decided.set)
 
     async def _send_abort(self) -> None:
         await _run_all(each.prepare_abort for each in self._participants.values())
@@ -220,11 +223,11 @@ class Transaction:
         except DagwatchError as error:
             log.warning("%s; unless it has ended, it stays open until its lifetime is over", error)
             outcome = Outcome.UNKNOWN
-        if self._error is None:
-            result = outcome.name.lower()
-            log.warning("transaction %s, whose commit went unanswered, is %s", self._id, result)
+        if self._error is None and self._commit is not None:
+            result, cause = outcome.name.lower(), self._commit.obstacle
+            log.warning("transaction %s, whose commit was in doubt, is %s", self._id, result)
             if outcome is Outcome.ABORTED:
-                self._note_abort("its commit went unanswered")
+                self._note_abort(str(cause or "its commit went unanswered"), cause)
         self._end(outcome)
 
     def _abort_if_given_up(self) -> None:
