@@ -19,6 +19,11 @@ from tests.support.reaper import kill_descendants_at_exit
 kill_descendants_at_exit()
 
 SCRIPTS = Path(__file__).parent.parent / "pulsar"
+# The settings of a transaction coordinator that aborts an overdue transaction within a second.
+TRANSACTIONS = (
+    "transactionCoordinatorEnabled=true",
+    "transactionCoordinatorScalableTopicsTimeoutSweepIntervalSeconds=1",
+)
 # Parallel workers draw different ports, since a broker binds its own some time after the draw.
 _WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 8
 
@@ -56,6 +61,7 @@ def _script(name, *arguments, **variables):
     command = ["bash", SCRIPTS / name, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
     assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 class Standalone:
@@ -94,6 +100,12 @@ class Cluster:
 
     def start_broker(self, number):
         _script("cluster", "start-broker", self._folder, number)
+
+    def deadlocked(self):
+        """The numbers of the brokers in which the JVM finds a deadlock."""
+        return [
+            n for n in self.ports if "deadlock" in _script("cluster", "threads", self._folder, n)
+        ]
 
     def __enter__(self):
         _script("cluster", "start", self._folder, self._base, len(self.ports), *self._settings)
