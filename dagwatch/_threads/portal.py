@@ -62,6 +62,14 @@ class Portal:
 
     def call(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """Call a plain function, and block until it has returned."""
+        if self._thread.is_current:
+            return function(*arguments)
+        future = self.ask(function, *arguments)
+        future.wait()
+        return future.result()
+
+    def ask(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> Future[T]:
+        """As `call`, for a caller who waits in its own way."""
 
         def answer() -> None:
             try:
@@ -71,12 +79,9 @@ class Portal:
             else:
                 future.finish(value)
 
-        if self._thread.is_current:
-            return function(*arguments)
         future: Future[T] = Future()
         self.call_soon(answer)
-        future.wait()
-        return future.result()
+        return future
 
     def start(self, work: Callable[[], Awaitable[T]], timeout: float = math.inf) -> Future[T]:
         """Start a task. Its error is TimeoutError after `timeout`, and ClosedError if cancelled."""

@@ -7,6 +7,7 @@ from typing import ParamSpec
 
 from .. import _client as core
 from .._checkpoint.start import Start, Until
+from .._checkpoint.store import CheckpointStore
 from .._consume.options import MAX_MESSAGE_BYTES, ClassicMode, End, OnCorrupt, OnGap
 from .._model.dead_letter import DeadLetter
 from .._model.generics import ValueT
@@ -20,7 +21,7 @@ from .._session.lifecycle import status_of
 from .._threads.handle import CoreT, FaceT, MakeFace, check_and_prepare
 from .._threads.transaction import TransactionBridge
 from ._callbacks import called_back_on_this_loop
-from ._checkpoints import CheckpointConsumer
+from ._checkpoints import CheckpointConsumer, GroupConsumer
 from ._consumers import QueueConsumer, StreamConsumer
 from ._producer import Producer
 from ._transaction import Transaction, run_transaction
@@ -207,8 +208,14 @@ class Client(Closable[core.Client]):
         schema: Schema[ValueT] | None = None,
         decrypt: Mapping[str, str | bytes] | None = None,
         max_message_bytes: int = MAX_MESSAGE_BYTES,
+        group: str | None = None,
+        store: CheckpointStore | None = None,
+        name: str | None = None,
+        max_poll_interval: float | None = 300,
     ) -> AbstractAsyncContextManager[CheckpointConsumer[ValueT]]:
         """Read a whole topic, each key in order, from a position that the caller keeps.
+
+        With `group`, the members share the topic. The `store` is called on this loop.
 
         The options and errors are those of `dagwatch.Client.open_checkpoint_consumer`.
         Use the result in `async with`.
@@ -226,8 +233,12 @@ class Client(Closable[core.Client]):
             schema=schema,
             decrypt=decrypt,
             max_message_bytes=max_message_bytes,
+            group=group,
+            store=store,
+            name=name,
+            max_poll_interval=max_poll_interval,
         )
-        return self._open(CheckpointConsumer, opener)
+        return self._open(CheckpointConsumer if group is None else GroupConsumer, opener)
 
     def open_transaction(self, *, lifetime: float = 60) -> AbstractAsyncContextManager[Transaction]:
         """Begin a transaction, which commits if its block is left without an exception.

@@ -7,6 +7,7 @@ from functools import partial
 
 from .. import _client as core
 from .._checkpoint.start import Start, Until
+from .._checkpoint.store import CheckpointStore
 from .._consume.options import MAX_MESSAGE_BYTES, ClassicMode, End, OnCorrupt, OnGap
 from .._model.dead_letter import DeadLetter
 from .._model.generics import ValueT
@@ -23,7 +24,7 @@ from .._session.settings import EventHandler, is_plain_function
 from .._threads.callbacks import EventThread, as_plain_function
 from .._threads.handle import CoreT, FaceT, Handle, MakeFace, check_and_prepare
 from .._threads.transaction import TransactionBridge
-from ._checkpoints import CheckpointConsumer
+from ._checkpoints import CheckpointConsumer, GroupConsumer, require_plain_store
 from ._consumers import QueueConsumer, StreamConsumer
 from ._producer import Producer
 from ._transaction import Transaction, begin_transaction
@@ -269,13 +270,21 @@ class Client(Closable[core.Client]):
         schema: Schema[ValueT] | None = None,
         decrypt: Mapping[str, str | bytes] | None = None,
         max_message_bytes: int = MAX_MESSAGE_BYTES,
+        group: str | None = None,
+        store: CheckpointStore | None = None,
+        name: str | None = None,
+        max_poll_interval: float | None = 300,
         timeout: float | None = None,
     ) -> CheckpointConsumer[ValueT]:
         """Read a whole topic, each key in order, from a position that the caller keeps.
 
+        With `group`, the members share the topic. The `store` must have plain methods, which are
+        called on the thread that receives or saves.
+
         The options and errors are those of `dagwatch.Client.open_checkpoint_consumer`. It
         returns the open object, or raises TimeoutError after `timeout` seconds.
         """
+        require_plain_store(store)
         opener = partial(
             self._core.open_checkpoint_consumer,
             topic,
@@ -289,8 +298,12 @@ class Client(Closable[core.Client]):
             schema=schema,
             decrypt=decrypt,
             max_message_bytes=max_message_bytes,
+            group=group,
+            store=store,
+            name=name,
+            max_poll_interval=max_poll_interval,
         )
-        return self._open(CheckpointConsumer, timeout, opener)
+        return self._open(CheckpointConsumer if group is None else GroupConsumer, timeout, opener)
 
     def open_transaction(
         self, *, lifetime: float = 60, timeout: float | None = None

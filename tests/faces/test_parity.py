@@ -13,6 +13,7 @@ import pytest
 import dagwatch
 from dagwatch import aio, blocking, schemas
 from dagwatch._consume.process import Processing
+from tests.support.checkpoint_groups import Store
 from tests.support.keys import key_pair
 from tests.support.processes import ROOT
 
@@ -101,6 +102,7 @@ UNUSUAL = {
     "decrypt": {"ops": key_pair("p256").private},
     "encrypt": {"ops": key_pair("p256").public},
     "fail_fast": False,
+    "group": "mirror",
     "keepalive": 9,
     "lifetime": 45,
     "linger": 0.5,
@@ -125,6 +127,7 @@ UNUSUAL = {
     "ssl_context": ssl.create_default_context(),
     "start": "latest",
     "stop_at_end": True,
+    "store": Store(),
     "subscription": "work",
     "token": "secret",
     "topic": "orders",
@@ -152,10 +155,24 @@ def test_every_option_of_a_client_or_an_admin_reaches_the_core(face, sim, name):
             assert {key: seen[key] for key in arguments} == arguments
 
 
-@pytest.mark.parametrize("name", [n for n in sorted(members(dagwatch.Client)) if "open_" in n])
-def test_every_option_of_an_opener_reaches_the_core(face, sim, name):
-    arguments = unusual_arguments(opener := getattr(dagwatch.Client, name))
+# Options that exclude each other, so that no one call can have them all.
+ALONE = {"group": None, "store": None, "name": None, "max_poll_interval": 300}
+IN_A_GROUP = {"stop_at_end": False, "until": None, "start": timedelta(seconds=4)}
+
+
+@pytest.mark.parametrize(
+    ("name", "known"),
+    [
+        (name, known)
+        for name in sorted(members(dagwatch.Client))
+        if name.startswith("open_")
+        for known in ([ALONE, IN_A_GROUP] if name == "open_checkpoint_consumer" else [{}])
+    ],
+)
+def test_every_option_of_an_opener_reaches_the_core(face, sim, name, known):
+    arguments = unusual_arguments(opener := getattr(dagwatch.Client, name), **known)
     with recording(opener) as seen, face.open_client(sim.pulsar_url) as client:
+        on_its_side(face, sys.setprofile, threading.getprofile())
         with getattr(client, name)(**arguments):
             assert {key: seen[key] for key in arguments} == arguments
 
