@@ -1,13 +1,20 @@
+import importlib.util
 import json
 import re
 import secrets
+import sqlite3
 import sys
+import threading
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 
 import pytest
 
+import broker_sim
+import dagwatch
+from dagwatch import blocking
 from tests.support.faces import eventually
 from tests.support.processes import ROOT, running
 from tests.support.waiting import PATIENCE
@@ -102,3 +109,46 @@ def test_the_fastapi_service_rejects_a_bad_order_and_is_unhealthy_while_a_handle
     (letter,) = sim.messages("orders-dead")
     assert (letter.value, sim.backlog("orders-dead", "dead-letters")) == (orders[0], 1)
     assert sim.backlog("orders", "totals") == 0
+
+
+def test_a_mirror_that_was_cut_off_with_a_batch_in_hand_stores_no_row_twice(tmp_path, capsys):
+    """A group alone would let it save, after its successor has stored the same messages."""
+
+    def run(client, name):
+        with closing(sqlite3.connect(tmp_path / "db")) as db, suppress(dagwatch.ClosedError):
+            db.executescript(mirror.SCHEMA)
+            mirror.mirror_in_group(client, db, "orders", "mirror", name)
+
+    def insert_but_stall_at_first(db, batch):
+        if not has_stalled.is_set():
+            has_stalled.set()
+            thaw.wait(PATIENCE)
+        insert(db, batch)
+
+    def has_printed(text):
+        printed.extend(capsys.readouterr())
+        return text in "".join(printed)
+
+    spec = importlib.util.spec_from_file_location("mirror", ROOT / "examples/sqlite_mirror.py")
+    spec.loader.exec_module(mirror := importlib.util.module_from_spec(spec))
+    insert, mirror.insert = mirror.insert, insert_but_stall_at_first
+    has_stalled, thaw, printed = threading.Event(), threading.Event(), []
+    with (
+        broker_sim.blocking.open_simulator(grace_period=0.05) as sim,
+        ThreadPoolExecutor(2) as pool,
+        blocking.open_client(sim.pulsar_url) as frozen,
+        blocking.open_client(sim.pulsar_url) as successor,
+    ):
+        sim.create("orders")
+        sim.append("orders", 0, [b"a", b"b"])
+        members = [pool.submit(run, frozen, "frozen")]
+        assert has_stalled.wait(PATIENCE)
+        frozen._portal.call_soon(thaw.wait, PATIENCE)
+        sim.cut()
+        members.append(pool.submit(run, successor, "successor"))
+        eventually(lambda: has_printed("stored 2"))
+        thaw.set()
+        eventually(lambda: has_printed("joining again") or "".join(printed).count("stored") > 1)
+    assert [member.result() for member in members] == [None, None]
+    with closing(sqlite3.connect(tmp_path / "db")) as db:
+        assert db.execute("SELECT value FROM messages").fetchall() == [(b"a",), (b"b",)]
