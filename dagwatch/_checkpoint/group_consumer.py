@@ -101,7 +101,9 @@ class GroupConsumer(CheckpointConsumer[ValueT_co]):
         if self._needs_the_caller() and not (access.is_async or self._store_lock.locked()):
             calls, result = access.begin_receive(), None
             while (call := calls.next(result)) is not None:
-                if inspect.isawaitable(result := _make(call)):  # from a plain function, such as a lambda
+                if inspect.isawaitable(
+                    result := _make(call)
+                ):  # from a plain function, such as a lambda
                     access.is_async = True
                     if inspect.iscoroutine(result):
                         result.close()

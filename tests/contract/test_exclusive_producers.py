@@ -4,8 +4,8 @@ import pytest
 import trio
 
 import dagwatch
-from dagwatch import ProducerFencedError
 from dagwatch._protocol import schema
+from tests.support.rivals import assert_fenced, assert_taken, read_all
 from tests.support.waiting import until
 
 
@@ -15,29 +15,8 @@ async def rival(backend):
         yield client
 
 
-async def assert_taken(client, topic):
-    with pytest.raises(ProducerFencedError, match=r'has another producer.*access="wait"'):
-        async with client.open_producer(topic, access="exclusive"):
-            pass
-
-
-async def assert_fenced(producer):
-    """A send that was written cannot know that the broker ignored it."""
-    with pytest.raises((dagwatch.SendError, ProducerFencedError)) as first:
-        await producer.send(b"late", key="a")
-    with pytest.raises(ProducerFencedError, match="has lost the topic") as second:
-        await producer.send(b"later")
-    assert second.value in (first.value, first.value.__cause__)
-    assert (second.value.code, second.value.retryable) == ("ProducerFenced", False)
-
-
-async def stored(client, topic):
-    async with client.open_checkpoint_consumer(topic, stop_at_end=True) as consumer:
-        return [message.value async for message in consumer]
-
-
 async def test_a_holder_keeps_others_out_through_a_split_and_a_merge_while_idle(
-    admin, client, rival, tap, topic
+    backend, admin, client, rival, tap, topic
 ):
     def attached():
         return sum(reply.topic_epoch > 0 for reply in tap.replies(schema.ProducerSuccess))
@@ -46,7 +25,7 @@ async def test_a_holder_keeps_others_out_through_a_split_and_a_merge_while_idle(
     async with client.open_producer(topic, name="holder", access="exclusive") as holder:
         await admin.split(topic, 0)
         await until(lambda: attached() == 3)
-        await assert_taken(rival, topic)
+        await assert_taken(backend.url, topic)
         await admin.merge(topic, 1, 2)
         await until(lambda: attached() == 4)
         with pytest.raises(dagwatch.BrokerError, match=r"holder.*no shared producer") as refusal:
@@ -57,7 +36,7 @@ async def test_a_holder_keeps_others_out_through_a_split_and_a_merge_while_idle(
     assert len({reply.topic_epoch for reply in tap.replies(schema.ProducerSuccess)} - {0}) == 1
     async with rival.open_producer(topic, access="exclusive") as successor:
         await successor.send(b"next")
-    assert await stored(rival, topic) == [b"mine", b"next"]
+    assert await read_all(rival, topic) == [b"mine", b"next"]
 
 
 async def test_a_waiter_follows_a_split_and_takes_over_when_the_holder_closes(
@@ -76,7 +55,7 @@ async def test_a_waiter_follows_a_split_and_takes_over_when_the_holder_closes(
         await until(lambda: "exclusive producer 'holder" in (rival.statistics().waiting_for or ""))
         await admin.split(topic, 0)
         await holder.send(b"holder", key="a")
-    assert await stored(rival, topic) == [b"holder", b"waiter"]
+    assert await read_all(rival, topic) == [b"holder", b"waiter"]
 
 
 @pytest.mark.parametrize("partitions", [None, 0, 3], ids=["scalable", "classic", "partitioned"])
@@ -91,7 +70,7 @@ async def test_a_fence_is_final_for_the_old_holder(backend, admin, client, topic
             await assert_fenced(old)
             await new.send(b"new", key="a")
             assert new.statistics().reconnects == 0  # though the broker closed a connection
-    assert await stored(client, topic) == [b"old", b"new"]
+    assert await read_all(client, topic) == [b"old", b"new"]
 
 
 async def test_an_idle_producer_that_was_fenced_does_not_take_the_children(
@@ -108,7 +87,7 @@ async def test_an_idle_producer_that_was_fenced_does_not_take_the_children(
 
 
 async def test_a_holder_keeps_the_topic_through_an_unload_and_past_its_own_stale_producer(
-    backend, admin, client, rival, tap, namespace
+    backend, admin, client, tap, namespace
 ):
     def confirm(line, frame):
         line.to_client(schema.Success(request_id=frame.command.request_id))
@@ -124,7 +103,7 @@ async def test_a_holder_keeps_the_topic_through_an_unload_and_past_its_own_stale
             tap.data.to_client(schema.CloseProducer(producer_id=producer_id, request_id=0))
             await until(lambda: tap.requests(schema.Producer)[-1].producer_id != producer_id)
         await holder.send(b"after the loss")
-        await assert_taken(rival, topic)
+        await assert_taken(backend.url, topic)
 
 
 async def test_a_holder_keeps_a_classic_topic_through_its_migration(
@@ -136,5 +115,5 @@ async def test_a_holder_keeps_a_classic_topic_through_its_migration(
         await admin.migrate(topic)
         await until(lambda: not holder._session.layout.classic)
         await holder.send(b"scalable", key="a")
-        await assert_taken(rival, topic)
-    assert await stored(rival, topic) == [b"classic", b"scalable"]
+        await assert_taken(backend.url, topic)
+    assert await read_all(rival, topic) == [b"classic", b"scalable"]

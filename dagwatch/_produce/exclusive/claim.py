@@ -135,9 +135,7 @@ class Claim:
 
     def _fail(self, cause: str, reason: str) -> None:
         status = self.watch.status
-        message = (
-            f"{status.name} has lost the topic to another producer, and can send no more: {cause}"
-        )
+        message = f"this producer has lost {status.topic} to another, and can send no more: {cause}"
         status.fail(fenced_error(message, reason))
 
 

@@ -170,7 +170,9 @@ async def test_a_cut_off_members_save_leaves_a_newer_record_alone(sim, tap, clie
         assert store == newer
 
 
-async def test_so_does_the_save_of_one_that_has_not_heard_of_its_loss(sim, tap, client, other, store):
+async def test_so_does_the_save_of_one_that_has_not_heard_of_its_loss(
+    sim, tap, client, other, store
+):
     append(sim, 0, "abc")
     async with open_member(client, store, "b") as b:
         await receive(b, 1)

@@ -145,14 +145,19 @@ async def test_a_slow_store_does_not_keep_a_receive_from_its_messages(sim, clien
     store.seconds = 2
     async with open_member(client, store, "b", "two") as b:
         await receive(b, 1)  # It never saves, so a, which is assigned 1 and 2, polls for ever.
-        async with open_member(client, store, "c", "two"), open_member(client, store, "a", "two") as a:
+        async with (
+            open_member(client, store, "c", "two"),
+            open_member(client, store, "a", "two") as a,
+        ):
             await idle(a)
             append(sim, 1, "b", topic="two")
             assert await receive(a, 1) == "b"
 
 
 @pytest.mark.parametrize("is_disguised", [False, True])
-async def test_receive_nowait_leaves_an_async_store_to_the_other_receives(sim, client, is_disguised):
+async def test_receive_nowait_leaves_an_async_store_to_the_other_receives(
+    sim, client, is_disguised
+):
     append(sim, 0, "ab")
     store = inner = AsyncStore()
     if is_disguised:
