@@ -43,12 +43,15 @@ class ProducerStatistics(Statistics):
         failed: How many sends have ended in an error.
         pending_bytes: The memory of the messages that have no outcome yet, overhead included.
         possible_duplicates: An upper bound on the messages that a resend has stored twice.
+        deduplicated: How many messages were not sent, since their segments had their `sequence_id`
+            or a higher one. They do not count in `sent`.
     """
 
     sent: int
     failed: int
     pending_bytes: int
     possible_duplicates: int
+    deduplicated: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

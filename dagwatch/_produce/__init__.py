@@ -15,6 +15,7 @@ The others support them:
 
     keys.py              which of a message's keys decides where it goes
     transactional.py     a producer's part in a transaction
+    sequence_ids.py      what differs when the application numbers the messages
     encoding.py          makes the entry of a batch
     schema_versions.py   which schema version that entry names
     chunks.py            writes a message that is too large for one entry

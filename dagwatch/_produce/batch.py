@@ -71,6 +71,7 @@ class Batch:
         "publish_ms",
         "reserved",
         "sequence_id",
+        "sequence_ids",
         "since",
         "size",
         "stored_after",
@@ -88,6 +89,7 @@ class Batch:
         self.least_point, self.greatest_point = BUCKET_POINT_MASK, 0
         self.extras: dict[int, bytes] = {}  # by index, for the few messages that have any
         self.has_other_keys = False  # whether any routing key differs from its key
+        self.sequence_ids: list[int] = []  # one for each message, if the application gives them
         self.size = 0
         self.entry_bytes = 0  # as last encoded
         self.group = group
@@ -190,4 +192,7 @@ class Batch:
         fields = zip(self.values, self.keys, self.routing_keys(), strict=True)
         for index, (value, key, routing_key) in enumerate(fields):
             extras = self.extras.get(index, b"")
-            yield outgoing_message(value, key, routing_key, extras, self.options)
+            options = self.options
+            if self.sequence_ids:
+                options = (options or EntryOptions())._replace(sequence_id=self.sequence_ids[index])
+            yield outgoing_message(value, key, routing_key, extras, options)

@@ -65,6 +65,7 @@ class ProducerContext:
         self.lingering: dict[Batch, None] = {}
         self.compressing = trio.CapacityLimiter(1)  # for large values, in a thread
         self.on_recovery: Callable[[int], None] = lambda _: None  # of the segment of that id
+        self.is_halted = False  # the producer is about to fail, and nothing more may be written
         self._linger_timer = Timer()
 
     def linger_on(self, batch: Batch) -> None:
@@ -226,8 +227,7 @@ class BatchAccumulator:
 
     def take_all(self) -> list[Batch]:
         """Remove and return every batch, with those of each group in their order."""
-        for group in list(self._open):
-            self._close(group)
+        self._close_all()
         batches = [*self._take_unconfirmed(), *self.ready]
         self.ready.clear()
         return batches
@@ -297,6 +297,10 @@ class BatchAccumulator:
         if batch := self._open.pop(group, None):
             batch.flush()
 
+    def _close_all(self) -> None:
+        for group in list(self._open):
+            self._close(group)
+
     def _make_ready(self, batch: Batch) -> None:
         self._context.lingering.pop(batch, None)
         self.ready.append(batch)
@@ -336,7 +340,9 @@ def _held_up_by(batch: Batch) -> Group:
     Key order needs only its own group to wait. If all do, a broker that deduplicates cannot count
     a refused batch as stored because a later one was. A small batch is too rarely refused for that.
     """
-    return batch.group if batch.size <= SMALL_BATCH_BYTES and not batch.goes_alone else _EVERY_GROUP
+    if batch.size > SMALL_BATCH_BYTES or batch.goes_alone or batch.sequence_ids:
+        return _EVERY_GROUP
+    return batch.group
 
 
 def _points_of(hashes: Sequence[int | None]) -> list[int]:

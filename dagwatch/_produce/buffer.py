@@ -49,6 +49,7 @@ from .memory_limit import (
 )
 from .messages import OPTIONS, SIZE, EntryOptions, MessageList, MessageRows, OutgoingMessage
 from .router import Router
+from .sequence_ids import SequenceIds, stop_at_a_gap
 from .staging import StagedMessages, Waiter
 from .transactional import TransactionalSends
 
@@ -61,8 +62,9 @@ class SendBuffer:
     Any thread may use the following, and nothing else:
 
         checker                             Its checks only read.
+        ids                                 Calls that race are caught when they are routed.
         status.state, status.check_open     To refuse a call on a closed producer.
-        part_of, parts_of, waiter_for       They only read, and a stale layout does no harm.
+        part_of, parts_of, waiter_for...    They only read, and a stale layout does no harm.
         current_staging                     Reads two attributes. The caller adds to the result.
         transactions                        To look one up.
         join_line                           One atomic `deque.append`.
@@ -73,7 +75,9 @@ class SendBuffer:
     def __init__(self, status: Status, context: ProducerContext, router: Router) -> None:
         self.status = status
         self.checker = MessageChecker(context.options)
+        self.ids = SequenceIds(are_required=context.options.sequence_ids)
         self.pending_sends = context.pending_sends
+        self.pending_sends.on_gap = stop_at_a_gap(status, context)
         self.staged: StagedMessages | None = None
         self.staged_options: EntryOptions | None = None  # which a trio caller's must all have
         self.transactions: dict[Transaction, TransactionalSends] = {}  # that have not ended
@@ -104,7 +108,14 @@ class SendBuffer:
 
     def waiter_for(self, message: OutgoingMessage) -> Waiter:
         options = message[OPTIONS]
-        return Waiter([self.part_of(message)], None if options is None else options.transaction)
+        transaction = None if options is None else options.transaction
+        return self.waiter_for_parts([self.part_of(message)], transaction)
+
+    def waiter_for_parts(
+        self, parts: list[StagedMessages], transaction: TransactionalSends | None
+    ) -> Waiter:
+        self.ids.note_waiter(waiter := Waiter(parts, transaction))
+        return waiter
 
     def parts_of(self, listed: MessageList) -> list[StagedMessages]:
         """A list as parts for a `Waiter`. It is halved until each part fits an empty buffer."""
@@ -114,6 +125,8 @@ class SendBuffer:
         if isinstance(listed, MessageRows):
             size += count * EXTRAS_OVERHEAD_BYTES
         keys = listed.count_keys() if self._router.may_batch_by_key else 0
+        if self.ids.are_required:  # then any message may begin a batch
+            keys = count
         batches, budget = min(self._most_batches(size) + keys, count), self._memory.budget
         if size + batches * BATCH_OVERHEAD_BYTES <= budget:
             return [StagedMessages.of(listed, min(size + batches * NEW_BATCH_BYTES, budget))]

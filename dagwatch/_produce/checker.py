@@ -106,13 +106,13 @@ class MessageChecker:
     ) -> MessageList:
         """Check the arguments of an `enqueue_many`. An error names the index of the bad message."""
         values = _as_list("values", values)
-        keys = _one_for_each("keys", keys, len(values))
+        keys = one_for_each("keys", keys, len(values))
         if self._encode_value is not None:
-            values = _map_by_index(self._encode_value, values)
+            values = map_by_index(self._encode_value, values)
         if properties is None and (usual := self._check_usual(values, keys)):
             return usual
-        properties = _one_for_each("properties", properties, len(values))
-        messages = _map_by_index(partial(self.check, is_encoded=True), values, keys, properties)
+        properties = one_for_each("properties", properties, len(values))
+        messages = map_by_index(partial(self.check, is_encoded=True), values, keys, properties)
         return MessageColumns.of(messages) or MessageRows(messages)
 
     def check_for_transaction(self, message: OutgoingMessage) -> None:
@@ -130,7 +130,7 @@ class MessageChecker:
 
     def check_all_for_transaction(self, listed: MessageList) -> None:
         if isinstance(listed, MessageRows):
-            _map_by_index(self.check_for_transaction, list(listed.messages()))
+            map_by_index(self.check_for_transaction, list(listed.messages()))
         elif listed.sizes:
             self.check_for_transaction(listed.message(0))
 
@@ -197,20 +197,20 @@ class MessageChecker:
 
 
 def _as_list(name: str, items: Iterable[object]) -> list[object]:
-    is_one = isinstance(items, str | bytes | bytearray | memoryview)
+    is_one = isinstance(items, str | bytes | bytearray | memoryview | int)
     if is_one or (name == "properties" and isinstance(items, Mapping)):
         raise TypeError(f"{name} must be a list of them, not one {type(items).__name__}")
     return list(items)
 
 
-def _one_for_each(name: str, items: Iterable[object] | None, count: int) -> list[object]:
+def one_for_each(name: str, items: Iterable[object] | None, count: int) -> list[object]:
     listed: list[object] = [None] * count if items is None else _as_list(name, items)
     if len(listed) != count:
         raise ValueError(f"there are {count:,} values but {len(listed):,} {name}")
     return listed
 
 
-def _map_by_index(function: Callable[..., Any], *columns: list[object]) -> list[Any]:
+def map_by_index(function: Callable[..., Any], *columns: list[object]) -> list[Any]:
     """Like `map`, but a TypeError or ValueError names the index at which it was raised."""
     results: list[Any] = []
     try:

@@ -40,6 +40,8 @@ class EntryEncoder:
             entry_hash_min=batch.least_point,
             entry_hash_max=batch.greatest_point,
         )
+        if batch.sequence_ids:
+            metadata.sequence_id, metadata.highest_sequence_id = batch.sequence_ids[0], sequence_id
         if (transaction := batch.transaction) is not None:  # this hides it after an abort
             metadata.txnid_most_bits, metadata.txnid_least_bits = transaction.txn_id
         if options and (packed := options.packed):
@@ -62,7 +64,7 @@ class EntryEncoder:
 
     def _join(self, batch: Batch, metadata: schema.MessageMetadata) -> bytes:
         """Make the payload, and describe it in the metadata."""
-        plain = join_messages(batch.keys, batch.values, batch.extras)
+        plain = join_messages(batch.keys, batch.values, batch.extras, batch.sequence_ids)
         payload = compress(self._compression, plain)
         if len(payload) < len(plain):
             metadata.compression = self._compression

@@ -31,6 +31,7 @@ class EntryOptions(NamedTuple):
     chunk_bytes: int | None = None  # if it goes in chunks, the most payload that each may have
     writer: SchemaInfo | None = None  # the schema that a dead letter was written with
     transaction: "TransactionalSends | None" = None
+    sequence_id: int | None = None  # the application's, which its batch takes out of here
 
 
 # A checked message. It is a plain tuple, because one is made for every call and any class costs

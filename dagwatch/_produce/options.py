@@ -59,7 +59,11 @@ class ProducerOptions:
             )
         require_bool("chunking", self.chunking)
         require_choice("access", self.access, *get_args(Access))
-        require_bool("sequence_ids", self.sequence_ids)
+        if require_bool("sequence_ids", self.sequence_ids) and self.chunking:
+            raise ValueError(
+                "sequence_ids=True cannot be combined with chunking=True, since a broker can take "
+                "a message's first chunk for all of it, and then drops the message for good"
+            )
         require_bool("classic_batch_by_key", self.classic_batch_by_key)
         require_choice("classic_hashing", self.classic_hashing, *get_args(ClassicHashing))
         if self.linger != 0:

@@ -57,12 +57,13 @@ class PendingSends:
     def __init__(
         self, status: Status, timers: Timers, memory: MemoryLimit, send_timeout: float | None
     ) -> None:
-        self.sent = self.failed = self.possible_duplicates = 0
+        self.sent = self.failed = self.possible_duplicates = self.deduplicated = 0
         self.pending: dict[Batch, None] = {}
         self.timeout = math.inf if send_timeout is None else send_timeout
         # Deadlines this close together count as one, which keeps them cheap.
         self.granularity = 0 if send_timeout is None else send_timeout / 1000
         self.on_expiry: Callable[[], None] = lambda: None
+        self.on_gap: Callable[[Batch], None] = lambda _: None  # see sequence_ids.py
         self._status, self._timers, self._memory = status, timers, memory
         self._timer, self._timer_due = Timer(), math.inf
         self._unraised = _Unraised()
@@ -87,6 +88,12 @@ class PendingSends:
         self._finish(batch)
         self._memory.admit_waiters()
 
+    def left_out(self, batch: Batch) -> None:
+        """End a batch that its segment has already."""
+        self.deduplicated += len(batch.values)
+        self._finish(batch)
+        self._memory.admit_waiters()
+
     def moved(self, batch: Batch, locations: list[tuple[Batch, int]]) -> None:
         """End a batch whose messages are now in other batches, at these indexes."""
         batch.moved_to = locations
@@ -100,15 +107,17 @@ class PendingSends:
         if (transaction := batch.transaction) is None:
             self._report(batch, failure)
             self._unraised.add(batch)
-        elif transaction.error is None:
-            batch.writes = 0  # the abort undoes them
-            self._report(batch, failure)
-            error = self._error(batch, 0)
-            transaction.abort(str(error), error)
+            if batch.sequence_ids and failure.retryable:
+                self.on_gap(batch)
         else:
-            batch.failure = failure
-            self.failed += len(batch.values)
-        failure.aborted = None if transaction is None else transaction.error
+            transaction.note_failure(is_unanswered=batch.writes > 0)
+            batch.writes, batch.failure = 0, failure  # the abort undoes any write
+            if transaction.error is None:
+                self._report(batch, failure)
+                transaction.abort(str(error := self._error(batch, 0)), error)
+            else:
+                self.failed += len(batch.values)
+            failure.aborted = transaction.error
         self._finish(batch)
 
     def refuse(self, messages: list[OutgoingMessage], failure: Failure) -> SendError:
@@ -201,7 +210,7 @@ class PendingSends:
         batch.options = batch.chunks = None  # they may hold a compressed copy of its message
         if batch.failure is None or batch.failure.aborted:
             # A receipt that the caller keeps must not keep the messages alive.
-            batch.values, batch.keys, batch.extras = [], [], {}
+            batch.values, batch.keys, batch.extras, batch.sequence_ids = [], [], {}, []
         if batch.waiters is not None:
             batch.waiters.set()
         if not self.pending:

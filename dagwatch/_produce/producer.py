@@ -34,7 +34,7 @@ from .pending import PendingSends
 from .router import Router
 from .schema_versions import warn_if_typed
 from .segment_producer import MakeSegmentProducer, SegmentProducer
-from .staging import StagedMessages, Waiter
+from .staging import StagedMessages
 from .transactional import SEND_GIVEN_UP
 
 # Staging costs a timer, so it pays only for a caller who enqueues this many between two yields.
@@ -112,6 +112,7 @@ class Producer(Resource, Generic[ValueT]):
         self._pending_sends.on_expiry = self._router.drop_done
         self._buffer = SendBuffer(self._status, self._context, self._router)
         self._checker = self._buffer.checker
+        self._has_ids = options.sequence_ids
         self._next_yield, self._calls_since_yield = 0.0, 0
         self._may_lack_a_schema = options.schema is None and not options.relays_schemas
 
@@ -125,6 +126,7 @@ class Producer(Resource, Generic[ValueT]):
         properties: Mapping[str, str] | None = None,
         event_time: datetime | None = None,
         deliver_at: datetime | None = None,
+        sequence_id: int | None = None,
         transaction: Transaction | None = None,
     ) -> MessageId | None:
         """Send one message at once, and wait until the broker has stored it.
@@ -142,6 +144,8 @@ class Producer(Resource, Generic[ValueT]):
             deliver_at: Holds the message back until then on a queue, and on a stream while members
                 share its segment. Later messages of its key then overtake it. Other consumers get
                 it at once.
+            sequence_id: Needed if the producer has `sequence_ids=True`, and above the one before.
+                If its segment has that id or a higher one, it is not sent, and gives None.
             transaction: The message is delivered only if that commits. If the message fails, or
                 this call is given up, the transaction is aborted.
 
@@ -159,6 +163,8 @@ class Producer(Resource, Generic[ValueT]):
         await checkpoint_if_cancelled()
         self._status.check_open()
         message = self._checker.check(value, key, properties, event_time, deliver_at, ordering_key)
+        if sequence_id is not None or self._has_ids:
+            message = self._buffer.ids.number(message, sequence_id, transaction)
         if transaction is not None:
             return await self._send_in(transaction, self._put_in(transaction, message))
         if batch := self._buffer.add_if_room(message):
@@ -175,6 +181,7 @@ class Producer(Resource, Generic[ValueT]):
         properties: Mapping[str, str] | None = None,
         event_time: datetime | None = None,
         deliver_at: datetime | None = None,
+        sequence_id: int | None = None,
         transaction: Transaction | None = None,
     ) -> Receipt:
         """Queue one message, and wait only if the buffer is full. The arguments are as for `send`.
@@ -203,6 +210,8 @@ class Producer(Resource, Generic[ValueT]):
             self._status.check_open()
         buffer = self._buffer
         message = self._checker.check(value, key, properties, event_time, deliver_at, ordering_key)
+        if sequence_id is not None or self._has_ids:
+            message = self._buffer.ids.number(message, sequence_id, transaction)
         if transaction is not None:
             message = self._put_in(transaction, message)
         if (staged := buffer.staged) is not None:
@@ -229,6 +238,7 @@ class Producer(Resource, Generic[ValueT]):
         *,
         keys: Iterable[str | bytes | None] | None = None,
         properties: Iterable[Mapping[str, str] | None] | None = None,
+        sequence_ids: Iterable[int] | None = None,
         transaction: Transaction | None = None,
     ) -> None:
         """Queue many messages, which is the cheapest way to send. `flush` reports their failures.
@@ -240,6 +250,7 @@ class Producer(Resource, Generic[ValueT]):
             values: The values, in order.
             keys: A key or None for each value. By default none has a key.
             properties: A mapping or None for each value. By default none has properties.
+            sequence_ids: A `sequence_id` for each value, if the producer has `sequence_ids=True`.
             transaction: As for `send`. A call that ends after only some parts aborts it.
 
         Raises:
@@ -251,13 +262,15 @@ class Producer(Resource, Generic[ValueT]):
         await checkpoint_if_cancelled()
         self._status.check_open()
         listed, sends = self._checker.check_all(values, keys, properties), None
+        if sequence_ids is not None or self._has_ids:
+            listed = self._buffer.ids.number_all(listed, sequence_ids, transaction)
         if transaction is not None:
             self._checker.check_all_for_transaction(listed)
             sends = self._buffer.sends_in(require_transaction(transaction, self._pool))
             listed = listed.with_options(sends.options)
         parts = self._buffer.parts_of(listed)
         if len(parts) > 1 or (parts and not self._buffer.add_part_if_room(parts[0])):
-            self._buffer.join_line(waiter := Waiter(parts, sends))
+            self._buffer.join_line(waiter := self._buffer.waiter_for_parts(parts, sends))
             await self._buffer.wait_in_line(waiter)
         if time.perf_counter() >= self._next_yield:
             await self._yield()
@@ -290,6 +303,7 @@ class Producer(Resource, Generic[ValueT]):
             failed=pending_sends.failed,
             pending_bytes=self._context.memory.used + (staged.least_memory if staged else 0),
             possible_duplicates=pending_sends.possible_duplicates,
+            deduplicated=pending_sends.deduplicated,
         )
 
     async def _send_checked(self, message: OutgoingMessage) -> None:

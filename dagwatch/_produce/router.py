@@ -21,15 +21,24 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import cast
 
 from .._model.layout import Layout, Segment, build_layout
-from .._model.routing import CLASSIC_HASHES, RING_END, first_hash_at
+from .._model.routing import CLASSIC_HASHES, RING_END, first_hash_at, hash_key
 from .._topic.dag_watch import DagWatch
 from .batch import Batch
 from .batching import BatchAccumulator, EarlyAccumulator, ProducerContext
 from .keys import partitioning_key
-from .messages import KEY, KEY_HASH, ROUTING_KEY, MessageColumns, MessageList, OutgoingMessage
+from .messages import (
+    KEY,
+    KEY_HASH,
+    OPTIONS,
+    ROUTING_KEY,
+    MessageColumns,
+    MessageList,
+    OutgoingMessage,
+)
 from .seal_recovery import SealRecovery
 from .segment_producer import MakeSegmentProducer, SegmentProducer
 from .staging import Run, StagedMessages
@@ -92,13 +101,16 @@ class Router:
             self._watch, _WHOLE_RING, self._context, self._advance_hand_overs
         )
         self._producers = {_WHOLE_RING.id: producer}
-        if self._context.options.classic_batch_by_key:
+        if self._context.options.classic_batch_by_key and not self._context.options.sequence_ids:
             producer.accumulator, self.may_batch_by_key = EarlyAccumulator(self._context), True
 
     def add(self, message: OutgoingMessage, since: float) -> Batch:
         """Route one message. Returns the batch that it is now the last of."""
         key_hash = message[KEY_HASH]
-        if key_hash is None or self._borders is None or self._hand_overs:
+        if key_hash is None and (options := message[OPTIONS]) and options.sequence_id is not None:
+            key = b"%d" % options.sequence_id
+            accumulator = self._accumulator_for(key, key, hash_key(key))
+        elif key_hash is None or self._borders is None or self._hand_overs:
             accumulator = self._accumulator_for(message[KEY], message[ROUTING_KEY], key_hash)
         else:
             accumulator = self._ring[bisect_right(self._borders, key_hash)]
@@ -262,13 +274,17 @@ class Router:
 
     def _advance_hand_overs(self) -> None:
         """Take each hand-over as far as it can go now."""
+        waiting_for_others = []
         for hand_over in list(self._hand_overs):
             producer, recovery = hand_over.producer, hand_over.recovery
             if hand_over not in self._hand_overs or not producer.is_quiet:
                 continue
             in_doubt = any(batch.writes for batch in producer.accumulator.in_flight.values())
             if not (in_doubt and hand_over.can_be_read) or (recovery and recovery.has_ended):
-                self._complete(hand_over)
+                if self._context.options.sequence_ids:  # see sequence_ids.py
+                    waiting_for_others.append(hand_over)
+                else:
+                    self._complete([hand_over])
             elif recovery is None:
                 self._context.on_recovery(producer.segment.id)
                 hand_over.recovery = SealRecovery(
@@ -279,22 +295,30 @@ class Router:
                     on_end=self._advance_hand_overs,
                 )
                 hand_over.recovery.start()
+        if waiting_for_others and waiting_for_others == self._hand_overs:
+            self._complete(waiting_for_others)
 
-    def _complete(self, hand_over: _HandOver) -> None:
-        """End a hand-over, and route its messages again with the times of their calls."""
-        self._hand_overs.remove(hand_over)
+    def _complete(self, hand_overs: list[_HandOver]) -> None:
+        """End hand-overs, and route their messages again with the times of their calls."""
+        self._hand_overs = [each for each in self._hand_overs if each not in hand_overs]
         self._note_batching()
+        locations: dict[Batch, list[tuple[Batch, int]]] = {
+            batch: [] for each in hand_overs for batch in each.producer.accumulator.take_all()
+        }
+        moves = [(batch, message) for batch in locations for message in batch.messages()]
+        if self._context.options.sequence_ids:
+            ids = (number for batch in locations for number in batch.sequence_ids)
+            moves = [move for _, move in sorted(zip(ids, moves, strict=True), key=itemgetter(0))]
+        for batch, message in moves:
+            target = self.add(message, batch.since)
+            target.inherits_doubt |= batch.maybe_stored
+            locations[batch].append((target, len(target.values) - 1))
         pending_sends = self._context.pending_sends
-        for batch in hand_over.producer.accumulator.take_all():
-            locations = []
-            for message in batch.messages():
-                target = self.add(message, batch.since)
-                target.inherits_doubt |= batch.maybe_stored
-                locations.append((target, len(target.values) - 1))
+        for batch, moved_to in locations.items():
             if batch.writes:
-                pending_sends.possible_duplicates += len(locations)
-            pending_sends.moved(batch, locations)
+                pending_sends.possible_duplicates += len(moved_to)
+            pending_sends.moved(batch, moved_to)
         self._context.flush_all()
         self._context.memory.admit_waiters()
-        if hand_over.recovery is not None:
-            hand_over.recovery.stop()
+        for recovery in [each.recovery for each in hand_overs if each.recovery]:
+            recovery.stop()

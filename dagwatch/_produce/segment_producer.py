@@ -5,7 +5,8 @@ sequence id at its first write, and stays in flight until the broker answers for
 
 After a reconnect, all batches in flight are written again first, in order, under the same producer
 name and sequence ids. A broker that deduplicates then stores each only once. chunks.py says what
-differs for a message that goes in chunks, and transactional.py for a batch of a transaction.
+differs for a message that goes in chunks, transactional.py for a batch of a transaction, and
+sequence_ids.py for ids that the application gives.
 """
 
 import time
@@ -42,6 +43,7 @@ from .preparation import Preparation
 from .receipt_timer import ReceiptTimer
 from .resend_check import read_since
 from .schema_versions import SchemaVersions
+from .sequence_ids import OrderedAccumulator
 from .size_limit import cut_smaller
 
 
@@ -63,11 +65,14 @@ class SegmentProducer(SegmentSession):
     ) -> None:
         super().__init__(watch, segment)
         by_key = segment._is_partition and context.options.classic_batch_by_key
-        self.accumulator = BatchAccumulator(
+        self._has_given_ids = context.options.sequence_ids
+        self.accumulator = (OrderedAccumulator if self._has_given_ids else BatchAccumulator)(
             context, segment._bucket_splits, self._request_write, by_key=by_key
         )
         # The name is the same at every attach, because a broker deduplicates by it.
-        self.producer_name = f"{context.options.name}-seg-{segment.id}"
+        # Given ids get a name of their own, or a mark from the clock would have them all dropped.
+        kind = "ids-seg" if self._has_given_ids else "seg"
+        self.producer_name = f"{context.options.name}-{kind}-{segment.id}"
         self.highest_resent = -1  # the highest sequence id that was written more than once
         self._context, self._on_quiet = context, on_quiet
         # Ids start at the clock, so no entry of an earlier run under this name can pass for ours.
@@ -82,6 +87,7 @@ class SegmentProducer(SegmentSession):
         self._producer_id = 0
         self._closing_ids = 0  # how many earlier producer ids have a close that is unanswered
         self._broker_mark = -1  # the highest of our sequence ids that a deduplicating broker had
+        self._is_mark_proven = False  # whether an entry above it has been stored since
         # Reports that the topic has moved to another cluster, once the close is answered.
         self._cluster_move: Callable[[], None] | None = None
         self._has_checked_the_layout = False  # see `_classify_termination`
@@ -183,7 +189,13 @@ class SegmentProducer(SegmentSession):
         )
         success = await self._send_producer(connection, command)
         self._fail_transactional_in_flight()
-        if success.last_sequence_id >= self._next_sequence_id:
+        self._is_mark_proven = False
+        if self._has_given_ids:
+            mark, in_flight = success.last_sequence_id, self.accumulator.in_flight.values()
+            below = (batch for batch in in_flight if batch.sequence_ids[0] <= mark)
+            if any(mark < batch.sequence_id or not batch.writes for batch in below):
+                self.accumulator.requeue_in_flight()  # another run has written these ids
+        elif success.last_sequence_id >= self._next_sequence_id:
             # Another producer has used this name, so the broker would drop our resends as repeats.
             self._next_sequence_id = success.last_sequence_id + 1
             self._context.pending_sends.possible_duplicates += self.accumulator.requeue_in_flight()
@@ -277,10 +289,28 @@ class SegmentProducer(SegmentSession):
             accumulator.requeue_in_flight()
             batch = None
         if batch is None:
-            if (batch := accumulator.pop_ready(self._preparation.ensure)) is None:
+            if (batch := self._pop_ready()) is None:
                 return None
             self._number(batch)
         return batch.sequence_id if batch.chunks is None else batch.chunks.pop_next()
+
+    def _pop_ready(self) -> Batch | None:
+        accumulator = self.accumulator
+        while not self._context.is_halted:
+            batch = accumulator.pop_ready(self._preparation.ensure)
+            if not (batch and batch.sequence_ids and batch.sequence_ids[0] <= self._broker_mark):
+                return batch
+            assert isinstance(accumulator, OrderedAccumulator)
+            accumulator.leave_out(batch, self._broker_mark, self.about)
+        return None
+
+    def _id_in_flight(self, named: int) -> int:
+        """The id that a batch is known by. A reply may name the lowest of its given ids instead."""
+        if self._has_given_ids:
+            for batch in self.accumulator.in_flight.values():
+                if batch.sequence_ids[0] == named:
+                    return batch.sequence_id
+        return named
 
     def _batch_of(self, sequence_id: int) -> Batch | None:
         """The batch in flight that has this sequence id, or a chunk with it."""
@@ -292,7 +322,9 @@ class SegmentProducer(SegmentSession):
     def _number(self, batch: Batch) -> None:
         """Put a batch in flight. It gets its id only now, since ids must rise as they are sent."""
         batch.sequence_id, batch.id_form = self._next_sequence_id, self._batch_id_form
-        if batch.options is not None and batch.is_chunked:
+        if batch.sequence_ids:
+            batch.sequence_id = batch.sequence_ids[-1]
+        elif batch.options is not None and batch.is_chunked:
             self._begin_chunks(batch)
         self._next_sequence_id = batch.sequence_id + 1
         if not self.accumulator.in_flight:
@@ -321,7 +353,9 @@ class SegmentProducer(SegmentSession):
         batch.writes += 1
         if (transaction := batch.transaction) is not None:
             transaction.segments.add(self.segment.id)
-        if transaction is not None or self._context.size_limit.needs_trial(batch):
+        # An earlier run's last writes may yet raise the mark, and the broker then drops this one.
+        tests_the_mark = self._has_given_ids and batch.writes == 1 and not self._is_mark_proven
+        if transaction is not None or tests_the_mark or self._context.size_limit.needs_trial(batch):
             self.accumulator.put_on_trial(batch)
 
     def _encode(self, batch: Batch, sequence_id: int) -> Frame | None:
@@ -344,6 +378,8 @@ class SegmentProducer(SegmentSession):
         command = schema.Send(
             producer_id=self._producer_id, sequence_id=sequence_id, num_messages=len(batch.values)
         )
+        if batch.sequence_ids:
+            command.sequence_id, command.highest_sequence_id = batch.sequence_ids[0], sequence_id
         if transaction is not None:  # this holds it back until the commit
             command.txnid_most_bits, command.txnid_least_bits = transaction.txn_id
         return Frame(command, entry)
@@ -351,8 +387,10 @@ class SegmentProducer(SegmentSession):
     def _on_frame(self, connection: Connection, frame: Frame) -> None:
         match frame.command:
             case schema.SendReceipt() as receipt:
+                receipt.sequence_id = self._id_in_flight(receipt.sequence_id)
                 self._on_receipt(receipt)
             case schema.SendError() as error:
+                error.sequence_id = self._id_in_flight(error.sequence_id)
                 self._on_send_error(connection, error)
             case schema.CloseProducer(producer_id=self._producer_id):
                 self.restart("the broker closed it, as it does to seal or move a segment")
@@ -383,9 +421,17 @@ class SegmentProducer(SegmentSession):
         if batch.chunks is not None and receipt.sequence_id != batch.sequence_id:
             batch.chunks.confirm(receipt.sequence_id)
         elif (transaction := batch.transaction) and (transaction.error or position is None):
+            batch.writes = 0  # it has its answer
             dropped = f"{self.about} took it for a repeat, so another producer has the same name"
             self._give_up(batch, transaction.error or DagwatchError(dropped))
+        elif batch.sequence_ids and position is None and batch.sequence_id > self._broker_mark:
+            # It was dropped for its lowest id. Only the present mark tells whether all are repeats.
+            batch.writes -= 1
+            if receipt.producer_id == self._producer_id:
+                self.restart("its mark has risen since it attached")
+            return
         else:
+            self._is_mark_proven |= position is not None
             self.accumulator.pop_in_flight(batch)
             self._context.size_limit.note_confirmed(batch)
             self._context.pending_sends.stored(batch, position)

@@ -139,6 +139,7 @@ class BatchDivider:
                 piece.extras[len(piece.values)] = extras
             piece.values.append(value)
             piece.keys.append(key)
+            piece.sequence_ids += batch.sequence_ids[len(locations) - 1 : len(locations)]
             piece.least_point = min(piece.least_point, point)
             piece.greatest_point = max(piece.greatest_point, point)
             piece.size += size
@@ -171,15 +172,26 @@ class SizeRefusal:
         """Fail what was overtaken. Returns the batches that have no outcome yet, oldest first."""
         left: list[Batch] = []
         stored_later: set[bytes | None] = set()
+        is_passed = False  # by any later batch
         for batch, keys in reversed(self._in_flight):
             may_be_stored = batch.writes > 0
             if batch in self.refused and not batch.done:
-                left += self._fail_overtaken(batch, stored_later)
+                if batch.sequence_ids and is_passed:
+                    self._fail_passed(batch)
+                else:
+                    left += self._fail_overtaken(batch, stored_later)
             elif not batch.done:
                 left.append(batch)
             if may_be_stored:
+                is_passed = True
                 stored_later.update(key for key in keys if key is not None)
         return left[::-1]
+
+    def _fail_passed(self, batch: Batch) -> None:
+        """Fail a batch with the application's ids, since a broker would now drop its pieces."""
+        cause = self.refused[batch]
+        why = f"it met a lowered limit and a higher id went ahead, so it needs a new id; {cause}"
+        self._pending_sends.fail(batch, Failure(why, cause, retryable=False))
 
     def _fail_overtaken(self, batch: Batch, overtaken: set[bytes | None]) -> list[Batch]:
         """Fail the messages with these keys. Returns a batch of the others, if there are any."""

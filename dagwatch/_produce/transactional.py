@@ -9,6 +9,9 @@ They take the same way as any message, with these differences:
     in doubt      It is never written twice. Deduplication knows nothing of transactions, and an
                   open one hides its entries from seal recovery. So the transaction aborts.
     failed        That aborts the transaction, whose error is then the only one that is raised.
+    aborted       An entry that reaches its segment together with ABORT can be stored as open, and
+                  holds back all that follows until ABORT comes again. So ABORT waits for the
+                  answer to an entry in flight, and is repeated later if none has come.
 
 A commit covers every call that did not raise. A caller on another thread first takes the current
 `StagedMessages`, then checks that the transaction is open, and then adds to them. The commit, for
@@ -16,6 +19,8 @@ its part, ends the open stage before it has those routed. So an `add` is either 
 """
 
 from typing import TYPE_CHECKING
+
+import trio
 
 from .._model.errors import ClosedError, DagwatchError, TransactionAbortedError
 from .._net.timers import Timer
@@ -32,6 +37,8 @@ if TYPE_CHECKING:
 
 # Long enough for most transactions to reach their commit, and so need one entry for each bucket.
 _LINGER_SECONDS = 0.05
+# An abort's inputs come again only after its ABORT, so that must not wait long for a receipt.
+_AWAIT_RECEIPT_SECONDS = 2
 # Its caller could not tell whether the message is part of the transaction.
 SEND_GIVEN_UP = "a send was cancelled or timed out before it had its receipt"
 
@@ -53,7 +60,7 @@ class TransactionalSends(Participant):
         self.segments: set[int] = set()  # those that it has written to
         self._transaction, self._buffer = transaction, buffer
         self._context, self._router = context, router
-        self._is_committing = False
+        self._is_committing = self._has_stopped_waiting = False
         self._timer = Timer()
         buffer.transactions[transaction] = self
 
@@ -73,6 +80,11 @@ class TransactionalSends(Participant):
             delay = 0 if self.error else max(linger, self._context.options.linger)
             self._timer = self._context.timers.call_later(delay, self._end_lingering)
 
+    def note_failure(self, *, is_unanswered: bool) -> None:
+        """One of its batches is about to fail, perhaps without an answer to its write."""
+        if is_unanswered or self._has_stopped_waiting:
+            self._transaction._abort_again_later()
+
     async def store_sends(self) -> None:
         self._buffer.retire_staging()
         self._is_committing = True
@@ -87,7 +99,11 @@ class TransactionalSends(Participant):
         self.linger_on()
 
     async def prepare_abort(self) -> None:
-        await self._wait_for_batches()
+        with trio.move_on_after(_AWAIT_RECEIPT_SECONDS) as waiting:
+            await self._wait_for_batches()
+        if waiting.cancelled_caught:
+            self._has_stopped_waiting = True
+            self._transaction._abort_again_later()
 
     def end(self, outcome: Outcome) -> None:
         del self._buffer.transactions[self._transaction]

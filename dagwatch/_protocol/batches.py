@@ -70,7 +70,7 @@ def encode_extras(
 
 
 def join_messages(
-    keys: Sequence[bytes | None], values: Sequence[bytes | None], extras: Mapping[int, bytes]
+    keys: Sequence[bytes | None], values: Sequence[bytes | None], extras: Mapping[int, bytes], sequence_ids: Sequence[int] = ()
 ) -> bytes:
     """Build a batch's payload. `extras` has the results of `encode_extras`, by message index.
 
@@ -86,6 +86,8 @@ def join_messages(
             _NULL_VALUE if value is None else _size_field_of(len(value)) for value in values
         ]
         key_sizes = [None if key is None else len(key) for key in keys]
+    for index, number in enumerate(sequence_ids):
+        suffixes[index] += SingleMessageMetadata(sequence_id=number).SerializePartialToString()
     for index, rare_fields in extras.items():
         suffixes[index] += rare_fields
     parts = [b""] * (4 * len(values))

@@ -53,6 +53,7 @@ class ProducerBridge:
         self.portal, self._buffer = portal, send_buffer_of(producer)
         self._status, self.checker = self._buffer.status, self._buffer.checker
         self._pool = producer._pool  # noqa: SLF001
+        self._has_ids = self._buffer.ids.are_required
         portal.call(self._buffer.serve_threads)
 
     # On the caller's thread: queueing. None of these waits for room.
@@ -61,10 +62,12 @@ class ProducerBridge:
         self.portal.refuse_if_inherited()
         self._status.check_open()
 
-    def enqueue(self, message: OutgoingMessage, transaction: object = None) -> Queued | Waiter:
+    def enqueue(self, message: OutgoingMessage, sequence_id: object = None, transaction: object = None) -> Queued | Waiter:
         """Queue a message if there is room. Otherwise return a waiter that is not yet in line."""
         if self._status.state is not OPEN or self.portal.is_inherited:
             self.check_open()
+        if sequence_id is not None or self._has_ids:
+            message = self._buffer.ids.number(message, sequence_id, transaction)
         tried = sends = None
         if transaction is not None:
             self.checker.check_for_transaction(message)
@@ -86,11 +89,14 @@ class ProducerBridge:
         values: Iterable[object],
         keys: Iterable[object] | None,
         properties: Iterable[object] | None,
+        sequence_ids: Iterable[object] | None = None,
         transaction: object = None,
     ) -> Waiter | None:
         """Like `enqueue`, for a list. Returns None if it is queued."""
         self.check_open()
         listed, sends = self.checker.check_all(values, keys, properties), None
+        if sequence_ids is not None or self._has_ids:
+            listed = self._buffer.ids.number_all(listed, sequence_ids, transaction)
         if transaction is not None:
             self.checker.check_all_for_transaction(listed)
             sends = self._sends_in(transaction)
@@ -103,7 +109,7 @@ class ProducerBridge:
             if not staged.is_announced:
                 self._announce(staged)
             return None
-        return Waiter(parts, sends) if parts else None
+        return self._buffer.waiter_for_parts(parts, sends) if parts else None
 
     def give_up_send(self, transaction: object) -> None:
         """A `send` ends without its outcome, which aborts its transaction if it has one."""

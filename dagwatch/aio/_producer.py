@@ -76,6 +76,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         properties: Mapping[str, str] | None = None,
         event_time: datetime | None = None,
         deliver_at: datetime | None = None,
+        sequence_id: int | None = None,
         transaction: Transaction | None = None,
     ) -> MessageId | None:
         """Send one message at once, and wait until the broker has stored it.
@@ -93,6 +94,8 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
             deliver_at: Holds the message back until then on a queue, and on a stream while members
                 share its segment. Later messages of its key then overtake it. Other consumers get
                 it at once.
+            sequence_id: Needed if the producer has `sequence_ids=True`, and above the one before.
+                If its segment has that id or a higher one, it is not sent, and gives None.
             transaction: The message is delivered only if that commits. If the message fails, or
                 this call is given up, the transaction is aborted.
 
@@ -110,7 +113,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         if self._yielding_calls:
             await self._yield()
         message = self._checker.check(value, key, properties, event_time, deliver_at, ordering_key)
-        queued = self._bridge.enqueue(message, transaction)
+        queued = self._bridge.enqueue(message, sequence_id, transaction)
         if isinstance(queued, Waiter):
             queued = await self._wait_in_line(queued)
         try:
@@ -129,6 +132,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         properties: Mapping[str, str] | None = None,
         event_time: datetime | None = None,
         deliver_at: datetime | None = None,
+        sequence_id: int | None = None,
         transaction: Transaction | None = None,
     ) -> Receipt:
         """Queue one message, and wait only if the buffer is full. The arguments are as for `send`.
@@ -155,7 +159,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         if self._yielding_calls or time.perf_counter() >= self._next_yield:
             await self._yield()
         message = self._checker.check(value, key, properties, event_time, deliver_at, ordering_key)
-        queued = self._bridge.enqueue(message, transaction)
+        queued = self._bridge.enqueue(message, sequence_id, transaction)
         if isinstance(queued, Waiter):
             queued = await self._wait_in_line(queued)
         return Receipt(self._bridge, queued)
@@ -166,6 +170,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         *,
         keys: Iterable[str | bytes | None] | None = None,
         properties: Iterable[Mapping[str, str] | None] | None = None,
+        sequence_ids: Iterable[int] | None = None,
         transaction: Transaction | None = None,
     ) -> None:
         """Queue many messages, which is the cheapest way to send. `flush` reports their failures.
@@ -177,6 +182,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
             values: The values, in order.
             keys: A key or None for each value. By default none has a key.
             properties: A mapping or None for each value. By default none has properties.
+            sequence_ids: A `sequence_id` for each value, if the producer has `sequence_ids=True`.
             transaction: As for `send`. A call that ends after only some parts aborts it.
 
         Raises:
@@ -187,7 +193,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         """
         if self._yielding_calls or time.perf_counter() >= self._next_yield:
             await self._yield()
-        if waiter := self._bridge.enqueue_many(values, keys, properties, transaction):
+        if waiter := self._bridge.enqueue_many(values, keys, properties, sequence_ids, transaction):
             await self._wait_in_line(waiter)
 
     async def flush(self) -> None:

@@ -81,6 +81,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         properties: Mapping[str, str] | None = None,
         event_time: datetime | None = None,
         deliver_at: datetime | None = None,
+        sequence_id: int | None = None,
         transaction: Transaction | None = None,
         timeout: float | None = None,
     ) -> MessageId | None:
@@ -99,6 +100,8 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
             deliver_at: Holds the message back until then on a queue, and on a stream while members
                 share its segment. Later messages of its key then overtake it. Other consumers get
                 it at once.
+            sequence_id: Needed if the producer has `sequence_ids=True`, and above the one before.
+                If its segment has that id or a higher one, it is not sent, and gives None.
             transaction: The message is delivered only if that commits. If the message fails, or
                 this call is given up, the transaction is aborted.
             timeout: The most seconds to wait. None leaves that to `send_timeout`.
@@ -116,7 +119,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         """
         deadline = CallTimeout(timeout, "it was not confirmed")
         message = self._checker.check(value, key, properties, event_time, deliver_at, ordering_key)
-        queued = self._bridge.enqueue(message, transaction)
+        queued = self._bridge.enqueue(message, sequence_id, transaction)
         try:
             if isinstance(queued, Waiter):
                 queued = self._wait_in_line(queued, deadline)
@@ -142,6 +145,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         properties: Mapping[str, str] | None = None,
         event_time: datetime | None = None,
         deliver_at: datetime | None = None,
+        sequence_id: int | None = None,
         transaction: Transaction | None = None,
         timeout: float | None = None,
     ) -> Receipt:
@@ -168,7 +172,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         """
         deadline = None if timeout is None else CallTimeout(timeout, _NO_ROOM)
         message = self._checker.check(value, key, properties, event_time, deliver_at, ordering_key)
-        queued = self._bridge.enqueue(message, transaction)
+        queued = self._bridge.enqueue(message, sequence_id, transaction)
         if isinstance(queued, Waiter):
             queued = self._wait_in_line(queued, deadline or CallTimeout(None, _NO_ROOM))
         return Receipt(self._bridge, queued)
@@ -179,6 +183,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         *,
         keys: Iterable[str | bytes | None] | None = None,
         properties: Iterable[Mapping[str, str] | None] | None = None,
+        sequence_ids: Iterable[int] | None = None,
         transaction: Transaction | None = None,
         timeout: float | None = None,
     ) -> None:
@@ -191,6 +196,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
             values: The values, in order.
             keys: A key or None for each value. By default none has a key.
             properties: A mapping or None for each value. By default none has properties.
+            sequence_ids: A `sequence_id` for each value, if the producer has `sequence_ids=True`.
             transaction: As for `send`. A call that ends after only some parts aborts it.
             timeout: The most seconds to wait for room. None leaves that to `send_timeout`.
 
@@ -202,7 +208,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
             ClosedError: The producer is closed. After a fatal error, that is raised instead.
         """
         deadline = CallTimeout(timeout, _NO_ROOM)
-        if waiter := self._bridge.enqueue_many(values, keys, properties, transaction):
+        if waiter := self._bridge.enqueue_many(values, keys, properties, sequence_ids, transaction):
             self._wait_in_line(waiter, deadline)
 
     def flush(self, *, timeout: float | None = None) -> None:
