@@ -70,7 +70,10 @@ def encode_extras(
 
 
 def join_messages(
-    keys: Sequence[bytes | None], values: Sequence[bytes | None], extras: Mapping[int, bytes], sequence_ids: Sequence[int] = ()
+    keys: Sequence[bytes | None],
+    values: Sequence[bytes | None],
+    extras: Mapping[int, bytes],
+    sequence_ids: Sequence[int] = (),
 ) -> bytes:
     """Build a batch's payload. `extras` has the results of `encode_extras`, by message index.
 

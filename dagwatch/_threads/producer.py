@@ -62,7 +62,9 @@ class ProducerBridge:
         self.portal.refuse_if_inherited()
         self._status.check_open()
 
-    def enqueue(self, message: OutgoingMessage, sequence_id: object = None, transaction: object = None) -> Queued | Waiter:
+    def enqueue(
+        self, message: OutgoingMessage, sequence_id: object = None, transaction: object = None
+    ) -> Queued | Waiter:
         """Queue a message if there is room. Otherwise return a waiter that is not yet in line."""
         if self._status.state is not OPEN or self.portal.is_inherited:
             self.check_open()
