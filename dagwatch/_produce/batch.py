@@ -5,7 +5,7 @@ A `Receipt` is just a batch and an index. batching.py describes the life of a ba
 that of a batch whose one message needs several entries.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -89,7 +89,7 @@ class Batch:
         self.least_point, self.greatest_point = BUCKET_POINT_MASK, 0
         self.extras: dict[int, bytes] = {}  # by index, for the few messages that have any
         self.has_other_keys = False  # whether any routing key differs from its key
-        self.sequence_ids: list[int] = []  # one for each message, if the application gives them
+        self.sequence_ids: Sequence[int] = ()  # one for each message, if the application gives them
         self.size = 0
         self.entry_bytes = 0  # as last encoded
         self.group = group

@@ -90,6 +90,7 @@ class OrderedAccumulator(BatchAccumulator):
     """The batches of one segment, whose ids rise within each and from each to the next."""
 
     _last_id = -1
+    _newest_ids: list[int]  # those of the newest batch, which alone can grow
 
     def add(self, message: OutgoingMessage, since: float) -> Batch:
         options, context = message[OPTIONS], self._context
@@ -100,7 +101,7 @@ class OrderedAccumulator(BatchAccumulator):
             self._close_all()
         rest = None if options.deliver_at_ms is None else EntryOptions(options.deliver_at_ms)
         batch = super().add((*message[:OPTIONS], rest), since)
-        batch.sequence_ids.append(number)
+        self._newest_ids.append(number)
         if is_late:
             context.pending_sends.fail(
                 batch, Failure(_not_rising(number, self._last_id), None, retryable=False)
@@ -127,7 +128,9 @@ class OrderedAccumulator(BatchAccumulator):
 
     def _begin_batch(self, group: Group, since: float, options: EntryOptions | None) -> Batch:
         self._close_all()
-        return super()._begin_batch(group, since, options)
+        batch = super()._begin_batch(group, since, options)
+        batch.sequence_ids = self._newest_ids = []
+        return batch
 
 
 def stop_at_a_gap(status: Status, context: ProducerContext) -> Callable[[Batch], None]:

@@ -19,6 +19,7 @@ deals with that.
 
 import math
 from collections.abc import Iterable
+from itertools import islice
 
 import trio
 
@@ -139,11 +140,12 @@ class BatchDivider:
                 piece.extras[len(piece.values)] = extras
             piece.values.append(value)
             piece.keys.append(key)
-            piece.sequence_ids += batch.sequence_ids[len(locations) - 1 : len(locations)]
             piece.least_point = min(piece.least_point, point)
             piece.greatest_point = max(piece.greatest_point, point)
             piece.size += size
+        ids = iter(batch.sequence_ids)  # a batch that has any is divided only into runs
         for piece in pieces:
+            piece.sequence_ids = tuple(islice(ids, len(piece.values)))
             piece.inherits_doubt, piece.has_other_keys = batch.maybe_stored, batch.has_other_keys
             piece.options = batch.options
             self._pending_sends.track(piece)

@@ -1,7 +1,7 @@
 """A producer's sends in transactions."""
 
 import math
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from random import Random
 
@@ -180,15 +180,16 @@ async def test_what_a_seal_has_refused_goes_to_the_children_in_order(sim, tap, c
         ids = {"producer_id": frame.command.producer_id, "sequence_id": frame.command.sequence_id}
         line.to_client(schema.SendError(**ids, error=ServerError.TopicTerminatedError, message=""))
         sim.split("orders", 0)
+        unhook.close()
 
     async with client.open_transaction() as transaction:
         await producer.enqueue_many([b"0"] * len(KEYS), keys=KEYS, transaction=transaction)
         await producer.flush()
         before = len(tap.requests(schema.Send))
-        with tap.on_request(schema.Send, refuse):
+        with ExitStack() as unhook:
+            unhook.enter_context(tap.on_request(schema.Send, refuse))
             await producer.enqueue_many([b"1"] * len(KEYS), keys=KEYS, transaction=transaction)
-            while len(tap.requests(schema.Send)) == before:
-                await trio.sleep(0.001)
+            await written(tap, before + 1)
         await producer.enqueue_many([b"2"] * len(KEYS), keys=KEYS, transaction=transaction)
     assert len(sim.messages("orders")) == 3 * len(KEYS)
     assert_keys_in_order(sim.messages("orders"))
