@@ -6,6 +6,7 @@ A message is known by its key and value. What the audit expects of it depends on
     has not failed                        must arrive
     failed, and was perhaps stored        may arrive
     failed, and was not stored            must not arrive
+    was in an aborted transaction         must not arrive
     was never made                        must not arrive
 
 Order is judged for each key, and by first arrivals only, since a redelivery repeats old messages. A
@@ -63,6 +64,8 @@ class _Send:
     first_number: int
     must_arrive: bool = True
     may_arrive: bool = True
+    # What it is called if the message arrives although it may not.
+    wrong_arrival: str = 'stored though "not stored"'
 
 
 @dataclass
@@ -97,9 +100,9 @@ class Audit:
         if not (simulator is None or hasattr(simulator, "_history")):
             raise TypeError(f"simulator must be a Simulator, not {type(simulator).__name__}")
         self._history = simulator._history if simulator else History(time.monotonic)
-        # Messages that arrived although their send had failed as "not stored", and were then sent
-        # again. Each has the time of that failed send.
-        self._wrongly_failed: dict[_Identity, float] = {}
+        # Messages that arrived although their send had failed as "not stored" or was aborted, and
+        # were then sent again. Each has that earlier send.
+        self._wrongly_failed: dict[_Identity, _Send] = {}
         self._sends: dict[_Identity, _Send] = {}
         self._arrivals: list[tuple[_Identity, float]] = []
         self._arrived: set[_Identity] = set()
@@ -114,7 +117,7 @@ class Audit:
     def sent(self, value: bytes | None, *, key: str | None = None) -> None:
         """Record a send. Call it just before the send, since that is the order a key must keep.
 
-        The same message may be sent again once it has `failed`.
+        The same message may be sent again once it has `failed` or was `aborted`.
 
         Raises:
             TypeError: `value` is not bytes or None, or `key` is not a str or None.
@@ -131,7 +134,7 @@ class Audit:
         if earlier and earlier.may_arrive:
             first_number = earlier.first_number
         elif earlier and (key, value) in self._arrived:
-            self._wrongly_failed[key, value] = earlier.seconds
+            self._wrongly_failed[key, value] = earlier
         self._sends[key, value] = _Send(number, self._history.now(), first_number)
         self._awaited.add((key, value))
         if (key, value) in self._arrived:
@@ -146,12 +149,23 @@ class Audit:
         Raises:
             ValueError: Its message was never given to `sent`.
         """
-        send = self._sends.get((error.key, error.value))
-        if send is None:
-            raise ValueError(f"{_name((error.key, error.value))} was never given to sent()")
-        send.must_arrive = False
-        send.may_arrive = error.maybe_stored or send.first_number < send.number
-        self._awaited.discard((error.key, error.value))
+        self._withdraw((error.key, error.value), may_arrive=error.maybe_stored)
+
+    def aborted(
+        self, value: bytes | None, *, key: str | None = None, maybe_committed: bool = False
+    ) -> None:
+        """Record that a send's transaction was aborted, so that its message must not arrive.
+
+        Args:
+            value: The value, as given to `sent`.
+            key: The key, as given to `sent`.
+            maybe_committed: The transaction's outcome is unknown, so the message may arrive or not.
+
+        Raises:
+            ValueError: The message was never given to `sent`.
+        """
+        send = self._withdraw((key, value), may_arrive=maybe_committed)
+        send.wrong_arrival = "delivered though aborted"
 
     def received(self, message: Keyed) -> None:
         """Record that a message was handled. It can be the handler of a consumer's `process`."""
@@ -187,6 +201,15 @@ class Audit:
                     lines += ["", f"{kind}: {_name(identity)}", *self._among_faults(moments)]
             raise AssertionError("\n".join(lines))
 
+    def _withdraw(self, identity: _Identity, *, may_arrive: bool) -> _Send:
+        send = self._sends.get(identity)
+        if send is None:
+            raise ValueError(f"{_name(identity)} was never given to sent()")
+        send.must_arrive = False
+        send.may_arrive = may_arrive or send.first_number < send.number
+        self._awaited.discard(identity)
+        return send
+
     def _examine(self, ordered: bool, exactly_once: bool) -> _Findings:
         """Go through the arrivals in order, and then look for the sends that never arrived."""
         findings, sends = _Findings(), dict(self._sends)
@@ -204,8 +227,8 @@ class Audit:
             if send is None:
                 findings.add("never sent", identity, arrival)
             elif not send.may_arrive or identity in self._wrongly_failed:
-                sent = self._wrongly_failed.get(identity, send.seconds), "sent"
-                findings.add('stored though "not stored"', identity, sent, arrival)
+                send = self._wrongly_failed.get(identity, send)
+                findings.add(send.wrong_arrival, identity, (send.seconds, "sent"), arrival)
             elif ordered and key is not None:
                 later = newest.setdefault(key, identity)
                 if sends[later].first_number > send.number:

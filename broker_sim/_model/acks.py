@@ -65,11 +65,8 @@ class AckState:
         """A bit for each message of an entry that has no ack, not even a pending one."""
         return self.unacked_bits(index) & ~self._pending.get(index, 0)
 
-    def acknowledge(self, index: int, still_unacked: int) -> int:
-        """Acknowledge all messages of an entry but those whose bits are set in `still_unacked`.
-
-        Returns how many of them had not been acknowledged before.
-        """
+    def acknowledge(self, index: int, still_unacked: int) -> None:
+        """Acknowledge all messages of an entry but those whose bits are set in `still_unacked`."""
         before = self.unacked_bits(index)
         if after := before & still_unacked:
             self._partly_acked[index] = after
@@ -79,6 +76,4 @@ class AckState:
             while self.first_unacked in self._individually_acked:
                 self._individually_acked.remove(self.first_unacked)
                 self.first_unacked += 1
-        newly_acked = (before ^ after).bit_count()
-        self._acked_messages += newly_acked
-        return newly_acked
+        self._acked_messages += (before ^ after).bit_count()

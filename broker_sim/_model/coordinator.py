@@ -61,8 +61,6 @@ class Transaction:
 
     id: TxnId | None = None
     state: State = State.OPEN
-    # The role of the client that began it, if clients have tokens.
-    owner: str | None = None
     # The callbacks of the logs and cursors that it has touched, in order. Every END_TXN that
     # succeeds calls them, even a repeated one.
     observers: dict[Callable[[], None], None] = field(default_factory=dict)
@@ -92,10 +90,10 @@ class Coordinator:
     def open_transactions(self) -> list[Transaction]:
         return [each for each in self._transactions.values() if each.state is State.OPEN]
 
-    def begin(self, number: int, timeout: float, owner: str | None) -> TxnId:
+    def begin(self, number: int, timeout: float) -> TxnId:
         txn_id = TxnId(number, self._begun[number])
         self._begun[number] += 1
-        transaction = self._transactions[txn_id] = Transaction(txn_id, owner=owner)
+        transaction = self._transactions[txn_id] = Transaction(txn_id)
         self._env.call_later(
             timeout + self._env.transaction_sweep, partial(self.sweep, transaction)
         )
@@ -105,16 +103,14 @@ class Coordinator:
         """The transaction of a send or an ack. One that is not known counts as aborted."""
         return self._transactions.get(txn_id) or Transaction(txn_id, State.ABORTED)
 
-    def require_endable(self, txn_id: TxnId, state: State, role: str | None) -> Transaction:
+    def require_endable(self, txn_id: TxnId, state: State) -> Transaction:
         """The transaction that an END_TXN names. Raises RefusalError unless it can end so."""
         transaction = self._transactions.get(txn_id)
-        if transaction is None or transaction.owner != role:
-            reason = (
-                f"Client ({role}) is neither the owner of the transaction {txn_id} nor a super user"
-            )
+        if transaction is None:
+            reason = f"Client is neither the owner of the transaction {txn_id} nor a super user"
             raise RefusalError(ServerError.TransactionNotFound, reason)
         if transaction.state not in (State.OPEN, state):
-            reason = f"Transaction {txn_id} is {transaction.state.name}, and cannot be {state.name}"
+            reason = f"Transaction {txn_id} is {transaction.state.name}, not {state.name}"
             raise RefusalError(ServerError.InvalidTxnStatus, reason)
         return transaction
 

@@ -1,10 +1,11 @@
 """One subscription on one log: who may attach to it, and when its consumers are told of the end.
 
-A cursor stands for Pulsar's subscription together with its managed cursor. It has two parts with
+A cursor stands for Pulsar's subscription together with its managed cursor. It has three parts with
 different lifetimes:
 
 - The `AckState` lasts until a seek. A durable cursor keeps it through unloads and crashes. A
   reader's cursor is not durable, and is deleted with its consumer.
+- The `PendingAcks` last until their transactions end, or the log is unloaded.
 - The `Dispatcher` lasts from the first consumer to the last. The first consumer decides its type,
   and a consumer that asks for another type meanwhile is refused.
 
@@ -152,9 +153,12 @@ class Cursor:
             self.acknowledge(self.acks.first_unacked, 0)
 
     def acknowledge_in(self, transaction: Transaction, acks: list[Ack]) -> None:
-        """Make the acks of one command pending, or raise RefusalError for a conflict."""
+        """Make the acks of one command pending, or raise RefusalError. Call `dispatch` next."""
         self.pending_acks.add(transaction, acks, self.acks)
         transaction.observers[self._settle_pending_acks] = None
+        if self._dispatcher:
+            for ack in acks:
+                self._dispatcher.note_pending_ack(ack.entry)
 
     def redeliver(self, consumer: Consumer, indexes: Sequence[int] | None) -> None:
         """Handle a negative ack of those entries, or of all that the consumer has been sent."""

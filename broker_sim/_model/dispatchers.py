@@ -137,6 +137,9 @@ class Dispatcher(ABC):
     def acknowledge(self, index: int, still_unacked: int) -> None:
         self._acks.acknowledge(index, still_unacked)
 
+    def note_pending_ack(self, index: int) -> None:  # noqa: B027
+        """Act on an ack in a transaction. Exclusive keeps no account of what it has sent."""
+
     def take_back(self, index: int) -> None:  # noqa: B027
         """Act on the abort of an entry's pending ack. Exclusive does nothing until a rewind."""
 
@@ -217,7 +220,8 @@ class MultiConsumerDispatcher(Dispatcher):
         self._delayed: set[int] = set()
         # The entries that were passed over because all their messages have pending acks.
         self._withheld: set[int] = set()
-        self._delivered_to: dict[int, Consumer] = {}
+        # For each entry that a consumer has, that consumer and how many messages it is charged.
+        self._delivered_to: dict[int, tuple[Consumer, int]] = {}
         self._redeliveries: Counter[int] = Counter()
 
     def dispatch(self) -> None:
@@ -245,20 +249,18 @@ class MultiConsumerDispatcher(Dispatcher):
         consumer.unblock()
 
     def acknowledge(self, index: int, still_unacked: int) -> None:
-        newly_acked = self._acks.acknowledge(index, still_unacked)
-        # Any consumer may acknowledge an entry, and the one that it was sent to is credited.
-        holder = self._delivered_to.get(index)
-        if holder:
-            self._count(holder, -newly_acked)
+        self._acks.acknowledge(index, still_unacked)
+        self._credit(index)
         if not self._acks.is_unacked(index):
             self._redeliveries.pop(index, None)
             self._withheld.discard(index)
-            if holder:
-                self._remove_pending_ack(index, holder)
+
+    def note_pending_ack(self, index: int) -> None:
+        self._credit(index)
 
     def take_back(self, index: int) -> None:
-        if holder := self._delivered_to.get(index):
-            self._requeue([index], holder)
+        if index in self._delivered_to:
+            self._requeue([index], self._delivered_to[index][0])
         elif index in self._withheld:
             self._withheld.remove(index)
             self._queue(index)
@@ -284,6 +286,16 @@ class MultiConsumerDispatcher(Dispatcher):
         if self._acks.is_unacked(index):
             self._withheld.add(index)
         return False
+
+    def _credit(self, index: int) -> None:
+        """Credit an entry's acks to the consumer that was sent it, whichever has sent them."""
+        if index in self._delivered_to:
+            holder, charged = self._delivered_to[index]
+            charge = self._acks.deliverable_bits(index).bit_count()
+            self._delivered_to[index] = holder, charge
+            self._count(holder, charge - charged)
+            if not self._is_deliverable(index):
+                self._remove_pending_ack(index, holder)
 
     def _begin_read(self) -> None:
         """Start a read of as many entries as the consumers have permits for, up to a maximum.
@@ -319,11 +331,12 @@ class MultiConsumerDispatcher(Dispatcher):
         consumer.count_unacknowledged(change, limit)
 
     def _deliver(self, index: int, consumer: Consumer) -> None:
-        self._delivered_to[index] = consumer
+        charge = self._acks.deliverable_bits(index).bit_count()
+        self._delivered_to[index] = consumer, charge
         consumer.pending_acks.add(index)
         command = schema.Message(redelivery_count=self._redeliveries.get(index))
         self._send(index, consumer, command)
-        self._count(consumer, self._acks.unacked_bits(index).bit_count())
+        self._count(consumer, charge)
 
     def _remove_pending_ack(self, index: int, consumer: Consumer) -> None:
         del self._delivered_to[index]
@@ -331,7 +344,7 @@ class MultiConsumerDispatcher(Dispatcher):
 
     def _requeue(self, indexes: Iterable[int], consumer: Consumer) -> None:
         for index in indexes:
-            self._count(consumer, -self._acks.unacked_bits(index).bit_count())
+            self._count(consumer, -self._delivered_to[index][1])
             self._remove_pending_ack(index, consumer)
             self._queue(index)
 

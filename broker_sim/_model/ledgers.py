@@ -45,6 +45,10 @@ class Ledgers:
         self.discarded: set[int] = set()
         # By index, and in that order, the entries whose transaction is open.
         self.in_open_transaction: dict[int, Transaction] = {}
+        # Whether Pulsar has recorded how far the log can be read. It does so at the first plain
+        # entry, and at the first end of a transaction.
+        self._has_watermark = False
+        self._readable_since_reload = 0
         self._ids = ids
         # The next entry is written just after `_head`. `last_confirmed` is Pulsar's last confirmed
         # entry, which stays behind in the previous ledger while a new one is empty.
@@ -58,7 +62,8 @@ class Ledgers:
     @property
     def readable_end(self) -> int:
         """The index at which reading stops: the first entry of an open transaction, or the end."""
-        return next(iter(self.in_open_transaction), len(self.entries))
+        first_held = next(iter(self.in_open_transaction), len(self.entries))
+        return max(first_held, self._readable_since_reload)
 
     @property
     def has_no_ledger(self) -> bool:
@@ -121,7 +126,11 @@ class Ledgers:
             return None
         return next(self.deliverable(newest_first=True), None)
 
-    def append(self, content: Content) -> Entry:
+    def append(self, content: Content, transaction: Transaction | None) -> Entry:
+        if transaction is not None:
+            self.in_open_transaction[len(self.entries)] = transaction
+        # A batch that a test has appended as "open" stays held back, whatever happens.
+        self._has_watermark |= transaction is None or transaction.id is None
         self._head = self.last_confirmed = Position(self._head.ledger, self._head.number + 1)
         entry = Entry(self._head, content.message_count, count_messages(self.entries), content)
         self.entries.append(entry)
@@ -140,7 +149,9 @@ class Ledgers:
             if transaction.state is State.ABORTED
             and transaction.id in (None, self.entries[index].content.txn_id)
         )
-        return len(before) > len(self.in_open_transaction)
+        has_settled_any = len(before) > len(self.in_open_transaction)
+        self._has_watermark |= has_settled_any
+        return has_settled_any
 
     def roll_over(self) -> None:
         """Start a new ledger, unless the current one is empty."""
@@ -151,7 +162,10 @@ class Ledgers:
         """Open the log anew after an unload.
 
         An active log starts a new ledger, even in place of an empty one. A sealed log does not.
+        Without a watermark, Pulsar 5.0.1 makes all entries readable, even of open transactions.
         """
+        if not self._has_watermark:
+            self._readable_since_reload = len(self.entries)
         if self.sealed:
             self._reloaded_since_seal = True
         else:

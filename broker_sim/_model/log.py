@@ -188,13 +188,12 @@ class Log:
     def append(self, content: Content, transaction: Transaction | None = None) -> Entry:
         """Store an entry at once, and dispatch it to the consumers that can take it."""
         index = len(self.ledgers.entries)
-        entry = self.ledgers.append(content)
+        entry = self.ledgers.append(content, transaction)
         if content.uuid is not None:
             self._chunks.append(index)
         if not content.is_parsable:
             self.ledgers.discarded.add(index)
         if transaction is not None:
-            self.ledgers.in_open_transaction[index] = transaction
             transaction.observers[self._settle_transactions] = None
             # It can have ended while the write was under way.
             if transaction.state is not State.OPEN:

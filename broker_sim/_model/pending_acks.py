@@ -31,7 +31,7 @@ class Ack(NamedTuple):
 
 
 class PendingAcks:
-    """One cursor's pending acks. It keeps `AckState.pending` up to date for the dispatcher."""
+    """One cursor's pending acks. Its `AckState` reads `bits`, to know what is withheld."""
 
     def __init__(self) -> None:
         # By entry, a bit for each message that an individual ack has made pending.

@@ -65,6 +65,8 @@ class Write:
     # Whether it is marked as a chunk, and is not the last of its message.
     is_early_chunk: bool = False
     transaction: Transaction | None = None
+    # Whether its SEND had a `highest_sequence_id`.
+    names_highest_id: bool = False
 
 
 _TERMINATED = ServerError.TopicTerminatedError, "Managed ledger was terminated"

@@ -6,7 +6,7 @@ A command takes this way in, and its reply the same way out through the `Peer`:
       Server              TLS, the bandwidth limit, and crashes          server.py
         Connection        frames, latency and the keep-alive             connection.py
           BrokerHandler   the handshake, and a handler for each command  broker.py
-            lookups.py, producers.py, consumers.py, members.py, schemas.py   which call the model
+            lookups.py, producers.py, consumers.py, members.py, schemas.py, transactions.py
 
 A request to the admin port goes from the `Server` through `http.py` to `admin.py`, which
 leaves those about schemas to `schema_routes.py`.

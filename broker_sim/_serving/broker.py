@@ -74,6 +74,7 @@ class BrokerHandler:
         self.connected = False
         self.authentication = Authentication(peer, peer.deployment.tokens)
         self._peer = peer
+        self._role: str | None = None
         self._fenced_producers: set[int] = set()
         self._watches = watches = Watches(peer)
         self._producers = producers = Producers(peer)
@@ -104,8 +105,11 @@ class BrokerHandler:
             schema.CloseConsumer: consumers.close,
             schema.ScalableTopicSubscribe: self._join,
             schema.ScalableTopicUnsubscribe: members.leave,
-            schema.WatchTcAssignments: transactions.watch_leaders,
+            schema.WatchTcAssignments: transactions.list_leaders,
             schema.WatchTcAssignmentsClose: lambda _: None,
+            schema.TcClientConnectRequest: transactions.connect,
+            schema.AddPartitionToTxn: transactions.add,
+            schema.AddSubscriptionToTxn: transactions.add,
             schema.NewTxn: transactions.begin,
             schema.EndTxn: transactions.end,
         }
@@ -158,11 +162,11 @@ class BrokerHandler:
             raise ViolationError(f"the simulator accepts no command of {kind} here")
 
     def _subscribe(self, command: schema.Subscribe) -> None:
-        authorize_consumer(self._peer, self._peer.role, command)
+        authorize_consumer(self._peer, self._role, command)
         self._consumers.subscribe(command)
 
     def _join(self, command: schema.ScalableTopicSubscribe) -> None:
-        if refusal := refusal_of_member(self._peer, self._peer.role, command):
+        if refusal := refusal_of_member(self._peer, self._role, command):
             self._peer.send(refusal)
         else:
             self._members.join(command)
@@ -179,7 +183,7 @@ class BrokerHandler:
         if not self.authentication.begin(command):
             return
         self.connected = True
-        self._peer.role = role_of(token_in(command))
+        self._role = role_of(token_in(command))
         self._peer.accepts_entry_metadata = command.feature_flags.supports_broker_entry_metadata
         flags = schema.FeatureFlags(
             supports_scalable_topics=True,

@@ -205,6 +205,7 @@ class Consumers:
             transaction.abort_checks.setdefault(attached.consumer, check)
         if command.HasField("request_id"):
             self._peer.send(receipt)
+        cursor.dispatch()
 
     def _find_deadlock(self, transaction: Transaction, acker: _Attachment) -> str | None:
         """The rule that the client would break by an ABORT now, if it has left this consumer open.

@@ -52,6 +52,8 @@ class EntryRules:
             return "num_messages in a SEND must be the size of its batch"
         if metadata.producer_name != self._producer_name:
             return "an entry must carry its producer's name, from which deduplication is rebuilt"
+        if _sequence_ids(command) != _sequence_ids(metadata):
+            return "an entry must carry the sequence ids of its SEND, for deduplication's sake"
         if TxnId.of(command) != TxnId.of(metadata):
             return (
                 "a transaction's id goes in both SEND and the metadata, or an abort hides nothing"
@@ -78,6 +80,11 @@ class EntryRules:
         if outline != first:
             return "the chunks of a message have one count, total size, key and bucket"
         return None
+
+
+def _sequence_ids(carrier: schema.Send | schema.MessageMetadata) -> tuple[int, int]:
+    """The lowest and the highest. The highest may be left out if they are the same."""
+    return carrier.sequence_id, max(carrier.sequence_id, carrier.highest_sequence_id)
 
 
 def _routing_keys(metadata: schema.MessageMetadata, payload: bytes) -> Sequence[str | bytes | None]:

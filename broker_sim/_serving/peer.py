@@ -27,8 +27,6 @@ class Peer:
         self.is_closing = False
         # Whether the network drops all that passes between the two.
         self.is_silent = False
-        # What the client's token says it is, if it has one.
-        self.role: str | None = None
         # The first layout of a watch is a reply and not a push, so `delay` and `drop` spare it.
         self.is_opening_a_watch = False
         self.scheme = scheme

@@ -31,6 +31,8 @@ from .schemas import admit_producer
 
 _PING_TIMEOUT_SECONDS = 5
 _CHECKSUM_MAGIC = b"\x0e\x01"
+# What a receipt of Pulsar has for the highest sequence id, if the SEND had none.
+_JUNK = 2**64 - 1
 
 
 class _LivenessCheck:
@@ -86,7 +88,7 @@ class _Producer:
             schema.SendReceipt(
                 producer_id=self._id,
                 sequence_id=write.sequence_id,
-                highest_sequence_id=write.highest_sequence_id,
+                highest_sequence_id=write.highest_sequence_id if write.names_highest_id else _JUNK,
                 message_id=(entry.position if entry else NO_POSITION).id,
             )
         )
@@ -150,6 +152,7 @@ class Producers:
             return  # the broker closed it, which the client may not know yet
         log, highest = producer.log, max(command.sequence_id, command.highest_sequence_id)
         write = Write(producer, command.sequence_id, highest, Content(entry, is_parsable=False))
+        write.names_highest_id = command.HasField("highest_sequence_id")
         try:
             metadata, payload = unpack_entry(entry)
         except UnreadableEntryError as error:

@@ -4,8 +4,6 @@ The coordinators have leaders, which clients can watch, but any broker serves an
 acks in a transaction are handled with all others, in `producers.py` and `consumers.py`.
 """
 
-from typing import Any
-
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError, TxnAction
 
@@ -13,14 +11,22 @@ from .._model.coordinator import COORDINATORS, State, TxnId
 from .._model.errors import RefusalError
 from .peer import Peer
 
+_OFF = "Transactions are not enabled."
+# A command without `scalable` is for the coordinators of classic topics.
+_NO_CLASSIC_COORDINATOR = (
+    ServerError.TransactionCoordinatorNotFound,
+    "Transaction coordinator not found!",
+)
+
 
 class Transactions:
-    """Handles NEW_TXN, END_TXN and the watch on the coordinators' leaders for one connection."""
+    """Handles NEW_TXN, END_TXN and the other commands of the coordinators for one connection."""
 
     def __init__(self, peer: Peer) -> None:
         self._peer, self._cluster = peer, peer.cluster
 
-    def watch_leaders(self, command: schema.WatchTcAssignments) -> None:
+    def list_leaders(self, command: schema.WatchTcAssignments) -> None:
+        """Answer a watch on the leaders. Unlike Pulsar, it pushes nothing after an election."""
         update = schema.WatchTcAssignmentsUpdate(watch_id=command.watch_id)
         if self._cluster.env.transactions:
             update.snapshot.parallelism = COORDINATORS
@@ -36,15 +42,31 @@ class Transactions:
             update.error, update.message = ServerError.ServiceNotReady, _OFF
         self._peer.send(update)
 
+    def connect(self, command: schema.TcClientConnectRequest) -> None:
+        self._require_transactions()
+        self._peer.send(schema.TcClientConnectResponse(request_id=command.request_id))
+
+    def add(self, command: schema.AddPartitionToTxn | schema.AddSubscriptionToTxn) -> None:
+        """Confirm that a segment or a subscription takes part. Pulsar records nothing of it."""
+        self._require_transactions()
+        is_partition = isinstance(command, schema.AddPartitionToTxn)
+        reply = (
+            schema.AddPartitionToTxnResponse
+            if is_partition
+            else schema.AddSubscriptionToTxnResponse
+        )(request_id=command.request_id)
+        reply.txnid_most_bits = command.txnid_most_bits
+        reply.txnid_least_bits = command.txnid_least_bits
+        self._peer.send(reply)
+
     def begin(self, command: schema.NewTxn) -> None:
         self._require_transactions()
         reply = schema.NewTxnResponse(request_id=command.request_id)
         if command.scalable:
-            timeout = command.txn_ttl_millis / 1000
-            txn_id = self._cluster.coordinator.begin(command.tc_id, timeout, self._peer.role)
+            txn_id = self._cluster.coordinator.begin(command.tc_id, command.txn_ttl_millis / 1000)
             reply.txnid_most_bits, reply.txnid_least_bits = txn_id
         else:
-            reply.MergeFrom(schema.NewTxnResponse(**_NO_CLASSIC_COORDINATOR))
+            reply.error, reply.message = _NO_CLASSIC_COORDINATOR
         self._peer.send(reply)
 
     def end(self, command: schema.EndTxn) -> None:
@@ -55,8 +77,8 @@ class Transactions:
         reply.txnid_most_bits, reply.txnid_least_bits = txn_id
         try:
             if not command.scalable:
-                raise RefusalError(*_NO_CLASSIC_COORDINATOR.values())
-            transaction = self._cluster.coordinator.require_endable(txn_id, state, self._peer.role)
+                raise RefusalError(*_NO_CLASSIC_COORDINATOR)
+            transaction = self._cluster.coordinator.require_endable(txn_id, state)
         except RefusalError as refusal:
             reply.error, reply.message = refusal.code, str(refusal)
             self._peer.send(reply)
@@ -72,10 +94,3 @@ class Transactions:
     def _require_transactions(self) -> None:
         if not self._cluster.env.transactions:
             raise RefusalError(ServerError.NotAllowedError, _OFF)
-
-
-_OFF = "Transactions are not enabled."
-_NO_CLASSIC_COORDINATOR: dict[str, Any] = {
-    "error": ServerError.TransactionCoordinatorNotFound,
-    "message": "Transaction manager is not started or not enabled",
-}

@@ -98,3 +98,14 @@ async def test_the_simulator_reads_each_of_javas_compressions(compression):
         await run_java("produce", sim.pulsar_url, TOPIC, *options)
         stored = {(message.key, message.value) for message in sim.messages("orders")}
     assert stored == {(f"k{n}", (b"%d " % n).ljust(6000, b"x")) for n in range(4)}
+
+
+async def test_java_commits_and_aborts_transactions():
+    async with broker_sim.open_simulator() as sim:
+        sim.create("orders", segments=2)
+        # One send at a time, since Java drops its connection if receipts come out of order.
+        options = ["--count", 6, "--txn", 3, "--window", 1, "--size", 0]
+        await run_java("produce", sim.pulsar_url, TOPIC, *options, "--prefix", "9", "--abort")
+        await run_java("produce", sim.pulsar_url, TOPIC, *options)
+        assert sorted(int(message.value) for message in sim.messages("orders")) == list(range(6))
+        assert sim.open_transactions == 0

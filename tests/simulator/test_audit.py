@@ -179,3 +179,21 @@ def test_simulate_names_a_wrong_option(options, error, words):
 async def test_simulate_says_that_it_cannot_run_inside_trio():
     with pytest.raises(RuntimeError, match="from a plain function"):
         broker_sim.simulate(trio.lowlevel.checkpoint)
+
+
+def test_a_message_of_an_aborted_transaction_must_not_arrive_until_it_is_sent_again():
+    audit = audit_of("a b c", "")
+    audit.aborted(b"a", key="k")
+    audit.aborted(b"b", key="k")
+    audit.aborted(b"c", key="k", maybe_committed=True)
+    audit.sent(b"b", key="k")
+    assert audit.missing == 1
+    audit.received(message(b"c"))
+    audit.received(message(b"b"))
+    audit.assert_delivered(exactly_once=True)
+    audit.received(message(b"a"))
+    audit.sent(b"a", key="k")
+    with pytest.raises(AssertionError, match=r"^Of 3 messages sent: 1 delivered though aborted\n"):
+        audit.assert_delivered()
+    with pytest.raises(ValueError, match="never given to sent"):
+        audit.aborted(b"x")

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 import broker_sim
+import dagwatch
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import LookupResult, MetadataResult, ServerError
 from tests.support.credentials import Authority
@@ -200,3 +201,9 @@ async def test_an_outage_of_a_proxy_that_is_not_there_is_refused():
     async with open_cluster() as sim:
         with pytest.raises(ValueError, match=r"open_simulator\(proxy=True\)"), sim.proxy_outage():
             pass
+
+
+async def test_a_transaction_is_served_on_a_bridged_connection(sim):
+    async with dagwatch.open_client(sim.pulsar_url) as client, client.open_transaction():
+        assert sim.open_transactions == 1
+    assert sim.open_transactions == 0

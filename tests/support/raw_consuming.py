@@ -308,6 +308,14 @@ class RawConsumer:
         mark = (await self._ask_for_positions()).consumer_mark_delete_position
         return mark.ledgerId, mark.entryId
 
+    async def wait_for_backlog(self, entries):
+        with trio.fail_after(PATIENCE):
+            while True:
+                stats = await self._line.request(schema.ConsumerStats(consumer_id=self.id))
+                if stats.msgBacklog == entries:
+                    return
+                await trio.sleep(0.005)
+
     async def last_message_id(self):
         last = (await self._ask_for_positions()).last_message_id
         return last.ledgerId, last.entryId, last.batch_index
