@@ -7,9 +7,11 @@ from collections.abc import Iterable
 
 from .._model.message import Message
 from .._session.status import OPEN
+from .._transactions.transaction import Transaction
 from .consumer import Consumer
 from .subscription import AckRuns, Subscriber
 from .subscription_consumers import QueueConsumer, StreamConsumer
+from .transactional.consumer_transactions import AckCall
 
 
 class ConsumerAccess:
@@ -72,6 +74,19 @@ class SubscriptionAccess:
         assert isinstance(self._consumer, StreamConsumer)
         self._consumer._check_ack_through(message)
 
+    def queue_in_transaction(
+        self, transaction: Transaction, messages: list[Message], *, is_through: bool
+    ) -> AckCall | None:
+        """Check and queue acks in a transaction.
+
+        Returns None if they are sure to be applied before its commit. Otherwise the caller must
+        pass the result to `conclude`, and wait for that.
+        """
+        transactions = self._consumer._transactions
+        request = transactions.request(transaction, messages, is_through)
+        self._consumer._queued_acks.append(request)
+        return None if transactions.will_apply(request) else request
+
     def note_nack(self, message: Message) -> None:
         """Keep `process` from acknowledging the message, before the nack itself has crossed."""
         if (processing := self._consumer._processing) is not None:
@@ -81,6 +96,12 @@ class SubscriptionAccess:
 
     def apply_queued_acks(self) -> None:
         self._consumer._apply_queued_acks()
+
+    def conclude(self, request: AckCall) -> None:
+        """Apply queued acks in a transaction, and raise if it has not taken them."""
+        self._consumer._apply_queued_acks()
+        if request.error is not None:
+            raise request.error
 
     def apply_acks(self, runs: AckRuns) -> None:
         self._consumer._apply_acks(runs)

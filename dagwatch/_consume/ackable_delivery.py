@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, cast
 
 from .._model.message import Message
-from .acks import DELIVERED, EntryAcks
+from .acks import DELIVERED, IN_TRANSACTION, EntryAcks
 from .inbox import Delivery
 from .received_entry import ReceivedEntry
 
@@ -42,9 +42,19 @@ def delivery_of(message: Message) -> AckableDelivery:
     return cast(AckableDelivery, message._info)
 
 
+def as_sent(message: Message, delivery: AckableDelivery) -> Message:
+    """A copy for that delivery, with nothing that the application has assigned or changed."""
+    extras = message._extras and message._extras_as_sent()
+    return Message(message._payload, message._key, delivery, message._index, extras)
+
+
 def is_only_copy(message: Message) -> bool:
     """Whether it is outstanding, and no other copy of it is."""
     return delivery_of(message).entry_acks.states[message._index] == DELIVERED
+
+
+def is_in_transaction(message: Message) -> bool:
+    return delivery_of(message).entry_acks.states[message._index] >= IN_TRANSACTION
 
 
 def by_delivery(messages: Iterable[Message]) -> Iterator[tuple[AckableDelivery, list[int]]]:

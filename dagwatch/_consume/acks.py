@@ -11,7 +11,8 @@ here is kept by entry too, in an `EntryAcks` with one byte for each message:
 A DELIVERED message is called outstanding: it is in the inbox, or with the application. A reconnect
 can bring a second copy of it while the application still has the first. The byte then counts on
 above DELIVERED, one for each further copy. Taking back a copy counts down, and an ack of any copy
-makes the message ACKED.
+makes the message ACKED. While a transaction has it, the byte also has the mark IN_TRANSACTION, and
+the message stays outstanding (`transactional/participant.py`).
 
 An ack changes only that byte, and queues its entry. From there:
 
@@ -32,22 +33,15 @@ waits until nothing of that round or an earlier one is unsent or in flight.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from itertools import chain, filterfalse
 from operator import attrgetter
 from typing import NamedTuple
 
-from .._model.errors import BrokerError, DagwatchError
-from .._model.log import log
-from .._net.timers import Timer
 from .._protocol import schema
-from .._protocol.batches import to_words
-from .._protocol.codes import AckType
+from .._protocol.batches import all_bits, to_words
 from .._topic.readers import EntryId, message_id
-from .segment_consumer import SegmentConsumer
 
-_ACK_INTERVAL_SECONDS = 0.1
 _MAX_IDS_PER_COMMAND = 1000
 _MAX_REFUSALS = 5
 # Only a commit clears the list of partly acknowledged batches. Without a limit, those that another
@@ -58,24 +52,47 @@ _MAX_EVICTED_ENTRIES = 10_000
 
 # The states of a message. They are plain numbers so that a whole batch changes in one call.
 ACKED, UNDELIVERED, DELIVERED = 0, 1, 2
-_MAX_STATE = 255
+IN_TRANSACTION = 128  # added to one of the others
+_MAX_STATE = IN_TRANSACTION - 1
+_MARKED_STATES = bytes(range(IN_TRANSACTION, 256))
 # Tables for `bytearray.translate`.
-_STATE_AS_DIGIT = b"0" + b"1" * _MAX_STATE
-_ONE_MORE_COPY = bytes([ACKED, *range(DELIVERED, _MAX_STATE + 1), _MAX_STATE])
+_STATE_AS_DIGIT = b"0" + b"1" * 255
+_ONE_MORE_COPY = bytes([ACKED, *range(DELIVERED, _MAX_STATE + 1), _MAX_STATE]) + _MARKED_STATES
+_NO_COPY = bytes(state & IN_TRANSACTION | min(state, UNDELIVERED) for state in range(256))
+_TO_HAND_OUT = bytes(range(IN_TRANSACTION)) + bytes(IN_TRANSACTION)
 
 _other_chunks = attrgetter("other_chunks")
+
+
+def bits_of(indexes: list[int]) -> int:
+    """The bit set of some indexes."""
+    first, count = indexes[0], len(indexes)
+    if count == 1 or indexes == list(range(first, first + count)):
+        return all_bits(count) << first
+    return sum(1 << index for index in set(indexes))
+
+
+def indexes_of(bits: int) -> list[int]:
+    """The indexes in a bit set, in order."""
+    lowest = bits & -bits
+    if not bits & (bits + lowest):  # they are neighbours
+        return list(range(lowest.bit_length() - 1, bits.bit_length())) if bits else []
+    return [index for index, digit in enumerate(reversed(f"{bits:b}")) if digit == "1"]
 
 
 class EntryAcks:
     """The states of one entry's messages, shared by all deliveries of that entry."""
 
-    __slots__ = ("entry_id", "other_chunks", "refusals", "retried_locally", "states")
+    __slots__ = ("entry_id", "left_out", "other_chunks", "refusals", "retried_locally", "states")
 
     def __init__(self, entry_id: EntryId, count: int) -> None:
         """With a `count` of 0, it stands for an ack of the whole entry, whatever that holds."""
         self.entry_id = entry_id
         self.states = bytearray([UNDELIVERED]) * count
         self.other_chunks: tuple[EntryId, ...] = ()  # the entries that share its ack or nack
+        # The messages that are ACKED only since the broker has left them out of a delivery. They
+        # may just be pending in another consumer's transaction, so no ack of ours must cover them.
+        self.left_out = 0
         self.retried_locally = False  # a nacked message of it came again from the inbox
         self.refusals = 0  # how often the broker has refused its acks
 
@@ -93,14 +110,28 @@ class EntryAcks:
     def chunk_ids(self) -> Iterator[schema.MessageIdData]:
         return map(message_id, self.other_chunks)
 
+    def unacked_bits(self) -> int:
+        """The messages that this consumer has not acknowledged."""
+        return int(self.states.translate(_STATE_AS_DIGIT)[::-1], 2) | self.left_out
+
     def ack_id(self) -> schema.MessageIdData:
-        """The id for an ACK command, which covers exactly the messages that are ACKED."""
+        """The id for an ACK command, which covers exactly what this consumer has acknowledged."""
         ack_id = message_id(self.entry_id)
         # Without the set, the broker takes the whole batch as acknowledged.
-        if self.states.count(ACKED) < len(self.states):
-            unacked_bits = int(self.states.translate(_STATE_AS_DIGIT)[::-1], 2)
-            ack_id.ack_set.extend(to_words(unacked_bits, len(self.states)))
+        if self.states.count(ACKED) < len(self.states) or self.left_out:
+            ack_id.ack_set.extend(to_words(self.unacked_bits(), len(self.states)))
         return ack_id
+
+    def to_hand_out(self) -> bytearray:
+        """For each message, whether it is neither acknowledged nor in a transaction."""
+        return self.states.translate(_TO_HAND_OUT)
+
+    def explain_conflict(self, indexes: list[int]) -> str:
+        """Why a transaction cannot take some of these messages, as the end of a sentence."""
+        states = [self.states[index] for index in indexes]
+        if ACKED in states:
+            return "is acknowledged already"
+        return "is in another transaction" if max(states) >= IN_TRANSACTION else "was given back"
 
 
 class AckRequest(NamedTuple):
@@ -191,33 +222,72 @@ class AckTracker:
     def deliver(self, entry_acks: EntryAcks, unacked_bits: int | None) -> None:
         """Count one more copy of each message that neither we nor the broker know to be acked."""
         states = entry_acks.states
-        if unacked_bits is not None:
-            for index, state in enumerate(states):
-                if state and not unacked_bits >> index & 1:
-                    self.outstanding -= state >= DELIVERED
-                    states[index] = ACKED
+        if unacked_bits is not None or entry_acks.left_out:
+            self._follow_the_broker(entry_acks, -1 if unacked_bits is None else unacked_bits)
         fresh = states.count(UNDELIVERED)
         self.outstanding += fresh
         self._ever_delivered += fresh
         states[:] = states.translate(_ONE_MORE_COPY)
         self._entries[entry_acks.entry_id] = entry_acks
 
+    def _follow_the_broker(self, entry_acks: EntryAcks, unacked_bits: int) -> None:
+        states = entry_acks.states
+        for index in indexes_of(entry_acks.left_out & unacked_bits):
+            states[index] = UNDELIVERED
+        entry_acks.left_out &= ~unacked_bits
+        for index in indexes_of(all_bits(len(states)) & ~unacked_bits):
+            if ACKED < states[index] < IN_TRANSACTION:
+                self.outstanding -= states[index] >= DELIVERED
+                states[index] = ACKED
+                entry_acks.left_out |= 1 << index
+
     def take_back(self, entry_acks: EntryAcks, index: int) -> None:
         """Count one copy less of a message, since that copy will not be handled."""
         state = entry_acks.states[index]
-        if state >= DELIVERED:
+        if state & _MAX_STATE >= DELIVERED:
             entry_acks.states[index] = state - 1
             self.outstanding -= state == DELIVERED
 
     def take_back_all(self) -> list[EntryAcks]:
-        """Stop waiting for the acks of all outstanding messages, and return their entries."""
+        """Stop waiting for the acks of all outstanding messages, and return their entries.
+
+        Those that are in a transaction stay outstanding until it ends.
+        """
         entries = [each for each in self._entries.values() if each.has_outstanding]
         for entry_acks in entries:
-            entry_acks.states[:] = bytes(min(state, UNDELIVERED) for state in entry_acks.states)
+            entry_acks.states[:] = entry_acks.states.translate(_NO_COPY)
             self._evicted[entry_acks.entry_id] = entry_acks
         self._evicted = dict(list(self._evicted.items())[-_MAX_EVICTED_ENTRIES:])
-        self.outstanding = 0
+        self.outstanding = sum(each.states.count(IN_TRANSACTION + UNDELIVERED) for each in entries)
         return entries
+
+    # Messages in transactions.
+
+    def mark(self, entry_acks: EntryAcks, indexes: list[int]) -> bool:
+        """Mark messages as IN_TRANSACTION, unless one is so already or is not outstanding."""
+        states = entry_acks.states
+        if _replace_run(states, indexes, DELIVERED, DELIVERED + IN_TRANSACTION):
+            return True
+        if not all(DELIVERED <= states[index] < IN_TRANSACTION for index in indexes):
+            return False
+        for index in indexes:
+            states[index] += IN_TRANSACTION
+        return True
+
+    def unmark(self, entry_acks: EntryAcks, bits: int) -> None:
+        states, indexes = entry_acks.states, indexes_of(bits)
+        if not _replace_run(states, indexes, DELIVERED + IN_TRANSACTION, DELIVERED):
+            for index in indexes:
+                self.outstanding -= states[index] == UNDELIVERED + IN_TRANSACTION
+                states[index] &= _MAX_STATE
+
+    def has_marked_after(self, entry_id: EntryId, index: int) -> bool:
+        """Whether a later message than that one is in a transaction."""
+        return any(
+            not each.states[index if each.entry_id == entry_id else 0 :].isascii()  # all are < 128
+            for each in self._entries.values()
+            if each.entry_id >= entry_id
+        )
 
     # Acks on their way.
 
@@ -311,65 +381,11 @@ class AckTracker:
         }
 
 
-class AckSender:
-    """Sends a tracker's acks through a segment's consumer, and tells the tracker their outcome.
-
-    Args:
-        is_urgent: Whether something waits for the acks, which then go without the usual delay.
-        on_confirmed: Called after each receipt.
-        on_given_up: Called when acks are dropped because the broker keeps refusing them.
-    """
-
-    def __init__(
-        self,
-        consumer: SegmentConsumer,
-        tracker: AckTracker,
-        *,
-        is_urgent: Callable[[], bool],
-        on_confirmed: Callable[[], None],
-        on_given_up: Callable[[], None],
-    ) -> None:
-        self._consumer, self._tracker = consumer, tracker
-        self._is_urgent = is_urgent
-        self._on_confirmed, self._on_given_up = on_confirmed, on_given_up
-        self._timer = Timer()
-
-    def send_soon(self, entry_acks: EntryAcks) -> None:
-        """Queue an entry's acks, so that they share a command with others that follow shortly."""
-        self._tracker.queue(entry_acks)
-        consumer = self._consumer
-        consumer.context.handed_out.progress += 1
-        if not self._timer.pending:
-            if self._tracker.has_evicted:  # `Health` may be asleep, since nothing awaited this ack
-                consumer.status.wake()
-            delay = 0 if self._is_urgent() else _ACK_INTERVAL_SECONDS
-            # The timer goes through the consumer, which may be holding its acks back.
-            self._timer = consumer.pool.timers.call_later(delay, consumer.send_acks)
-
-    def send_now(self) -> None:
-        """Send all unsent acks. Without an attachment they stay queued for the next one."""
-        self._timer.cancel()
-        consumer = self._consumer
-        if consumer.connection is None or not consumer.is_attached:
-            return
-        for request in self._tracker.take_unsent():
-            ids = [entry_acks.ack_id() for entry_acks in request.entries]
-            ids[:0] = request.entries[0].chunk_ids()
-            command = schema.Ack(
-                consumer_id=consumer.consumer_id, ack_type=AckType.INDIVIDUAL, message_id=ids
-            )
-            confirmed = partial(self._on_receipt, request)
-            failed = partial(self._on_failure, request)
-            consumer.request(consumer.connection, command, schema.AckResponse, confirmed, failed)
-
-    def _on_receipt(self, request: AckRequest, _: schema.AckResponse) -> None:
-        self._tracker.confirm(request)
-        self._consumer.served()
-        self._consumer.status.wake()
-        self._on_confirmed()
-
-    def _on_failure(self, request: AckRequest, error: DagwatchError) -> None:
-        if isinstance(error, BrokerError) and self._tracker.refuse(request):
-            log.warning("acks are given up, so their messages may come again: %s", error)
-            self._on_given_up()
-        self._consumer.refused(error)
+def _replace_run(states: bytearray, indexes: list[int], old: int, new: int) -> bool:
+    """Change the states in one step, if the messages are neighbours and all have the old one."""
+    first, count = indexes[0], len(indexes)
+    end = first + count
+    if states.count(old, first, end) < count or indexes != list(range(first, end)):
+        return False
+    states[first:end] = bytes([new]) * count
+    return True

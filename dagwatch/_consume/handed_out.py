@@ -18,22 +18,28 @@ acknowledged or given back.
 """
 
 import itertools
+import sys
 from collections import OrderedDict, defaultdict
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
 from .._model.message import Message
 from .._model.message_id import MessageId
-from .inbox import Delivery, Inbox
+from .acks import IN_TRANSACTION, EntryAcks
+from .inbox import Delivery, Inbox, place_of
 
 if TYPE_CHECKING:
     from .ackable_delivery import AckableDelivery
+    from .subscribed_segment import SubscribedSegment
 
 # A delivery's number, and the index of a message in its entry.
 Place: TypeAlias = tuple[int, int]
 Keys: TypeAlias = Sequence[str | None] | Mapping[int, str | None]
+
+FIRST_PLACE: Place = -1, 0
+LAST_PLACE: Place = sys.maxsize, 0
 
 _MAX_KEY_CHARACTERS = 60
 # Settled runs are swept out whenever the runs have doubled, and grown by this many.
@@ -41,11 +47,6 @@ _SWEEP_SLACK = 8
 # The application may never acknowledge what an eviction took from it, so that would pile up.
 _MAX_EVICTED_RUNS = 10_000
 _NONE: frozenset[int] = frozenset()
-
-
-def place_of(message: Message) -> Place:
-    """Where a message comes in the order of handing out. Any thread may call it."""
-    return cast(Delivery, message._info).number, message._index
 
 
 def describe(message_id: MessageId, key: str | None) -> str:
@@ -62,6 +63,16 @@ class Unacked(NamedTuple):
     place: Place
     topic: str
     description: str
+    is_in_transaction: bool
+
+
+class Copies(NamedTuple):
+    """Some of the messages of one delivery."""
+
+    number: int
+    segment: "SubscribedSegment"
+    entry_acks: EntryAcks
+    indexes: list[int]
 
 
 class _Run:
@@ -91,6 +102,11 @@ class _Run:
         if 2 * settled > self.end and isinstance(self.keys, Sequence):
             self.keys = {index: self.keys[index] for index in self.unacked(self.end, _NONE)}
 
+    def is_held(self, index: int) -> bool:
+        """Whether that message is still to be acknowledged, and is in no transaction."""
+        is_free = 0 < self.entry_acks.states[index] < IN_TRANSACTION
+        return is_free and self.start <= index < self.end and index not in self.given_back
+
     def unacked(self, end: int, but: Container[int]) -> Iterable[int]:
         """The indexes before `end` that still need an ack."""
         states, given_back = self.entry_acks.states, self.given_back
@@ -104,6 +120,7 @@ class HandedOut:
     def __init__(self, inbox: Inbox) -> None:
         # A sign that the application works. It rises with acks and nacks, though not with each.
         self.progress = 0
+        self.has_transactions = False  # the consumer has been passed one; any thread may set it
         self._inbox = inbox
         self._numbers = itertools.count()
         self._runs: OrderedDict[int, _Run] = OrderedDict()
@@ -117,6 +134,12 @@ class HandedOut:
         """The messages of this entry that are not acknowledged are about to enter the inbox."""
         self._add(delivery, _Run(delivery, keys, 0, len(keys)))
 
+    def leave_out_marked(self, delivery: "AckableDelivery") -> None:
+        """This delivery has no copies of the messages that are in a transaction."""
+        states = enumerate(delivery.entry_acks.states)
+        if marked := [index for index, state in states if state >= IN_TRANSACTION]:
+            self._give_back(delivery.number, marked)
+
     def note_redelivery(self, message: Message) -> None:
         """This nacked message, which has a delivery of its own, is about to enter the inbox."""
         delivery, index = cast("AckableDelivery", message._info), message._index
@@ -125,12 +148,22 @@ class HandedOut:
     def note_take_back(self, message: Message) -> None:
         """This copy of a message will not be handled."""
         number, index = place_of(message)
+        self._give_back(number, [index])
+
+    def give_back(self, copies: Copies) -> list[int]:
+        """These copies will not be handled. Returns those that were still outstanding."""
+        run = self._runs.get(copies.number)
+        indexes = [index for index in copies.indexes if run and run.is_held(index)]
+        self._give_back(copies.number, copies.indexes)
+        return indexes
+
+    def _give_back(self, number: int, indexes: list[int]) -> None:
         runs = self._runs if number in self._runs else self._evicted
-        if (run := runs.get(number)) is None or index < run.start:
+        if (run := runs.get(number)) is None or indexes[-1] < run.start:
             return
         if isinstance(run.given_back, frozenset):
             run.given_back = set()
-        run.given_back.add(index)
+        run.given_back.update(indexes)
         if run.settle():
             del runs[number]
 
@@ -139,7 +172,11 @@ class HandedOut:
 
         They and all that is behind them get new places, as though they were decoded just now.
         """
-        queued = [*messages, *self._inbox.ready.copy()] if messages else []
+        if messages and not self._inbox.held_back:  # which all get new places at their release
+            self.renumber([*messages, *self._inbox.ready.copy()])
+
+    def renumber(self, queued: list[Message]) -> None:
+        """Give messages new places, after all others."""
         # Neighbours in one entry have the same distance between their position and their index.
         for _, pairs in itertools.groupby(enumerate(queued), _entry_and_offset):
             group = [message for _, message in pairs]
@@ -165,6 +202,10 @@ class HandedOut:
     def clear(self) -> None:
         self._runs.clear()
         self._evicted.clear()
+
+    def new_number(self) -> int:
+        """A number above that of every delivery so far, and below that of every later one."""
+        return next(self._numbers)
 
     def _add(self, delivery: Delivery, run: _Run) -> None:
         if len(self._runs) >= self._sweep_at:
@@ -193,24 +234,82 @@ class HandedOut:
             if index is not None:
                 message_id = MessageId(run.source.segment.id, *run.entry_acks.entry_id, index)
                 description = describe(message_id, run.keys[index])
-                oldest = Unacked((number, index), run.source.status.topic or "", description)
+                is_marked = run.entry_acks.states[index] >= IN_TRANSACTION
+                topic = run.source.status.topic or ""
+                oldest = Unacked((number, index), topic, description, is_marked)
                 break
         for number in forgotten:
             del self._runs[number]
         return oldest
+
+    def holds(self, number: int, indexes: list[int]) -> bool:
+        """Whether none of these copies has been given back, or taken by an eviction."""
+        run = self._runs.get(number)
+        if run is None or (run.start and min(indexes) < run.start):
+            return False
+        return not run.given_back or run.given_back.isdisjoint(indexes)
+
+    def is_held(self, message: Message) -> bool:
+        """Whether this copy is still to be acknowledged, and is in no transaction."""
+        number, index = place_of(message)
+        return number in self._runs and self._runs[number].is_held(index)
+
+    def held_among(self, wanted: Mapping[int, Iterable[int]]) -> list[Copies]:
+        """Those of these indexes, by delivery, that the application has and no transaction."""
+        return self._held(sorted(wanted.items()), _indexes_by_number(self._inbox.waiting()))
+
+    def held_between(self, first: Place, last: Place) -> list[Copies]:
+        """All that the application has and no transaction, from one place through another."""
+        return self._held(self._between(first, last), _indexes_by_number(self._inbox.waiting()))
+
+    def covered_between(self, first: Place, last: Place) -> list[Copies]:
+        """What an `ack_through` at `last` covers, from `first` on."""
+        return self._held(self._between(first, last), self._put_back_before(last))
+
+    def _between(self, first: Place, last: Place) -> Iterator[tuple[int, range]]:
+        numbers: Iterable[int] = range(first[0], last[0] + 1)
+        if last[0] - first[0] > len(self._runs):
+            numbers = [n for n in (*self._evicted, *self._runs) if first[0] <= n <= last[0]]
+        for number in numbers:
+            if run := self._runs.get(number) or self._evicted.get(number):
+                start = first[1] if number == first[0] else run.start
+                yield number, range(start, last[1] + 1 if number == last[0] else run.end)
+
+    def _held(
+        self, wanted: Iterable[tuple[int, Iterable[int]]], but: Mapping[int, Container[int]]
+    ) -> list[Copies]:
+        held = []
+        for number, candidates in wanted:
+            if run := self._runs.get(number) or self._evicted.get(number):
+                skipped = but.get(number, _NONE)
+                if indexes := [
+                    n for n in sorted(candidates) if run.is_held(n) and n not in skipped
+                ]:
+                    held.append(Copies(number, run.source, run.entry_acks, indexes))
+        return held
+
+    # Plain acks through a message.
 
     def acknowledge_through(self, message: Message) -> None:
         """Acknowledge a message, and each one that was handed out before it."""
         delivery: AckableDelivery = message._info  # type: ignore[assignment]  # a cast costs a call
         number, index, runs = delivery.number, message._index, self._runs
         run = runs.get(number)
-        if run is None or run.start != index or self._evicted or next(iter(runs)) != number:
+        if self.has_transactions:  # whose messages must stay in their runs, in case they abort
+            for copies in self.covered_between(FIRST_PLACE, (number, index)):
+                copies.segment.acknowledge_all(copies.entry_acks, copies.indexes)
+            self._forget_settled()
+        elif run is None or run.start != index or self._evicted or next(iter(runs)) != number:
             self._acknowledge_up_to((number, index))
         elif index + 1 < run.end:  # nothing is before it, as when this is called for each message
             run.start = index + 1
         else:
             del runs[number]
         delivery.source.acknowledge(delivery.entry_acks, index)
+
+    def _forget_settled(self) -> None:
+        while self._runs and next(iter(self._runs.values())).settle():
+            self._runs.popitem(last=False)
 
     def _acknowledge_up_to(self, place: Place) -> None:
         last_number, last_index = place
@@ -236,7 +335,14 @@ class HandedOut:
             run.source.acknowledge_all(run.entry_acks, indexes)
 
     def _put_back_before(self, place: Place) -> Mapping[int, Container[int]]:
-        """What is in the inbox, if the message at `place` has itself been put back there."""
+        """What is in the inbox although it comes before `place`, and so must not be covered.
+
+        That is so if the message at `place` has itself been put back there by `process`, or if an
+        abort has returned earlier ones. An ack of one of those is meant for all that are returned.
+        """
+        if held_back := self._inbox.held_back:
+            waiting = _indexes_by_number(held_back)
+            return {} if place[1] in waiting.get(place[0], _NONE) else waiting
         try:
             first = self._inbox.ready[0]
         except IndexError:

@@ -12,6 +12,7 @@ progress, so an age is short by up to one interval, and never too long.
     a segment's unconfirmed acks                        their receipts
     a segment that a policy throttles                   its entries, and the application's acks
     a segment behind a frame that has partly arrived    the entries of its connection
+    a segment that waits for a transaction to end       which transaction that is
     a held entry, or an open in the background          none
     a stream's or a reader's segments                   see their `blockers`
 
@@ -261,12 +262,13 @@ class Health:
             return None
         # The inbox comes first, so a message that a worker takes meanwhile is in one of the two.
         not_handed_out = [
-            *consumer._inbox.ready.copy(),
+            *consumer._inbox.waiting(),
             *(processing.messages() if processing else ()),
         ]
         if (oldest := self._handed_out.oldest(but=not_handed_out)) is None:
             return None
-        what = f"{oldest.description} has had no ack"
+        state = "been in an open transaction" if oldest.is_in_transaction else "had no ack"
+        what = f"{oldest.description} has {state}"
         return oldest.topic, Blocker(_APPLICATION, oldest.place, what)
 
     def _unasked(self) -> Blocker:
@@ -318,6 +320,10 @@ class Health:
             if not acks.all_confirmed:
                 what = f"the acks of segment {segment_id} wait for their receipts"
                 yield Blocker(("receipts", segment_id), acks.receipts, what)
+            if reason := subscribed.transactions.explain():
+                yield Blocker(("transaction", segment_id), reason, reason)
+            if subscribed.is_delivering and (reason := subscribed.hidden.reason):
+                yield Blocker(("hidden", segment_id), None, reason, needs_demand=True)
             if subscribed.phase is Phase.CLOSING:
                 what = f"segment {segment_id} waits for the broker to answer its close"
                 yield Blocker(("closing", segment_id), subscribed.consumer_id, what)

@@ -12,6 +12,8 @@ and checkpoints are worked out from what is still in `ready`. That keeps the ste
 the callers of `aio` and `blocking` take it on their own threads. Code on the I/O thread must
 therefore expect `ready` to shrink from the front at any moment, and iterates only over a copy.
 
+The messages of an aborted transaction wait in `held_back`, which the next `fill` releases.
+
 Errors that a receive is to raise, such as a gap, wait in `errors`. Nothing more is decoded while
 one waits, and it is raised once `ready` is empty, so it comes at its place among the messages.
 """
@@ -20,6 +22,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from itertools import groupby, repeat, starmap
 from operator import attrgetter
 from typing import Any, NamedTuple, Protocol, cast
@@ -109,6 +112,11 @@ def memory_of(message: Message) -> int:
     return size if message._extras is None else size + message._extras.size
 
 
+def place_of(message: Message) -> tuple[int, int]:
+    """Where a message comes in the order of handing out. Any thread may call it."""
+    return cast(Delivery, message._info).number, message._index
+
+
 def _payload_bytes(messages: Iterable[Message]) -> int:
     return sum([len(payload) for message in messages if (payload := message._payload)])
 
@@ -128,6 +136,11 @@ class Inbox:
     def __init__(self, max_bytes: int, wake: Callable[[], None]) -> None:
         """`wake` is called whenever there may be something new to receive."""
         self.ready: deque[Message[Any]] = deque()
+        self.held_back: list[Message[Any]] = []
+        # Makes those ready. It is given a function that decodes what the `fill` is asked for.
+        self.on_release: Callable[[Callable[[], object]], None] = lambda _: None
+        # The first and the last message of the latest `take`, without their values.
+        self.last_batch: tuple[tuple[Any, int], tuple[Any, int]] | None = None
         self.errors: deque[DagwatchError] = deque()
         # Set by `process`, which holds messages of its own that a withdrawal must reach too.
         self.on_withdrawal: Callable[[MessageSource], None] | None = None
@@ -170,7 +183,9 @@ class Inbox:
                 if has_error and not batch:
                     raise self.errors.popleft()
         if batch:
-            self.last_taken = batch[-1]
+            first, last = batch[0], batch[-1]
+            self.last_taken = last
+            self.last_batch = (first._info, first._index), (last._info, last._index)
         return batch
 
     def take_if_full(self, count: int) -> list[Message[Any]]:
@@ -181,21 +196,25 @@ class Inbox:
 
     def __bool__(self) -> bool:
         """Whether anything waits for a receive, decoded or not."""
-        return bool(self.ready or self.errors) or self._turns.first() is not None
+        return bool(self.ready or self.held_back or self.errors) or self._turns.first() is not None
+
+    def waiting(self) -> list[Message[Any]]:
+        """The decoded messages, whether they are ready or held back."""
+        return [*self.held_back, *self.ready.copy()]
 
     @property
     def ready_bytes(self) -> int:
         """The memory of the decoded messages, to the message."""
-        return sum(map(memory_of, self.ready.copy()))
+        return sum(map(memory_of, self.waiting()))
 
     @property
     def taken(self) -> int:
         """How many messages have been handed out so far."""
-        return self._added - len(self.ready)
+        return self._added - len(self.ready) - len(self.held_back)
 
     @property
     def taken_bytes(self) -> int:
-        return self._added_bytes - _payload_bytes(self.ready.copy())
+        return self._added_bytes - _payload_bytes(self.waiting())
 
     def counts_by_topic(self) -> dict[str, InboxCounts]:
         """The counts of each topic that has had a segment here."""
@@ -203,7 +222,7 @@ class Inbox:
             topic: [topic.added, topic.added_bytes, sum(each.prefetch.bytes for each in topic.all)]
             for topic in self._topics.values()
         }
-        for message in self.ready.copy():
+        for message in self.waiting():
             if each := counts.get(source_of(message).inbox_topic):
                 each[0] -= 1
                 each[1] -= len(message._payload or b"")
@@ -227,7 +246,7 @@ class Inbox:
     def has_some_of(self, source: MessageSource) -> bool:
         """Whether anything of that segment waits for a receive, decoded or not."""
         return source in source.inbox_topic.sources or any(
-            source_of(message) is source for message in self.ready.copy()
+            source_of(message) is source for message in self.waiting()
         )
 
     def announce(self, source: MessageSource) -> None:
@@ -249,6 +268,8 @@ class Inbox:
         Returns True if it ran out of entries first, so that waiting could add more.
         """
         ready, turns = self.ready, self._turns
+        if self.held_back:
+            self.on_release(partial(self.fill, count, max_bytes))
         if ready:
             self._forget_taken()
         else:  # the same in fewer steps, for the usual case
@@ -282,21 +303,56 @@ class Inbox:
 
     def put_back(self, messages: list[Message]) -> None:
         """Return messages that were taken and not handled. They are the next to be taken."""
-        self.ready.extendleft(reversed(messages))
+        if self.held_back:
+            self.held_back[:0] = messages
+        else:
+            self.ready.extendleft(reversed(messages))
         self._count_again()
         self._wake()
+
+    def hold_back_all(self) -> None:
+        """Let no other thread take a message before the next `fill`."""
+        self.held_back += reversed(self._empty_from_the_back())
+
+    def hold_back(self, messages: list[Message]) -> None:
+        """Keep messages for the next `fill`, at their old places. They count as received again."""
+        if messages:
+            for message in messages:
+                self._count(message, 1)
+            self.held_back = sorted([*self.held_back, *messages], key=place_of)
+            self._count_again()
+        self._wake()
+
+    def release(self, is_wanted: Callable[[Message], bool]) -> list[Message]:
+        """Empty `held_back`, and return those of its messages that are to be `append`ed."""
+        held_back, self.held_back = self.held_back, []
+        for message in held_back:
+            self._count(message, -1)
+        self._count_again()
+        return list(filter(is_wanted, held_back))
+
+    def append(self, messages: list[Message]) -> None:
+        for message in messages:
+            self._count(message, 1)
+        self.ready.extend(messages)
+        self._count_again()
 
     def withdraw(self, source: MessageSource, take_back: Callable[[Message], None]) -> None:
         """Remove all that waits of one segment, and pass each of its messages to `take_back`."""
         topic = source.inbox_topic
         topic.sources.pop(source, None)
         if self.has_some_of(source):
-            for message in reversed(self._empty_from_the_back()):
-                if source_of(message) is not source:
-                    self.ready.append(message)
-                else:
-                    self._uncount(topic, message)
-                    take_back(message)
+            held_back, self.held_back = self.held_back, []
+            for kept, messages in (
+                (self.held_back, held_back),
+                (self.ready, reversed(self._empty_from_the_back())),
+            ):
+                for message in messages:
+                    if source_of(message) is not source:
+                        kept.append(message)
+                    else:
+                        self._count(message, -1)
+                        take_back(message)
             self._count_again()
         if self._last_source is source:
             self._last_source, self._waits_for_room = None, False
@@ -364,23 +420,26 @@ class Inbox:
         self.ready.extend(messages)
         return size
 
-    def _uncount(self, topic: InboxTopic, message: Message) -> None:
-        size = len(message._payload or b"")
-        self._added -= 1
-        self._added_bytes -= size
-        topic.added -= 1
-        topic.added_bytes -= size
+    def _count(self, message: Message, sign: int) -> None:
+        """Count one message as added, or with -1 as not added after all."""
+        size, topic = sign * len(message._payload or b""), source_of(message).inbox_topic
+        self._added += sign
+        self._added_bytes += size
+        topic.added += sign
+        topic.added_bytes += size
 
     def _forget_taken(self) -> None:
         """Bring `memory` down by the runs whose last message has been handed out."""
         runs = self._runs
         while runs and self._messages_in_runs - runs[0][0] >= len(self.ready):
+            if self.held_back:
+                break
             count, size = runs.popleft()
             self._messages_in_runs -= count
             self.memory -= size
 
     def _count_again(self) -> None:
-        ready = self.ready.copy()
+        ready = self.waiting()
         self._runs.clear()
         for _, run in groupby(ready, attrgetter("_info")):
             sizes = list(map(memory_of, run))

@@ -29,7 +29,7 @@ import trio
 
 from .._model.message import Message
 from .._net.timers import Timer, Timers
-from .ackable_delivery import AckableDelivery, delivery_of
+from .ackable_delivery import AckableDelivery, as_sent, delivery_of
 from .acks import ACKED, DELIVERED, UNDELIVERED
 from .batch_index_acks import BatchIndexAcks
 from .inbox import memory_of
@@ -95,7 +95,7 @@ class _Waiting:
             self._messages[message._index] = due, _only_the_id(message)
         else:
             # A copy is as it was sent, and keeps nothing alive that the application has assigned.
-            self._messages[message._index] = due, _as_sent(message, delivery_of(message))
+            self._messages[message._index] = due, as_sent(message, delivery_of(message))
             self._count(memory_of(message))
             if not self._has_room():
                 self._empty()
@@ -191,7 +191,7 @@ class _Waiting:
         again.redelivery_count += 1
         again.entry_acks.retried_locally = True
         self._segment.redeliveries.note_local_retry(again.entry_acks.entry_id, message._index)
-        message = _as_sent(message, again)
+        message = as_sent(message, again)
         self._segment.context.handed_out.note_redelivery(message)
         self._segment.context.inbox.redeliver(message)
 
@@ -219,11 +219,6 @@ class _Waiting:
         self._bytes += size
         self._segment.prefetch.hold_aside(size)
         self._segment.context.budget.nacked += size
-
-
-def _as_sent(message: Message, delivery: AckableDelivery) -> Message:
-    extras = message._extras and message._extras_as_sent()
-    return Message(message._payload, message._key, delivery, message._index, extras)
 
 
 def _only_the_id(message: Message) -> Message:

@@ -1,7 +1,7 @@
 """When a queue or stream consumer holds a segment, and how it hands that over to another.
 
 The topic's consumer says with `want` how the segment should be subscribed to, or that it should not
-be. `_step` then moves it there, and is run again whenever something that it waits for has happened:
+be. `step` then moves it there, and is run again whenever something that it waits for has happened:
 
     IDLE --a type is wanted--> HOLDING --another, or none, is wanted--> RELEASING
       ^                                                                     |
@@ -69,6 +69,14 @@ class ReleasableSegment(SegmentConsumer):
     def _on_acks_lost(self, why: str) -> None:
         """Tell the topic's consumer that some acks were given up."""
 
+    @abstractmethod
+    def _awaits_a_transaction(self) -> bool:
+        """Whether one that has yet to end keeps it from being handed over."""
+
+    @abstractmethod
+    def _must_stay_closed(self) -> bool:
+        """Whether it may not subscribe for now, although it is wanted."""
+
     @property
     def is_idle(self) -> bool:
         return self.phase is Phase.IDLE
@@ -95,7 +103,7 @@ class ReleasableSegment(SegmentConsumer):
     def want(self, subscription_type: SubscriptionType | None) -> None:
         """Hold the segment with that type from now on, or with None, hand it over."""
         self._wanted = subscription_type
-        self._step()
+        self.step()
 
     def drop(self) -> None:
         """Close it at once, and give up the acks that are not confirmed."""
@@ -103,18 +111,19 @@ class ReleasableSegment(SegmentConsumer):
         self._close()
         self._abandon_acks()
 
-    def _step(self) -> None:
+    def step(self) -> None:
         """Make every transition that is possible now."""
         if self.phase is Phase.HOLDING and self.subscription_type != self._wanted:
             self._begin_release()
         if self.is_releasing:
             self.send_acks()
-            if self.is_finished or (not self.acks.outstanding and self.acks.all_confirmed):
+            is_settled = not self.acks.outstanding and self.acks.all_confirmed
+            if self.is_finished or (is_settled and not self._awaits_a_transaction()):
                 self._close()
         if self.subscription_type is None and self._wanted is None:
             self._deliver_late_acks()
         self._on_changed()
-        if self.is_idle and self._wanted is not None:
+        if self.is_idle and self._wanted is not None and not self._must_stay_closed():
             self.phase, self.subscription_type = Phase.HOLDING, self._wanted
             self.start()
             self._update_budget()
@@ -127,11 +136,16 @@ class ReleasableSegment(SegmentConsumer):
         """Release it in good order although it is still wanted, and then subscribe anew."""
         if self.phase is Phase.HOLDING:
             self._begin_release()
-            self._step()
+            self.step()
+
+    def close_until_wanted(self) -> None:
+        """Close it at once, but keep its acks for when it subscribes again."""
+        self.send_acks()
+        self._close()
 
     def _step_soon(self) -> None:
         if not self._step_timer.pending:
-            self._step_timer = self.pool.timers.call_later(0, self._step)
+            self._step_timer = self.pool.timers.call_later(0, self.step)
 
     def _close(self) -> None:
         # If it is attached, `stop` calls `detach`, which sends the close and makes it CLOSING.

@@ -111,7 +111,7 @@ class StreamAssignment(Assignment[SubscribedSegment]):
                     yield subscribed, Stall(what, oldest)
 
     def _messages_in_the_inbox(self) -> list[tuple[EntryAcks, int]]:
-        ready = self._topic.inbox.ready.copy()
+        ready = self._topic.inbox.waiting()
         return [(delivery_of(message).entry_acks, message._index) for message in ready]
 
     def _on_reassignment(self) -> None:

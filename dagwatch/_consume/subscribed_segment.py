@@ -9,7 +9,7 @@ what concerns chunks is in `pending_chunks.py`.
 """
 
 from itertools import compress
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import trio
 
@@ -27,8 +27,9 @@ from .._protocol.refusals import (
 )
 from .._session.reconnect import GracePeriod, Verdict
 from .._topic.readers import EntryId, has_backlog, lacks_a_beginning, message_id
+from .ack_sender import AckSender
 from .ackable_delivery import AckableDelivery, delivery_of
-from .acks import ACKED, DELIVERED, AckSender, EntryAcks
+from .acks import ACKED, DELIVERED, IN_TRANSACTION, EntryAcks
 from .bound_messages import BoundMessages
 from .dispatch_workarounds import EarlyEntries
 from .joined_entry import CrowdedOutError, JoinedEntry
@@ -43,6 +44,11 @@ from .segment_consumer import ConsumerContext
 from .stand_in import StandIn
 from .subscription_type import EXCLUSIVE, SHARED
 from .throttle_check import ThrottleCheck
+from .transactional.hidden_messages import HiddenMessages
+from .transactional.segment_transactions import SegmentTransactions
+
+if TYPE_CHECKING:
+    from .transactional.consumer_transactions import ConsumerTransactions
 
 # The other consumer may be this one's dead connection, which a broker's default keepalive finds
 # within this time. One that stays longer may stay for ever, and no commit must wait for that.
@@ -59,6 +65,9 @@ class SegmentOwner(Protocol):
 
     @property
     def options(self) -> SubscriptionOptions: ...
+
+    @property
+    def transactions(self) -> "ConsumerTransactions": ...
 
     def on_segment_changed(self, segment: "SubscribedSegment", /) -> None:
         """Its phase, its progress or its attachment may have changed."""
@@ -112,6 +121,8 @@ class SubscribedSegment(ReleasableSegment):
         self.throttle_check = ThrottleCheck(self)
         self.stand_in = StandIn(self, self.hand_over)
         self.seek_guard = SeekGuard(self, self._on_acks_lost)
+        self.transactions = SegmentTransactions(self)
+        self.hidden = HiddenMessages(self, owner.transactions)
         self.default_reader_prefix = owner.options.subscription
         if not ordered:
             self.reader_type = SHARED.sub_type
@@ -140,7 +151,9 @@ class SubscribedSegment(ReleasableSegment):
     def has_entries(self) -> bool:
         if self.overflow is not None and self.overflow.holds_messages:
             return False
-        return bool(self.prefetch) and not self.seek_guard.holds_messages
+        return bool(self.prefetch) and not (
+            self.seek_guard.holds_messages or self.hidden.holds_messages
+        )
 
     @property
     def awaits_entries(self) -> bool:
@@ -155,6 +168,7 @@ class SubscribedSegment(ReleasableSegment):
     def release_now(self) -> None:
         """Release it without waiting for the application, whose acks are still sent."""
         self._discard()
+        self.transactions.invalidate("it was evicted by max_poll_interval")
         self._type_before_eviction = self.subscription_type or self._type_before_eviction
         self._generation_after_eviction = self.delivery_generation
         unacked = self.acks.take_back_all()
@@ -170,9 +184,18 @@ class SubscribedSegment(ReleasableSegment):
         self.obstacle = self.held_at = None
         self.is_standby = False
         super()._close()
+        self.transactions.invalidate("its segment was closed")
+        self.transactions.forget_committed()
+        self.hidden.reason = None
         self.chunks.clear()
         self.seek_guard.holds_messages = False
         self.seek_guard.release_acks()
+
+    def _awaits_a_transaction(self) -> bool:
+        return bool(self.transactions.awaited)
+
+    def _must_stay_closed(self) -> bool:
+        return self.transactions.must_stay_closed
 
     def _on_changed(self) -> None:
         self._owner.on_segment_changed(self)
@@ -184,7 +207,7 @@ class SubscribedSegment(ReleasableSegment):
         self.progress, self.was_drained = Progress.DRAINED, True
         self._update_budget()
         self.seek_guard.release_acks()
-        self._step()
+        self.step()
 
     # Attaching.
 
@@ -214,8 +237,9 @@ class SubscribedSegment(ReleasableSegment):
         self.seek_guard.note_attachment()
         # Acks go before permits, or their messages would be delivered again.
         self.send_acks()
-        if not self.is_releasing:
+        if self.transactions.may_fetch() and not self.is_releasing:
             self._owner.on_segment_attached(self)
+            self.hidden.note_attachment()
             self.throttle_check.start()
             self._fetch()
         if is_drained:
@@ -238,8 +262,15 @@ class SubscribedSegment(ReleasableSegment):
         self.chunks.stop_looking()
         self.bound.clear()
         self.stand_in.stop_checks()
+        keeps_messages = self._keeps_messages
         super().detach(connection)
         self.acks.requeue_in_flight()
+        if not keeps_messages:
+            self.transactions.invalidate("its consumer there was closed or cut off")
+
+    def link_failed(self, cause: DagwatchError) -> None:
+        self.transactions.note_lost_connection()
+        super().link_failed(cause)
 
     def classify(self, error: DagwatchError) -> Verdict:
         is_to_share = self.subscription_type and self.subscription_type.buckets
@@ -276,6 +307,7 @@ class SubscribedSegment(ReleasableSegment):
     def _on_broker_close(self) -> None:
         if not self.prefetch.is_shared:
             self.seek_guard.note_close()
+        self.transactions.forget_committed()
         self._owner.on_segment_closed_by_broker(self)
         super()._on_broker_close()
 
@@ -313,6 +345,8 @@ class SubscribedSegment(ReleasableSegment):
             self.progress = _UNFINISHED
             self._update_budget()
             self._step_soon()
+        if self.hidden.watches_entries and not self.hidden.admits(entry):
+            return
         if self.overflow is not None and not self.overflow.admits(entry):
             return
         if not self.prefetch.has_room_for(entry.size) and not self.bound.must_keep(entry):
@@ -349,6 +383,8 @@ class SubscribedSegment(ReleasableSegment):
         redelivery = self.redeliveries.get(entry.entry_id) if self.redeliveries else None
         if redelivery is not None:
             earlier = earlier or redelivery.entry_acks
+        elif self.transactions.remembered:
+            earlier = earlier or self.transactions.remembered.get(entry.entry_id)
         entry_acks = self.acks.find(entry.entry_id) or earlier
         is_repeat = entry_acks is not None
         if entry_acks is None or len(entry_acks.states) != len(keys):
@@ -363,11 +399,13 @@ class SubscribedSegment(ReleasableSegment):
             self._queue_ack(entry_acks)
         delivery = AckableDelivery(self, entry, entry_acks)
         messages = make_messages(payloads, keys, extras, delivery)
-        if ACKED in states:
-            messages = list(compress(messages, states))
+        if ACKED in states or is_repeat:
+            messages = list(compress(messages, entry_acks.to_hand_out()))
         if extras:  # the keys are kept only to name a message, and outside the budget
             keys = [key and key[:LONGEST_USUAL_KEY] for key in keys]
         self.context.handed_out.note_delivery(delivery, keys)
+        if is_repeat:
+            self.context.handed_out.leave_out_marked(delivery)
         if redelivery is not None:
             messages, unwanted = redelivery.correct(messages)
             for message in unwanted:
@@ -399,6 +437,7 @@ class SubscribedSegment(ReleasableSegment):
     def forget_deliveries(self) -> None:
         """Void the acks of all deliveries so far, since a seek brings their messages again."""
         self.acks.forget_deliveries()
+        self.transactions.forget_committed()
         self._repeats.clear()
         self.redeliveries.clear()
 
@@ -409,6 +448,10 @@ class SubscribedSegment(ReleasableSegment):
         self._withdraw()
         self.forget_deliveries()
         self.subscribe_again(keep_messages=False)  # for the entries that have been passed over
+
+    def discard(self) -> None:
+        """Stop fetching, and drop all that the application does not have."""
+        self._discard()
 
     def _discard(self) -> None:
         if self._keeps_messages:
@@ -423,6 +466,7 @@ class SubscribedSegment(ReleasableSegment):
         """Drop all that the application does not have yet, since the broker will send it again."""
         self.delivery_generation += 1
         self.last_received = None
+        self.hidden.forget_entries()
         self._repeats.clear()
         self.prefetch.clear()
         self.chunks.clear()
@@ -444,8 +488,11 @@ class SubscribedSegment(ReleasableSegment):
 
     @trio.lowlevel.enable_ki_protection
     def acknowledge(self, entry_acks: EntryAcks, index: int) -> None:
-        """Mark one message as ACKED, and have that sent. A second ack does nothing."""
-        if state := entry_acks.states[index]:
+        """Mark one message as ACKED, and have that sent. A second ack does nothing.
+
+        Nor does the ack of a message that is in a transaction, which alone decides on it.
+        """
+        if ACKED < (state := entry_acks.states[index]) < IN_TRANSACTION:
             entry_acks.states[index] = ACKED
             acks = self.acks
             if state >= DELIVERED:
@@ -495,7 +542,7 @@ class SubscribedSegment(ReleasableSegment):
 
     def _on_acks_confirmed(self) -> None:
         if self.is_releasing:
-            self._step()
+            self.step()
         elif self.overflow is not None:
             self.overflow.note_acks()
 

@@ -23,6 +23,7 @@ from .topic_counts import TopicCounts
 
 if TYPE_CHECKING:
     from .commits import Commits
+    from .transactional.consumer_transactions import ConsumerTransactions
 
 EVICTED = "it was evicted by max_poll_interval, and rejoins at the next receive"
 
@@ -46,9 +47,10 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
         registrar: Registrar,
         new_assignment: NewAssignment,
         commits: "Commits",
+        transactions: "ConsumerTransactions",
     ) -> None:
         super().__init__(shared, name, create=create, status=status, counts=counts)
-        self.options = options
+        self.options, self.transactions = options, transactions
         self.skips_history = options.start == "latest"  # if the subscription is new
         self.is_deleted = False  # known only in a namespace, where the consumer outlives that
         self.registration = Registration(self.watch, registrar)
@@ -251,6 +253,8 @@ class SubscribedTopic(TopicConsumer[SubscribedSegment]):
             return reason
         segment_consumers = self.segment_consumers.values()
         for subscribed in segment_consumers:
+            if reason := subscribed.transactions.explain() or subscribed.hidden.reason:
+                return reason
             if reason := subscribed.throttle_check.reason or subscribed.chunks.explain():
                 return reason
         is_classic = self.layout is not None and self.layout.classic

@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar, TypeAlias, TypeGuard
+from typing import Any, ClassVar, TypeAlias, TypeGuard, cast
 
 import trio
 
@@ -26,6 +26,7 @@ from .._model.statistics import ConsumerStatistics
 from .._session.pool import ConnectionPool
 from .._session.reconnect import Backoff
 from .._session.status import OPEN, Status, Wait
+from .._transactions.transaction import Transaction
 from .ackable_delivery import AckableDelivery, by_delivery, is_only_copy
 from .acks import ACKED, DELIVERED
 from .assignment import Assignment
@@ -47,6 +48,7 @@ from .topic_consumer import TopicConsumer
 from .topic_counts import TopicCounts
 from .topic_sets import OneTopic, TopicList, TopicSet
 from .topic_statistics import explain_all_topics, statistics_by_topic
+from .transactional.consumer_transactions import AckCall, ConsumerTransactions
 
 # Checked acks: for each run of messages from one entry, its delivery and their indexes in it.
 AckRuns: TypeAlias = list[tuple[AckableDelivery, list[int]]]
@@ -87,7 +89,9 @@ class Subscriber(Consumer[AnyValueT_co]):
         self._explain_dead_letters: Callable[[], str | None] = lambda: None  # what holds them up
         self._batch_index_acks = BatchIndexAcks()
         self._takes_acks = True  # even during a close, until that lets go of the segments
-        self._queued_acks: deque[Message] = deque()  # made on other threads, and not yet applied
+        # Those that were made on other threads, and are not yet applied.
+        self._queued_acks: deque[Message | AckCall] = deque()
+        self._transactions = ConsumerTransactions(self)
         # The delivery that was last found to be ours. Its other messages need no check.
         self._last_delivery: AckableDelivery | None = None
         self._commits = Commits(self._status, pool.settings, self._batch_index_acks)
@@ -118,6 +122,7 @@ class Subscriber(Consumer[AnyValueT_co]):
             registrar=self._registrar,
             new_assignment=self._new_assignment,
             commits=self._commits,
+            transactions=self._transactions,
         )
         if self._is_evicted:  # an application that is stuck must not take on more
             topic.evict()
@@ -144,7 +149,7 @@ class Subscriber(Consumer[AnyValueT_co]):
     # The public calls.
 
     @trio.lowlevel.enable_ki_protection
-    def ack(self, message: Message[Any]) -> None:
+    def ack(self, message: Message[Any], *, transaction: Transaction | None = None) -> None:
         """Mark a message as done, so that it is not delivered again.
 
         It covers this message alone, so acks may come in any order, and a second one is harmless.
@@ -152,11 +157,20 @@ class Subscriber(Consumer[AnyValueT_co]):
 
         Args:
             message: One that this consumer has handed out.
+            transaction: Makes the ack count only if that commits. If it aborts, the message comes
+                again. Meanwhile a plain ack or a nack of the message does nothing.
 
         Raises:
-            ValueError: If the message came from another consumer, or is a pickled or deep copy.
-            ClosedError: If the consumer is closed, unless a fatal error has closed it.
+            ValueError: If the message came from another consumer, or is a pickled or deep copy; or
+                if the transaction is another client's, or the message is from a classic topic.
+            ClosedError: If the consumer is closed, unless a fatal error has closed it; or if the
+                transaction is over.
+            TransactionAbortedError: If the transaction is aborted, be it by this very call: because
+                the message is acknowledged already, is in another transaction, or comes again.
         """
+        if transaction is not None:
+            self._ack_in(transaction, [message])
+            return
         delivery = self._last_delivery
         if (
             type(message) is not Message
@@ -172,21 +186,37 @@ class Subscriber(Consumer[AnyValueT_co]):
         else:
             delivery.source.acknowledge(entry_acks, index)
 
-    def ack_all(self, messages: Iterable[Message[Any]]) -> None:
+    def ack_all(
+        self, messages: Iterable[Message[Any]], *, transaction: Transaction | None = None
+    ) -> None:
         """Acknowledge each of the messages, as `ack` does. For a list, this is faster.
 
         Args:
             messages: Any that this consumer has handed out, such as a `receive_batch`.
+            transaction: As for `ack`. Make this the first call in its block, so that any abort
+                brings the messages again.
 
         Raises:
-            ValueError: At a message from another consumer. Those before it are acknowledged.
-            ClosedError: If the consumer is closed, unless a fatal error has closed it.
+            ValueError: At a message from another consumer. Those before it are acknowledged,
+                unless this is in a transaction.
+            DagwatchError: As `ack` does.
         """
-        if (runs := self._runs_of(messages)) is None:
+        if transaction is not None:
+            self._ack_in(transaction, list(messages))
+        elif (runs := self._runs_of(messages)) is None:
             for message in messages:
                 self.ack(message)
-        for delivery, indexes in runs or ():
-            delivery.source.acknowledge_all(delivery.entry_acks, indexes)
+        else:
+            for delivery, indexes in runs:
+                delivery.source.acknowledge_all(delivery.entry_acks, indexes)
+
+    def _ack_in(
+        self, transaction: Transaction, messages: list[Message], *, is_through: bool = False
+    ) -> None:
+        request = self._transactions.request(transaction, messages, is_through)
+        self._transactions.apply(request)
+        if request.error is not None:
+            raise request.error
 
     @trio.lowlevel.enable_ki_protection
     async def commit(self) -> None:
@@ -297,7 +327,11 @@ class Subscriber(Consumer[AnyValueT_co]):
     def _apply_queued_acks(self) -> None:
         # Other threads may append meanwhile, so this takes only as many as there are now.
         queued = self._queued_acks
-        self._apply_acks(by_delivery([queued.popleft() for _ in range(len(queued))]))
+        acks = [queued.popleft() for _ in range(len(queued))]
+        if self._shared.handed_out.has_transactions:
+            self._transactions.apply_queued(acks)
+        else:
+            self._apply_acks(by_delivery(cast(list[Message], acks)))
 
     def _apply_acks(self, runs: Iterable[tuple[AckableDelivery, list[int]]]) -> None:
         if not self._status.is_closed:
@@ -328,7 +362,7 @@ class Subscriber(Consumer[AnyValueT_co]):
     def _count_unacked(self) -> int:
         # The segment consumers count a message from when it is decoded, but the application has
         # it only once it has left the inbox.
-        in_inbox = sum(map(is_only_copy, self._inbox.ready.copy()))
+        in_inbox = sum(map(is_only_copy, self._inbox.waiting()))
         return max(sum(topic.unacked for topic in self._topics) - in_inbox, 0)
 
     # Eviction by `max_poll_interval`, whose model is in `poll_watchdog.py`.
@@ -391,9 +425,16 @@ class Subscriber(Consumer[AnyValueT_co]):
         reasons = (topic.registration.explain() for topic in self._topics)
         return next(filter(None, reasons), super()._explain_opening())
 
+    def _begin_close(self) -> None:
+        super()._begin_close()
+        self._transactions.abort_all(f"{self._status.name} was closed")
+
     async def _flush(self) -> None:
         commits, lost_before = self._commits, self._commits.losses
         self._apply_queued_acks()
+        if participants := self._transactions.participants:  # one that commits makes plain acks
+            commits.send()
+            await self._status.wait_until(lambda: not participants or self._status.is_closed)
         commits.send()
         if letters := self._letters_under_way:  # without its ack, each would be written again
             await self._status.wait_until(lambda: not letters or self._status.is_closed)
@@ -411,6 +452,7 @@ class Subscriber(Consumer[AnyValueT_co]):
                     await topic.assignment.leave()
 
     def _release(self, cause: DagwatchError) -> None:
+        self._transactions.abort_all(f"{self._status.name} has stopped: {cause}", cause)
         if not self._are_acks_confirmed():
             self._report_unconfirmed_acks(self._commits.explain() or "the broker sent no receipt")
         self._stop_taking_acks()

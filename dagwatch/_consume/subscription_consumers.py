@@ -9,6 +9,8 @@ import trio
 from .._model.arguments import require_seconds_or_zero
 from .._model.generics import ValueT_co
 from .._model.message import Message
+from .._transactions.transaction import Transaction
+from .ackable_delivery import is_in_transaction
 from .assignment import QueueAssignment
 from .nacks import Nacks
 from .stream_assignment import StreamAssignment
@@ -43,7 +45,8 @@ class QueueConsumer(Subscriber[ValueT_co]):
         """Have a message delivered again, with a higher `redelivery_count`.
 
         A broker redelivers only whole batches. So while others of its batch are still in use, the
-        message comes again to this consumer; otherwise it may go to any.
+        message comes again to this consumer; otherwise it may go to any. It does nothing to a
+        message that is in a transaction.
 
         Args:
             message: One that this consumer has handed out.
@@ -58,6 +61,8 @@ class QueueConsumer(Subscriber[ValueT_co]):
         self._nack(message, require_seconds_or_zero("delay", delay))
 
     def _nack(self, message: Message, delay: float) -> None:
+        if is_in_transaction(message):
+            return
         self._give_back(message, delay)
         if self._processing is not None:
             self._processing.note_nack(message)
@@ -96,19 +101,21 @@ class StreamConsumer(Subscriber[ValueT_co]):
     _mode = "stream"
 
     @trio.lowlevel.enable_ki_protection
-    def ack_through(self, message: Message[Any]) -> None:
+    def ack_through(self, message: Message[Any], *, transaction: Transaction | None = None) -> None:
         """Acknowledge a message, and all that this consumer has handed out before it.
 
         That covers every segment and topic, and nothing that the application has not received.
-        The broker is told in the background; use `commit` to know that it has the acks.
+        It leaves out what is in a transaction. The broker is told in the background; use `commit`
+        to know that it has the acks.
 
         Args:
             message: One that this consumer has handed out.
+            transaction: As for `ack`. An abort is cheaper after `ack_all`, which lets the messages
+                come again from memory.
 
         Raises:
             RuntimeError: While `process` runs, since it would cover unfinished messages.
-            ValueError: If the message came from another consumer, or is a pickled or deep copy.
-            ClosedError: If the consumer is closed, unless a fatal error has closed it.
+            ValueError, DagwatchError: As `ack` does.
 
         Example:
             while batch := await consumer.receive_batch():
@@ -116,7 +123,10 @@ class StreamConsumer(Subscriber[ValueT_co]):
                 consumer.ack_through(batch[-1])
         """
         self._check_ack_through(message)
-        self._ack_through(message)
+        if transaction is None:
+            self._ack_through(message)
+        else:
+            self._ack_in(transaction, [message], is_through=True)
 
     def _check_ack_through(self, message: Message) -> None:
         """Raise as `ack_through` does. Any thread may call it."""

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # The question is asked no more often than this, because Pulsar 5.0.1 drops the whole connection if
 # it comes just as the broker closes that consumer.
 _MIN_INTERVAL_SECONDS, _MAX_INTERVAL_SECONDS = 1.0, 30.0
+_HIDDEN_INTERVAL_SECONDS = 4.0  # while a dead consumer's transaction may be hiding messages
 
 
 class ThrottleCheck:
@@ -71,6 +72,8 @@ class ThrottleCheck:
         # far less likely than an idle topic, so it is asked only at the longest interval.
         is_due = consumer.acks.outstanding > 0 or self._interval >= _MAX_INTERVAL_SECONDS
         longer = min(2 * self._interval, _MAX_INTERVAL_SECONDS)
+        if consumer.hidden.may_exist and consumer.awaits_the_broker:
+            is_due, longer = True, min(longer, _HIDDEN_INTERVAL_SECONDS)
         self._check_after(_MIN_INTERVAL_SECONDS if has_moved else longer)
         connection = consumer.connection
         if is_due and not has_moved and consumer.awaits_entries and connection is not None:
@@ -96,9 +99,11 @@ class ThrottleCheck:
         elif (entries := reply.msgBacklog - ours) > 0:
             self._reason = (
                 f"the backlog of segment {consumer.segment.id} ({entries:,}, in entries) is with "
-                "other consumers or not yet due, or else held back by the policy "
-                "maxUnackedMessagesPerSubscription or a dispatch rate"
+                "other consumers or not yet due, or else held back by an open transaction, the "
+                "policy maxUnackedMessagesPerSubscription or a dispatch rate"
             )
+        if consumer.hidden.may_exist and consumer.awaits_the_broker and not ours:
+            consumer.hidden.note_backlog(reply.msgBacklog)
         if self.certain_reason:
             consumer.status.wake()
 

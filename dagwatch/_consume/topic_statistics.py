@@ -43,7 +43,7 @@ def statistics_by_topic(consumer: "Subscriber") -> dict[str, ConsumerStatistics]
         waits[wait.topic].append(wait)
     inbox_counts = inbox.counts_by_topic()
     running = Counter(message.topic for message in (processing.running() if processing else ()))
-    in_inbox = Counter(message.topic for message in inbox.ready.copy() if is_only_copy(message))
+    in_inbox = Counter(message.topic for message in inbox.waiting() if is_only_copy(message))
 
     def snapshot(status: Status, counts: TopicCounts, **state: Any) -> ConsumerStatistics:
         name = status.topic or ""

@@ -19,6 +19,7 @@ from .._model.message import Message
 from .future import Future, Wakeup
 from .portal import Portal
 from .process import ProcessBridge
+from .transaction import core_of
 
 _MESSAGES_PER_CROSSING = 2000
 _QUEUE_MESSAGES_PER_CROSSING = 100  # more would keep work from the queue's other consumers
@@ -92,6 +93,19 @@ class SubscriptionBridge:
     def ack_through(self, message: Message) -> None:
         self.access.check_ack_through(message)
         self._portal.call_soon(self.access.ack_through, message)
+
+    def ack_in(
+        self, transaction: object, messages: list[Message], *, is_through: bool = False
+    ) -> None:
+        """Only a transaction's first ack waits for the I/O thread, and one that comes too late."""
+        self._portal.refuse_if_inherited()
+        if is_through:
+            self.access.check_ack_through(messages[0])
+        core = core_of(transaction)
+        if request := self.access.queue_in_transaction(core, messages, is_through=is_through):
+            self._portal.call(self.access.conclude, request)
+        elif not self.ack_wakeup.pending:
+            self.ack_wakeup.request()
 
     def nack(self, message: Message, delay: float) -> None:
         self.access.check(message)

@@ -20,6 +20,7 @@ from .._session.reconnect import Backoff
 from .._threads.consumer import ConsumerBridge, SubscriptionBridge
 from .._threads.handle import Handle
 from ._process import AsyncioWorkers
+from ._transaction import Transaction
 from ._waiting import Closable, wait_for
 
 ConsumerT = TypeVar("ConsumerT", bound=Consumer, covariant=True)
@@ -133,21 +134,35 @@ class _Subscriber(BaseConsumer[SubscriberT, ValueT_co]):
         self._subscription = SubscriptionBridge(self._portal, self._core)
         self._acks, self._ack_wakeup = self._subscription.access, self._subscription.ack_wakeup
 
-    def ack(self, message: Message[Any]) -> None:
+    def ack(self, message: Message[Any], *, transaction: Transaction | None = None) -> None:
         """Mark this message alone as done. The broker is told in the background; see `commit`.
 
+        With a `transaction`, the ack counts only if that commits, and after an abort the message
+        comes again. Meanwhile a plain ack or a nack of the message does nothing.
+
         Raises:
-            ValueError: The message came from another consumer, or is a pickled or deep copy.
-            ClosedError: The consumer is closed, unless a fatal error has closed it.
+            ValueError: The message came from another consumer, or is a pickled or deep copy; or the
+                transaction is another client's, or the message is from a classic topic.
+            ClosedError: The consumer is closed, unless a fatal error has closed it; or the
+                transaction is over.
+            TransactionAbortedError: The transaction is aborted.
         """
+        if transaction is not None:
+            self._subscription.ack_in(transaction, [message])
+            return
         # This is `SubscriptionBridge.ack` in place, since one call more costs 5% of a message.
         self._acks.queue_ack(message)
         if not self._ack_wakeup.pending or self._portal.is_inherited:
             self._ack_wakeup.request()
 
-    def ack_all(self, messages: Iterable[Message[Any]]) -> None:
+    def ack_all(
+        self, messages: Iterable[Message[Any]], *, transaction: Transaction | None = None
+    ) -> None:
         """As `ack` for each message, but cheaper for a list such as `receive_batch` returns."""
-        self._subscription.ack_all(messages)
+        if transaction is None:
+            self._subscription.ack_all(messages)
+        else:
+            self._subscription.ack_in(transaction, list(messages))
 
     async def commit(self) -> None:
         """Send every ack made so far, and wait until the broker has confirmed them.
@@ -210,9 +225,13 @@ class StreamConsumer(_Subscriber[subscription_consumers.StreamConsumer[Any], Val
     keys to another member.
     """
 
-    def ack_through(self, message: Message[Any]) -> None:
+    def ack_through(self, message: Message[Any], *, transaction: Transaction | None = None) -> None:
         """Acknowledge a message, and all that this consumer has handed out before it.
 
-        It raises as `ack` does, and RuntimeError while `process` runs.
+        It leaves out what is in a transaction. It raises as `ack` does, and RuntimeError while
+        `process` runs.
         """
-        self._subscription.ack_through(message)
+        if transaction is None:
+            self._subscription.ack_through(message)
+        else:
+            self._subscription.ack_in(transaction, [message], is_through=True)

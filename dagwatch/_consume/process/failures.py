@@ -9,8 +9,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..._model.arguments import require_seconds_or_zero
+from ..._model.errors import TransactionUnknownError
 from ..._model.message import Message
 from ..._model.retries import Reject, RetryLater
+from ..._transactions.participant import Outcome
+from ..._transactions.transaction import Transaction
 
 
 class Failure(NamedTuple):
@@ -41,6 +44,15 @@ def concealed(error: BaseException) -> ConcealedError:
     """An exception that has only the other's traceback, and the name of its class."""
     text = f"{type(error).__name__}, whose text is left out because of decrypt="
     return ConcealedError(text).with_traceback(error.__traceback__)
+
+
+def why_not_committed(transaction: Transaction) -> Exception | None:
+    """The failure of a handler that has returned, after it acknowledged in this transaction."""
+    if transaction._error is not None:
+        return transaction._error
+    if transaction._block_has_ended and transaction._outcome is not Outcome.COMMITTED:
+        return TransactionUnknownError(f"transaction {transaction._id} may not have committed")
+    return None
 
 
 def judge(error: Exception, message: Message, *, is_last_attempt: bool) -> Failure:

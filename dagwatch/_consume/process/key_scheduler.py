@@ -39,11 +39,12 @@ from itertools import repeat, starmap
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from ..._model.message import Message
+from ..._transactions.transaction import Transaction
 from ..ackable_delivery import AckableDelivery, delivery_of
 from ..acks import ACKED
 from ..flow import Budget
 from ..inbox import Inbox, memory_of
-from .failures import Failure, judge
+from .failures import Failure, judge, why_not_committed
 
 Key: TypeAlias = Hashable
 # What tells a message from all others that a consumer may get, and is the same for every copy.
@@ -101,13 +102,15 @@ class RetriesView(Protocol):
 
     def on_finished(self, message: Message, key: Key) -> None: ...
 
+    def on_left_to(self, transaction: Transaction, message: Message, key: Key) -> None: ...
+
     def on_withdrawn(self, message: Message) -> None: ...
 
 
 class Worker:
     """What one task or thread has in hand. The client's loop may read it at any moment."""
 
-    __slots__ = ("is_retry", "key", "nacked", "slot", "started", "take_from_inbox")
+    __slots__ = ("is_retry", "key", "nacked", "slot", "started", "take_from_inbox", "transaction")
 
     def __init__(self, inbox: Inbox) -> None:
         self.slot: deque[Message] = deque(maxlen=1)
@@ -115,6 +118,7 @@ class Worker:
         self.started: float | None = None  # while its handler runs
         self.is_retry = False
         self.nacked: Message | None = None  # by the application, while its handler ran
+        self.transaction: Transaction | None = None  # the last in which its message was acked
         # One call into C, within which no interrupt can come between the pop and the append.
         moves = map(self.slot.append, starmap(inbox.ready.popleft, repeat(())))
         self.take_from_inbox = partial(next, moves)
@@ -243,7 +247,7 @@ class KeyScheduler:
         source = delivery.source
         statistics = source.context.handlers
         statistics.count_time(seconds)
-        if error is not None or worker.is_retry or worker.nacked is message:
+        if error is not None or worker.is_retry or worker.nacked is message or worker.transaction:
             self._finish_otherwise(worker, message, error)
         else:
             statistics.handled += 1
@@ -259,14 +263,18 @@ class KeyScheduler:
         worker.slot.clear()
 
     def _finish_otherwise(self, worker: Worker, message: Message, error: Exception | None) -> None:
-        """Finish an attempt that has failed, was nacked, or was not the first."""
+        """Finish an attempt that has failed, was nacked, used a transaction or was a retry."""
         failure, statistics = None, delivery_of(message).source.context.handlers
+        if (transaction := worker.transaction) is not None:
+            error = error or why_not_committed(transaction)
         if error is None:
             statistics.handled += 1
         else:
             failure = judge(error, message, is_last_attempt=message.attempt == self._attempts)
             statistics.failures += failure.retry_after is None
-        if failure is None or worker.nacked is message:
+        if failure is None and transaction is not None and worker.nacked is not message:
+            self._call_soon(self.retries.on_left_to, transaction, message, worker.key)
+        elif failure is None or worker.nacked is message:
             if worker.nacked is not message:
                 self._ack(message)
             self._call_soon(self.retries.on_finished, message, worker.key)
@@ -278,7 +286,7 @@ class KeyScheduler:
             started, worker.started = worker.started, None
             self._call_soon(self.retries.on_failure, message, worker.key, failure, started)
         worker.slot.clear()
-        worker.is_retry, worker.nacked = False, None
+        worker.is_retry, worker.nacked, worker.transaction = False, None, None
 
     def _has_new(self) -> bool:
         """Whether the inbox has a message to take. If not, it may have one by its next turn."""

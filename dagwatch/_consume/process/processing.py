@@ -15,8 +15,9 @@ from ..._model.errors import ClosedError, DagwatchError, EndOfStream
 from ..._model.log import log
 from ..._model.message import Message
 from ..._session.status import Wait
-from ..handed_out import place_of
-from ..inbox import MessageSource, source_of
+from ..._transactions.transaction import Transaction
+from ..ackable_delivery import is_in_transaction
+from ..inbox import MessageSource, place_of, source_of
 from ..subscribed_segment import SubscribedSegment
 from .key_scheduler import CoreCalls, KeyScheduler, Worker
 from .options import ProcessOptions
@@ -72,6 +73,19 @@ class Processing:
             for each in worker.slot.copy():
                 if each._info is message._info and each._index == message._index:
                     worker.nacked = each
+
+    def note_transaction(self, messages: list[Message], transaction: Transaction) -> list[Message]:
+        """Leave the ack of running handlers' messages to a transaction. Any thread may call it.
+
+        Returns those of the messages that are such.
+        """
+        places, running = set(map(place_of, messages)), []
+        for worker in self.scheduler.workers.copy():
+            for each in worker.slot.copy():
+                if place_of(each) in places:
+                    worker.transaction = transaction
+                    running.append(each)
+        return running
 
     # The rest is for the client's loop alone. First its own life.
 
@@ -151,7 +165,8 @@ class Processing:
         # A message that has ended `process` was the first of its key, and is the next received.
         unfinished = sorted([*retries.held, *in_hand, *waiting], key=place_of)
         messages = dict.fromkeys([*retries.failed, *unfinished])
-        put_back(self._consumer, [m for m in messages if not (m in retries.sending or is_acked(m))])
+        left = [m for m in messages if not (m in retries.sending or is_acked(m))]
+        put_back(self._consumer, [m for m in left if not is_in_transaction(m)])
 
     # What the statistics and the poll watchdog ask.
 

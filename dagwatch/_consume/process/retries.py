@@ -25,6 +25,7 @@ from ..._model.message import Message
 from ..._model.retries import RetryLater
 from ..._net.timers import Timer
 from ..._session.reconnect import Backoff, Delays
+from ..._transactions.transaction import Transaction
 from ..ackable_delivery import delivery_of
 from ..acks import ACKED
 from ..inbox import memory_of
@@ -92,6 +93,13 @@ class Retries:
         if self.is_closed:
             return
         self._consumer._apply_queued_acks()
+        if participant := self._consumer._transactions.deciding(message):
+            participant.transaction._abort("the handler of one of its messages has failed")
+            if participant.is_undecided:  # its commit is under way
+                participant.when_ended.append(
+                    partial(self.on_failure, message, key, failure, started)
+                )
+                return
         if is_acked(message):  # by the handler itself
             self.on_finished(message, key)
         else:
@@ -137,6 +145,16 @@ class Retries:
             self._consumer._apply_queued_acks()
             self.tried.pop(identity_of(message), None)
             self._make_ready(None, key)
+
+    def on_left_to(self, transaction: Transaction, message: Message, key: Key) -> None:
+        """Finish a message whose handler has returned, after an ack in a transaction.
+
+        That has committed, or else it outlasts the handler. An abort then brings the message again.
+        """
+        self._consumer._apply_queued_acks()
+        if not (self.is_closed or is_acked(message)):
+            self._consumer._transactions.take_over(transaction, message)
+        self.on_finished(message, key)
 
     def on_withdrawn(self, message: Message) -> None:
         """Give back a message that was queued or ready."""

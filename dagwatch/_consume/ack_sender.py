@@ -1,0 +1,78 @@
+"""Sending a segment's plain acks. What is kept of them is in `acks.py`."""
+
+from collections.abc import Callable
+from functools import partial
+
+from .._model.errors import BrokerError, DagwatchError
+from .._model.log import log
+from .._net.timers import Timer
+from .._protocol import schema
+from .._protocol.codes import AckType
+from .acks import AckRequest, AckTracker, EntryAcks
+from .segment_consumer import SegmentConsumer
+
+_ACK_INTERVAL_SECONDS = 0.1
+
+
+class AckSender:
+    """Sends a tracker's acks through a segment's consumer, and tells the tracker their outcome.
+
+    Args:
+        is_urgent: Whether something waits for the acks, which then go without the usual delay.
+        on_confirmed: Called after each receipt.
+        on_given_up: Called when acks are dropped because the broker keeps refusing them.
+    """
+
+    def __init__(
+        self,
+        consumer: SegmentConsumer,
+        tracker: AckTracker,
+        *,
+        is_urgent: Callable[[], bool],
+        on_confirmed: Callable[[], None],
+        on_given_up: Callable[[], None],
+    ) -> None:
+        self._consumer, self._tracker = consumer, tracker
+        self._is_urgent = is_urgent
+        self._on_confirmed, self._on_given_up = on_confirmed, on_given_up
+        self._timer = Timer()
+
+    def send_soon(self, entry_acks: EntryAcks) -> None:
+        """Queue an entry's acks, so that they share a command with others that follow shortly."""
+        self._tracker.queue(entry_acks)
+        consumer = self._consumer
+        consumer.context.handed_out.progress += 1
+        if not self._timer.pending:
+            if self._tracker.has_evicted:  # `Health` may be asleep, since nothing awaited this ack
+                consumer.status.wake()
+            delay = 0 if self._is_urgent() else _ACK_INTERVAL_SECONDS
+            # The timer goes through the consumer, which may be holding its acks back.
+            self._timer = consumer.pool.timers.call_later(delay, consumer.send_acks)
+
+    def send_now(self) -> None:
+        """Send all unsent acks. Without an attachment they stay queued for the next one."""
+        self._timer.cancel()
+        consumer = self._consumer
+        if consumer.connection is None or not consumer.is_attached:
+            return
+        for request in self._tracker.take_unsent():
+            ids = [entry_acks.ack_id() for entry_acks in request.entries]
+            ids[:0] = request.entries[0].chunk_ids()
+            command = schema.Ack(
+                consumer_id=consumer.consumer_id, ack_type=AckType.INDIVIDUAL, message_id=ids
+            )
+            confirmed = partial(self._on_receipt, request)
+            failed = partial(self._on_failure, request)
+            consumer.request(consumer.connection, command, schema.AckResponse, confirmed, failed)
+
+    def _on_receipt(self, request: AckRequest, _: schema.AckResponse) -> None:
+        self._tracker.confirm(request)
+        self._consumer.served()
+        self._consumer.status.wake()
+        self._on_confirmed()
+
+    def _on_failure(self, request: AckRequest, error: DagwatchError) -> None:
+        if isinstance(error, BrokerError) and self._tracker.refuse(request):
+            log.warning("acks are given up, so their messages may come again: %s", error)
+            self._on_given_up()
+        self._consumer.refused(error)

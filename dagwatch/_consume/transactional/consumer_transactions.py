@@ -1,0 +1,206 @@
+"""A queue or stream consumer's transactions, and the way of an ack into one.
+
+Every call makes an `AckCall`, on the caller's thread. Under trio that is applied at once. On the
+other faces it joins the queue of plain acks, so that the two kinds keep their order, and a
+transaction empties that queue before it commits.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+import trio
+
+from ..._model.errors import DagwatchError
+from ..._model.message import Message
+from ..._transactions.coordinator import Coordinator
+from ..._transactions.transaction import Stage, Transaction, require_transaction
+from ..ackable_delivery import by_delivery, delivery_of
+from ..acks import bits_of
+from ..handed_out import FIRST_PLACE, Copies, Place
+from ..inbox import place_of
+from .aborted_inputs import hand_out_again
+from .participant import TransactionalAcks, copies_of
+
+if TYPE_CHECKING:
+    from ..subscribed_segment import SubscribedSegment
+    from ..subscription import Subscriber
+
+_MAX_GIVEN_BACK_DELIVERIES = 1000
+
+
+@dataclass(slots=True, eq=False)
+class AckCall:
+    """One call of `ack`, `ack_all` or `ack_through` with a transaction, and valid arguments."""
+
+    transaction: Transaction
+    messages: list[Message]
+    is_through: bool
+    was_open: bool  # its transaction was, at the call
+    with_handlers: list[Message]  # those of the messages whose handlers `process` is running
+    error: Exception | None = None  # what the call is to raise, once it has been applied
+
+
+class ConsumerTransactions:
+    """The transactions in which a consumer has acknowledged messages, until they end."""
+
+    def __init__(self, consumer: "Subscriber") -> None:
+        self.consumer = consumer
+        self.coordinator: Coordinator | None = None  # from its first transaction on
+        self.participants: dict[Transaction, TransactionalAcks] = {}
+        self.returned: set[Place] = set()  # which of the inbox's held-back messages come again
+        # The copies that were in aborted transactions, as a bit set for each recent delivery.
+        self._given_back: dict[int, int] = {}
+        consumer._inbox.on_release = self._hand_out_again
+
+    # Any thread may call these.
+
+    def request(self, transaction: object, messages: list[Message], is_through: bool) -> AckCall:
+        """Check the arguments of an ack."""
+        consumer = self.consumer
+        transaction = require_transaction(transaction, consumer._pool)
+        if (runs := consumer._runs_of(messages)) is None:
+            runs = [(consumer._delivery_of(message), []) for message in messages]
+        for delivery, _ in runs:
+            _require_scalable(delivery.source)
+        processing = consumer._processing
+        running = processing.note_transaction(messages, transaction) if processing else []
+        consumer._shared.handed_out.has_transactions = True
+        return AckCall(transaction, messages, is_through, transaction._stage is Stage.OPEN, running)
+
+    def will_apply(self, request: AckCall) -> bool:
+        """Whether a request that has just been queued is sure to be applied before the commit."""
+        transaction = request.transaction
+        is_open = transaction._stage is Stage.OPEN and not transaction._why_given_up
+        return is_open and transaction in self.participants
+
+    # The rest is for the client's loop alone.
+
+    @trio.lowlevel.enable_ki_protection
+    def apply(self, request: AckCall) -> None:
+        """Put the messages into their transaction, or else set the request's `error`."""
+        transaction, status = request.transaction, self.consumer._status
+        transaction._abort_if_given_up()
+        participant = self.participants.get(transaction)
+        is_in_time = transaction._stage is Stage.OPEN or (
+            request.was_open and participant is not None and participant.takes_acks
+        )
+        # After an abort in the background they must come again too, or the caller would lose them.
+        if is_in_time or (transaction._error is not None and not transaction._block_has_ended):
+            if status.is_closing:
+                transaction._abort(f"{status.name} was closed", status.error)
+            else:
+                self._add(request, participant or self._join(transaction))
+        if transaction._error is not None or not is_in_time:
+            try:
+                transaction._check_open()
+            except DagwatchError as error:
+                request.error = request.error or error
+
+    def _join(self, transaction: Transaction) -> TransactionalAcks:
+        self.coordinator = transaction._coordinator
+        participant = transaction._join(self, partial(TransactionalAcks, self, transaction))
+        if transaction._stage is not Stage.ENDED:
+            self.participants[transaction] = participant
+        return participant
+
+    def _add(self, request: AckCall, participant: TransactionalAcks) -> None:
+        self.consumer._shared.handed_out.progress += 1
+        participant.inputs.with_handlers.update(map(place_of, request.with_handlers))
+        runs: list[tuple[Copies, list[Message] | None]] = []
+        if request.is_through:
+            runs += [(each, None) for each in self._covered(request.messages[0], participant)]
+        for delivery, group in groupby(request.messages, attrgetter("_info")):
+            messages = list(group)
+            runs.append((copies_of(delivery, [each._index for each in messages]), messages))
+        reason = None
+        for copies, kept in runs:
+            try:
+                _require_scalable(copies.segment)
+            except ValueError as error:
+                request.error, reason = error, str(error)
+                continue
+            if conflict := participant.add(copies, kept):
+                reason = reason or conflict
+                request.error = request.error or self._find_reuse(copies)
+        if reason and participant.is_undecided:
+            request.transaction._abort(reason)
+        else:
+            participant.bring_again()
+
+    def _covered(self, message: Message, participant: TransactionalAcks) -> list[Copies]:
+        """What was handed out before a message, and is in no transaction yet."""
+        first, last = participant.covered_through or FIRST_PLACE, place_of(message)
+        participant.covered_through = max(first, last)
+        return self.consumer._shared.handed_out.covered_between(first, last)
+
+    def _find_reuse(self, copies: Copies) -> ValueError | None:
+        """An error for a copy that was aborted before, since trying it again would never end."""
+        number, segment, _, indexes = copies
+        is_valid = number >= segment.transactions.first_valid
+        if is_valid and self.consumer._shared.handed_out.holds(number, indexes):
+            return None
+        was_given_back = self._given_back.get(number, 0) & bits_of(indexes)
+        self.note_given_back({number: bits_of(indexes)})
+        if not was_given_back:
+            return None
+        return ValueError(
+            f"a message of {segment.about} was in an aborted transaction, which gave it "
+            "back; receive it again, and acknowledge that copy"
+        )
+
+    def note_given_back(self, bits_by_number: dict[int, int]) -> None:
+        given_back = self._given_back
+        for number, bits in bits_by_number.items():
+            given_back[number] = given_back.pop(number, 0) | bits
+        if len(given_back) > 2 * _MAX_GIVEN_BACK_DELIVERIES:
+            self._given_back = dict(list(given_back.items())[-_MAX_GIVEN_BACK_DELIVERIES:])
+
+    def _hand_out_again(self, decode: Callable[[], object]) -> None:
+        returned, self.returned = self.returned, set()
+        hand_out_again(self.consumer, returned, decode)
+
+    def apply_queued(self, acks: list[Message | AckCall]) -> None:
+        """Apply the acks that other threads have queued, of both kinds."""
+        for is_request, group in groupby(acks, lambda each: type(each) is AckCall):
+            if is_request:
+                for request in group:
+                    self.apply(request)  # type: ignore[arg-type]
+            else:
+                self.consumer._apply_acks(by_delivery(group))  # type: ignore[arg-type]
+
+    @property
+    def has_undecided(self) -> bool:
+        return any(each.is_undecided for each in self.participants.values())
+
+    def deciding(self, message: Message) -> TransactionalAcks | None:
+        """The undecided transaction that has this message, if one does."""
+        delivery = delivery_of(message)
+        having = (each for each in self.participants.values() if each.has(delivery, message._index))
+        return next(having, None)
+
+    def take_over(self, transaction: Transaction, message: Message) -> None:
+        """`process` has done with a message that its handler has acknowledged in a transaction."""
+        participant = self._join(transaction)
+        participant.inputs.with_handlers.discard(place_of(message))
+        participant.add(copies_of(delivery_of(message), [message._index]), [message])
+        participant.bring_again()
+
+    def forget(self, participant: TransactionalAcks) -> None:
+        self.participants.pop(participant.transaction, None)
+
+    def abort_all(self, reason: str, cause: BaseException | None = None) -> None:
+        for transaction in list(self.participants):
+            transaction._abort(reason, cause)
+
+
+def _require_scalable(segment: "SubscribedSegment") -> None:
+    # Such a topic listens to another coordinator, so the ack would stay pending for ever.
+    if segment.segment._is_partition:
+        raise ValueError(
+            f"a transaction cannot acknowledge a message of {segment.about}, which is a classic "
+            "topic or a partition from before a migration; acknowledge it without transaction="
+        )

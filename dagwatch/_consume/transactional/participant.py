@@ -1,0 +1,258 @@
+"""One consumer's acks in one transaction.
+
+                 ack                       COMMIT is answered
+    DELIVERED ---------> IN_TRANSACTION ------------------------> ACKED, and a plain ack is sent
+              <---------
+                abort
+
+An ack only marks its message, which stays outstanding, so a hand-over waits for the outcome. The
+marks become ACK commands at the commit. An ordinary abort therefore has none at the broker, where
+it could deadlock a Shared subscription.
+
+The mark is also what keeps two copies of a message from both committing. Only a copy that the
+broker still counts as this consumer's can take it, and only if the message is neither marked nor
+acknowledged. Any other ack aborts its transaction. Between consumers the broker does the same, by
+answering with a conflict.
+
+A broker that reloads a segment forgets the pending acks, and commits all the same. So an
+attachment that ends aborts the transaction, and if it is too late for that, the plain acks follow.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+import trio
+
+from ..._model.errors import (
+    BrokerError,
+    DagwatchError,
+    TransactionAbortedError,
+    UnsupportedBrokerError,
+)
+from ..._model.message import Message
+from ..._protocol import schema
+from ..._protocol.batches import all_bits, to_words
+from ..._protocol.codes import AckType, TxnAction
+from ..._topic.readers import message_id
+from ..._transactions.coordinator import Request
+from ..._transactions.participant import Outcome, Participant
+from ..._transactions.transaction import Stage, Transaction
+from ..ackable_delivery import AckableDelivery
+from ..acks import EntryAcks, bits_of
+from ..batch_index_acks import DROPPED
+from ..handed_out import Copies, Place
+from .aborted_inputs import Inputs
+
+if TYPE_CHECKING:
+    from ..subscribed_segment import SubscribedSegment
+    from .consumer_transactions import ConsumerTransactions
+
+_LATE_ABORT_DELAYS_SECONDS = 1.0, 30.0
+
+
+class TransactionalAcks(Participant):
+    """The messages that a consumer has acknowledged in one transaction."""
+
+    def __init__(self, owner: "ConsumerTransactions", transaction: Transaction) -> None:
+        self.transaction = transaction
+        self.takes_acks = True  # until they are sent
+        self.inputs = Inputs(owner.consumer)
+        self.covered_through: Place | None = None  # by an `ack_through`
+        self.when_ended: list[Callable[[], None]] = []
+        self._owner, self._consumer = owner, owner.consumer
+        self._status = owner.consumer._status
+        # The messages that it has marked, as a bit set for each entry.
+        self._marked: dict[SubscribedSegment, dict[EntryAcks, int]] = {}
+        self._sent_to: list[SubscribedSegment] = []
+        self._unanswered = 0
+        self._may_come_late = False  # an ack whose fate is not known, which may outlast ABORT
+        self._is_aborted = self._is_undone = False
+
+    # Taking acks.
+
+    def add(self, copies: Copies, messages: list[Message] | None = None) -> str | None:
+        """Mark some messages of one delivery. Returns why not, if the transaction must abort.
+
+        Either way they come again after an abort, which is cheaper if `messages` are given.
+        """
+        number, segment, entry_acks, indexes = copies
+        bits = bits_of(indexes)
+        fresh = self.inputs.add(copies, bits, messages)
+        if self._is_aborted or not fresh:
+            return None
+        if fresh != bits or len(indexes) != bits.bit_count():
+            indexes = [index for index in set(indexes) if fresh >> index & 1]
+        marked = self._marked.get(segment)
+        if marked and marked.get(entry_acks, 0) & fresh:
+            self.inputs.to_rewind[segment] = None  # or both copies would come again
+            return f"it has two copies of a message of {segment.about}"
+        if number < segment.transactions.first_valid:
+            why = segment.transactions.why_invalid
+            return f"a message of {segment.about} comes again, since {why}"
+        is_held = self._consumer._shared.handed_out.holds(number, indexes)
+        if not (is_held and segment.acks.mark(entry_acks, indexes)):
+            return f"a message of {segment.about} {entry_acks.explain_conflict(indexes)}"
+        if marked is None:
+            marked = self._marked[segment] = {}
+            segment.transactions.join(self)
+        marked[entry_acks] = marked.get(entry_acks, 0) | fresh
+        return None
+
+    # The commit.
+
+    async def send_acks(self) -> None:
+        self._consumer._apply_queued_acks()
+        self.takes_acks = False
+        for segment in list(self._marked):
+            if self._is_aborted:
+                break
+            await self._check(segment)
+        # An attachment that has kept its messages may just be giving way to the next.
+        await self._status.wait_until(lambda: all(each.is_attached for each in self._marked))
+        for segment, marked in list(self._marked.items()):
+            if not self._is_aborted:
+                self._send(segment, marked)
+        await self._status.wait_until(lambda: not self._unanswered)
+
+    async def _check(self, segment: "SubscribedSegment") -> None:
+        """Abort if a commit would overtake earlier messages, or the broker would drop its acks."""
+        if reason := await segment.hidden.find_before_the_first():
+            self.transaction._abort(reason)
+            return
+        setting, marked = self._consumer._batch_index_acks, self._marked.get(segment, {})
+        if part := next((each for each, bits in marked.items() if _is_a_part(each, bits)), None):
+            setting.find_out(segment, part.entry_id)
+            await self._status.wait_until(lambda: not setting.is_probing)
+            if setting.are_dropped:
+                # An abort alone would only bring the same messages again, for ever.
+                text = f"a transaction cannot acknowledge part of a batch: {DROPPED}"
+                self._status.fail(UnsupportedBrokerError(text))
+
+    def _send(self, segment: "SubscribedSegment", marked: dict[EntryAcks, int]) -> None:
+        connection, txn_id = segment.connection, self.transaction._id
+        assert connection is not None
+        self._sent_to.append(segment)
+        on_outcome = partial(self._on_response, segment)
+        # One conflict refuses a whole command, and leaves its other entries stuck at the broker.
+        for ack_id in [each for item in marked.items() for each in _ack_ids(*item)]:
+            command = schema.Ack(
+                consumer_id=segment.consumer_id,
+                ack_type=AckType.INDIVIDUAL,
+                message_id=[ack_id],
+                txnid_most_bits=txn_id.most_bits,
+                txnid_least_bits=txn_id.least_bits,
+            )
+            self._unanswered += 1
+            connection.request(command, segment.about, schema.AckResponse, on_outcome)
+
+    def _on_response(self, segment: "SubscribedSegment", outcome: object) -> None:
+        self._unanswered -= 1
+        if isinstance(outcome, DagwatchError):
+            self._may_come_late |= not isinstance(outcome, BrokerError)
+            self.transaction._abort(f"an ack has failed: {outcome}", outcome)
+        elif not self._unanswered:
+            segment.served()
+        if not self._unanswered:
+            self._status.wake()
+
+    # The abort.
+
+    def note_abort(self, error: TransactionAbortedError) -> None:
+        self._undo()
+
+    async def prepare_abort(self) -> None:
+        """Wait for the acks' responses, since one that came after ABORT would hide its message."""
+        for segment in self._sent_to:
+            segment.transactions.close_for_abort(self)
+
+        def is_ready() -> bool:
+            return not self._unanswered and all(each.transactions.is_closed for each in shared)
+
+        shared = [each for each in self._sent_to if each.transactions.must_close]
+        with trio.move_on_after(self._consumer._pool.settings.request_timeout):
+            await self._status.wait_until(is_ready)
+
+    def bring_again(self) -> None:
+        """Have the messages come again that were added since the abort."""
+        if self._is_undone:
+            self.inputs.bring_again({})
+
+    def _undo(self) -> None:
+        if self._is_aborted:
+            return
+        self._is_aborted = True
+        self._consumer._apply_queued_acks()
+        marked, self._marked = self._marked, {}
+        for segment, entries in marked.items():
+            for entry_acks, bits in entries.items():
+                segment.acks.unmark(entry_acks, bits)
+            if segment not in self._sent_to:
+                segment.transactions.leave(self)
+        for segment in self._sent_to:
+            self.inputs.to_rewind[segment] = None
+            segment.transactions.hold_back_for(self)
+        self._is_undone = True
+        self.inputs.bring_again(marked)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _abort_again(self) -> None:
+        """Release the messages that an ack has hidden by reaching the broker after ABORT."""
+        transaction = self.transaction
+        for delay in _LATE_ABORT_DELAYS_SECONDS:
+            await trio.sleep(delay)
+            request = Request(f"the abort of transaction {transaction._id}, once more")
+            with (
+                trio.move_on_after(self._consumer._pool.settings.request_timeout),
+                suppress(DagwatchError),
+            ):
+                await transaction._coordinator.end(request, transaction._id, TxnAction.ABORT)
+
+    # The end.
+
+    def end(self, outcome: Outcome) -> None:
+        if outcome is Outcome.COMMITTED:
+            for segment, marked in self._marked.items():
+                segment.transactions.acknowledge(marked)
+            self._marked, self.inputs = {}, Inputs(self._consumer)
+        else:  # if it is unknown, the broker delivers the messages again or does not, as is right
+            self._undo()
+            if (self._may_come_late or self._unanswered) and not self._status.is_closed:
+                self._consumer._pool.start_soon(self._abort_again)
+        for segment in self._sent_to:
+            segment.transactions.leave(self)
+        self._sent_to.clear()
+        self._owner.forget(self)
+        while self.when_ended:
+            self.when_ended.pop(0)()
+        self._status.wake()
+
+    def has(self, delivery: AckableDelivery, index: int) -> bool:
+        """Whether it has marked that message, and is undecided."""
+        return bool(self._marked.get(delivery.source, {}).get(delivery.entry_acks, 0) >> index & 1)
+
+    @property
+    def is_undecided(self) -> bool:
+        return not self._is_aborted and self.transaction._stage is not Stage.ENDED
+
+
+def copies_of(delivery: AckableDelivery, indexes: list[int]) -> Copies:
+    return Copies(delivery.number, delivery.source, delivery.entry_acks, indexes)
+
+
+def _is_a_part(entry_acks: EntryAcks, bits: int) -> bool:
+    return bits != all_bits(len(entry_acks.states))
+
+
+def _ack_ids(entry_acks: EntryAcks, bits: int) -> Iterator[schema.MessageIdData]:
+    """The ids that acknowledge these messages of an entry.
+
+    Unlike a plain ack, they must cover no message that is acknowledged already.
+    """
+    yield from entry_acks.chunk_ids()
+    ack_id, count = message_id(entry_acks.entry_id), len(entry_acks.states)
+    if _is_a_part(entry_acks, bits):
+        ack_id.ack_set.extend(to_words(all_bits(count) ^ bits, count))
+        ack_id.batch_size = count  # without it, the broker misses conflicts
+    yield ack_id
