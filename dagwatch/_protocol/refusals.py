@@ -305,6 +305,11 @@ def is_held_by_another(error: DagwatchError) -> bool:
     return takes_no_more_consumers(error) and not policy_of(error)
 
 
+def is_being_released(error: DagwatchError) -> bool:
+    """Whether a reader was refused because the last one of its name is still being removed."""
+    return is_not_ready(error) and "Subscription is fenced" in _reason_of(error)
+
+
 def is_of_another_type(error: DagwatchError) -> bool:
     """Whether the subscription's consumers are of another type than the one that was refused."""
     is_taken = _has_code(error, ServerError.ConsumerBusy)
