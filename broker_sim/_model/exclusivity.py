@@ -8,9 +8,13 @@
 An exclusive producer stores the epoch that it names, or else the last one plus 1. The epoch
 outlives an unload, and belongs to this log alone: a segment's children begin with none.
 
-A log counts as held from the moment that it admits an exclusive producer, until it has lost its
-last producer. So if the attach fails afterwards, as it does on a sealed log, the log stays held in
-that producer's name until it is unloaded.
+A log counts as held from the moment that it admits an exclusive producer, until any producer
+leaves. That has two consequences:
+
+- If the attach fails afterwards, as it does on a sealed log, the log stays held in that producer's
+  name until it is unloaded.
+- An evicted producer stays until the writes under way are stored. Its leaving then ends the hold of
+  the one that evicted it, and shared producers can attach beside that one.
 """
 
 from collections import deque
@@ -65,8 +69,8 @@ class Exclusivity:
         self._hold_for(command)
 
     def note_departure(self) -> None:
-        """A producer has left. If it was the last, the first waiter takes its place."""
-        if self._producers:
+        """A producer has left. If the log was held or is now empty, the first waiter gets it."""
+        if self._producers and self.holder is None:
             return
         self.holder = None
         while self.waiters and self.holder is None:

@@ -1,5 +1,7 @@
 """Exclusive, waiting and fencing producers, as an application sees them."""
 
+from contextlib import AsyncExitStack
+
 import pytest
 import trio
 
@@ -71,6 +73,41 @@ async def test_a_fence_is_final_for_the_old_holder(backend, admin, client, topic
             await new.send(b"new", key="a")
             assert new.statistics().reconnects == 0  # though the broker closed a connection
     assert await read_all(client, topic) == [b"old", b"new"]
+
+
+async def test_shared_producers_stay_out_after_a_fence_in_the_middle_of_a_write(
+    admin, client, rival, topic
+):
+    async def write_until_fenced():
+        with pytest.raises(dagwatch.DagwatchError, match="this producer has lost"):  # noqa: PT012
+            while True:
+                await old.send(b"")
+
+    await admin.create(topic)
+    async with AsyncExitStack() as stack:
+        old = await stack.enter_async_context(client.open_producer(topic, access="exclusive"))
+        async with trio.open_nursery() as nursery:
+            for _ in range(4):
+                nursery.start_soon(write_until_fenced)
+            await stack.enter_async_context(rival.open_producer(topic, access="fence"))
+        await assert_fenced(old)
+        with pytest.raises(dagwatch.BrokerError, match="no shared producer"):
+            await stack.enter_async_context(rival.open_producer(topic))
+
+
+async def test_a_successor_with_sequence_ids_goes_on_from_the_marks_of_the_one_that_it_fences(
+    backend, admin, client, rival, namespace
+):
+    topic, options = f"{namespace}/orders", {"name": "billing", "sequence_ids": True}
+    await backend.rest("POST", f"namespaces/{namespace}/deduplication", b"true")
+    await admin.create(topic)
+    async with client.open_producer(topic, access="exclusive", **options) as old:
+        await old.send(b"1", sequence_id=1)
+        async with rival.open_producer(topic, access="fence", **options) as new:
+            await assert_fenced(old, sequence_id=2)
+            assert await new.send(b"1", sequence_id=1) is None
+            await new.send(b"2", sequence_id=2)
+    assert await read_all(client, topic) == [b"1", b"2"]
 
 
 async def test_an_idle_producer_that_was_fenced_does_not_take_the_children(

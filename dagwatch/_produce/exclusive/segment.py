@@ -1,12 +1,15 @@
 """One segment of an exclusive producer: taking it, keeping it, and noticing its loss.
 
-Only a producer that opens with "fence" begins with ExclusiveWithFencing, since that evicts the
-holder even if it is then refused for its epoch. Every other attach, and each reconnect, is
-Exclusive. It is followed by a fence only if the refusal shows that no successor is in the way:
+It always attaches with Exclusive, since ExclusiveWithFencing evicts the holder even if it is then
+refused for its epoch. It evicts only once a refusal has shown that no successor is in the way:
 
+    anyone                      while a producer opens with "fence"
+    shared or foreign ones      on a new segment that the producer inherits (claim.py)
     this producer's own name    its old connection, which a broker counts for up to a minute
     a survey that does not end  the same, of another client
-    shared or foreign ones      on a new segment that the producer inherits (claim.py)
+
+The eviction is done by a temporary producer. An evicted one stays until its writes are stored, and
+a broker takes its leaving for that of the new holder, and admits shared producers beside that one.
 """
 
 import copy
@@ -15,7 +18,7 @@ from collections.abc import Callable
 import tenacity
 import trio
 
-from ..._model.errors import ConnectError, DagwatchError
+from ..._model.errors import BrokerError, ConnectError, DagwatchError
 from ..._model.layout import Segment
 from ..._model.log import log
 from ..._net.connection import Connection
@@ -123,62 +126,77 @@ class ExclusiveSegmentProducer(SegmentProducer):
         self, connection: Connection, command: schema.Producer
     ) -> schema.ProducerSuccess:
         claim = self._claim
+        command.producer_access_mode = ProducerAccessMode.EXCLUSIVE
         command.topic_epoch = claim.epoch
-        success = None
-        if self.has_held or claim.won.is_set() or claim.options.access != "fence":
-            success = await self._attach_unless_in_the_way(connection, command)
-        if success is None:
-            success = await self._send_in_mode(
-                connection, command, ProducerAccessMode.EXCLUSIVE_WITH_FENCING
-            )
+        has_evicted = False
+        while True:
+            try:
+                success = await self._attach_exclusively(connection, command)
+                break
+            except BrokerError as refusal:
+                self._require_right_to_evict(connection, refusal, has_evicted=has_evicted)
+            await self._evict(connection, command)
+            has_evicted = True
         self.has_held, self.was_closed_by_broker = True, False
         self._namesake.note_attached()
         self.status.wake()
         await claim.won.wait()
         await trio.lowlevel.checkpoint_if_cancelled()  # the attempt may have ended meanwhile
-        command.producer_access_mode = ProducerAccessMode.EXCLUSIVE
         self._probe_later(connection, command)
         return success
 
-    async def _attach_unless_in_the_way(
+    async def _attach_exclusively(
         self, connection: Connection, command: schema.Producer
-    ) -> schema.ProducerSuccess | None:
-        """Attach with Exclusive. Returns None if somebody is in the way who may be evicted."""
-        outlasting_surveys = tenacity.AsyncRetrying(
+    ) -> schema.ProducerSuccess:
+        """Send PRODUCER, and repeat it for a second while a survey is in the way."""
+        retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(_is_being_surveyed),
             wait=tenacity.wait_exponential(0.02),
             stop=tenacity.stop_after_attempt(7),
             sleep=trio.sleep,
             reraise=True,
         )
-        try:
-            return await outlasting_surveys(
-                self._send_in_mode, connection, command, ProducerAccessMode.EXCLUSIVE
-            )
-        except DagwatchError as error:
-            if not is_fenced(error) or newer_epoch_in(error) is not None or self._termination:
-                raise
-            holder = exclusive_holder_in(error)
-            if holder == self.producer_name and self._claim.options.sequence_ids:
-                if self._namesake.may_be_us(connection):
-                    raise ConnectError(
-                        f"{self.about} is held under this producer's own name: by a successor, or "
-                        "by its old connection, which a broker counts for up to a minute"
-                    ) from error
-                raise
-            if holder in (self.producer_name, SURVEYOR):
-                return None
-            if self.has_held or not self._claim.inherits or is_dagwatch_holder(holder):
-                raise
-            log.warning("evicting a producer that was first at a new segment: %s", error)
-            return None
-
-    async def _send_in_mode(
-        self, connection: Connection, command: schema.Producer, mode: ProducerAccessMode
-    ) -> schema.ProducerSuccess:
-        command.producer_access_mode = mode
         with self._namesake.asking(connection):
-            return await super()._send_producer(connection, command)
+            return await retrying(super()._send_producer, connection, command)
+
+    def _require_right_to_evict(
+        self, connection: Connection, refusal: BrokerError, *, has_evicted: bool
+    ) -> None:
+        """Raise, unless the refusal is for producers that this one may evict."""
+        if not is_fenced(refusal) or newer_epoch_in(refusal) is not None or self._termination:
+            raise refusal
+        claim, holder = self._claim, exclusive_holder_in(refusal)
+        if claim.options.access == "fence" and not claim.won.is_set():
+            # An eviction stores our epoch, so a dagwatch producer that follows it has a higher one.
+            may_evict = not (has_evicted and is_dagwatch_holder(holder))
+        elif holder == self.producer_name:
+            may_evict = not claim.options.sequence_ids
+            if not may_evict and self._namesake.may_be_us(connection):
+                raise ConnectError(
+                    f"{self.about} is held under this producer's own name: by a successor, or by "
+                    "its old connection, which a broker counts for up to a minute"
+                ) from refusal
+        elif holder == SURVEYOR:
+            may_evict = True
+        else:
+            may_evict = claim.inherits and not self.has_held and not is_dagwatch_holder(holder)
+            if may_evict and not has_evicted:
+                log.warning("evicting a producer that was first at a new segment: %s", refusal)
+        if not may_evict:
+            raise refusal
+
+    async def _evict(self, connection: Connection, command: schema.Producer) -> None:
+        """Evict the segment's producers and store our epoch, and leave the segment free."""
+        fence, closed = copy.copy(command), trio.Event()
+        fence.producer_id, fence.producer_name = self.pool.new_id(), SURVEYOR
+        fence.producer_access_mode = ProducerAccessMode.EXCLUSIVE_WITH_FENCING
+        try:
+            await connection.call(fence, self.about, schema.ProducerSuccess)
+        finally:
+            close = schema.CloseProducer(producer_id=fence.producer_id)
+            self.send_close(connection, close, closed.set)
+        await closed.wait()
+        await trio.lowlevel.checkpoint_if_cancelled()  # the attempt may have ended meanwhile
 
     def _probe_later(self, connection: Connection, command: schema.Producer) -> None:
         """Repeat PRODUCER while idle, or a fence would go unnoticed until the next send.

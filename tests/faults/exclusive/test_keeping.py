@@ -5,12 +5,13 @@ from contextlib import AsyncExitStack, nullcontext
 import pytest
 import trio
 
+import broker_sim
 import dagwatch
 from dagwatch import ProducerFencedError
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ProducerAccessMode
 from tests.support.raw import open_raw
-from tests.support.rivals import assert_fenced, assert_taken, attach_foreign, open_rival
+from tests.support.rivals import assert_fenced, assert_taken, attach_foreign, open_rival, read_all
 from tests.support.traffic import send_to_all_keys, stored_values
 from tests.support.waiting import until
 
@@ -209,3 +210,27 @@ async def test_a_holder_takes_a_topic_that_is_created_again(sim, url, holder):
     sim.create("orders", 2)
     await send_to_all_keys(holder, b"")
     await assert_taken(url)
+
+
+async def test_a_fence_during_a_write_keeps_shared_producers_out():
+    async with broker_sim.open_simulator(in_memory=True, storage_delay=0.05) as sim:
+        sim.create("orders")
+        async with open_rival(sim.url, access="exclusive", linger=0) as old:
+            receipt = await old.enqueue(b"under way")
+            await trio.sleep(0.01)
+            with sim.latency(0.002):
+                async with open_rival(sim.url, access="fence"):
+                    await receipt.wait()
+                    with pytest.raises(dagwatch.BrokerError, match="no shared producer"):
+                        async with open_rival(sim.url):
+                            pass
+
+
+async def test_a_fence_aborts_the_transaction_of_the_old_holder(sim, url, client, holder):
+    with pytest.raises(dagwatch.TransactionAbortedError):  # noqa: PT012
+        async with client.open_transaction() as transaction:
+            await holder.send(b"old", transaction=transaction)
+            async with open_rival(url, access="fence") as new:
+                await new.send(b"new")
+            await until(lambda: holder.statistics().error)
+    assert await read_all(client, "orders") == [b"new"]
