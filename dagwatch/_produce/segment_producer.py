@@ -10,7 +10,7 @@ sequence_ids.py for ids that the application gives.
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 import trio
@@ -210,11 +210,11 @@ class SegmentProducer(SegmentSession):
         resend = [] if self.accumulator.in_chunks else list(self.accumulator.in_flight)
         connection.send_from(self._frames(self._producer_id, resend))
 
-    async def _send_producer(
+    def _send_producer(
         self, connection: Connection, command: schema.Producer
-    ) -> schema.ProducerSuccess:
+    ) -> Awaitable[schema.ProducerSuccess]:
         """Send PRODUCER. An exclusive producer has more to do here."""
-        return await self._schemas.create_producer(connection, command)
+        return self._schemas.create_producer(connection, command)
 
     @property
     def _deduplicates(self) -> bool:
