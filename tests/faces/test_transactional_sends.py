@@ -2,7 +2,7 @@
 
 import itertools
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from unittest.mock import patch
 
 import pytest
@@ -20,6 +20,12 @@ from tests.support.traffic import stored_values
 def blocking_client(sim):
     with blocking.open_client(sim.pulsar_url) as client:
         yield client
+
+
+@contextmanager
+def open_transaction(client):
+    with client.open_transaction() as transaction:
+        yield getattr(transaction, "_target", transaction)
 
 
 @pytest.mark.parametrize("max_buffer_bytes", [8000, 2**20])
@@ -42,7 +48,7 @@ def test_a_commit_covers_exactly_the_calls_of_other_threads_that_returned(
         ThreadPoolExecutor(3) as threads,
     ):
         for _ in range(3):
-            with client.open_transaction() as transaction:
+            with open_transaction(client) as transaction:
                 calls = [threads.submit(send_until_refused, transaction) for _ in range(3)]
                 eventually(lambda enough=len(returned) + 20: len(returned) > enough)  # noqa: B008
             for call in calls:
@@ -73,7 +79,7 @@ def test_a_refused_send_raises_the_abort_and_the_close_is_quiet(sim, client):
     with client.open_producer("orders") as producer:
         sim.refuse_next("send", "NotAllowedError")
         with pytest.raises(dagwatch.TransactionAbortedError):  # noqa: PT012
-            with client.open_transaction() as transaction:
+            with open_transaction(client) as transaction:
                 receipt = producer.enqueue(b"", transaction=transaction)
                 with pytest.raises(dagwatch.TransactionAbortedError, match="NotAllowed"):
                     receipt.wait()
@@ -87,7 +93,7 @@ def test_a_refused_send_raises_the_abort_and_the_close_is_quiet(sim, client):
 def test_a_send_that_times_out_aborts_even_if_its_caller_goes_on(sim, client):
     with client.open_producer("orders") as producer:
         with pytest.raises(dagwatch.TransactionAbortedError):  # noqa: PT012
-            with client.open_transaction() as transaction, sim.delay("send_receipts"):
+            with open_transaction(client) as transaction, sim.delay("send_receipts"):
                 with pytest.raises((TimeoutError, dagwatch.TransactionAbortedError)):
                     producer.send(b"", transaction=transaction, timeout=0.1)
         eventually(lambda: not sim.open_transactions)
