@@ -9,7 +9,7 @@ import pytest
 import dagwatch
 from tests.support.busy import always_busy
 from tests.support.faces import eventually, force_close
-from tests.support.waiting import lower_request_timeout, values
+from tests.support.waiting import PATIENCE, lower_request_timeout, values
 
 NUMBERS = [b"%d" % number for number in range(1000)]
 
@@ -332,3 +332,14 @@ def test_events_come_in_order_off_the_io_thread_and_their_handler_may_call_back(
     thread = "dagwatch-events" if face is dagwatch.blocking else "the-loop"
     assert seen == [(kind, thread, None) for kind in kinds]
     assert caplog.text.count("on_event raised") == 3
+
+
+def test_an_open_that_waits_for_access_ends_only_at_its_own_timeout(face, client, sim):
+    with face.open_client(sim.pulsar_url) as waiter:
+        for name in ("connect_timeout", "request_timeout"):
+            object.__setattr__(waiter._core._pool.settings, name, 0.2)
+        with client.open_producer("orders", access="exclusive"), pytest.raises(TimeoutError):
+            waiter.open_producer("orders", access="wait", timeout=0.6)
+        # The wait that was given up has not taken the topic.
+        with client.open_producer("orders", access="wait", timeout=PATIENCE) as producer:
+            assert producer.send(b"mine")

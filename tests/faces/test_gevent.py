@@ -291,3 +291,27 @@ def test_eventlet_is_refused_at_once_with_the_way_round(sim, first, what):
         output = process.communicate(timeout=PATIENCE)[0]
     assert "eventlet has monkey-patched" in output
     assert "use gevent or threads" in output
+
+
+def test_a_greenlet_that_is_killed_or_timed_out_aborts_its_transaction(sim):
+    code = """
+        def send(value, then):
+            with client.open_transaction() as transaction:
+                producer.send(value, transaction=transaction)
+                then()
+
+        def time_out():
+            gevent.Timeout(0).start()
+            gevent.sleep(60)
+
+        with blocking.open_client(url) as client, client.open_producer("orders") as producer:
+            victim = gevent.spawn(send, b"killed", lambda: gevent.spawn(victim.kill).join())
+            victim.join()
+            try:
+                send(b"timed out", time_out)
+            except gevent.Timeout:
+                print("timed out")
+            gevent.joinall([gevent.spawn(send, b"kept", gevent.sleep) for _ in range(3)])
+    """
+    assert output_of(sim, code) == ["timed out"]
+    assert values(sim.messages("orders")) == [b"kept"] * 3

@@ -248,3 +248,44 @@ def test_handlers_go_on_once_the_main_thread_has_returned(sim):
         assert [process.stdout.readline(), process.stdout.readline()] == ["b'1'\n", "gone\n"]
         sim.append("orders", 0, [b"2"])
         assert outcome(process) == ("b'2'\n", "", 0)
+
+
+def test_a_transaction_that_is_open_at_exit_is_aborted_there_and_then(sim):
+    code = """
+        def work():
+            with client.open_transaction() as transaction:
+                client.open_producer("orders").send(b"undone", transaction=transaction)
+                sent.set()
+                threading.Event().wait()
+        client, sent = blocking.open_client(url), threading.Event()
+        threading.Thread(target=work, daemon=True).start()
+        sent.wait()
+    """
+    with program(sim, code) as process:
+        assert outcome(process) == ("", "", 0)
+    sim.append("orders", 0, [b"not held back"])
+    assert values(sim.messages("orders")) == [b"not held back"]
+
+
+@pytest.mark.parametrize(
+    ("child_ends", "its_error"), [("pass", "ClosedError"), ("sys.exit()", "SystemExit")]
+)
+def test_a_forked_child_neither_commits_nor_aborts_its_parents_transaction(
+    sim, child_ends, its_error
+):
+    code = f"""
+        with blocking.open_client(url) as client, client.open_producer("orders") as producer:
+            try:
+                with client.open_transaction() as transaction:
+                    producer.send(b"before", transaction=transaction)
+                    if os.fork():
+                        os.wait()
+                        producer.send(b"after", transaction=transaction)
+                    else:
+                        {child_ends}
+            except BaseException as error:
+                print(type(error).__name__)
+    """
+    with program(sim, code) as process:
+        assert outcome(process) == (f"{its_error}\n", "", 0)
+    assert values(sim.messages("orders")) == [b"before", b"after"]

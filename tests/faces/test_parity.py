@@ -158,6 +158,10 @@ def test_every_option_of_a_client_or_an_admin_reaches_the_core(face, sim, name):
 # Options that exclude each other, so that no one call can have them all.
 ALONE = {"group": None, "store": None, "name": None, "max_poll_interval": 300}
 IN_A_GROUP = {"stop_at_end": False, "until": None, "start": timedelta(seconds=4)}
+EXCLUDING = {
+    "open_checkpoint_consumer": [ALONE, IN_A_GROUP],
+    "open_producer": [{"chunking": False}, {"sequence_ids": False}],
+}
 
 
 @pytest.mark.parametrize(
@@ -166,7 +170,7 @@ IN_A_GROUP = {"stop_at_end": False, "until": None, "start": timedelta(seconds=4)
         (name, known)
         for name in sorted(members(dagwatch.Client))
         if name.startswith("open_")
-        for known in ([ALONE, IN_A_GROUP] if name == "open_checkpoint_consumer" else [{}])
+        for known in EXCLUDING.get(name, [{}])
     ],
 )
 def test_every_option_of_an_opener_reaches_the_core(face, sim, name, known):

@@ -58,6 +58,9 @@ class Awaited:
             yield value
 
     def _call(self, function, *arguments, timeout=None, **options):
+        if isinstance(transaction := options.get("transaction"), Awaited):
+            options["transaction"] = transaction._target
+
         async def call():
             async with asyncio.timeout(timeout):
                 result = function(*arguments, **options)
