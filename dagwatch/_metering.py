@@ -54,6 +54,7 @@ METRICS = (
     _counter("sent_messages", "sent", "Messages that were stored"),
     _counter("failed_messages", "failed", "Sends that ended in an error"),
     _counter("possible_duplicates", "possible_duplicates", "Messages that may be stored twice"),
+    _counter("deduplicated_messages", "deduplicated", "Sequence ids that were stored already"),
     Metric("pending", "pending_bytes", "bytes", False, "Sends without an outcome"),
     _counter("received_messages", "received", "Messages handed to the application"),
     _counter("received", "bytes_received", "Values handed to the application", "bytes"),
