@@ -57,6 +57,7 @@ def test_every_public_value_has_a_sample(samples):
         "Admin",
         "Audit",
         "CheckpointConsumer",
+        "CheckpointStore",
         "Client",
         "Collector",
         "NamespaceWatch",

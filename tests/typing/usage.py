@@ -3,7 +3,7 @@
 A line with `type: ignore` is a mistake that both must find, since both refuse a needless one.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, assert_type
 
@@ -99,6 +99,56 @@ def in_plain_code(client: blocking.Client, message_id: dagwatch.MessageId) -> No
     assert_type(client.fetch("t", message_id, schema=ORDERS), Message[Order])
     handle_plainly(make_message(ORDER, schema=ORDERS))
     client.open_producer("t", schema=Order)  # type: ignore[arg-type]
+
+
+class PlainStore:
+    def load(self, segment_id: int) -> bytes | None: ...
+    def save(self, positions: Mapping[int, bytes]) -> None: ...
+
+
+class AsyncStore:
+    async def load(self, segment_id: int) -> bytes | None: ...
+    async def save(self, positions: Mapping[int, bytes]) -> None: ...
+
+
+async def exactly_once_on_trio(client: dagwatch.Client, stream: dagwatch.StreamConsumer) -> None:
+    async with client.open_producer("t", access="fence") as out, client.open_transaction() as each:
+        assert_type(each, dagwatch.Transaction)
+        stream.ack_through(await stream.receive(), transaction=each)
+        await out.enqueue_many([b"a"], transaction=each)
+        assert_type(each.abort(), None)
+    client.open_producer("t", access="mine")  # type: ignore[arg-type]
+    async with client.open_checkpoint_consumer("t", group="g", store=AsyncStore()) as member:
+        await member.save()
+    client.open_checkpoint_consumer("t", group="g", store=PlainStore())
+    client.open_checkpoint_consumer("t", group="g", store={})  # type: ignore[arg-type]
+
+
+async def exactly_once_on_asyncio(client: aio.Client, queue: aio.QueueConsumer) -> None:
+    async with client.open_producer("t") as out, client.open_transaction(lifetime=5) as each:
+        assert_type(each, aio.Transaction)
+        queue.ack_all(await queue.receive_batch(), transaction=each)
+        await out.send(b"a", transaction=each)
+        assert_type(each.abort(), None)
+    async with client.open_checkpoint_consumer(
+        "t", group="g", store=AsyncStore(), schema=ORDERS
+    ) as member:
+        assert_type(member, aio.CheckpointConsumer[Order])
+        await member.save()
+
+
+def exactly_once_in_plain_code(client: blocking.Client, of_asyncio: aio.Transaction) -> None:
+    out, queue = client.open_producer("t"), client.open_queue_consumer("t", "s")
+    with client.open_transaction(timeout=1) as each:
+        assert_type(each, blocking.Transaction)
+        queue.ack(queue.receive(), transaction=each)
+        out.enqueue(b"a", transaction=each)
+        out.enqueue(b"a", transaction=of_asyncio)  # type: ignore[arg-type]
+    numbered = client.open_producer("t", name="billing", sequence_ids=True)
+    numbered.send(b"a", sequence_id=1)
+    numbered.enqueue_many([b"a", b"b"], sequence_ids=[2, 3])
+    assert_type(numbered.statistics().deduplicated, int)
+    client.open_checkpoint_consumer("t", group="g", store=PlainStore(), name="a").save(timeout=1)
 
 
 # Without a schema, the bare names mean what they always have.
