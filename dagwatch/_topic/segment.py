@@ -53,7 +53,7 @@ class SegmentSession(Session):
         self._lacks_partition = False  # whether the last attempt found the partition missing
         self._awaiting_layout = GracePeriod()
         self._has_refreshed_the_watch = False  # see `is_still_active`
-        self.own_slot: int | None = None  # a publishing slot that no other resource shares
+        self.own_slot: int | None = None  # a publishing slot apart from those of shared producers
 
     @property
     def metadata(self) -> list[schema.KeyValue]:

@@ -75,7 +75,7 @@ async def test_we_wait_for_java_through_a_split(standalone, admin, client, topic
 async def test_we_keep_the_children_from_a_java_producer_that_we_have_fenced(
     standalone, admin, client, topic
 ):
-    with pytest.raises(AssertionError, match="'failed': [1-9]"):  # noqa: PT012
+    with pytest.raises(AssertionError, match=r"'failed': [1-9]"):  # noqa: PT012
         async with (
             java_producer(standalone, topic, "exclusive") as java,
             client.open_producer(topic, access="fence") as ours,

@@ -4,6 +4,7 @@ A *reign* is one producer's time between its open and its end. They are numbered
 """
 
 import itertools
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -21,22 +22,32 @@ class Send:
 
 
 class Contest:
-    """`pace` is the usual number of seconds between two sends, and scales all other times."""
+    """Four processes whose clocks differ by up to two hours.
 
-    def __init__(self, url, topic, rng, pace, before_open=lambda: None):
+    `pace` is the usual number of seconds between two sends, and scales all other times. Whoever
+    runs a contest must put `time.time_ns` back afterwards.
+    """
+
+    def __init__(self, url, topic, rng, pace):
         self.sends, self.reigns, self.fenced, self.is_over = {}, 0, 0, False
         self._url, self._topic, self._rng, self._pace = url, topic, rng, pace
-        self._before_open, self._numbers = before_open, itertools.count()
+        self._true_clock, self._numbers = time.time_ns, itertools.count()
 
-    async def contend(self, accesses):
+    def start(self, nursery):
+        for accesses in (["wait"], ["wait", "exclusive"], ["fence"], ["fence", "exclusive"]):
+            nursery.start_soon(self._contend, accesses)
+
+    async def _contend(self, accesses):
         """Be one process, which opens a producer again and again."""
         rng = self._rng
         async with dagwatch.open_client(self._url) as client:
             while not self.is_over:
-                self._before_open()
+                self._set_the_clock(rng.randint(-3600, 3600))
                 access = rng.choice(accesses)
                 # A fault can fail an open, and a send that it leaves unconfirmed fails the close.
-                with suppress(dagwatch.ConnectError, dagwatch.SendError):
+                with suppress(
+                    dagwatch.ConnectError, dagwatch.TopicNotFoundError, dagwatch.SendError
+                ):
                     try:
                         async with client.open_producer(
                             self._topic, name="billing", access=access
@@ -53,6 +64,9 @@ class Contest:
         for value, send in self.sends.items():
             assert send.is_stored in (None, value in stored), (value, send)
             assert not (send.is_late and value in stored), (value, send)
+
+    def _set_the_clock(self, seconds):
+        time.time_ns = lambda: self._true_clock() + seconds * 10**9
 
     async def _reign(self, producer):
         rng = self._rng

@@ -16,10 +16,9 @@ import trio
 
 from ..._model.errors import BrokerError, DagwatchError, ProducerFencedError
 from ..._model.layout import Layout, Segment
-from ..._session.pool import MAX_SLOTS
 from ..._topic.dag_watch import DagWatch
 from ..options import ProducerOptions
-from .survey import Survey
+from .survey import SURVEY_SLOT, Survey
 
 # The least by which a dagwatch producer raises the epoch. Other clients raise it by 1.
 EPOCH_STEP = 1000
@@ -46,7 +45,7 @@ class Claim:
         self.watch, self.options = watch, options
         self.epoch = 0
         # A broker closes the whole connection at a fenced producer's send, so it shares none.
-        self.slot = MAX_SLOTS + watch.pool.new_id()
+        self.slot = SURVEY_SLOT + watch.pool.new_id()
         self.won = trio.Event()  # set once it has had all segments, after which a refusal is final
         self.refusal: DagwatchError | None = None  # of a segment, before that
         self.segments: dict[int, ClaimedSegment] = {}  # the active ones

@@ -23,7 +23,7 @@ from ..._protocol.refusals import exclusive_holder_in, newer_epoch_in
 from ..._session.reconnect import GracePeriod
 from ..._session.status import Wait
 from .claim import EPOCH_STEP, Claim, ClaimedSegment, fenced_error
-from .survey import Finding, Survey
+from .survey import SURVEY_SLOT, Finding, Survey
 
 _POLL_SECONDS = 0.5
 # How long a holder may be away before the topic counts as free.
@@ -95,8 +95,8 @@ class Opening:
             ]
 
     async def _survey(self, segments: Iterable[Segment]) -> list[Finding]:
-        claim = self._claim
-        surveys = [Survey(self._watch, segment, claim.options, claim.slot) for segment in segments]
+        options = self._claim.options
+        surveys = [Survey(self._watch, segment, options, SURVEY_SLOT) for segment in segments]
         try:
             for survey in surveys:
                 survey.start()

@@ -24,11 +24,15 @@ from ..._protocol.refusals import (
     is_terminated,
     newer_epoch_in,
 )
+from ..._session.pool import MAX_SLOTS
 from ..._topic.dag_watch import DagWatch
 from ..._topic.segment import JobSession
 from ..options import ProducerOptions
 from ..schema_versions import SchemaVersions
 from .names import SURVEYOR
+
+# The publishing slot for the surveys of all producers that are opening. It carries no sends.
+SURVEY_SLOT = MAX_SLOTS
 
 
 class Finding(NamedTuple):
@@ -39,7 +43,7 @@ class Finding(NamedTuple):
 
 
 class Survey(JobSession[Finding]):
-    """The session that asks one segment, on the connection of the producer that wants to know."""
+    """The session that asks one segment, on the connection of a publishing slot."""
 
     def __init__(
         self,

@@ -1,7 +1,6 @@
 """Rivals with different clocks, through random layout changes and faults."""
 
 import os
-import time
 from functools import partial
 from random import Random
 
@@ -20,16 +19,11 @@ RUNS = int(os.environ.get("DAGWATCH_CONTESTS", "2"))
 
 
 async def scenario(sim, seed):
-    def set_a_clock():
-        offset = rng.randint(-3600, 3600) * 10**9
-        time.time_ns = lambda: true_clock() + offset
-
-    rng, true_clock = Random(seed), time.time_ns
+    rng = Random(seed)
     sim.create("orders", 2)
-    contest = Contest(sim.pulsar_url, "orders", rng, pace=0.2, before_open=set_a_clock)
+    contest = Contest(sim.pulsar_url, "orders", rng, pace=0.2)
     async with dagwatch.open_admin(sim.admin_url) as admin, trio.open_nursery() as nursery:
-        for accesses in (["wait"], ["wait", "exclusive"], ["fence"], ["fence", "exclusive"]):
-            nursery.start_soon(contest.contend, accesses)
+        contest.start(nursery)
         with sim.latency(0.03):
             for _ in range(30):
                 await trio.sleep(rng.expovariate(1 / 3))

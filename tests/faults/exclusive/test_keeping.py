@@ -191,10 +191,10 @@ async def test_a_holder_takes_an_added_partition_although_an_old_one_was_first(
 ):
     sim.create_classic("events", 1)
     async with (
-        dagwatch.open_client(url, keepalive=7) as other,
+        dagwatch.open_client(url, keepalive=9.4) as other,
         other.open_producer("events", access="exclusive") as old,
     ):
-        await trio.sleep(28.5)  # it counts the partitions at 30 s, and probes at 28 and 35 s
+        await trio.sleep(28.5)  # it counts the partitions at 30 s, and probes at 28.2 and 37.6
         async with client.open_producer("events", access="fence") as new:
             sim.add_partitions("events", 2)
             await trio.sleep(2)
@@ -233,4 +233,5 @@ async def test_a_fence_aborts_the_transaction_of_the_old_holder(sim, url, client
             async with open_rival(url, access="fence") as new:
                 await new.send(b"new")
             await until(lambda: holder.statistics().error)
+    await assert_fenced(holder)
     assert await read_all(client, "orders") == [b"new"]

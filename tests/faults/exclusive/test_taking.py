@@ -1,5 +1,7 @@
 """How a producer comes to hold a topic."""
 
+from contextlib import nullcontext
+
 import pytest
 import trio
 
@@ -25,22 +27,24 @@ async def test_segments_are_taken_in_ring_order_under_one_epoch(sim, tap, client
         assert len({request.topic_epoch for request in takes(tap)}) == 1
 
 
-async def test_a_refusal_of_the_last_segment_gives_all_back(sim, url, tap, client):
-    def refuse_the_last(line, frame):
-        command = frame.command
-        if command.topic_epoch and command.producer_name.endswith("-seg-2"):
-            reason, code = "Topic has existing shared producers", ServerError.ProducerFenced
-            line.to_client(schema.Error(request_id=command.request_id, error=code, message=reason))
-        else:
-            line.to_broker(frame)
+def refuse_segment_2(line, frame):
+    """As if a rival had attached to it just after the survey."""
+    command = frame.command
+    if command.topic_epoch and command.producer_name.endswith("-seg-2"):
+        reason, code = "Topic has existing shared producers", ServerError.ProducerFenced
+        line.to_client(schema.Error(request_id=command.request_id, error=code, message=reason))
+    else:
+        line.to_broker(frame)
 
+
+async def test_a_refusal_of_the_last_segment_gives_all_back(sim, url, tap, client):
     async def wait():
         async with client.open_producer("orders", access="wait"):
             pass
 
     sim.split("orders", 0)
     async with trio.open_nursery() as nursery:
-        with tap.on_request(schema.Producer, refuse_the_last):
+        with tap.on_request(schema.Producer, refuse_segment_2):
             nursery.start_soon(wait)
             await until(lambda: len(takes(tap)) == 2)
             await trio.sleep(0.1)
@@ -223,16 +227,15 @@ async def test_a_waiter_fails_if_its_topic_is_missing_or_is_deleted(sim, url):
 
 
 @pytest.mark.parametrize("is_taken", [True, False])
-async def test_without_fail_fast_nothing_is_written_until_the_topic_is_held(sim, url, is_taken):
+async def test_without_fail_fast_nothing_is_written_until_the_topic_is_held(sim, tap, is_taken):
     sim.split("orders", 0)
-    async with open_raw(url) as raw, dagwatch.open_client(url, fail_fast=False) as client:
-        if is_taken:
-            await attach_foreign(raw, sim, 2, ProducerAccessMode.SHARED)
-        async with client.open_producer("orders", access="exclusive") as producer:
-            receipt = await producer.enqueue(b"early", key="a")
-            if is_taken:
-                with pytest.raises(ProducerFencedError, match="has another producer"):
-                    await receipt.wait()
+    with tap.on_request(schema.Producer, refuse_segment_2) if is_taken else nullcontext():
+        async with (
+            dagwatch.open_client(tap.url, fail_fast=False) as client,
+            client.open_producer("orders", access="exclusive") as producer,
+        ):
+            with pytest.raises(ProducerFencedError) if is_taken else nullcontext():
+                await producer.send(b"early", key="a")
     assert stored_values(sim) == ([] if is_taken else [b"early"])
 
 
@@ -241,8 +244,9 @@ async def test_an_open_does_not_believe_a_sealed_segment_that_is_still_marked_as
     sim, url, tap, client, access
 ):
     async def open_and_send():
-        async with client.open_producer("orders", access=access) as producer:
-            await producer.send(b"")
+        with trio.fail_after(40):
+            async with client.open_producer("orders", access=access) as producer:
+                await producer.send(b"")
 
     async with open_raw(url) as raw, trio.open_nursery() as nursery:
         with tap.holding(schema.LookupResponse) as held:
@@ -261,3 +265,12 @@ async def test_a_survey_whose_client_has_died_holds_nobody_up(sim, url):
         with trio.fail_after(3):
             async with open_rival(url, access="exclusive") as producer:
                 await producer.send(b"")
+
+
+async def test_refused_opens_share_one_connection(url, tap, client):
+    async with open_rival(url, access="exclusive"):
+        for _ in range(3):
+            with pytest.raises(ProducerFencedError):
+                async with client.open_producer("orders", access="exclusive"):
+                    pass
+    assert sum(line.carries_data for line in tap.lines) == 1
