@@ -113,6 +113,7 @@ _LATER_FIELDS = {
     "handlers_running",
     "dead_letters",
     "evictions",
+    "deduplicated",
 }
 
 

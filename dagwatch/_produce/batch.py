@@ -44,6 +44,12 @@ class Failure:
     aborted: TransactionAbortedError | None = None
 
 
+def passed_over(cause: DagwatchError) -> Failure:
+    """The failure of a refused batch with the application's ids, while later ones go on."""
+    why = f"{cause}; higher sequence ids may have gone ahead, so a resend needs a new id"
+    return Failure(why, cause, retryable=False)
+
+
 class Batch:
     """Messages for one bucket of one segment, from the first of them until their outcome.
 

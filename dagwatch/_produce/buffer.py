@@ -35,8 +35,9 @@ import trio
 from .._model.errors import DagwatchError, SendError, TopicNotFoundError
 from .._model.message_id import MessageId
 from .._net.timers import Timer
+from .._session.pool import ConnectionPool
 from .._session.status import Status
-from .._transactions.transaction import Transaction
+from .._transactions.transaction import Transaction, require_transaction
 from .batch import Batch, Failure
 from .batching import ProducerContext
 from .checker import MessageChecker
@@ -72,8 +73,10 @@ class SendBuffer:
     staging.py says how `StagedMessages` and a `Waiter` are shared.
     """
 
-    def __init__(self, status: Status, context: ProducerContext, router: Router) -> None:
-        self.status = status
+    def __init__(
+        self, pool: ConnectionPool, status: Status, context: ProducerContext, router: Router
+    ) -> None:
+        self._pool, self.status = pool, status
         self.checker = MessageChecker(context.options)
         self.ids = SequenceIds(are_required=context.options.sequence_ids)
         self.pending_sends = context.pending_sends
@@ -138,7 +141,7 @@ class SendBuffer:
     def sends_in(self, transaction: Transaction) -> TransactionalSends:
         """This producer's part in a transaction. Raises unless both are open."""
         self.status.check_open()
-        transaction._check_open()
+        require_transaction(transaction, self._pool)._check_open()
         return self.transactions.get(transaction) or transaction._join(
             self, partial(TransactionalSends, transaction, self, self._context, self._router)
         )
@@ -223,6 +226,11 @@ class SendBuffer:
                 _turn_away(waiter, error)
                 self._dismiss(waiter)
         self.advance()
+
+    def give_up_send(self, transaction: Transaction) -> DagwatchError | None:
+        """Abort, since a `send` has ended without its outcome. Returns the transaction's error."""
+        transaction._abort("a send was cancelled or timed out before it had its receipt")
+        return transaction._error
 
     def abort_transactions(self, reason: str, cause: DagwatchError | None = None) -> None:
         for transaction in list(self.transactions.values()):
@@ -433,7 +441,7 @@ class SendBuffer:
             overhead = MOST_OVERHEAD_BYTES + BATCH_OVERHEAD_BYTES
             self.staged = StagedMessages(self._staging_limit() - unrouted_bytes, overhead)
         else:
-            self.staged = None
+            self.staged = self.staged_options = None
 
     def _update_staging_limit(self) -> None:
         if self._serves_threads and self.staged is not None:

@@ -23,7 +23,7 @@ from .._session.lifecycle import YIELD_INTERVAL_SECONDS, Resource
 from .._session.pool import ConnectionPool
 from .._session.status import EXPLAIN_AFTER_SECONDS, OPEN, Wait
 from .._topic.dag_watch import DagWatch
-from .._transactions.transaction import Transaction, require_transaction
+from .._transactions.transaction import Transaction
 from .batch import Batch, Failure
 from .batching import ProducerContext
 from .buffer import SendBuffer
@@ -35,7 +35,6 @@ from .router import Router
 from .schema_versions import warn_if_typed
 from .segment_producer import MakeSegmentProducer, SegmentProducer
 from .staging import StagedMessages
-from .transactional import SEND_GIVEN_UP
 
 # Staging costs a timer, so it pays only for a caller who enqueues this many between two yields.
 _BUSY_CALLS = 50
@@ -110,7 +109,7 @@ class Producer(Resource, Generic[ValueT]):
         self._context = ProducerContext(options, timers, memory, self._pending_sends)
         self._router = Router(self._session, self._context, self._segment_producer_factory())
         self._pending_sends.on_expiry = self._router.drop_done
-        self._buffer = SendBuffer(self._status, self._context, self._router)
+        self._buffer = SendBuffer(pool, self._status, self._context, self._router)
         self._checker = self._buffer.checker
         self._has_ids = options.sequence_ids
         self._next_yield, self._calls_since_yield = 0.0, 0
@@ -266,7 +265,7 @@ class Producer(Resource, Generic[ValueT]):
             listed = self._buffer.ids.number_all(listed, sequence_ids, transaction)
         if transaction is not None:
             self._checker.check_all_for_transaction(listed)
-            sends = self._buffer.sends_in(require_transaction(transaction, self._pool))
+            sends = self._buffer.sends_in(transaction)
             listed = listed.with_options(sends.options)
         parts = self._buffer.parts_of(listed)
         if len(parts) > 1 or (parts and not self._buffer.add_part_if_room(parts[0])):
@@ -313,7 +312,7 @@ class Producer(Resource, Generic[ValueT]):
 
     def _put_in(self, transaction: Transaction, message: OutgoingMessage) -> OutgoingMessage:
         self._checker.check_for_transaction(message)
-        sends = self._buffer.sends_in(require_transaction(transaction, self._pool))
+        sends = self._buffer.sends_in(transaction)
         return *message[:OPTIONS], sends.options
 
     async def _send_in(
@@ -326,7 +325,7 @@ class Producer(Resource, Generic[ValueT]):
         try:
             return await receipt.wait()
         except BaseException:
-            transaction._abort(SEND_GIVEN_UP)
+            self._buffer.give_up_send(transaction)
             raise
 
     def _oldest_send(self) -> Wait | None:

@@ -33,7 +33,7 @@ from .._session.reconnect import Verdict
 from .._topic.dag_watch import DagWatch
 from .._topic.readers import EntryId
 from .._topic.segment import SegmentSession
-from .batch import Batch, Failure
+from .batch import Batch, Failure, passed_over
 from .batching import BatchAccumulator, ProducerContext
 from .checker import NO_TRANSACTIONS_ON_CLASSIC
 from .chunks import Chunks
@@ -101,7 +101,7 @@ class SegmentProducer(SegmentSession):
 
     def explain(self, batch: Batch) -> str:
         """A sentence on what one of its batches waits for."""
-        if batch.make_ready is not None and batch.transaction is None:
+        if batch.make_ready is not None:
             linger = self._context.options.linger
             return f"a batch for {self.about} waits for more messages, as linger={linger:g} allows"
         if self.connection is None or not self.is_attached:
@@ -113,7 +113,8 @@ class SegmentProducer(SegmentSession):
             return f"{self.about} waits for a large value to be compressed, or for a schema version"
         if batch.is_chunked or self.accumulator.in_chunks:
             return f"{self.about} waits for a receipt from {address}, to write a message in chunks"
-        if any(each.transaction for each in (batch, *self.accumulator.in_flight.values())):
+        in_flight = self.accumulator.in_flight.values()
+        if any(batch.transaction or each.transaction for each in in_flight):
             return f"{self.about} waits for a receipt from {address}, as a transaction's sends must"
         if self.accumulator.is_held_up:
             return f"{self.about} waits for a receipt from {address}, to learn its size limit"
@@ -483,7 +484,11 @@ class SegmentProducer(SegmentSession):
 
     def _give_up(self, batch: Batch, cause: DagwatchError) -> None:
         self.accumulator.pop_in_flight(batch)
-        self._fail([batch], cause)
+        if batch.sequence_ids:
+            self._context.pending_sends.fail(batch, passed_over(cause))
+            self._context.memory.admit_waiters()
+        else:
+            self._fail([batch], cause)
 
     def _fail(self, batches: list[Batch], cause: DagwatchError) -> None:
         for batch in batches:

@@ -137,7 +137,7 @@ def stop_at_a_gap(status: Status, context: ProducerContext) -> Callable[[Batch],
     """Make what is to be called with a batch that has failed, though a resend could store it."""
 
     def on_gap(failed: Batch) -> None:
-        if context.is_halted or status.is_closing:
+        if context.is_halted or status.is_closed:
             return
         assert failed.failure is not None
         first = min(batch.sequence_ids[0] for batch in context.pending_sends.pending)

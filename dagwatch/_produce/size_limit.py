@@ -25,7 +25,7 @@ import trio
 
 from .._model.errors import DagwatchError
 from .._model.routing import BUCKET_POINT_MASK
-from .batch import MAX_BATCH_BYTES, Batch, Failure
+from .batch import MAX_BATCH_BYTES, Batch, Failure, passed_over
 from .chunks import CHUNK_FIELDS_BYTES
 from .memory_limit import BATCH_OVERHEAD_BYTES, MemoryLimit
 from .messages import ANY_CHUNK_BYTES, SIZE, EntryOptions
@@ -178,8 +178,8 @@ class SizeRefusal:
         for batch, keys in reversed(self._in_flight):
             may_be_stored = batch.writes > 0
             if batch in self.refused and not batch.done:
-                if batch.sequence_ids and is_passed:
-                    self._fail_passed(batch)
+                if batch.sequence_ids and is_passed:  # a broker would now drop its pieces
+                    self._pending_sends.fail(batch, passed_over(self.refused[batch]))
                 else:
                     left += self._fail_overtaken(batch, stored_later)
             elif not batch.done:
@@ -188,12 +188,6 @@ class SizeRefusal:
                 is_passed = True
                 stored_later.update(key for key in keys if key is not None)
         return left[::-1]
-
-    def _fail_passed(self, batch: Batch) -> None:
-        """Fail a batch with the application's ids, since a broker would now drop its pieces."""
-        cause = self.refused[batch]
-        why = f"it met a lowered limit and a higher id went ahead, so it needs a new id; {cause}"
-        self._pending_sends.fail(batch, Failure(why, cause, retryable=False))
 
     def _fail_overtaken(self, batch: Batch, overtaken: set[bytes | None]) -> list[Batch]:
         """Fail the messages with these keys. Returns a batch of the others, if there are any."""

@@ -39,8 +39,6 @@ if TYPE_CHECKING:
 _LINGER_SECONDS = 0.05
 # An abort's inputs come again only after its ABORT, so that must not wait long for a receipt.
 _AWAIT_RECEIPT_SECONDS = 2
-# Its caller could not tell whether the message is part of the transaction.
-SEND_GIVEN_UP = "a send was cancelled or timed out before it had its receipt"
 
 
 class TransactionalSends(Participant):
@@ -124,6 +122,7 @@ class TransactionalSends(Participant):
         self._buffer.refuse_waiters_of(self, self.error)
         for batch in self._batches():
             if not self._router.is_in_flight(batch):
+                self._context.lingering.pop(batch, None)
                 self._context.pending_sends.fail(batch, Failure(self.error.reason, None, True))
         self._router.drop_done()
         self._context.memory.admit_waiters()

@@ -20,9 +20,8 @@ from .._produce.messages import OPTIONS, SIZE, OutgoingMessage, send_error
 from .._produce.pending import DeferredError
 from .._produce.producer import Producer, send_buffer_of
 from .._produce.staging import StagedMessages, Waiter
-from .._produce.transactional import SEND_GIVEN_UP, TransactionalSends
+from .._produce.transactional import TransactionalSends
 from .._session.status import OPEN
-from .._transactions.transaction import require_transaction
 from .future import Future
 from .portal import Portal
 from .transaction import core_of
@@ -52,7 +51,6 @@ class ProducerBridge:
     def __init__(self, portal: Portal, producer: Producer[Any]) -> None:
         self.portal, self._buffer = portal, send_buffer_of(producer)
         self._status, self.checker = self._buffer.status, self._buffer.checker
-        self._pool = producer._pool  # noqa: SLF001
         self._has_ids = self._buffer.ids.are_required
         portal.call(self._buffer.serve_threads)
 
@@ -116,18 +114,16 @@ class ProducerBridge:
     def give_up_send(self, transaction: object) -> None:
         """A `send` ends without its outcome, which aborts its transaction if it has one."""
         if transaction is not None and not self.portal.is_inherited:
-            self.portal.call_soon(core_of(transaction)._abort, SEND_GIVEN_UP)  # noqa: SLF001
+            self.portal.call_soon(self._buffer.give_up_send, core_of(transaction))
 
-    def abort_and_raise(self, transaction: object, reason: str) -> None:
-        """Abort a transaction and raise its error. It returns only if the commit came first."""
-        if sends := self._buffer.transactions.get(core := core_of(transaction)):
-            self.portal.call(sends.abort, reason)
-        if core._error is not None:  # noqa: SLF001
-            raise core._error.with_traceback(None)  # noqa: SLF001
+    def abort_and_raise(self, transaction: object) -> None:
+        """Like `give_up_send`, but raise the transaction's error, unless its commit came first."""
+        if error := self.portal.call(self._buffer.give_up_send, core_of(transaction)):
+            raise error.with_traceback(None)
 
     def _sends_in(self, transaction: object) -> TransactionalSends:
         """The first send waits to join, so that no commit can begin without this producer."""
-        core = require_transaction(core_of(transaction), self._pool)
+        core = core_of(transaction)
         return self._buffer.transactions.get(core) or self.portal.call(self._buffer.sends_in, core)
 
     def _announce(self, staged: StagedMessages) -> None:

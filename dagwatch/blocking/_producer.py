@@ -129,7 +129,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
             fate = "may yet be stored" if is_queued else "was not stored"
             text = f"a message for {status_of(self._core).topic} {fate}: {error}"
             if transaction is not None:
-                self._bridge.abort_and_raise(transaction, text)
+                self._bridge.abort_and_raise(transaction)
             raise send_error(text, message, maybe_stored=is_queued, retryable=True) from None
         except KeyboardInterrupt:
             self._bridge.give_up_send(transaction)

@@ -157,9 +157,25 @@ async def test_a_message_that_times_out_stops_the_producer_before_a_later_one_pa
     assert stored(sim) == [0, 1, 2]
 
 
+async def test_nor_does_a_later_one_pass_it_during_the_close(sim, tap, client):
+    async def outage():
+        with tap.outage():
+            await trio.sleep(5.5)
+
+    async with trio.open_nursery() as nursery:
+        with pytest.raises(dagwatch.DagwatchError, match="send from sequence id 1 on"):  # noqa: PT012
+            async with open_numbered(client, send_timeout=5) as producer:
+                nursery.start_soon(outage)
+                await until(lambda: not producer.statistics().connected)
+                await producer.enqueue(b"1", sequence_id=1)
+                await trio.sleep(4.9)
+                await producer.enqueue(b"2", sequence_id=2)
+    assert stored(sim) == []
+
+
 async def test_a_message_that_can_never_be_stored_fails_alone(sim, producer):
     sim.set_policies("orders", max_message_size=3000)
-    with pytest.raises(dagwatch.SendError, match="maxMessageSize"):
+    with pytest.raises(dagwatch.SendError, match=r"maxMessageSize.*needs a new id"):
         await producer.send(bytes(4000), sequence_id=0)
     await producer.send(b"1", sequence_id=1)
     assert stored(sim) == [1]

@@ -67,9 +67,8 @@ async def test_an_entry_has_its_segment_to_itself_and_other_segments_go_on(sim, 
                 await producer.enqueue(b"4", key=key)
             await trio.sleep(2)
             assert len(tap.requests(schema.Send)) == before + 2
-            assert "as a transaction's sends must" in producer._router.explain(
-                next(reversed(producer._pending_sends.pending))
-            )
+            newest = next(reversed(producer._pending_sends.pending))
+            assert "waits for a receipt" in producer._router.explain(newest)
 
 
 @pytest.mark.parametrize("is_busy", [False, True])
@@ -159,6 +158,14 @@ async def test_an_abort_drops_what_is_unwritten_and_waits_for_what_is_in_flight(
     await settled(sim, producer)
     await trio.sleep(60)
     assert len(tap.requests(schema.Send)) == len(tap.requests(schema.EndTxn)) == 1
+
+
+async def test_an_abort_leaves_nothing_of_a_lingering_batch(sim, client, producer):
+    async with client.open_transaction() as transaction:
+        await producer.enqueue(b"", transaction=transaction)
+        transaction.abort()
+    await trio.sleep(1)
+    assert not producer._context.lingering
 
 
 async def test_an_abort_is_repeated_after_a_receipt_that_it_could_not_wait_for(
