@@ -214,6 +214,7 @@ class StreamAssignment(Assignment[SubscribedSegment]):
                     yield Blocker(("rewind", segment_id), None, what, needs_demand=True)
             elif self._awaits_the_end(subscribed):
                 what = f"segment {segment_id} is sealed, and waits for its last entries or its end"
+                what = "; ".join(filter(None, [what, subscribed.throttle_check.certain_reason]))
                 progress = subscribed.last_received, subscribed.acks.receipts
                 yield Blocker(("end", segment_id), progress, what, needs_demand=True)
 

@@ -345,7 +345,7 @@ class SubscribedSegment(ReleasableSegment):
             self.progress = _UNFINISHED
             self._update_budget()
             self._step_soon()
-        if self.hidden.watches_entries and not self.hidden.admits(entry):
+        if self.hidden.entries_to_watch and not self.hidden.admits(entry):
             return
         if self.overflow is not None and not self.overflow.admits(entry):
             return

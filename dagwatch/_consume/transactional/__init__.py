@@ -5,6 +5,7 @@
     aborted_inputs.py          how the messages of an aborted transaction come again
     segment_transactions.py    what a segment and its transactions must know of each other
     hidden_messages.py         messages that a dead consumer's transaction keeps from this one
+    pending_acks.py            how to ask the broker about those
 
 Start reading at `participant.py`.
 """

@@ -33,9 +33,8 @@ from ..._model.errors import (
 )
 from ..._model.message import Message
 from ..._protocol import schema
-from ..._protocol.batches import all_bits, to_words
-from ..._protocol.codes import AckType, TxnAction
-from ..._topic.readers import message_id
+from ..._protocol.batches import all_bits
+from ..._protocol.codes import TxnAction
 from ..._transactions.coordinator import Request
 from ..._transactions.participant import Outcome, Participant
 from ..._transactions.transaction import Stage, Transaction
@@ -44,11 +43,14 @@ from ..acks import EntryAcks, bits_of
 from ..batch_index_acks import DROPPED
 from ..handed_out import Copies, Place
 from .aborted_inputs import Inputs
+from .pending_acks import ack_in, id_for
 
 if TYPE_CHECKING:
     from ..subscribed_segment import SubscribedSegment
     from .consumer_transactions import ConsumerTransactions
 
+# A broker releases the pending acks a moment after it has answered ABORT.
+_RELEASE_SECONDS = 0.1
 _LATE_ABORT_DELAYS_SECONDS = 1.0, 30.0
 
 
@@ -118,9 +120,7 @@ class TransactionalAcks(Participant):
 
     async def _check(self, segment: "SubscribedSegment") -> None:
         """Abort if a commit would overtake earlier messages, or the broker would drop its acks."""
-        if reason := await segment.hidden.find_before_the_first():
-            self.transaction._abort(reason)
-            return
+        await segment.hidden.search()
         setting, marked = self._consumer._batch_index_acks, self._marked.get(segment, {})
         if part := next((each for each, bits in marked.items() if _is_a_part(each, bits)), None):
             setting.find_out(segment, part.entry_id)
@@ -135,15 +135,8 @@ class TransactionalAcks(Participant):
         assert connection is not None
         self._sent_to.append(segment)
         on_outcome = partial(self._on_response, segment)
-        # One conflict refuses a whole command, and leaves its other entries stuck at the broker.
         for ack_id in [each for item in marked.items() for each in _ack_ids(*item)]:
-            command = schema.Ack(
-                consumer_id=segment.consumer_id,
-                ack_type=AckType.INDIVIDUAL,
-                message_id=[ack_id],
-                txnid_most_bits=txn_id.most_bits,
-                txnid_least_bits=txn_id.least_bits,
-            )
+            command = ack_in(txn_id, segment.consumer_id, ack_id)
             self._unanswered += 1
             connection.request(command, segment.about, schema.AckResponse, on_outcome)
 
@@ -221,7 +214,9 @@ class TransactionalAcks(Participant):
             if (self._may_come_late or self._unanswered) and not self._status.is_closed:
                 self._consumer._pool.start_soon(self._abort_again)
         for segment in self._sent_to:
-            segment.transactions.leave(self)
+            segment.transactions.leave(
+                self, delay=0 if outcome is Outcome.COMMITTED else _RELEASE_SECONDS
+            )
         self._sent_to.clear()
         self._owner.forget(self)
         while self.when_ended:
@@ -246,13 +241,5 @@ def _is_a_part(entry_acks: EntryAcks, bits: int) -> bool:
 
 
 def _ack_ids(entry_acks: EntryAcks, bits: int) -> Iterator[schema.MessageIdData]:
-    """The ids that acknowledge these messages of an entry.
-
-    Unlike a plain ack, they must cover no message that is acknowledged already.
-    """
     yield from entry_acks.chunk_ids()
-    ack_id, count = message_id(entry_acks.entry_id), len(entry_acks.states)
-    if _is_a_part(entry_acks, bits):
-        ack_id.ack_set.extend(to_words(all_bits(count) ^ bits, count))
-        ack_id.batch_size = count  # without it, the broker misses conflicts
-    yield ack_id
+    yield id_for(entry_acks.entry_id, len(entry_acks.states), bits)

@@ -10,6 +10,7 @@ their fate is known, or later ones first. Afterwards it subscribes anew.
 """
 
 from collections import deque
+from functools import partial
 from typing import TYPE_CHECKING
 
 import trio
@@ -44,6 +45,7 @@ class SegmentTransactions:
         self._closed_for: set[TransactionalAcks] = set()
         self._committed: deque[tuple[float, EntryAcks]] = deque(maxlen=_MAX_REMEMBERED_ENTRIES)
         self._must_subscribe = False
+        self._is_fresh = False  # nothing has made the present attachment's copies invalid
         self._timer = Timer()
 
     # What the segment asks and tells.
@@ -54,12 +56,14 @@ class SegmentTransactions:
 
     def may_fetch(self) -> bool:
         """It has a new attachment. If that may not fetch, another follows when the time comes."""
-        self._must_subscribe = bool(self.awaited)
+        self._must_subscribe, self._is_fresh = bool(self.awaited), True
         return not self.awaited
 
     def invalidate(self, why: str) -> None:
         """The broker no longer counts what was delivered so far as this consumer's."""
-        self.first_valid, self.why_invalid = self._segment.context.handed_out.new_number(), why
+        self.first_valid = self._segment.context.handed_out.new_number()
+        if self._is_fresh:
+            self._is_fresh, self.why_invalid = False, why
         self.awaited |= self._participants
         for participant in list(self._participants):
             reason = f"its messages of {self._segment.about} come again, since {why}"
@@ -89,8 +93,12 @@ class SegmentTransactions:
     def hold_back_for(self, participant: "TransactionalAcks") -> None:
         self.awaited[participant] = None
 
-    def leave(self, participant: "TransactionalAcks") -> None:
+    def leave(self, participant: "TransactionalAcks", *, delay: float = 0) -> None:
+        """It has no more messages here, and after the delay it holds the segment back no more."""
         self._participants.pop(participant, None)
+        if delay and not self._segment.status.is_closed:
+            self._segment.pool.timers.call_later(delay, partial(self.leave, participant))
+            return
         self.awaited.pop(participant, None)
         self._closed_for.discard(participant)
         if self._must_subscribe or self._segment.phase is not Phase.HOLDING:
