@@ -152,9 +152,19 @@ class Cursor:
         while self.acks.first_unacked < index:
             self.acknowledge(self.acks.first_unacked, 0)
 
+    def fails_on_plain_part(self, index: int) -> bool:
+        """Whether a plain ack of part of this entry makes Pulsar 5.0.1 close the connection."""
+        return self.pending_acks.is_pending_whole(index) and self.is_shared
+
     def acknowledge_in(self, transaction: Transaction, acks: list[Ack]) -> None:
         """Make the acks of one command pending, or raise RefusalError. Call `dispatch` next."""
-        self.pending_acks.add(transaction, acks, self.acks)
+        try:
+            self.pending_acks.add(transaction, acks, self.acks, is_shared=self.is_shared)
+        except RefusalError:
+            if isinstance(self._dispatcher, MultiConsumerDispatcher):
+                for index in (ack.entry for ack in acks if ack.left_out is None):
+                    self._dispatcher.lose(index)
+            raise
         transaction.observers[self._settle_pending_acks] = None
         if self._dispatcher:
             for ack in acks:

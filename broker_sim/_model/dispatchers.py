@@ -218,7 +218,7 @@ class MultiConsumerDispatcher(Dispatcher):
         self.blocked = False
         self._left_of_this_read = 0
         self._delayed: set[int] = set()
-        # The entries that were passed over because all their messages have pending acks.
+        # The entries that were passed over for their pending acks, and those that were lost.
         self._withheld: set[int] = set()
         # For each entry that a consumer has, that consumer and how many messages it is charged.
         self._delivered_to: dict[int, tuple[Consumer, int]] = {}
@@ -266,6 +266,17 @@ class MultiConsumerDispatcher(Dispatcher):
             self._queue(index)
         if self._acks.is_unacked(index):
             self._redeliveries[index] += 1
+
+    def lose(self, index: int) -> None:
+        """Forget who has an entry, as Pulsar 5.0.1 does when it refuses an ack of all of it.
+
+        Neither a negative ack nor its consumer's departure then brings it back.
+        """
+        if index in self._delivered_to:
+            holder, charged = self._delivered_to[index]
+            self._count(holder, -charged)
+            self._remove_pending_ack(index, holder)
+            self._withheld.add(index)
 
     def make_due(self, index: int) -> None:
         if index in self._delayed:

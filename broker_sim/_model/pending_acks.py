@@ -5,8 +5,16 @@ consumer, whatever becomes of the consumer that sent it. Pending acks outlast a 
 reload of the log, after which the commit succeeds without them.
 
 An ack is refused as a conflict if one of its messages is acknowledged or pending already, even in
-the same transaction. It never looks at its transaction's state. So one that comes after the end
-stays pending until the next END_TXN that touches the subscription.
+the same transaction. Pulsar 5.0.1 keeps one record of a batch's pending and acknowledged parts for
+this, and misses some conflicts:
+
+- Only on Shared and Key_Shared do plain acks enter the record. On Exclusive they do not stop a
+  later ack of the whole entry.
+- Once the record covers the whole batch, its pending parts stop no partial ack.
+- A partial ack without `batch_size` is not compared at all.
+
+An ack never looks at its transaction's state. So one that comes after the end stays pending until
+the next END_TXN that touches the subscription.
 """
 
 from typing import NamedTuple
@@ -17,6 +25,9 @@ from dagwatch._protocol.codes import ServerError
 from .acks import AckState
 from .coordinator import State, Transaction
 from .errors import RefusalError
+
+# Only by these words of Pulsar can a client tell one conflict from the other.
+_ACKED, _PENDING = "already acked before.", "in pending ack status."
 
 
 class Ack(NamedTuple):
@@ -38,6 +49,7 @@ class PendingAcks:
         self.bits: dict[int, int] = {}
         self._acks: dict[Transaction, list[Ack]] = {}
         self._whole_entries: set[int] = set()
+        self._committed_parts: dict[int, int] = {}
 
     def __contains__(self, transaction: Transaction) -> bool:
         return transaction in self._acks
@@ -45,16 +57,27 @@ class PendingAcks:
     def is_pending_whole(self, index: int) -> bool:
         return index in self._whole_entries
 
-    def add(self, transaction: Transaction, acks: list[Ack], state: AckState) -> None:
+    def goes_unanswered(self, ack: Ack, state: AckState) -> bool:
+        """Whether it is for an unacknowledged part of an entry that is pending whole.
+
+        Pulsar 5.0.1 fails on that, and never answers.
+        """
+        is_part = ack.left_out is not None and self.is_pending_whole(ack.entry)
+        return is_part and not _named_bits(ack, state) & ~state.unacked_bits(ack.entry)
+
+    def add(
+        self, transaction: Transaction, acks: list[Ack], state: AckState, *, is_shared: bool
+    ) -> None:
         """Make the acks of one command pending. One conflict refuses them all."""
         for ack in acks:
-            if self._conflicts(transaction, ack, state):
+            if ack.is_cumulative:
+                conflict = self._find_cumulative_conflict(transaction, ack, state)
+            else:
+                conflict = self._find_conflict(ack, state, is_shared)
+            if conflict:
                 ledger, number = state.entries[ack.entry].position
-                reason = (
-                    f"Transaction {transaction.id} tried to ack {ledger}:{number}, "
-                    "which is already acked or pending"
-                )
-                raise RefusalError(ServerError.TransactionConflict, reason)
+                reason = f"Transaction:{transaction.id} try to ack message:{ledger}:{number}"
+                raise RefusalError(ServerError.TransactionConflict, f"{reason} {conflict}")
         self._acks.setdefault(transaction, []).extend(acks)
         self._withhold(acks, state)
 
@@ -62,6 +85,10 @@ class PendingAcks:
         """Remove and return the acks of the transactions that have ended with this outcome."""
         ended = [transaction for transaction in self._acks if transaction.state is outcome]
         taken = [ack for transaction in ended for ack in self._acks.pop(transaction)]
+        for ack in taken:
+            if outcome is State.COMMITTED and ack.left_out is not None:
+                before = self._committed_parts.get(ack.entry, 0)
+                self._committed_parts[ack.entry] = before | _named_bits(ack, state)
         self.bits.clear()
         self._whole_entries.clear()
         for acks in self._acks.values():
@@ -70,6 +97,7 @@ class PendingAcks:
 
     def forget(self) -> None:
         self._acks.clear()
+        self._committed_parts.clear()
         self.bits.clear()
         self._whole_entries.clear()
 
@@ -80,21 +108,31 @@ class PendingAcks:
             if ack.left_out is None:
                 self._whole_entries.add(ack.entry)
 
-    def _conflicts(self, transaction: Transaction, ack: Ack, state: AckState) -> bool:
-        if ack.is_cumulative:
-            return ack.entry < state.first_unacked or any(
-                other.is_cumulative and (owner is not transaction or other.entry >= ack.entry)
-                for owner, others in self._acks.items()
-                for other in others
-            )
-        unacked, pending = state.unacked_bits(ack.entry), self.bits.get(ack.entry, 0)
-        if ack.left_out is not None:
-            if not ack.has_batch_size:
-                return not unacked
-            # Pulsar 5.0.1 takes an `ack_set` with no bit left for none at all.
-            if pending == all_bits(state.entries[ack.entry].messages):
-                pending = 0
-        return bool(_named_bits(ack, state) & (pending | ~unacked))
+    def _find_conflict(self, ack: Ack, state: AckState, is_shared: bool) -> str | None:
+        everything, named = all_bits(state.entries[ack.entry].messages), _named_bits(ack, state)
+        acked, pending = everything & ~state.unacked_bits(ack.entry), self.bits.get(ack.entry, 0)
+        recorded = pending | (acked if is_shared else self._committed_parts.get(ack.entry, 0))
+        if acked == everything:
+            return _ACKED
+        if ack.left_out is None:
+            return _PENDING if recorded else None
+        if not ack.has_batch_size:
+            return None
+        if named & acked:
+            return _ACKED
+        return _PENDING if named & pending and recorded != everything else None
+
+    def _find_cumulative_conflict(
+        self, transaction: Transaction, ack: Ack, state: AckState
+    ) -> str | None:
+        if ack.entry < state.first_unacked:
+            return _ACKED
+        is_blocked = any(
+            other.is_cumulative and (owner is not transaction or other.entry >= ack.entry)
+            for owner, others in self._acks.items()
+            for other in others
+        )
+        return _PENDING if is_blocked else None
 
 
 def _named_bits(ack: Ack, state: AckState) -> int:

@@ -102,6 +102,8 @@ class Consumers:
                     continue
                 if (index := log.ledgers.index_of(position)) is not None:
                     cursor.acknowledge(index, from_words(message_id.ack_set))
+                    if message_id.ack_set and cursor.fails_on_plain_part(index):
+                        raise EOFError  # no violation, since the pending ack may be a peer's
         if command.HasField("request_id"):
             self._peer.send(receipt)
         cursor.dispatch_and_notify()
@@ -192,10 +194,8 @@ class Consumers:
             for each in command.message_id
             if (index := log.ledgers.index_of(Position.of(each))) is not None
         ]
-        if any(
-            a.left_out is not None and cursor.pending_acks.is_pending_whole(a.entry) for a in acks
-        ):
-            return  # Pulsar 5.0.1 fails on this, and never answers
+        if any(cursor.pending_acks.goes_unanswered(ack, cursor.acks) for ack in acks):
+            return
         try:
             cursor.acknowledge_in(transaction, acks)
         except RefusalError as refusal:

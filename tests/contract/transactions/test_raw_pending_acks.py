@@ -8,7 +8,7 @@ import trio
 
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError, SubType
-from tests.support.raw_consuming import by_bucket, first_segment
+from tests.support.raw_consuming import by_bucket, first_segment, open_line
 from tests.support.raw_transactions import RawTransaction, begin
 from tests.support.waiting import PATIENCE
 
@@ -86,18 +86,68 @@ async def test_an_ack_within_a_batch_clears_only_its_own_messages(line, segment,
     await consumer.wait_for_backlog(0)
 
 
-@pytest.mark.parametrize("gap", ["no batch size", "all parts pending"])
+@pytest.mark.parametrize("gap", ["no batch size", "all parts pending", "the rest acknowledged"])
 async def test_two_transactions_can_take_one_message_of_a_batch(line, segment, gap):
     (entry,) = await line.publish(segment, 2)
-    consumer = await line.subscribe(segment, 10, **EXCLUSIVE)
+    consumer = await line.subscribe(segment, 10)
     await consumer.entries(1)
     first, second = await begin(line), await begin(line)
     part = {"of": 2, "batch_size": gap != "no batch size"}
+    if gap == "the rest acknowledged":
+        earlier = await begin(line)
+        await earlier.ack(consumer, entry, only=[1], **part)
+        await earlier.commit()
     assert await first.ack(consumer, entry, only=[0], **part) is None
     if gap == "all parts pending":
         assert await first.ack(consumer, entry, only=[1], **part) is None
     assert await second.ack(consumer, entry, only=[0], **part) is None
     assert (await first.commit(), await second.commit()) == (None, None)
+
+
+async def test_a_conflict_says_whether_its_message_is_pending_or_acknowledged(line, segment):
+    pending, acknowledged = await line.publish(segment, 2, 2)
+    consumer, transaction = await line.subscribe(segment, 10, **EXCLUSIVE), await begin(line)
+    await consumer.entries(2)
+    await transaction.ack(consumer, pending, only=[0], of=2)
+    await consumer.ack(acknowledged, ack_set=[0b10])
+    for entry, words in (
+        (pending, "in pending ack status."),
+        (acknowledged, "already acked before."),
+    ):
+        reply = await line.request(transaction.ack_command(consumer, entry, only=[0], of=2))
+        assert reply.message.endswith(words)
+    # On Exclusive, a plain ack of a part does not stop an ack of the whole.
+    assert await transaction.ack(consumer, acknowledged) is None
+    await transaction.commit()
+
+
+async def test_shared_loses_the_entries_of_a_refused_ack_until_all_have_left(line, segment):
+    lost, acknowledged = await line.publish(segment, 1, 1)
+    consumer, transaction = await line.subscribe(segment, 10), await begin(line)
+    await consumer.entries(2)
+    await consumer.ack(acknowledged)
+    assert await transaction.ack(consumer, lost, acknowledged) == CONFLICT
+    await transaction.commit()
+    peer = await line.subscribe(segment, 10)
+    await consumer.nack()
+    await consumer.close()
+    assert await peer.unread() == []
+    await peer.close()
+    assert await (await line.subscribe(segment, 10)).entries(1) == [lost]
+
+
+async def test_a_plain_ack_of_part_of_a_pending_entry_closes_the_connection(backend, line, segment):
+    (entry,) = await line.publish(segment, 2)
+    transaction = await begin(line)
+    await transaction.ack(await line.subscribe(segment), entry)
+
+    async def acknowledge_a_part():
+        async with open_line(backend.url) as other:
+            await (await other.subscribe(segment)).ack(entry, ack_set=[0b10])
+
+    with pytest.raises(ConnectionResetError):
+        await acknowledge_a_part()
+    await transaction.commit()
 
 
 async def test_a_partial_ack_of_an_entry_that_is_pending_whole_gets_no_reply(line, segment):
