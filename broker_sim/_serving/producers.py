@@ -106,7 +106,7 @@ class _Producer:
 
     def evict(self) -> None:
         self.was_evicted = True
-        self.detach()
+        self.log.storage.after_writes(self.detach)
 
     def detach(self) -> None:
         if self.is_attached:
