@@ -157,7 +157,7 @@ class ExclusiveSegmentProducer(SegmentProducer):
             reraise=True,
         )
         with self._namesake.asking(connection):
-            return await retrying(super()._send_producer, connection, command)
+            return await retrying(self._schemas.create_producer, connection, command)
 
     def _require_right_to_evict(
         self, connection: Connection, refusal: BrokerError, *, has_evicted: bool
