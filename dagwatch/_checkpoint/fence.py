@@ -14,7 +14,7 @@ from .._model.layout import Segment
 from .._net.connection import Connection
 from .._protocol import schema
 from .._protocol.frames import Frame
-from .._protocol.refusals import is_held_by_another
+from .._protocol.refusals import is_being_released, is_held_by_another
 from .._session.reconnect import Verdict
 from .._topic.dag_watch import DagWatch
 from .._topic.readers import LATEST, reader_command
@@ -58,7 +58,8 @@ class Fence(SegmentSession):
         self.send_close(connection, schema.CloseConsumer(consumer_id=self._consumer_id))
 
     def classify(self, error: DagwatchError) -> Verdict:
-        was_taken, self.is_taken = self.is_taken, is_held_by_another(error)
+        was_taken = self.is_taken
+        self.is_taken = is_held_by_another(error) or is_being_released(error)
         if self.is_taken != was_taken:
             self._on_change()
         return Verdict.WAIT if self.is_taken else super().classify(error)

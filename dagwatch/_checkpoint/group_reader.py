@@ -39,6 +39,7 @@ from .._protocol.codes import MemberType
 from .claim import Claim, Progress
 from .delivery import count_in_inbox
 from .known_records import KnownRecords
+from .orphans import OrphanCheck
 from .position import BEGINNING, SegmentState
 from .records import Origin
 from .segment_reader import SegmentReader
@@ -74,6 +75,7 @@ class GroupReader(TopicConsumer[SegmentReader]):
         self._awaited: set[int] = set()  # what those wait for, and can itself be read or is pruned
         self._announced: set[int] = set()  # by an `Assigned`, with no `Revoked` since
         self._poll_timer = Timer()
+        self._orphans: OrphanCheck | None = None
 
     def begin(self, start_ms: int) -> None:
         """Join the group. The watch must have a layout."""
@@ -81,6 +83,10 @@ class GroupReader(TopicConsumer[SegmentReader]):
         assert layout is not None
         self.records = KnownRecords(Origin(start_ms, tuple(sorted(layout.segments))))
         self._pruned = _pruned_from(layout)
+        self._orphans = OrphanCheck(
+            self.watch, self.options, self.records.finished, lambda: set(self.controller.assigned)
+        )
+        self._orphans.start()
         self.reconcile()
 
     def progress(self) -> dict[Claim, Progress]:
@@ -93,7 +99,7 @@ class GroupReader(TopicConsumer[SegmentReader]):
             claim: now
             for claim, now in self.progress().items()
             if now.messages > claim.saved_messages
-            or (now.state and self.records.is_change(claim.segment_id, now.state, claim.origin))
+            or (now.state and self.records.is_change(claim.segment_id, now.state))
         }
 
     def changes_without_messages(self) -> dict[Claim, Progress]:
@@ -234,6 +240,8 @@ class GroupReader(TopicConsumer[SegmentReader]):
         """Let go of every fence for good. A clean close does this before it leaves the group."""
         self.state, self.is_due = TopicState.STOPPED, False
         self._poll_timer.cancel()
+        if self._orphans:
+            self._orphans.stop()
         for claim in list(self.claims.values()):
             self._release(claim)
         self._announce()
@@ -303,6 +311,8 @@ class GroupReader(TopicConsumer[SegmentReader]):
                 what = f"segment {child} waits for the group to finish segment {segment_id}"
                 state = self.records.state_of(segment_id)
                 yield Blocker(("ancestor", segment_id), state, what, needs_demand=True)
+        if self._orphans:
+            yield from self._orphans.blockers()
         if not layout.classic:  # where it is meant that one member reads, and the others stand by
             for segment_id in self._taken():
                 what = f"segment {segment_id} waits for another member to release it"
@@ -324,10 +334,7 @@ class GroupReader(TopicConsumer[SegmentReader]):
         if self.layout.classic and not self._unfinished:
             return "the topic is terminated, and the group has read all of it"
         if not self._unfinished:
-            return (
-                "no unfinished segment is assigned to this member; the others have them, unless "
-                "a stream subscription has the group's name"
-            )
+            return "no unfinished segment is assigned to this member"
         return None
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import trio
 
 from .._model.layout import Layout
+from .._topic.readers import EARLIEST
 from .position import SegmentState
 from .records import Origin, Record
 
@@ -57,12 +58,12 @@ class KnownRecords:
         sighting = self.sightings.get(segment_id)
         return sighting.last_seen - sighting.since if sighting else 0.0
 
-    def is_change(self, segment_id: int, state: SegmentState, origin: Origin) -> bool:
+    def is_change(self, segment_id: int, state: SegmentState) -> bool:
         """Whether saving this state would move the record forward."""
         stored = self.state_of(segment_id)
         if stored is None:
-            # A start at a time is worth a record, since the next member's `start` may be later.
-            return state.finished or state.position.entry_id[0] >= 0 or origin.start_ms > 0
+            # That includes a start at a time, since the next member's `start` may be later.
+            return state.finished or state.position.entry_id != EARLIEST
         return state.is_beyond(stored)
 
     def origin_for(self, segment_id: int, layout: Layout, pruned: Iterable[int]) -> Origin:

@@ -113,7 +113,7 @@ class StoreAccess:
         written = [
             Record(group, topic, claim.segment_id, state, claim.origin)
             for claim, (state, _) in changes.items()
-            if state and records.is_change(claim.segment_id, state, claim.origin)
+            if state and records.is_change(claim.segment_id, state)
         ]
         if written:
             yield partial(self._save, {each.segment_id: encode_record(each) for each in written})

@@ -1,5 +1,7 @@
 """Checkpoint groups: the fence, and positions and order across members."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 import trio
 
@@ -120,6 +122,18 @@ async def test_on_a_classic_topic_a_second_member_stands_by_and_takes_over(
     assert len(by_all) == rounds.sent == 2 * b.statistics().received
     assert {segment_of(message.id) for message in by_all} == set(range(partitions or 1))
     assert_keys_in_order(by_all)
+
+
+async def test_a_start_at_a_time_is_saved_even_for_an_empty_segment(client, admin, topic):
+    await admin.create(topic)
+    store = Store()
+    async with working(client, store, "a", [], topic, start=timedelta(0)):
+        await until(lambda: store)
+    async with client.open_producer(topic) as producer:
+        await producer.send(b"meanwhile")
+    later = datetime.now(UTC) + timedelta(hours=1)
+    async with open_member(client, store, "a", topic, start=later) as a:
+        assert values(await take(a, 1, ack=False)) == [b"meanwhile"]
 
 
 async def test_the_records_of_a_topic_that_was_created_again_are_refused(client, admin, topic):

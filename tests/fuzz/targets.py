@@ -30,7 +30,7 @@ from dagwatch._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES, Frame, wrap
 from dagwatch._protocol.layouts import decode_layout
 from dagwatch._protocol.msgpack_codec import MsgpackCodec
 from dagwatch._protocol.pulsar_codec import PulsarCodec
-from tests.fuzz import auto_values, chunks, encryption, message_ids, mutations
+from tests.fuzz import auto_values, chunks, encryption, group_records, message_ids, mutations
 from tests.fuzz.model_targets import MODEL_TARGETS
 
 VECTORS = Path(__file__).parent.parent / "vectors"
@@ -227,6 +227,7 @@ TARGETS = {
     "batches": Target(check_batches, _batch_seeds, _mutate_batch),
     "checkpoints": Target(check_checkpoints, _checkpoint_seeds, mutations.of_json),
     "java-checkpoints": Target(check_java_checkpoints, _java_seeds, _mutate_java),
+    "group-records": Target(group_records.check, group_records.seeds, mutations.of_json),
     "message-ids": Target(message_ids.check_message_ids, message_ids.seeds, message_ids.mutate),
     "chunks": Target(chunks.check_chunks, chunks.seeds, chunks.mutate),
     "encrypted": Target(encryption.check_entry, encryption.entry_seeds, encryption.mutate_entry),

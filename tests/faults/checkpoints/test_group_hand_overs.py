@@ -120,11 +120,13 @@ async def test_a_hand_over_among_chunks_loses_and_repeats_nothing(client, other,
 async def test_a_reconnect_repeats_nothing_unsaved(sim, client, store, events, fault):
     append(sim, 0, "abc", "d")
     async with open_member(client, store, "a") as a:
-        assert await receive(a, 2) == "ab"
+        await receive(a, 1)
+        await a.save()
+        assert await receive(a, 1) == "b"
         sim.cut() if fault == "cut" else sim.unload("orders")
         await trio.sleep(5)
         assert await receive(a, 2) == "cd"
-        assert (store.loads, store.saves) == ([0, 0], [])
+        assert (store.loads, store.saves) == ([0, 0], [[0]])
         assert moves(events) == [("Assigned", 0), ("Revoked", 0), ("Assigned", 0)]
 
 
@@ -225,6 +227,16 @@ async def test_members_with_other_reader_prefixes_still_exclude_each_other(sim, 
     names = {each.subscription.partition("-reader-")[0] for each in tap.requests(schema.Subscribe)}
     assert names == {"mirror-fence", "billing", "mirror"}
     assert not any(each.durable for each in tap.requests(schema.Subscribe))
+
+
+async def test_a_fence_that_the_broker_is_still_removing_is_no_outage(tap, client, store, events):
+    # These are Pulsar's words in the moment after the last holder's close.
+    refusal = ServerError.ServiceNotReady, "Subscription is fenced"
+    with tap.refusing_requests(schema.Subscribe, *refusal):
+        async with open_member(client, store, "a") as a:
+            await idle(a)
+            assert "waits for another member" in a.statistics().waiting_for
+    assert not events.of(dagwatch.Disconnected)
 
 
 async def test_a_fence_that_is_denied_fails_the_open(tap, client, store):

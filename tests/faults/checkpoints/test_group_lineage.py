@@ -111,6 +111,25 @@ async def test_a_parent_that_the_controller_no_longer_assigns_is_still_read_firs
         assert await receive(member, 1) == "b"
 
 
+@pytest.mark.parametrize("subscription", ["mirror", "another"])
+async def test_children_that_the_controller_never_assigns_are_reported(
+    sim, client, store, caplog, subscription
+):
+    append(sim, 0, "a")
+    sim.split("orders", 0)
+    async with (
+        working(client, store, "a", []) as a,
+        working(client, store, "b", []) as b,
+    ):
+        async with client.open_stream_consumer("orders", subscription, name="s"):
+            pass
+        await trio.sleep(300)
+        states = [each.statistics() for each in (a, b)]
+    stalled = [each.waiting_for for each in states if each.stalled_for > 10]
+    assert bool(stalled) == ("no member reads" in caplog.text) == (subscription == "mirror")
+    assert all("has joined under the group's name" in each for each in stalled)
+
+
 async def test_a_migration_hands_the_partitions_on_to_the_segments(sim, client, store):
     sim.create_classic("old", 2)
     append(sim, 0, "a", topic="old")
@@ -187,12 +206,13 @@ async def test_a_save_does_not_pass_a_gap_that_is_still_to_be_raised(sim, client
     sim.rollover("orders", 0)
     sim.trim("orders", 0)
     async with open_member(client, store, "a") as a:
+        await trio.sleep(1)
         assert a.receive_nowait() is None
         await trio.sleep(1)
         a._inbox.fill(1)  # as the I/O thread of `aio` and `blocking` does, ahead of a receive
         if is_cut:
             sim.cut()
-            await trio.sleep(5)
+        await trio.sleep(5)
         await a.save()
         assert store.saves == [[0]]
         assert await next_items(a, 1) == ["certain gap"]

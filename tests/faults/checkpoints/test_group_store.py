@@ -138,20 +138,18 @@ async def test_a_call_that_raises_or_is_cancelled_is_due_again(sim, client, hang
 
 
 async def test_a_slow_store_does_not_keep_a_receive_from_its_messages(sim, client):
-    sim.create("two", 2)
-    append(sim, 0, "a", topic="two")
-    sim.split("two", 0)
+    sim.create("three", 3)
+    append(sim, 0, "a", topic="three")
+    append(sim, 1, "a", topic="three")
+    sim.merge("three", 0, 1)
     store = AsyncStore()
     store.seconds = 2
-    async with open_member(client, store, "b", "two") as b:
-        await receive(b, 1)  # It never saves, so a, which is assigned 1 and 2, polls for ever.
-        async with (
-            open_member(client, store, "c", "two"),
-            open_member(client, store, "a", "two") as a,
-        ):
-            await idle(a)
-            append(sim, 1, "b", topic="two")
-            assert await receive(a, 1) == "b"
+    async with open_member(client, store, "a", "three") as a:
+        await receive(a, 2)  # It keeps 0 and 1 and never saves, so b polls both for ever.
+        async with open_member(client, store, "b", "three") as b:
+            await idle(b)
+            append(sim, 2, "b", topic="three")
+            assert await receive(b, 1) == "b"
 
 
 @pytest.mark.parametrize("is_disguised", [False, True])
