@@ -3,7 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from importlib.metadata import PackageNotFoundError, version
@@ -18,7 +18,7 @@ from benchmarks.paired import machine
 from benchmarks.rounds import measure, profile, trials_of
 from benchmarks.rows import TABLES, Row
 from benchmarks.runner import Urls, open_runner
-from benchmarks.trial import TrialError
+from benchmarks.trial import Server, TrialError
 from tests.support.pulsar import Standalone
 
 
@@ -70,12 +70,19 @@ def _require_installed(rows: list[Row]) -> None:
 
 
 @contextmanager
-def _broker(given: Urls | None, *, needed: bool) -> Iterator[Urls | None]:
-    if given or not needed:
-        yield given
-    else:
-        with TemporaryDirectory() as folder, Standalone(folder) as broker:
-            yield broker.url, broker.admin_url
+def _brokers(given: Urls | None, rows: list[Row]) -> Iterator[dict[Server, Urls]]:
+    """Those that the rows need. Transactions are off by default, and so for most rows."""
+    brokers: dict[Server, Urls] = {}
+    with ExitStack() as stack:
+        for server in {trial.server for trial in trials_of(rows) if trial.needs_broker}:
+            if given:
+                brokers[server] = given
+                continue
+            folder = stack.enter_context(TemporaryDirectory())
+            settings = [] if server == "broker" else ["transactionCoordinatorEnabled=true"]
+            broker = stack.enter_context(Standalone(folder, *settings))
+            brokers[server] = broker.url, broker.admin_url
+        yield brokers
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -126,17 +133,16 @@ def main(
     rows = [row for each in tables.values() for row in each]
     _require_installed(rows)
 
-    async def run(urls: Urls | None) -> report.Results:
-        async with open_runner(urls) as runner:
+    async def run(brokers: dict[Server, Urls]) -> report.Results:
+        async with open_runner(brokers) as runner:
             if profiling:
                 await profile(runner, rows, top)
                 return {}
             return await measure(runner, rows, rounds, warm_up=broker is None)
 
-    needed = any(trial.server == "broker" for trial in trials_of(rows))
-    with _broker(broker, needed=needed) as urls:
+    with _brokers(broker, rows) as brokers:
         try:
-            results = trio.run(run, urls)
+            results = trio.run(run, brokers)
         except TrialError as error:
             raise click.ClickException(str(error)) from None
     if profiling:

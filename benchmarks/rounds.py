@@ -18,16 +18,18 @@ def _warmers(trials: list[Trial]) -> Iterable[Trial]:
     """A run for each way of using the broker, so that its JIT compiler has seen them all."""
     ways: dict[object, Trial] = {}
     for trial in trials:
-        if trial.server == "broker" and trial.max_rounds is None and trial.role != "import":
-            ways.setdefault((trial.role, trial.mode, trial.is_ours, trial.batched), trial)
+        if trial.needs_broker and trial.max_rounds is None and trial.role != "import":
+            # A broker copies with transactions by other code than without.
+            role = trial.workload if trial.role == "copy" else trial.role
+            ways.setdefault((role, trial.mode, trial.is_ours, trial.batched), trial)
     return ways.values()
 
 
 def _title(trial: Trial) -> str:
-    mode = f", {trial.mode}" if trial.role == "consume" else ""
+    mode = f", {trial.mode}" if trial.role in ("consume", "copy") else ""
     values = "orders" if trial.schema else f"of {trial.size:,} B"
     load = f" ({trial.count:,} {values}{mode})"
-    return trial.description + (load if trial.role in ("produce", "consume") else "")
+    return trial.description + (load if trial.role in ("produce", "consume", "copy") else "")
 
 
 async def _run(runner: Runner, trial: Trial, label: str) -> Figures:

@@ -180,6 +180,14 @@ def _process(client: Literal["aio", "blocking"], concurrency: int, must: float, 
     )
 
 
+def _copy(mode: Literal["queue", "stream"]) -> Row:
+    """Exactly once beside at least once, on one broker that has transactions on."""
+    workload, calls = "dagwatch_copying.exactly_once", "transactions of 1,000"
+    ours = Trial("trio", "copy", workload, calls, 100_000, mode=mode, server="transactional broker")
+    base = replace(ours, workload="dagwatch_copying.at_least_once", calls="`flush`, `ack_all`")
+    return Row(f"transactions-{mode}", ours, base, 0.5, figure="rate")
+
+
 def _watches(count: int) -> Trial:
     workload, calls = "dagwatch_growth.watches", "{count:,} watches"
     return Trial("trio", "watches", workload, calls, count, server="simulator")
@@ -227,6 +235,8 @@ TARGETS = [
     Row("kafka-produce", ENQUEUE_MANY, KAFKA_PRODUCE, 1, 0.5),
     Row("kafka-consume", RECEIVE_BATCH, KAFKA_CONSUME, 2, 1),
     Row("send-latency", SEND, PULSAR_SEND, 1.25, 1, "latency"),
+    _copy("stream"),
+    _copy("queue"),
 ]
 
 OTHERS = [

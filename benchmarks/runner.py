@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,7 @@ import trio
 
 import broker_sim
 from benchmarks.topics import Topics, open_topics
-from benchmarks.trial import SUBSCRIBED, Figures, Job, Trial, TrialError
+from benchmarks.trial import SUBSCRIBED, Figures, Job, Server, Trial, TrialError
 
 _ROOT = Path(__file__).parent.parent
 # A run that is slower than this, its filling and checking included, counts as stuck.
@@ -70,25 +70,23 @@ class Runner:
     """The simulator serves from this process, which does nothing else while a worker runs."""
 
     def __init__(
-        self,
-        stack: AsyncExitStack,
-        simulator: broker_sim.Simulator,
-        on_simulator: Topics,
-        broker_url: str,
-        on_broker: Topics,
+        self, stack: AsyncExitStack, simulator: broker_sim.Simulator, brokers: Mapping[Server, Urls]
     ) -> None:
-        self._stack, self._simulator = stack, simulator
-        self._on_simulator, self._on_broker = on_simulator, on_broker
-        self._urls = {
-            "broker": broker_url,
-            "simulator": simulator.pulsar_url,
-            "simulator ws": simulator.url,
-        }
+        self._stack, self._simulator, self._brokers = stack, simulator, brokers
+        self._topics: dict[Urls, Topics] = {}
+        self._urls: dict[Server, str] = {"simulator ws": simulator.url}
+
+    async def connect(self) -> None:
+        for urls in {self._urls_of("simulator"), *self._brokers.values()}:
+            self._topics[urls] = await self._stack.enter_async_context(open_topics(*urls))
+
+    def _urls_of(self, server: Server) -> Urls:
+        return self._brokers.get(server, (self._simulator.pulsar_url, self._simulator.admin_url))
 
     async def run(self, trial: Trial, profile_entries: int = 0) -> Figures:
         limit = _SET_UP_SECONDS + trial.count // _LEAST_RATE
         with trio.move_on_after(limit):
-            topics = self._on_broker if trial.server == "broker" else self._on_simulator
+            topics = self._topics[self._urls_of(trial.server)]
             job = Job(
                 trial,
                 await self._url_for(trial),
@@ -114,6 +112,17 @@ class Runner:
             job = replace(job, topic=topic, warm_up_topic=backlog)
             figures = await _work(job, partial(topics.feed, topic, trial) if trial.rate else None)
             await topics.require_acknowledged(topic, job.subscription)
+        elif trial.role == "copy":
+            fill = partial(_fill_by_peer, job)
+            job = replace(
+                job,
+                topic=await topics.backlog(trial, fill),
+                warm_up_topic=await topics.backlog(replace(trial, count=trial.warm_up_count), fill),
+                sink=await topics.target(trial),
+            )
+            figures = await _work(job)
+            await topics.require_stored(job.sink, trial)
+            await topics.require_acknowledged(job.topic, job.subscription)
         elif trial.role == "watches":
             for number in range(trial.count):
                 self._simulator.create(f"{job.topic}-{number}")
@@ -125,21 +134,17 @@ class Runner:
         return figures
 
     async def _url_for(self, trial: Trial) -> str:
-        if trial.server not in self._urls:
+        if trial.server == "kafka mock" and trial.server not in self._urls:
             mock = await self._stack.enter_async_context(_started("benchmarks.kafka_mock"))
             assert mock.stdout is not None
             self._urls[trial.server] = (await mock.stdout.receive_some()).decode().strip()
-        return self._urls[trial.server]
+        return self._urls.get(trial.server) or self._urls_of(trial.server)[0]
 
 
 @asynccontextmanager
-async def open_runner(broker: Urls | None) -> AsyncIterator[Runner]:
-    """Without a broker, the simulator stands in for it."""
-    async with broker_sim.open_simulator(strict=False) as simulator:
-        url, admin_url = broker or (simulator.pulsar_url, simulator.admin_url)
-        async with (
-            open_topics(simulator.pulsar_url, simulator.admin_url) as on_simulator,
-            open_topics(url, admin_url) as on_broker,
-            AsyncExitStack() as stack,
-        ):
-            yield Runner(stack, simulator, on_simulator, url, on_broker)
+async def open_runner(brokers: Mapping[Server, Urls]) -> AsyncIterator[Runner]:
+    """The simulator stands in for a broker that is not given."""
+    async with broker_sim.open_simulator(strict=False) as simulator, AsyncExitStack() as stack:
+        runner = Runner(stack, simulator, brokers)
+        await runner.connect()
+        yield runner

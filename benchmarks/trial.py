@@ -5,7 +5,9 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Literal, Self, TypeAlias
 
 Client: TypeAlias = Literal["trio", "aio", "blocking", "pulsar", "pulsar.asyncio", "kafka"]
-Server: TypeAlias = Literal["broker", "simulator", "simulator ws", "kafka mock"]
+Server: TypeAlias = Literal[
+    "broker", "transactional broker", "simulator", "simulator ws", "kafka mock"
+]
 Figures: TypeAlias = dict[str, float]
 
 # The line by which a worker says that its consumer is subscribed.
@@ -19,7 +21,7 @@ class Trial:
     """One side of a row. Rows that name the same trial share its runs."""
 
     client: Client
-    role: Literal["produce", "consume", "watches", "layout", "idle", "import"]
+    role: Literal["produce", "consume", "copy", "watches", "layout", "idle", "import"]
     workload: str  # module.function, in benchmarks.workloads
     calls: str = field(compare=False)
     count: int = 300_000  # messages, or watches, segments or idle milliseconds
@@ -47,6 +49,10 @@ class Trial:
         return self.client not in _PEERS
 
     @property
+    def needs_broker(self) -> bool:
+        return self.server in ("broker", "transactional broker")
+
+    @property
     def description(self) -> str:
         return self.calls.format(count=self.count)
 
@@ -66,6 +72,7 @@ class Job:
     topic: str = ""
     warm_up_topic: str = ""  # a consumer's, which it reads under another subscription
     subscription: str = ""
+    sink: str = ""  # the topic that a copy is written to
     profile_entries: int = 0
 
     @property

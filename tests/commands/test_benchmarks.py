@@ -36,7 +36,7 @@ SMALLEST_OF_EACH = {
 
 @pytest.mark.parametrize("path", SMALLEST_OF_EACH)
 async def test_a_workload_delivers_everything_and_gives_the_figures_of_its_rows(path):
-    async with open_runner(None) as runner:
+    async with open_runner({}) as runner:
         figures = await runner.run(SMALLEST_OF_EACH[path])
     assert {row.figure for row in ROWS if code_path(row.ours) == path} <= set(figures)
 
@@ -72,7 +72,7 @@ def test_the_command_prints_the_named_row_as_markdown():
 async def test_a_trial_with_a_checkout_runs_the_dagwatch_that_is_there(tmp_path):
     (tmp_path / "dagwatch.py").write_text("raise SystemExit(7)")
     trial = replace(SMALLEST_OF_EACH["trio-dagwatch_async.enqueue"], checkout=str(tmp_path))
-    async with open_runner(None) as runner:
+    async with open_runner({}) as runner:
         with pytest.raises(TrialError, match="status 7"):
             await runner.run(trial)
 
