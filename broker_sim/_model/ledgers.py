@@ -48,6 +48,7 @@ class Ledgers:
         # Whether Pulsar has recorded how far the log can be read. It does so at the first plain
         # entry, and at the first end of a transaction.
         self._has_watermark = False
+        # The entries before this index are readable even in an open transaction. See `reload`.
         self._readable_since_reload = 0
         self._ids = ids
         # The next entry is written just after `_head`. `last_confirmed` is Pulsar's last confirmed

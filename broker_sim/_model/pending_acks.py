@@ -49,6 +49,7 @@ class PendingAcks:
         self.bits: dict[int, int] = {}
         self._acks: dict[Transaction, list[Ack]] = {}
         self._whole_entries: set[int] = set()
+        # By entry, a bit for each message that a partial ack has committed since the last load.
         self._committed_parts: dict[int, int] = {}
 
     def __contains__(self, transaction: Transaction) -> bool:

@@ -84,6 +84,7 @@ class Storage:
         self, append: Callable[[Content, Transaction | None], Entry], env: Environment
     ) -> None:
         self._append, self._env, self._rng = append, env, env.rng
+        # The writes of transactions, until their own write to the metadata store is done.
         self._awaiting_metadata: list[Write] = []
         self._under_way: list[Write] = []
         self._when_idle: list[Callable[[], None]] = []
