@@ -83,9 +83,9 @@ class SubscriptionAccess:
         pass the result to `conclude`, and wait for that.
         """
         transactions = self._consumer._transactions
-        request = transactions.request(transaction, messages, is_through)
-        self._consumer._queued_acks.append(request)
-        return None if transactions.will_apply(request) else request
+        call = transactions.check(transaction, messages, is_through)
+        self._consumer._queued_acks.append(call)
+        return None if transactions.will_apply(call) else call
 
     def note_nack(self, message: Message) -> None:
         """Keep `process` from acknowledging the message, before the nack itself has crossed."""
@@ -97,11 +97,11 @@ class SubscriptionAccess:
     def apply_queued_acks(self) -> None:
         self._consumer._apply_queued_acks()
 
-    def conclude(self, request: AckCall) -> None:
+    def conclude(self, call: AckCall) -> None:
         """Apply queued acks in a transaction, and raise if it has not taken them."""
         self._consumer._apply_queued_acks()
-        if request.error is not None:
-            raise request.error
+        if call.error is not None:
+            raise call.error
 
     def apply_acks(self, runs: AckRuns) -> None:
         self._consumer._apply_acks(runs)

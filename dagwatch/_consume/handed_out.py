@@ -27,7 +27,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
 from .._model.message import Message
 from .._model.message_id import MessageId
-from .acks import IN_TRANSACTION, EntryAcks
+from .acks import DELIVERED, IN_TRANSACTION, EntryAcks
 from .inbox import Delivery, Inbox, place_of
 
 if TYPE_CHECKING:
@@ -106,6 +106,13 @@ class _Run:
         """Whether that message is still to be acknowledged, and is in no transaction."""
         is_free = 0 < self.entry_acks.states[index] < IN_TRANSACTION
         return is_free and self.start <= index < self.end and index not in self.given_back
+
+    def held_among(self, indexes: Iterable[int], but: Container[int]) -> list[int]:
+        if type(indexes) is range and not (but or self.given_back):
+            start, end = max(indexes.start, self.start), min(indexes.stop, self.end)
+            if self.entry_acks.states.count(DELIVERED, start, end) == end - start:
+                return list(range(start, end))
+        return [index for index in sorted(indexes) if self.is_held(index) and index not in but]
 
     def unacked(self, end: int, but: Container[int]) -> Iterable[int]:
         """The indexes before `end` that still need an ack."""
@@ -269,7 +276,8 @@ class HandedOut:
     def _between(self, first: Place, last: Place) -> Iterator[tuple[int, range]]:
         numbers: Iterable[int] = range(first[0], last[0] + 1)
         if last[0] - first[0] > len(self._runs):
-            numbers = [n for n in (*self._evicted, *self._runs) if first[0] <= n <= last[0]]
+            so_far = itertools.takewhile(last[0].__ge__, itertools.chain(self._evicted, self._runs))
+            numbers = filter(first[0].__le__, so_far)
         for number in numbers:
             if run := self._runs.get(number) or self._evicted.get(number):
                 start = first[1] if number == first[0] else run.start
@@ -280,12 +288,9 @@ class HandedOut:
     ) -> list[Copies]:
         held = []
         for number, candidates in wanted:
-            if run := self._runs.get(number) or self._evicted.get(number):
-                skipped = but.get(number, _NONE)
-                if indexes := [
-                    n for n in sorted(candidates) if run.is_held(n) and n not in skipped
-                ]:
-                    held.append(Copies(number, run.source, run.entry_acks, indexes))
+            run = self._runs.get(number) or self._evicted.get(number)
+            if run and (indexes := run.held_among(candidates, but.get(number, _NONE))):
+                held.append(Copies(number, run.source, run.entry_acks, indexes))
         return held
 
     # Plain acks through a message.

@@ -183,6 +183,8 @@ class _Waiting:
         if not is_under_way:
             segment.redeliveries.has_nacked = True
             segment.redeliver([entry_acks])
+            if entry_acks.has_outstanding:
+                segment.transactions.note_shared_batch()
         segment.acks.forget_if_settled(entry_acks)
 
     def _retry_locally(self, message: Message) -> None:

@@ -466,7 +466,6 @@ class SubscribedSegment(ReleasableSegment):
         """Drop all that the application does not have yet, since the broker will send it again."""
         self.delivery_generation += 1
         self.last_received = None
-        self.hidden.forget_entries()
         self._repeats.clear()
         self.prefetch.clear()
         self.chunks.clear()

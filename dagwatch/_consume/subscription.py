@@ -213,10 +213,10 @@ class Subscriber(Consumer[AnyValueT_co]):
     def _ack_in(
         self, transaction: Transaction, messages: list[Message], *, is_through: bool = False
     ) -> None:
-        request = self._transactions.request(transaction, messages, is_through)
-        self._transactions.apply(request)
-        if request.error is not None:
-            raise request.error
+        call = self._transactions.check(transaction, messages, is_through)
+        self._transactions.apply(call)
+        if call.error is not None:
+            raise call.error
 
     @trio.lowlevel.enable_ki_protection
     async def commit(self) -> None:

@@ -102,8 +102,8 @@ class SubscriptionBridge:
         if is_through:
             self.access.check_ack_through(messages[0])
         core = core_of(transaction)
-        if request := self.access.queue_in_transaction(core, messages, is_through=is_through):
-            self._portal.call(self.access.conclude, request)
+        if call := self.access.queue_in_transaction(core, messages, is_through=is_through):
+            self._portal.call(self.access.conclude, call)
         elif not self.ack_wakeup.pending:
             self.ack_wakeup.request()
 

@@ -158,6 +158,7 @@ class Processing:
         retries, scheduler = self._retries, self.scheduler
         retries.close()
         self._consumer._apply_queued_acks()
+        self._consumer._transactions.note_end_of_process()
         in_hand = [
             m for each in scheduler.workers for m in each.slot.copy() if m is not each.nacked
         ]

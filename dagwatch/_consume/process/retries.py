@@ -150,10 +150,13 @@ class Retries:
         """Finish a message whose handler has returned, after an ack in a transaction.
 
         That has committed, or else it outlasts the handler. An abort then brings the message again.
+        If the transaction was over and has refused the ack, the handler's return counts as usual.
         """
         self._consumer._apply_queued_acks()
-        if not (self.is_closed or is_acked(message)):
-            self._consumer._transactions.take_over(transaction, message)
+        take_over = self._consumer._transactions.take_over
+        if not (self.is_closed or is_acked(message) or take_over(transaction, message)):
+            delivery = delivery_of(message)
+            delivery.source.acknowledge(delivery.entry_acks, message._index)
         self.on_finished(message, key)
 
     def on_withdrawn(self, message: Message) -> None:

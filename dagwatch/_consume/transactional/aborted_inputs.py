@@ -28,7 +28,7 @@ from typing import TYPE_CHECKING
 
 from ..._model.message import Message
 from ..ackable_delivery import as_sent, delivery_of
-from ..acks import EntryAcks, indexes_of
+from ..acks import EntryAcks, bits_of, indexes_of
 from ..handed_out import LAST_PLACE, Copies, Place
 from ..inbox import place_of
 
@@ -52,11 +52,11 @@ class Inputs:
         self._room = consumer._inbox.max_bytes // _BUDGET_DIVISOR
         self._end_of_batch: Place | None = None
 
-    def add(self, copies: Copies, bits: int, messages: list[Message] | None) -> int:
+    def add(self, copies: Copies, messages: list[Message] | None) -> int:
         """Note some messages of one delivery, and return the bits of those that are new."""
         if not self._bits:
             self._end_of_batch = self._find_end_of_batch((copies.number, copies.indexes[0]))
-        known = self._bits.get(copies.number, 0)
+        bits, known = bits_of(copies.indexes), self._bits.get(copies.number, 0)
         self._bits[copies.number] = known | bits
         if messages and self._room > 0:
             delivery = delivery_of(messages[0])

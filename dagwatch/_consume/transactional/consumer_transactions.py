@@ -8,8 +8,7 @@ transaction empties that queue before it commits.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
-from operator import attrgetter
+from itertools import groupby, islice
 from typing import TYPE_CHECKING
 
 import trio
@@ -22,12 +21,12 @@ from ..ackable_delivery import by_delivery, delivery_of
 from ..acks import bits_of
 from ..handed_out import FIRST_PLACE, Copies, Place
 from ..inbox import place_of
-from .aborted_inputs import hand_out_again
+from .aborted_inputs import Inputs, hand_out_again
 from .participant import TransactionalAcks, copies_of
 
 if TYPE_CHECKING:
     from ..subscribed_segment import SubscribedSegment
-    from ..subscription import Subscriber
+    from ..subscription import AckRuns, Subscriber
 
 _MAX_GIVEN_BACK_DELIVERIES = 1000
 
@@ -38,6 +37,7 @@ class AckCall:
 
     transaction: Transaction
     messages: list[Message]
+    runs: "AckRuns"  # the same, by delivery
     is_through: bool
     was_open: bool  # its transaction was, at the call
     with_handlers: list[Message]  # those of the messages whose handlers `process` is running
@@ -58,47 +58,49 @@ class ConsumerTransactions:
 
     # Any thread may call these.
 
-    def request(self, transaction: object, messages: list[Message], is_through: bool) -> AckCall:
+    def check(self, transaction: object, messages: list[Message], is_through: bool) -> AckCall:
         """Check the arguments of an ack."""
         consumer = self.consumer
         transaction = require_transaction(transaction, consumer._pool)
         if (runs := consumer._runs_of(messages)) is None:
-            runs = [(consumer._delivery_of(message), []) for message in messages]
+            runs = [(consumer._delivery_of(each), [each._index]) for each in messages]
         for delivery, _ in runs:
             _require_scalable(delivery.source)
         processing = consumer._processing
         running = processing.note_transaction(messages, transaction) if processing else []
         consumer._shared.handed_out.has_transactions = True
-        return AckCall(transaction, messages, is_through, transaction._stage is Stage.OPEN, running)
+        return AckCall(
+            transaction, messages, runs, is_through, transaction._stage is Stage.OPEN, running
+        )
 
-    def will_apply(self, request: AckCall) -> bool:
-        """Whether a request that has just been queued is sure to be applied before the commit."""
-        transaction = request.transaction
+    def will_apply(self, call: AckCall) -> bool:
+        """Whether a call that has just been queued is sure to be applied before the commit."""
+        transaction = call.transaction
         is_open = transaction._stage is Stage.OPEN and not transaction._why_given_up
         return is_open and transaction in self.participants
 
     # The rest is for the client's loop alone.
 
     @trio.lowlevel.enable_ki_protection
-    def apply(self, request: AckCall) -> None:
-        """Put the messages into their transaction, or else set the request's `error`."""
-        transaction, status = request.transaction, self.consumer._status
+    def apply(self, call: AckCall) -> None:
+        """Put the messages into their transaction, or else set the call's `error`."""
+        transaction, status = call.transaction, self.consumer._status
         transaction._abort_if_given_up()
         participant = self.participants.get(transaction)
         is_in_time = transaction._stage is Stage.OPEN or (
-            request.was_open and participant is not None and participant.takes_acks
+            call.was_open and participant is not None and participant.takes_acks
         )
         # After an abort in the background they must come again too, or the caller would lose them.
         if is_in_time or (transaction._error is not None and not transaction._block_has_ended):
             if status.is_closing:
                 transaction._abort(f"{status.name} was closed", status.error)
             else:
-                self._add(request, participant or self._join(transaction))
+                self._add(call, participant or self._join(transaction))
         if transaction._error is not None or not is_in_time:
             try:
                 transaction._check_open()
             except DagwatchError as error:
-                request.error = request.error or error
+                call.error = call.error or error
 
     def _join(self, transaction: Transaction) -> TransactionalAcks:
         self.coordinator = transaction._coordinator
@@ -107,27 +109,27 @@ class ConsumerTransactions:
             self.participants[transaction] = participant
         return participant
 
-    def _add(self, request: AckCall, participant: TransactionalAcks) -> None:
+    def _add(self, call: AckCall, participant: TransactionalAcks) -> None:
         self.consumer._shared.handed_out.progress += 1
-        participant.inputs.with_handlers.update(map(place_of, request.with_handlers))
+        participant.inputs.with_handlers.update(map(place_of, call.with_handlers))
         runs: list[tuple[Copies, list[Message] | None]] = []
-        if request.is_through:
-            runs += [(each, None) for each in self._covered(request.messages[0], participant)]
-        for delivery, group in groupby(request.messages, attrgetter("_info")):
-            messages = list(group)
-            runs.append((copies_of(delivery, [each._index for each in messages]), messages))
+        if call.is_through:
+            runs += [(each, None) for each in self._covered(call.messages[0], participant)]
+        messages = iter(call.messages)
+        for delivery, indexes in call.runs:
+            runs.append((copies_of(delivery, indexes), list(islice(messages, len(indexes)))))
         reason = None
         for copies, kept in runs:
             try:
                 _require_scalable(copies.segment)
             except ValueError as error:
-                request.error, reason = error, str(error)
+                call.error, reason = error, str(error)
                 continue
             if conflict := participant.add(copies, kept):
                 reason = reason or conflict
-                request.error = request.error or self._find_reuse(copies)
+                call.error = call.error or self._find_reuse(copies)
         if reason and participant.is_undecided:
-            request.transaction._abort(reason)
+            call.transaction._abort(reason)
         else:
             participant.bring_again()
 
@@ -165,10 +167,10 @@ class ConsumerTransactions:
 
     def apply_queued(self, acks: list[Message | AckCall]) -> None:
         """Apply the acks that other threads have queued, of both kinds."""
-        for is_request, group in groupby(acks, lambda each: type(each) is AckCall):
-            if is_request:
-                for request in group:
-                    self.apply(request)  # type: ignore[arg-type]
+        for is_call, group in groupby(acks, lambda each: type(each) is AckCall):
+            if is_call:
+                for call in group:
+                    self.apply(call)  # type: ignore[arg-type]
             else:
                 self.consumer._apply_acks(by_delivery(group))  # type: ignore[arg-type]
 
@@ -182,12 +184,19 @@ class ConsumerTransactions:
         having = (each for each in self.participants.values() if each.has(delivery, message._index))
         return next(having, None)
 
-    def take_over(self, transaction: Transaction, message: Message) -> None:
-        """`process` has done with a message that its handler has acknowledged in a transaction."""
-        participant = self._join(transaction)
-        participant.inputs.with_handlers.discard(place_of(message))
-        participant.add(copies_of(delivery_of(message), [message._index]), [message])
-        participant.bring_again()
+    def take_over(self, transaction: Transaction, message: Message) -> bool:
+        """`process` has done with a message. Returns False if the transaction had refused it."""
+        if participant := self.deciding(message):
+            participant.inputs.with_handlers.discard(place_of(message))
+        elif transaction._error is not None:  # just after the handler had returned
+            inputs = Inputs(self.consumer)
+            inputs.add(copies_of(delivery_of(message), [message._index]), [message])
+            inputs.bring_again({})
+        return participant is not None or transaction._error is not None
+
+    def note_end_of_process(self) -> None:
+        for participant in self.participants.values():
+            participant.inputs.with_handlers.clear()
 
     def forget(self, participant: TransactionalAcks) -> None:
         self.participants.pop(participant.transaction, None)

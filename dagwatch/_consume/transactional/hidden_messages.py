@@ -68,10 +68,11 @@ class HiddenMessages:
             self._watch_from_the_mark()
 
     def forget_entries(self) -> None:
-        """The segment has dropped what it had received."""
+        """Nothing that the segment has received so far can commit any more."""
         self._timer.cancel()
         self._jumps, self.entries_to_watch = [], 0
         self.holds_messages = self._may_go_back = False
+        self._segment.status.wake()
 
     def admits(self, entry: ReceivedEntry) -> bool:
         """Take note of an entry that has just come, and return whether it is to be buffered."""

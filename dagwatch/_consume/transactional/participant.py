@@ -39,7 +39,7 @@ from ..._transactions.coordinator import Request
 from ..._transactions.participant import Outcome, Participant
 from ..._transactions.transaction import Stage, Transaction
 from ..ackable_delivery import AckableDelivery
-from ..acks import EntryAcks, bits_of
+from ..acks import EntryAcks, indexes_of
 from ..batch_index_acks import DROPPED
 from ..handed_out import Copies, Place
 from .aborted_inputs import Inputs
@@ -80,12 +80,11 @@ class TransactionalAcks(Participant):
         Either way they come again after an abort, which is cheaper if `messages` are given.
         """
         number, segment, entry_acks, indexes = copies
-        bits = bits_of(indexes)
-        fresh = self.inputs.add(copies, bits, messages)
+        fresh = self.inputs.add(copies, messages)
         if self._is_aborted or not fresh:
             return None
-        if fresh != bits or len(indexes) != bits.bit_count():
-            indexes = [index for index in set(indexes) if fresh >> index & 1]
+        if len(indexes) != fresh.bit_count():
+            indexes = indexes_of(fresh)
         marked = self._marked.get(segment)
         if marked and marked.get(entry_acks, 0) & fresh:
             self.inputs.to_rewind[segment] = None  # or both copies would come again
@@ -157,15 +156,13 @@ class TransactionalAcks(Participant):
 
     async def prepare_abort(self) -> None:
         """Wait for the acks' responses, since one that came after ABORT would hide its message."""
-        for segment in self._sent_to:
-            segment.transactions.close_for_abort(self)
-
-        def is_ready() -> bool:
-            return not self._unanswered and all(each.transactions.is_closed for each in shared)
-
         shared = [each for each in self._sent_to if each.transactions.must_close]
+        for segment in shared:
+            segment.transactions.close_for_abort(self)
         with trio.move_on_after(self._consumer._pool.settings.request_timeout):
-            await self._status.wait_until(is_ready)
+            await self._status.wait_until(
+                lambda: not self._unanswered and all(each.is_idle for each in shared)
+            )
 
     def bring_again(self) -> None:
         """Have the messages come again that were added since the abort."""

@@ -64,10 +64,20 @@ class SegmentTransactions:
         self.first_valid = self._segment.context.handed_out.new_number()
         if self._is_fresh:
             self._is_fresh, self.why_invalid = False, why
+        self._segment.hidden.forget_entries()
         self.awaited |= self._participants
         for participant in list(self._participants):
             reason = f"its messages of {self._segment.about} come again, since {why}"
             participant.transaction._abort(reason)
+
+    def note_shared_batch(self) -> None:
+        """A nack has sent back a batch whose rest is in use here, and may go to another consumer.
+
+        Both could commit that rest, since a broker misses conflicts in the last part of a batch.
+        """
+        if self._segment.context.handed_out.has_transactions:
+            rewind = partial(self.rewind, "a nack has given a batch back")
+            self._segment.pool.timers.call_later(0, rewind)
 
     def note_lost_connection(self) -> None:
         self._forget_old()
@@ -139,14 +149,9 @@ class SegmentTransactions:
         """
         return self._segment.attached_as == SubType.SHARED
 
-    @property
-    def is_closed(self) -> bool:
-        return self._segment.is_idle
-
     def close_for_abort(self, participant: "TransactionalAcks") -> None:
-        if self.must_close:
-            self._closed_for.add(participant)
-            self._segment.close_until_wanted()
+        self._closed_for.add(participant)
+        self._segment.close_until_wanted()
 
     def _forget_old(self) -> None:
         committed, oldest = self._committed, trio.current_time() - _REMEMBER_SECONDS

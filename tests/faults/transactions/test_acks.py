@@ -149,6 +149,19 @@ async def test_a_copy_from_before_a_reconnect_never_commits(sim, client, tap, co
     assert (sim.backlog("orders", "work"), consumer.statistics().unacked) == (0, 0)
 
 
+async def test_the_rest_of_a_batch_that_a_nack_has_given_back_cannot_commit(sim, client):
+    sim.append("orders", 0, [bytes(100_000), b"kept"])
+    async with open_consumer(client, "queue", max_buffer_bytes=128 * 1024) as consumer:
+        large, kept = await receive(consumer, 2)
+        with pytest.raises(TransactionAbortedError, match="a nack"):  # noqa: PT012
+            async with client.open_transaction() as transaction:
+                consumer.ack(kept, transaction=transaction)
+                consumer.nack(large)  # it is too large to wait here
+                await trio.sleep(10)
+        await commit(client, consumer, await receive(consumer, 2))
+    assert sim.backlog("orders", "work") == 0
+
+
 # Faults.
 
 

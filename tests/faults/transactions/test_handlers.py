@@ -5,7 +5,7 @@ import contextlib
 import pytest
 import trio
 
-from dagwatch import DeadLetter, TransactionAbortedError, TransactionUnknownError
+from dagwatch import ClosedError, DeadLetter, TransactionAbortedError, TransactionUnknownError
 from dagwatch._protocol import schema
 from tests.support.transactional_acks import KINDS, abort, commit, open_consumer, publish, receive
 from tests.support.waiting import until, values
@@ -126,3 +126,18 @@ async def test_a_cancelled_handler_s_message_comes_again_once(client, kind):
     async with open_consumer(client, kind) as consumer:
         await process_until(lambda: seen, consumer, handle)
         assert values(await consumer.receive_batch(9, max_wait=5)) == sent
+
+
+async def test_an_ack_that_a_finished_transaction_has_refused_counts_for_nothing(
+    sim, client, consumer
+):
+    await publish(client, 1)
+    async with client.open_transaction() as transaction:
+        pass
+
+    def handle(message):
+        with pytest.raises(ClosedError):
+            consumer.ack(message, transaction=transaction)
+
+    await process_until(lambda: not sim.backlog("orders", "work"), consumer, handle)
+    assert consumer.statistics().handled == 1
