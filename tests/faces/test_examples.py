@@ -111,7 +111,7 @@ def test_the_fastapi_service_rejects_a_bad_order_and_is_unhealthy_while_a_handle
     assert sim.backlog("orders", "totals") == 0
 
 
-def test_a_mirror_that_was_cut_off_with_a_batch_in_hand_stores_no_row_twice(tmp_path, capsys):
+def test_a_mirror_that_was_cut_off_with_a_batch_in_hand_stores_no_row_twice(tmp_path):
     """A group alone would let it save, after its successor has stored the same messages."""
 
     def run(client, name):
@@ -125,14 +125,11 @@ def test_a_mirror_that_was_cut_off_with_a_batch_in_hand_stores_no_row_twice(tmp_
             thaw.wait(PATIENCE)
         insert(db, batch)
 
-    def has_printed(text):
-        printed.extend(capsys.readouterr())
-        return text in "".join(printed)
-
     spec = importlib.util.spec_from_file_location("mirror", ROOT / "examples/sqlite_mirror.py")
     spec.loader.exec_module(mirror := importlib.util.module_from_spec(spec))
     insert, mirror.insert = mirror.insert, insert_but_stall_at_first
     has_stalled, thaw, printed = threading.Event(), threading.Event(), []
+    mirror.print = lambda text, **_: printed.append(text)
     with (
         broker_sim.blocking.open_simulator(grace_period=0.05) as sim,
         ThreadPoolExecutor(2) as pool,
@@ -146,9 +143,10 @@ def test_a_mirror_that_was_cut_off_with_a_batch_in_hand_stores_no_row_twice(tmp_
         frozen._portal.call_soon(thaw.wait, PATIENCE)
         sim.cut()
         members.append(pool.submit(run, successor, "successor"))
-        eventually(lambda: has_printed("stored 2"))
+        eventually(lambda: printed)
         thaw.set()
-        eventually(lambda: has_printed("joining again") or "".join(printed).count("stored") > 1)
+        eventually(lambda: len(printed) > 1)
     assert [member.result() for member in members] == [None, None]
     with closing(sqlite3.connect(tmp_path / "db")) as db:
         assert db.execute("SELECT value FROM messages").fetchall() == [(b"a",), (b"b",)]
+    assert printed == ["stored 2", "another member was ahead; joining again"]
