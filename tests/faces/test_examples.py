@@ -134,7 +134,6 @@ def test_a_mirror_that_was_cut_off_with_a_batch_in_hand_stores_no_row_twice(tmp_
         broker_sim.blocking.open_simulator(grace_period=0.05) as sim,
         ThreadPoolExecutor(2) as pool,
         blocking.open_client(sim.pulsar_url) as frozen,
-        blocking.open_client(sim.pulsar_url) as successor,
     ):
         sim.create("orders")
         sim.append("orders", 0, [b"a", b"b"])
@@ -142,10 +141,11 @@ def test_a_mirror_that_was_cut_off_with_a_batch_in_hand_stores_no_row_twice(tmp_
         assert has_stalled.wait(PATIENCE)
         frozen._portal.call_soon(thaw.wait, PATIENCE)
         sim.cut()
-        members.append(pool.submit(run, successor, "successor"))
-        eventually(lambda: printed)
-        thaw.set()
-        eventually(lambda: len(printed) > 1)
+        with blocking.open_client(sim.pulsar_url) as successor:
+            members.append(pool.submit(run, successor, "successor"))
+            eventually(lambda: printed or members[1].done())
+            thaw.set()
+            eventually(lambda: len(printed) > 1 or members[0].done())
     assert [member.result() for member in members] == [None, None]
     with closing(sqlite3.connect(tmp_path / "db")) as db:
         assert db.execute("SELECT value FROM messages").fetchall() == [(b"a",), (b"b",)]

@@ -192,3 +192,23 @@ def test_wrong_arguments_are_refused_by_name(face, client, sim, producer, consum
                 consumer.ack(message, transaction=wrong)
     producer.flush()
     assert effects(sim) == ([], 1)
+
+
+@pytest.mark.parametrize("face", ["blocking"], indirect=True)
+def test_process_counts_an_abort_as_a_failed_attempt_and_acks_only_the_commit(
+    client, sim, producer, consumer
+):
+    def handle(message):
+        with client.open_transaction() as transaction:
+            consumer.ack(message, transaction=transaction)
+            producer.enqueue(b"invoice", transaction=transaction)
+            calls.append(message.value)
+            if len(calls) == 1:
+                transaction.abort()
+        if len(calls) == 2:
+            consumer.stop()
+
+    calls = []
+    consumer.process(handle, attempts=2, concurrency=2, timeout=PATIENCE)
+    assert (calls, consumer.statistics().handler_failures) == ([b"order"] * 2, 1)
+    assert effects(sim) == ([b"invoice"], 0)
