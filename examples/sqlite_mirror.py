@@ -12,6 +12,7 @@ broker's grace period ends.
 """
 
 import argparse
+import logging
 import sqlite3
 import sys
 from collections.abc import Mapping
@@ -112,10 +113,12 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if options.name is not None and options.group is None:
         parser.error("--name needs --group")
+    logging.basicConfig()  # outages are logged as warnings
     try:
         with (
             closing(sqlite3.connect(options.database, timeout=60)) as db,
-            blocking.open_client(options.url) as client,
+            # A member that was cut off may have to join again before its client has reconnected.
+            blocking.open_client(options.url, fail_fast=options.group is None) as client,
         ):
             db.executescript(SCHEMA)
             if options.group is None:

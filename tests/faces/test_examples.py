@@ -133,7 +133,7 @@ def test_a_mirror_that_was_cut_off_with_a_batch_in_hand_stores_no_row_twice(tmp_
     with (
         broker_sim.blocking.open_simulator(grace_period=0.05) as sim,
         ThreadPoolExecutor(2) as pool,
-        blocking.open_client(sim.pulsar_url) as frozen,
+        blocking.open_client(sim.pulsar_url, fail_fast=False) as frozen,
     ):
         sim.create("orders")
         sim.append("orders", 0, [b"a", b"b"])
