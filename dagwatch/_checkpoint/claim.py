@@ -110,6 +110,11 @@ class Claim:
             return Progress(reader.last_gap[1], messages)
         return Progress(reader.state, messages)
 
+    def note_save(self, saved: Progress) -> None:
+        self.saved_messages = max(self.saved_messages, saved.messages)
+        if self.fence and saved.state and saved.state.position.entry_id[1] >= 0:
+            self.fence.note_save(saved.state.position.entry_id)
+
     # Taking the segment.
 
     def want(self, segment: Segment) -> None:

@@ -17,7 +17,13 @@ from .._protocol.frames import Frame
 from .._protocol.refusals import is_being_released, is_held_by_another
 from .._session.reconnect import Verdict
 from .._topic.dag_watch import DagWatch
-from .._topic.readers import LATEST, reader_command
+from .._topic.readers import (
+    LATEST,
+    EntryId,
+    acknowledge_through,
+    get_last_message_id,
+    reader_command,
+)
 from .._topic.segment import SegmentSession
 
 
@@ -41,11 +47,19 @@ class Fence(SegmentSession):
         super().__init__(watch, segment)
         self.is_taken = False  # by another member
         # `reader_prefix` has no part in it, or members that differ in that would not exclude each
-        # other. A broker that asks for a prefix asks for it in the group's name too.
-        self._subscription = f"{group}-fence"
+        # other. A broker that asks for a prefix asks for it in the group's name too. The word
+        # "reader" is how tools tell it from a durable subscription.
+        self._subscription = f"{group}-reader-fence"
         self._consumer_name = f"{member}-seg-{segment.id}"
         self._on_loss, self._on_change = on_loss, on_change
         self._consumer_id = 0
+        self._mark = LATEST
+
+    def note_save(self, entry_id: EntryId) -> None:
+        """Acknowledge what is saved, or the broker would report an ever larger backlog here."""
+        if self.connection is not None and self.is_attached and entry_id > self._mark:
+            self._mark = entry_id
+            self.connection.send(acknowledge_through(self._consumer_id, entry_id))
 
     def attach(self, connection: Connection) -> None:
         self._consumer_id = self.pool.new_id()
@@ -68,6 +82,7 @@ class Fence(SegmentSession):
         command = reader_command(self, self._consumer_id, LATEST)
         command.subscription, command.consumer_name = self._subscription, self._consumer_name
         await self.subscribe(connection, command)
+        self._mark = (await get_last_message_id(self, connection, self._consumer_id)).mark
         self.is_taken = False
         self.attached()
         self._on_change()

@@ -120,8 +120,8 @@ class StoreAccess:
             reader.store_calls += 1
         for record in written:
             records.note(record.segment_id, record)
-        for claim, (_, messages) in changes.items():
-            claim.saved_messages = max(claim.saved_messages, messages)
+        for claim, progress in changes.items():
+            claim.note_save(progress)
         reader.note_save()
 
     def _is_fresh(self, claim: Claim) -> bool:

@@ -8,7 +8,7 @@ import trio
 import dagwatch
 from tests.support.checkpoint_groups import AsyncStore, Store, has_handled, open_member, working
 from tests.support.traffic import KEYS, assert_keys_in_order, segment_of
-from tests.support.waiting import take, until, values
+from tests.support.waiting import PATIENCE, take, until, values
 
 
 class Rounds:
@@ -75,6 +75,19 @@ async def test_the_next_owner_is_fenced_out_until_the_receive_after_a_save(
             assert b.receive_nowait() is None
             await has_handled(by_a, 2)
     assert values(by_a) == [b"2", b"3"]
+
+
+async def test_the_fence_shows_no_backlog_once_all_is_saved(client, admin, topic):
+    await admin.create(topic)
+    async with open_member(client, Store(), "a", topic) as a:
+        async with client.open_producer(topic) as producer:
+            await producer.send(b"1")
+        await a.receive()
+        assert (await admin.backlog(topic))["mirror-reader-fence"] == 1
+        await a.save()
+        with trio.fail_after(PATIENCE):
+            while (await admin.backlog(topic))["mirror-reader-fence"]:  # noqa: ASYNC110
+                await trio.sleep(0.01)
 
 
 async def test_cuts_and_unloads_alone_repeat_nothing(backend, tap, client, admin, namespace):

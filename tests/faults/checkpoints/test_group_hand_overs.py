@@ -1,5 +1,7 @@
 """How the members of a checkpoint group pass segments on, and what a lost fence does."""
 
+import re
+
 import pytest
 import trio
 
@@ -224,8 +226,10 @@ async def test_members_with_other_reader_prefixes_still_exclude_each_other(sim, 
             await idle(a)
             await b.aclose()
             await receive(a, 1)
-    names = {each.subscription.partition("-reader-")[0] for each in tap.requests(schema.Subscribe)}
-    assert names == {"mirror-fence", "billing", "mirror"}
+    names = {
+        re.sub("[0-9a-f]{16}", "", each.subscription) for each in tap.requests(schema.Subscribe)
+    }
+    assert names == {"mirror-reader-fence", "billing-reader-", "mirror-reader-"}
     assert not any(each.durable for each in tap.requests(schema.Subscribe))
 
 
