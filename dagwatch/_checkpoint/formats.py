@@ -6,7 +6,8 @@ Our own, the stored format, is laid down in docs/checkpoints.md. All numbers are
 
 Users keep these for years. Every version must stay readable, and must keep the magic, the version
 and the checksum where they are, so that an older release can tell a newer checkpoint from a damaged
-one. Version 2 adds a segment's `incomplete` messages, and is written only if there are any.
+one. Version 2 adds a segment's `incomplete` messages, and is written only if there are any. A
+group's record (`records.py`) has the same envelope, and one of the same segments in its body.
 
 The Java client's is the single byte 1 for "earliest" or 2 for "latest", or else:
 
