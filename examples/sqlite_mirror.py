@@ -12,9 +12,9 @@ broker's grace period ends.
 """
 
 import argparse
-import logging
 import sqlite3
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import closing
 
@@ -48,7 +48,7 @@ class Positions:
         row = self.db.execute(query, [segment_id]).fetchone()
         position = bytes(row[0]) if row else None
         if self.db.in_transaction and position != self.last_seen.get(segment_id):
-            raise OvertakenError
+            raise OvertakenError("another member was ahead")
         self.last_seen[segment_id] = position
         return position
 
@@ -99,8 +99,9 @@ def mirror_in_group(
                         insert(db, batch)
                         consumer.save()
                     print(f"stored {len(batch)}", flush=True)
-        except OvertakenError:
-            print("another member was ahead; joining again", file=sys.stderr)
+        except (OvertakenError, dagwatch.ConnectError) as error:
+            print(f"{error}; joining again", file=sys.stderr)
+            time.sleep(0.5)
 
 
 if __name__ == "__main__":
@@ -113,12 +114,10 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if options.name is not None and options.group is None:
         parser.error("--name needs --group")
-    logging.basicConfig()  # outages are logged as warnings
     try:
         with (
             closing(sqlite3.connect(options.database, timeout=60)) as db,
-            # A member that was cut off may have to join again before its client has reconnected.
-            blocking.open_client(options.url, fail_fast=options.group is None) as client,
+            blocking.open_client(options.url) as client,
         ):
             db.executescript(SCHEMA)
             if options.group is None:

@@ -133,7 +133,7 @@ def test_a_mirror_that_was_cut_off_with_a_batch_in_hand_stores_no_row_twice(tmp_
     with (
         broker_sim.blocking.open_simulator(grace_period=0.05) as sim,
         ThreadPoolExecutor(2) as pool,
-        blocking.open_client(sim.pulsar_url, fail_fast=False) as frozen,
+        blocking.open_client(sim.pulsar_url) as frozen,
     ):
         sim.create("orders")
         sim.append("orders", 0, [b"a", b"b"])
@@ -149,4 +149,4 @@ def test_a_mirror_that_was_cut_off_with_a_batch_in_hand_stores_no_row_twice(tmp_
     assert [member.result() for member in members] == [None, None]
     with closing(sqlite3.connect(tmp_path / "db")) as db:
         assert db.execute("SELECT value FROM messages").fetchall() == [(b"a",), (b"b",)]
-    assert printed == ["stored 2", "another member was ahead; joining again"]
+    assert printed[:2] == ["stored 2", "another member was ahead; joining again"]
