@@ -34,6 +34,7 @@ from .batch_index_acks import BatchIndexAcks
 from .commits import Commits
 from .consumer import Consumer
 from .inbox import Delivery
+from .membership import LEAVE_TIMEOUT_SECONDS
 from .namespace_topics import NamespaceTopics
 from .options import SubscriptionOptions
 from .poll_watchdog import PollWatchdog, Stall
@@ -52,10 +53,6 @@ from .transactional.consumer_transactions import AckCall, ConsumerTransactions
 
 # Checked acks: for each run of messages from one entry, its delivery and their indexes in it.
 AckRuns: TypeAlias = list[tuple[AckableDelivery, list[int]]]
-
-# Leaving only spares the other members the controller's grace period, so a close waits no longer
-# than this for the chance to do so.
-_LEAVE_TIMEOUT_SECONDS = 0.5
 
 
 class Subscriber(Consumer[AnyValueT_co]):
@@ -447,7 +444,7 @@ class Subscriber(Consumer[AnyValueT_co]):
             self._stop_taking_acks()
             for topic in self._topics:
                 topic.drop_segments()
-            with trio.move_on_after(_LEAVE_TIMEOUT_SECONDS):
+            with trio.move_on_after(LEAVE_TIMEOUT_SECONDS):
                 for topic in self._topics:
                     await topic.assignment.leave()
 
