@@ -27,7 +27,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
 from .._model.message import Message
 from .._model.message_id import MessageId
-from .acks import DELIVERED, IN_TRANSACTION, EntryAcks
+from .acks import DELIVERED, IN_TRANSACTION, EntryAcks, indexes_of
 from .inbox import Delivery, Inbox, place_of
 
 if TYPE_CHECKING:
@@ -141,11 +141,20 @@ class HandedOut:
         """The messages of this entry that are not acknowledged are about to enter the inbox."""
         self._add(delivery, _Run(delivery, keys, 0, len(keys)))
 
-    def leave_out_marked(self, delivery: "AckableDelivery") -> None:
-        """This delivery has no copies of the messages that are in a transaction."""
-        states = enumerate(delivery.entry_acks.states)
-        if marked := [index for index, state in states if state >= IN_TRANSACTION]:
+    def note_missing(self, delivery: "AckableDelivery", *, is_repeat: bool) -> None:
+        """This delivery has no copies of messages that are in a transaction, or were left out.
+
+        They may need an ack again later, and a delivery of their own then brings them. A copy from
+        an earlier delivery counts no more either, once the broker has left its message out.
+        """
+        entry_acks = delivery.entry_acks
+        if marked := [n for n, state in enumerate(entry_acks.states) if state >= IN_TRANSACTION]:
             self._give_back(delivery.number, marked)
+        if left_out := indexes_of(entry_acks.left_out):
+            runs = [*self._evicted.items(), *self._runs.items()] if is_repeat else []
+            earlier = [number for number, run in runs if run.entry_acks is entry_acks]
+            for number in {delivery.number, *earlier}:
+                self._give_back(number, left_out)
 
     def note_redelivery(self, message: Message) -> None:
         """This nacked message, which has a delivery of its own, is about to enter the inbox."""

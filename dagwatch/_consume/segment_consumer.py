@@ -75,7 +75,7 @@ class SegmentConsumer(SegmentSession):
         self.held_at: CorruptError | None = None
         self.overflow: Overflow | None = None  # until a subscription's dropped entries are back
         self.awaits_schema = False  # its next entry's schema is being fetched
-        self.consumer_id = 0
+        self.consumer_id: int = 0
         self._last_entry = LastEntryWatchdog(
             self.pool.timers,
             lambda: self.awaits_the_broker,

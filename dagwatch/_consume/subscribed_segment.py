@@ -404,8 +404,8 @@ class SubscribedSegment(ReleasableSegment):
         if extras:  # the keys are kept only to name a message, and outside the budget
             keys = [key and key[:LONGEST_USUAL_KEY] for key in keys]
         self.context.handed_out.note_delivery(delivery, keys)
-        if is_repeat:
-            self.context.handed_out.leave_out_marked(delivery)
+        if is_repeat or entry_acks.left_out:
+            self.context.handed_out.note_missing(delivery, is_repeat=is_repeat)
         if redelivery is not None:
             messages, unwanted = redelivery.correct(messages)
             for message in unwanted:

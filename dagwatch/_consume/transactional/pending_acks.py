@@ -68,7 +68,8 @@ class PendingAckSearch:
     def __init__(self, segment: "SubscribedSegment", coordinator: Coordinator) -> None:
         assert segment.connection is not None
         self._segment, self._coordinator = segment, coordinator
-        self._connection, self._consumer_id = segment.connection, segment.consumer_id
+        self._connection = segment.connection
+        self._consumer_id: int = segment.consumer_id
 
     async def finds_any(self, jumps: list[Jump]) -> bool:
         """Take the jumps from the list, and return whether one of them hides a message."""

@@ -8,6 +8,8 @@ import trio
 import dagwatch
 from dagwatch import ClosedError, TransactionAbortedError, TransactionUnknownError
 from dagwatch._protocol import schema
+from tests.support.raw_consuming import first_segment, open_line
+from tests.support.raw_transactions import begin
 from tests.support.transactional_acks import (
     KINDS,
     acks_in_transactions,
@@ -17,7 +19,7 @@ from tests.support.transactional_acks import (
     publish,
     receive,
 )
-from tests.support.waiting import until, values
+from tests.support.waiting import take, until, values
 
 
 @pytest.fixture(params=KINDS)
@@ -369,3 +371,22 @@ async def test_a_successor_with_nothing_else_to_read_gets_the_hidden_messages_an
             messages = await receive(consumer, 2)
             assert values(messages) == part
             await commit(client, consumer, messages)
+
+
+async def test_a_message_that_was_left_out_of_a_delivery_is_not_awaited_from_it(sim, client, url):
+    sent = await publish(client, 2)
+    async with open_line(url) as line:
+        dead = await line.subscribe(first_segment("orders"), 9)
+        transaction = await begin(line)
+        await transaction.ack(dead, *await dead.entries(1), only=[0], of=2)
+        await dead.close()
+        async with open_consumer(client, "queue") as consumer:
+            [kept] = await receive(consumer, 1)
+            await transaction.abort()
+            again = await receive(consumer, 2)
+            assert values(again) == sent
+            consumer.ack_all([kept, again[1]])
+            consumer.nack(again[0], delay=0)
+            await take(consumer, 1)
+            await trio.sleep(10)
+            assert consumer.statistics().stalled_for == 0

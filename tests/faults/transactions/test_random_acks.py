@@ -1,7 +1,6 @@
 """Several tasks acknowledge in transactions at once, at random, while faults strike."""
 
 import contextlib
-import os
 from collections import Counter
 from random import Random
 
@@ -9,10 +8,10 @@ import pytest
 import trio
 
 from dagwatch import TransactionAbortedError
+from tests.support.replay import SEED
 from tests.support.transactional_acks import KINDS, open_consumer
 from tests.support.waiting import values
 
-SEEDS = range(int(os.environ.get("DAGWATCH_ACK_SEEDS", "2")))
 MESSAGES = 150
 
 
@@ -61,11 +60,10 @@ async def take_in_transactions(client, consumer, rng, committed, *, through):
                 committed += values(batch)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("workers", ["one", "several", "process"])
 @pytest.mark.parametrize("kind", KINDS)
-async def test_each_message_commits_once(sim, client, producer, kind, workers, seed):
-    rng, committed = Random(seed), []
+async def test_each_message_commits_once(sim, client, producer, kind, workers):
+    rng, committed = Random(SEED), []
     is_ordered = kind == "stream" and workers != "several"
 
     async def handle(message):
