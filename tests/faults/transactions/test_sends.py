@@ -67,8 +67,20 @@ async def test_an_entry_has_its_segment_to_itself_and_other_segments_go_on(sim, 
                 await producer.enqueue(b"4", key=key)
             await trio.sleep(2)
             assert len(tap.requests(schema.Send)) == before + 2
-            newest = next(reversed(producer._pending_sends.pending))
-            assert "waits for a receipt" in producer._router.explain(newest)
+
+
+async def test_a_plain_message_waits_for_the_transactions_entry_before_it(
+    sim, tap, client, producer
+):
+    async with client.open_transaction() as transaction:
+        with sim.delay("send_receipts"):
+            await producer.enqueue(b"0", key="k", transaction=transaction)
+            await producer.enqueue(b"1", key="k")
+            await trio.sleep(2)
+            assert len(tap.requests(schema.Send)) == 1
+            assert "waits for a receipt" in producer.statistics().waiting_for
+    await producer.flush()
+    assert stored_values(sim) == [b"0", b"1"]
 
 
 @pytest.mark.parametrize("is_busy", [False, True])
