@@ -14,7 +14,7 @@ segment's children inherit neither. So a dagwatch producer holds a topic by thes
     producer.py   the `Producer` that has all this
     opening.py    rules 1 and 2: what "exclusive", "wait" and "fence" do about a rival
     claim.py      what its segments share, and rule 4
-    segment.py    one segment's producer: rule 3, and whom it may evict
+    segment.py    one segment's producer: rule 3, and whom it may evict, and how
     survey.py     asks a segment for its holder and its epoch
     names.py      tells producers apart by the name in a refusal
     namesake.py   does so where a successor has the same name

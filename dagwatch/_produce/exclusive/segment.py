@@ -35,6 +35,8 @@ from .claim import Claim
 from .names import SURVEYOR, is_dagwatch_holder
 from .namesake import Namesake
 
+_RETRY_SECONDS = 0.02
+
 
 class ExclusiveSegmentProducer(SegmentProducer):
     """A segment's producer that attaches exclusively, and only when its claim says so."""
@@ -135,6 +137,8 @@ class ExclusiveSegmentProducer(SegmentProducer):
                 break
             except BrokerError as refusal:
                 self._require_right_to_evict(connection, refusal, has_evicted=has_evicted)
+            if has_evicted:  # the one that was evicted is still finishing its writes
+                await trio.sleep(_RETRY_SECONDS)
             await self._evict(connection, command)
             has_evicted = True
         self.has_held, self.was_closed_by_broker = True, False
@@ -151,7 +155,7 @@ class ExclusiveSegmentProducer(SegmentProducer):
         """Send PRODUCER, and repeat it for a second while a survey is in the way."""
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(_is_being_surveyed),
-            wait=tenacity.wait_exponential(0.02),
+            wait=tenacity.wait_exponential(_RETRY_SECONDS),
             stop=tenacity.stop_after_attempt(7),
             sleep=trio.sleep,
             reraise=True,
