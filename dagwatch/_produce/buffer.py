@@ -142,7 +142,7 @@ class SendBuffer:
         """This producer's part in a transaction. Raises unless both are open."""
         self.status.check_open()
         require_transaction(transaction, self._pool)._check_open()
-        return self.transactions.get(transaction) or transaction._join(
+        return transaction._join(
             self, partial(TransactionalSends, transaction, self, self._context, self._router)
         )
 

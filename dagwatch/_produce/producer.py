@@ -312,7 +312,8 @@ class Producer(Resource, Generic[ValueT]):
 
     def _put_in(self, transaction: Transaction, message: OutgoingMessage) -> OutgoingMessage:
         self._checker.check_for_transaction(message)
-        sends = self._buffer.sends_in(transaction)
+        sends = self._buffer.transactions.get(transaction) or self._buffer.sends_in(transaction)
+        sends.check_open()
         return *message[:OPTIONS], sends.options
 
     async def _send_in(
