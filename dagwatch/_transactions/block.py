@@ -1,5 +1,6 @@
 """A client's transactions, and the `async with` block around each."""
 
+import math
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
@@ -11,8 +12,9 @@ from .._model.errors import DagwatchError, RequestTimeoutError
 from .._session.lifecycle import closing_limit, is_interruption
 from .._session.pool import ConnectionPool
 from .._session.status import Status, Wait
-from .coordinator import Coordinator, Request
+from .coordinator import Coordinator, Request, TxnId
 from .participant import Outcome
+from .spare import FRESH_SECONDS, Spare
 from .transaction import Transaction, note_outcome, raise_unless_committed
 
 # A transaction that a crash leaves open holds back its segments for its whole lifetime.
@@ -27,6 +29,8 @@ class Transactions:
         self._coordinator = Coordinator(pool, status)
         self._unended: dict[Transaction, None] = {}
         self._beginning: set[trio.CancelScope] = set()
+        self._spare: Spare | None = None
+        self._last_commit = -math.inf
 
     def open(self, lifetime: float) -> AbstractAsyncContextManager[Transaction]:
         if require_seconds("lifetime", lifetime) > _LONGEST_LIFETIME_SECONDS:
@@ -42,12 +46,16 @@ class Transactions:
         """The client closes, or `cause` has stopped it. A commit that is under way goes on."""
         for scope in self._beginning:
             scope.cancel()
+        if self._spare is not None:
+            self._spare.discard()
         for transaction in list(self._unended):
             transaction._abort(str(cause or "its client was closed"), cause)
 
     async def wait_for_all(self) -> None:
         for transaction in list(self._unended):
             await transaction._ended.wait()
+        if self._spare is not None:
+            await self._spare.is_gone.wait()
 
     def abandon_all(self, cause: DagwatchError | None) -> None:
         """The client has stopped, so no more answers will come."""
@@ -59,11 +67,14 @@ class Transactions:
     @trio.lowlevel.enable_ki_protection
     async def _block(self, lifetime: float) -> AsyncIterator[Transaction]:
         """It holds no cancel scope over the body, so it may be left in another task."""
+        is_in_a_loop = trio.current_time() - self._last_commit < FRESH_SECONDS
         transaction = await self._begin(lifetime)
         try:
             yield transaction
             await trio.lowlevel.checkpoint_if_cancelled()
             transaction._ask_to_commit()
+            if is_in_a_loop:
+                self._begin_ahead(lifetime)
             await transaction._decided.wait()
             if transaction._error is not None:
                 await self._await_the_end(transaction, quick=False)
@@ -77,6 +88,7 @@ class Transactions:
         finally:
             transaction._block_has_ended = True
         raise_unless_committed(transaction)
+        self._last_commit = trio.current_time()
 
     async def _begin(self, lifetime: float) -> Transaction:
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -86,7 +98,7 @@ class Transactions:
         with trio.move_on_after(max(lifetime, self._pool.settings.request_timeout)) as scope:
             self._beginning.add(scope)
             try:
-                begun = await self._coordinator.begin(request, lifetime)
+                begun = await self._get_id(request, lifetime)
             finally:
                 self._beginning.remove(scope)
         self._status.check_open()
@@ -99,6 +111,15 @@ class Transactions:
         self._unended[transaction] = None
         self._pool.start_soon(partial(self._run, transaction))
         return transaction
+
+    async def _get_id(self, request: Request, lifetime: float) -> tuple[TxnId, float]:
+        if self._spare is not None and (txn_id := await self._spare.take(lifetime)):
+            return txn_id, trio.current_time() + lifetime
+        return await self._coordinator.begin(request, lifetime)
+
+    def _begin_ahead(self, lifetime: float) -> None:
+        if not self._status.is_closing and (self._spare is None or self._spare.is_gone.is_set()):
+            self._spare = Spare(self._pool, self._coordinator, lifetime)
 
     @trio.lowlevel.enable_ki_protection
     async def _run(self, transaction: Transaction) -> None:

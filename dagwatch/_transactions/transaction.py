@@ -223,6 +223,10 @@ class Transaction:
         except DagwatchError as error:
             log.warning("%s; unless it has ended, it stays open until its lifetime is over", error)
             outcome = Outcome.UNKNOWN
+        if outcome is Outcome.COMMITTED and self._commit is not None:
+            # A broker may have recorded the commit and died before it told the segments.
+            with suppress(DagwatchError):
+                await self._coordinator.end(self._commit, self._id, TxnAction.COMMIT)
         if self._error is None and self._commit is not None:
             result, cause = outcome.name.lower(), self._commit.obstacle
             log.warning("transaction %s, whose commit was in doubt, is %s", self._id, result)

@@ -1,5 +1,7 @@
 """How a transaction begins and ends, whatever happens to the requests that do so."""
 
+from contextlib import AsyncExitStack
+
 import pytest
 import trio
 
@@ -178,6 +180,7 @@ async def test_an_unanswered_commit_is_unknown_and_is_then_settled(
     assert not caught.value.retryable
     await until(lambda: not client.statistics().waiting_for)
     assert (stored(sim), sim.open_transactions) == ([] if lost == "request" else [b"one"], 0)
+    assert actions(tap)[-1] == (ABORT if lost == "request" else COMMIT)
     assert f"is {'aborted' if lost == 'request' else 'committed'}" in caplog.text
 
 
@@ -235,15 +238,19 @@ async def test_a_beginning_waits_through_an_outage_but_not_beyond_its_lifetime(
     assert stored(sim) == [b"one"]
 
 
-async def test_closing_the_client_aborts_at_the_broker(sim, client, producer):
+@pytest.mark.parametrize("sends", [0, 1])
+async def test_closing_the_client_aborts_at_the_broker(sim, url, sends):
     async def close_inside():
         async with client.open_transaction() as transaction:
-            await producer.send(b"one", transaction=transaction)
+            if sends:
+                await producer.send(b"one", transaction=transaction)
             await client.aclose()
             assert not sim.open_transactions
 
-    with pytest.raises(dagwatch.TransactionAbortedError, match="closed"):
-        await close_inside()
+    async with dagwatch.open_client(url) as client, AsyncExitStack() as stack:
+        producer = sends and await stack.enter_async_context(client.open_producer("orders"))
+        with pytest.raises(dagwatch.TransactionAbortedError, match="closed"):
+            await close_inside()
     assert stored(sim) == []
     with pytest.raises(dagwatch.ClosedError):
         await send_one(client, producer)
