@@ -837,6 +837,8 @@ class Client(Resource):
             wait = next(self._transactions.waits(), None)
             if wait and age_of_the_oldest([wait]) >= EXPLAIN_AFTER_SECONDS:
                 basics["waiting_for"] = wait.what
+            elif standby := next((each for each in ages if each._is_standing_by), None):
+                basics["waiting_for"] = _explain(standby)
         return basics
 
     def _waits(self) -> Iterator[Wait]:

@@ -49,6 +49,8 @@ class Resource:
 
     # The session on the service connection. A producer's or a consumer's is its DAG watch.
     _session: Session
+    # True while its open waits for another client to leave. That is no stall, but needs explaining.
+    _is_standing_by = False
 
     def __init__(
         self,

@@ -21,7 +21,6 @@ from ..._model.layout import Layout, Segment
 from ..._model.log import log
 from ..._protocol.refusals import exclusive_holder_in, newer_epoch_in
 from ..._session.reconnect import GracePeriod
-from ..._session.status import Wait
 from .claim import EPOCH_STEP, Claim, ClaimedSegment, fenced_error
 from .survey import SURVEY_SLOT, Finding, Survey
 
@@ -34,11 +33,21 @@ _EPOCH_JITTER = 1_000_000
 
 
 class Opening:
-    """Wins a claim. `wait_for_sessions` is the producer's, and raises if that has stopped."""
+    """Wins a claim.
 
-    def __init__(self, claim: Claim, wait_for_sessions: Callable[[], Awaitable[None]]) -> None:
-        self.wait: Wait | None = None  # for another producer
-        self._claim, self._wait_for_sessions = claim, wait_for_sessions
+    Args:
+        wait_for_sessions: The producer's, which raises if that has stopped.
+        on_wait: Is told for whom a waiter waits, in a sentence, each time that it finds out.
+    """
+
+    def __init__(
+        self,
+        claim: Claim,
+        wait_for_sessions: Callable[[], Awaitable[None]],
+        on_wait: Callable[[str], None],
+    ) -> None:
+        self._claim, self._wait_for_sessions, self._on_wait = claim, wait_for_sessions, on_wait
+        self._has_waited = False
         self._watch, self._status = claim.watch, claim.watch.status
         self._access = claim.options.access
         self._highest_epoch = 0
@@ -63,7 +72,6 @@ class Opening:
                 obstacle = await self._take_all(layout)
             if obstacle is not None and self._access != "fence":
                 await self._yield_to(obstacle, layout)
-        self.wait = None
         await self._wait_for_sessions()
 
     async def _look_for_rivals(self, layout: Layout) -> DagwatchError | None:
@@ -162,11 +170,11 @@ class Opening:
         holder = exclusive_holder_in(obstacle)
         whom = f"the exclusive producer {holder!r}" if holder else "the shared producers"
         what = f"it waits for {whom} to close"
-        now = trio.current_time()
-        if self.wait is None:
+        if not self._has_waited:
+            self._has_waited = True
             log.info("for %s, %s", self._status.name, what)
             self._status.fails_fast = False  # a wait of hours must outlast a broker's restart
-        self.wait = Wait(self.wait.since if self.wait else now, self._status.topic, what)
+        self._on_wait(what)
         # A sealed segment can stay held for ever, so a lost push must not go unnoticed.
         if self._layout_age.has_lasted(_REFRESH_SECONDS):
             self._layout_age.reset()

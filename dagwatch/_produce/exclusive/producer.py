@@ -1,6 +1,5 @@
 """The `Producer` for every access but "shared". It adds nothing to the path of a message."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from ..._model.errors import DagwatchError
@@ -8,7 +7,6 @@ from ..._model.generics import ValueT
 from ..._model.layout import Layout
 from ..._model.names import TopicName
 from ..._session.pool import ConnectionPool
-from ..._session.status import Wait
 from ..options import ProducerOptions
 from ..producer import Producer
 from ..segment_producer import MakeSegmentProducer
@@ -26,7 +24,8 @@ class ExclusiveProducer(Producer[ValueT]):
     ) -> None:
         super().__init__(pool, topic, with_unique_name(options), create=create)
         self._claim = Claim(self._session, self._context.options)
-        self._opening = Opening(self._claim, self._wait_for_sessions)
+        self._opening = Opening(self._claim, self._wait_for_sessions, self._note_rival)
+        self._waiting_for: str | None = None
 
     def _segment_producer_factory(self) -> MakeSegmentProducer:
         return lambda *arguments: ExclusiveSegmentProducer(self._claim, *arguments)
@@ -39,6 +38,7 @@ class ExclusiveProducer(Producer[ValueT]):
     async def _open(self) -> None:
         await super()._open()
         await self._opening.run()
+        self._note_rival(None)
 
     async def _open_with_retries(self) -> None:
         if self._claim.options.access == "wait":  # its caller goes on only as the holder
@@ -46,15 +46,13 @@ class ExclusiveProducer(Producer[ValueT]):
         else:
             await super()._open_with_retries()
 
-    def _waits(self) -> Iterator[Wait]:
-        yield from super()._waits()
-        if self._opening.wait is not None:
-            yield self._opening.wait
+    def _note_rival(self, sentence: str | None) -> None:
+        self._waiting_for, self._is_standing_by = sentence, sentence is not None
 
     def _basic_statistics(self) -> dict[str, Any]:
-        basics, wait = super()._basic_statistics(), self._opening.wait
-        if wait is not None and not (self._status.in_outage or self._status.is_closed):
-            basics["waiting_for"] = wait.what
+        basics = super()._basic_statistics()
+        if self._is_standing_by and not (self._status.in_outage or self._status.is_closed):
+            basics["waiting_for"] = self._waiting_for
         return basics
 
     def _release(self, cause: DagwatchError) -> None:

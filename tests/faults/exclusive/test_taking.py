@@ -161,7 +161,7 @@ async def test_a_waiter_waits_through_outages_and_layout_changes_and_says_for_wh
             await trio.sleep(10)
         state = client.statistics()
         assert "it waits for the exclusive producer 'holder-" in state.waiting_for
-        assert state.stalled_for == pytest.approx(130, abs=1)
+        assert state.stalled_for < 1  # a standby is healthy
         await holder.send(b"holder", key="a")
     assert stored_values(sim) == [b"holder", b"waiter"]
 
