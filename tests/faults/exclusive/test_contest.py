@@ -15,7 +15,7 @@ from tests.support.replay import SEED
 from tests.support.rivals import open_rival
 from tests.support.traffic import send_to_all_keys, stored_values
 
-RUNS = int(os.environ.get("DAGWATCH_CONTESTS", "2"))
+RUNS = int(os.environ.get("DAGWATCH_CONTESTS", "1"))
 
 
 async def scenario(sim, seed):

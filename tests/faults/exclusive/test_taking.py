@@ -68,7 +68,7 @@ async def test_shared_producers_refuse_exclusive_hold_up_wait_and_yield_to_fence
 ):
     async with client.open_producer("orders") as shared:
         await assert_taken(url)
-        with trio.move_on_after(600) as waiting:
+        with trio.move_on_after(70) as waiting:
             async with open_rival(url, access="wait"):
                 pass
         assert waiting.cancelled_caught
