@@ -267,8 +267,8 @@ class HandedOut:
 
     def is_held(self, message: Message) -> bool:
         """Whether this copy is still to be acknowledged, and is in no transaction."""
-        number, index = place_of(message)
-        return number in self._runs and self._runs[number].is_held(index)
+        run = self._runs.get(message._info.number)  # type: ignore[attr-defined]
+        return run is not None and run.is_held(message._index)
 
     def held_among(self, wanted: Mapping[int, Iterable[int]]) -> list[Copies]:
         """Those of these indexes, by delivery, that the application has and no transaction."""

@@ -166,7 +166,8 @@ class Subscriber(Consumer[AnyValueT_co]):
                 the message is acknowledged already, is in another transaction, or comes again.
         """
         if transaction is not None:
-            self._ack_in(transaction, [message])
+            if not self._transactions.try_to_add(transaction, message):
+                self._ack_in(transaction, [message])
             return
         delivery = self._last_delivery
         if (

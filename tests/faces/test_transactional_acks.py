@@ -44,25 +44,26 @@ def test_acks_commit_and_abort_in_the_order_of_their_calls(sim, client):
     assert sim.backlog("orders", "work") == 2
 
 
-def test_an_abort_is_a_failed_attempt_of_a_handler(sim):
+def test_an_abort_is_a_failed_attempt_of_a_handler_whatever_it_has_nacked(sim):
     attempts = []
 
     def handle(message):
         attempts.append((message.value, message.attempt))
         with client.open_transaction() as transaction:
             consumer.ack(message, transaction=transaction)
-            if len(attempts) == 1:
+            if message.value == SENT[0] and message.attempt == 1:
+                consumer.nack(message)
                 transaction.abort()
-        if message.value == SENT[1]:
+        if len(attempts) == 7:
             consumer.stop()
 
     with (
         blocking.open_client(sim.pulsar_url) as client,
-        client.open_stream_consumer("orders", "work") as consumer,
+        client.open_queue_consumer("orders", "work") as consumer,
     ):
-        consumer.process(handle, concurrency=2, attempts=2, timeout=30)
-    assert attempts == [(SENT[0], 1), (SENT[0], 2), (SENT[1], 1)]
-    assert sim.backlog("orders", "work") == 4
+        consumer.process(handle, attempts=2, timeout=30)
+    assert sorted(attempts) == sorted([(SENT[0], 2), *((value, 1) for value in SENT)])
+    assert sim.backlog("orders", "work") == 0
 
 
 def test_an_ack_that_races_the_commit_is_either_part_of_it_or_raises(sim):

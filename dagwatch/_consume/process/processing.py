@@ -15,7 +15,8 @@ from ..._model.errors import ClosedError, DagwatchError, EndOfStream
 from ..._model.log import log
 from ..._model.message import Message
 from ..._session.status import Wait
-from ..._transactions.transaction import Transaction
+from ..._transactions.participant import Outcome
+from ..._transactions.transaction import Transaction, outcome_of
 from ..ackable_delivery import is_in_transaction
 from ..inbox import MessageSource, place_of, source_of
 from ..subscribed_segment import SubscribedSegment
@@ -70,6 +71,10 @@ class Processing:
     def note_nack(self, message: Message) -> None:
         """Keep a nacked message from being acked when its handler returns. Any thread may call."""
         for worker in self.scheduler.workers.copy():
+            if (transaction := worker.transaction) and outcome_of(
+                transaction
+            ) is not Outcome.ABORTED:
+                continue  # the nack of a message that is in a transaction does nothing
             for each in worker.slot.copy():
                 if each._info is message._info and each._index == message._index:
                     worker.nacked = each
@@ -83,7 +88,7 @@ class Processing:
         for worker in self.scheduler.workers.copy():
             for each in worker.slot.copy():
                 if place_of(each) in places:
-                    worker.transaction = transaction
+                    worker.transaction, worker.nacked = transaction, None
                     running.append(each)
         return running
 

@@ -30,7 +30,7 @@ from ..._model.message import Message
 from ..ackable_delivery import as_sent, delivery_of
 from ..acks import EntryAcks, bits_of, indexes_of
 from ..handed_out import LAST_PLACE, Copies, Place
-from ..inbox import place_of
+from ..inbox import memory_of, place_of
 
 if TYPE_CHECKING:
     from ..subscribed_segment import SubscribedSegment
@@ -65,6 +65,13 @@ class Inputs:
             if self._room > 0:
                 self._kept += messages
         return bits & ~known
+
+    def add_another(self, message: Message, number: int) -> None:
+        """As `add`, for one message of a delivery that it knows."""
+        self._bits[number] |= 1 << message._index
+        self._room -= memory_of(message)
+        if self._room > 0:
+            self._kept.append(message)
 
     def _find_end_of_batch(self, place: Place) -> Place | None:
         if (batch := self._consumer._inbox.last_batch) is None:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ..subscription import AckRuns, Subscriber
 
 _MAX_GIVEN_BACK_DELIVERIES = 1000
+_OPEN = Stage.OPEN  # it is compared for every ack, and looking up an enum's member is slow
 
 
 @dataclass(slots=True, eq=False)
@@ -54,6 +55,7 @@ class ConsumerTransactions:
         self.returned: set[Place] = set()  # which of the inbox's held-back messages come again
         # The copies that were in aborted transactions, as a bit set for each recent delivery.
         self._given_back: dict[int, int] = {}
+        self._latest: TransactionalAcks | None = None
         consumer._inbox.on_release = self._hand_out_again
 
     # Any thread may call these.
@@ -62,7 +64,7 @@ class ConsumerTransactions:
         """Check the arguments of an ack."""
         consumer = self.consumer
         transaction = require_transaction(transaction, consumer._pool)
-        if (runs := consumer._runs_of(messages)) is None:
+        if len(messages) == 1 or (runs := consumer._runs_of(messages)) is None:
             runs = [(consumer._delivery_of(each), [each._index]) for each in messages]
         for delivery, _ in runs:
             _require_scalable(delivery.source)
@@ -70,24 +72,42 @@ class ConsumerTransactions:
         running = processing.note_transaction(messages, transaction) if processing else []
         consumer._shared.handed_out.has_transactions = True
         return AckCall(
-            transaction, messages, runs, is_through, transaction._stage is Stage.OPEN, running
+            transaction, messages, runs, is_through, transaction._stage is _OPEN, running
         )
 
     def will_apply(self, call: AckCall) -> bool:
         """Whether a call that has just been queued is sure to be applied before the commit."""
         transaction = call.transaction
-        is_open = transaction._stage is Stage.OPEN and not transaction._why_given_up
+        is_open = transaction._stage is _OPEN and not transaction._why_given_up
         return is_open and transaction in self.participants
 
     # The rest is for the client's loop alone.
 
+    def try_to_add(self, transaction: Transaction, message: Message) -> bool:
+        """Spare an ack its checks, if it follows one of the same delivery in the same transaction.
+
+        Whatever could make those fail since then, such as a close, has aborted the transaction.
+        """
+        latest = self._latest
+        return (
+            latest is not None
+            and latest.transaction is transaction
+            and transaction._stage is _OPEN
+            and not (transaction._why_given_up or self.consumer._processing)
+            and isinstance(message, Message)
+            and latest.add_another(message)
+        )
+
     @trio.lowlevel.enable_ki_protection
     def apply(self, call: AckCall) -> None:
         """Put the messages into their transaction, or else set the call's `error`."""
+        is_single = len(call.messages) == 1 and not call.is_through
+        if is_single and self.try_to_add(call.transaction, call.messages[0]):
+            return
         transaction, status = call.transaction, self.consumer._status
         transaction._abort_if_given_up()
         participant = self.participants.get(transaction)
-        is_in_time = transaction._stage is Stage.OPEN or (
+        is_in_time = transaction._stage is _OPEN or (
             call.was_open and participant is not None and participant.takes_acks
         )
         # After an abort in the background they must come again too, or the caller would lose them.
@@ -110,6 +130,7 @@ class ConsumerTransactions:
         return participant
 
     def _add(self, call: AckCall, participant: TransactionalAcks) -> None:
+        self._latest = participant
         self.consumer._shared.handed_out.progress += 1
         participant.inputs.with_handlers.update(map(place_of, call.with_handlers))
         runs: list[tuple[Copies, list[Message] | None]] = []
@@ -200,6 +221,7 @@ class ConsumerTransactions:
 
     def forget(self, participant: TransactionalAcks) -> None:
         self.participants.pop(participant.transaction, None)
+        self._latest = None
 
     def abort_all(self, reason: str, cause: BaseException | None = None) -> None:
         for transaction in list(self.participants):

@@ -39,7 +39,7 @@ from ..._transactions.coordinator import Request
 from ..._transactions.participant import Outcome, Participant
 from ..._transactions.transaction import Stage, Transaction
 from ..ackable_delivery import AckableDelivery
-from ..acks import EntryAcks, indexes_of
+from ..acks import DELIVERED, IN_TRANSACTION, EntryAcks, indexes_of
 from ..batch_index_acks import DROPPED
 from ..handed_out import Copies, Place
 from .aborted_inputs import Inputs
@@ -64,7 +64,8 @@ class TransactionalAcks(Participant):
         self.covered_through: Place | None = None  # by an `ack_through`
         self.when_ended: list[Callable[[], None]] = []
         self._owner, self._consumer = owner, owner.consumer
-        self._status = owner.consumer._status
+        self._status, self._handed_out = owner.consumer._status, owner.consumer._shared.handed_out
+        self._last_delivery: object = None  # of which it has marked messages
         # The messages that it has marked, as a bit set for each entry.
         self._marked: dict[SubscribedSegment, dict[EntryAcks, int]] = {}
         self._sent_to: list[SubscribedSegment] = []
@@ -92,14 +93,29 @@ class TransactionalAcks(Participant):
         if number < segment.transactions.first_valid:
             why = segment.transactions.why_invalid
             return f"a message of {segment.about} comes again, since {why}"
-        is_held = self._consumer._shared.handed_out.holds(number, indexes)
+        is_held = self._handed_out.holds(number, indexes)
         if not (is_held and segment.acks.mark(entry_acks, indexes)):
             return f"a message of {segment.about} {entry_acks.explain_conflict(indexes)}"
         if marked is None:
             marked = self._marked[segment] = {}
             segment.transactions.join(self)
         marked[entry_acks] = marked.get(entry_acks, 0) | fresh
+        self._last_delivery = messages[0]._info if messages else None
         return None
+
+    def add_another(self, message: Message) -> bool:
+        """As `add` in fewer steps, for one more message of the last delivery. False if not."""
+        delivery: AckableDelivery = message._info  # type: ignore[assignment]  # a cast costs a call
+        if delivery is not self._last_delivery:
+            return False
+        entry_acks, index = delivery.entry_acks, message._index
+        if entry_acks.states[index] != DELIVERED or not self._handed_out.is_held(message):
+            return False
+        entry_acks.states[index] = DELIVERED + IN_TRANSACTION
+        self._marked[delivery.source][entry_acks] |= 1 << index
+        self._handed_out.progress += 1
+        self.inputs.add_another(message, delivery.number)
+        return True
 
     # The commit.
 
