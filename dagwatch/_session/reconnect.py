@@ -43,9 +43,9 @@ for one of the new attachment. A temporary reader has a new name, since its curs
 Fatal. An error that is not `retryable` stops the object that it concerns, whose calls then raise
 it (`default_verdict`): a denied permission, a rejected token that cannot be renewed, a broker
 without scalable topics, or a request that can never succeed. So does a topic that stays missing for
-`request_timeout` or has moved to another cluster, a producer's topic that is terminated, and a
-consumer's that is deleted and created again. All else is retried, bad frames and segments that
-cannot be loaded included.
+`request_timeout` or has moved to another cluster, a producer's topic that is terminated or taken by
+another exclusive producer, and a consumer's that is deleted and created again. All else is retried,
+bad frames and segments that cannot be loaded included.
 
 Exceptions. Each kind of session may overrule `default_verdict` in its `classify`. A missing segment
 is retried until the layout explains it (`_topic/segment.py`), and so is a listener name that has

@@ -14,7 +14,10 @@ def test_every_test_that_the_page_names_exists():
     assert named - set(re.findall(r"def (test_\w+)", sources)) == set()
 
 
-def test_every_requirement_has_a_verdict_and_a_test_unless_it_is_not_met():
-    rows = re.findall(r"^\| C(\d+) \|[^|]+\| (Yes|Partly|No)\b(.*)", PAGE, re.MULTILINE)
+def test_every_requirement_has_a_verdict_and_a_test_and_the_count_is_right():
+    rows = re.findall(r"^\| C(\d+) \|[^|]+\| (Yes|Departs)\b(.*)", PAGE, re.MULTILINE)
     assert [int(number) for number, _, _ in rows] == list(range(1, 16))
-    assert all("`test_" in rest for _, verdict, rest in rows if verdict != "No")
+    assert all("`test_" in rest for _, _, rest in rows)
+    met = sum(verdict == "Yes" for _, verdict, _ in rows)
+    assert f"meets {met} of its 15" in PAGE
+    assert f"the other {15 - met}" in PAGE
