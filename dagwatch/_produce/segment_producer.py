@@ -176,10 +176,7 @@ class SegmentProducer(SegmentSession):
         return verdict
 
     async def _create_producer(self, connection: Connection) -> None:
-        if self.segment._is_partition:
-            # The broker would otherwise create a deleted classic topic again for its producer.
-            question = self._watch.classic_topic_question()
-            await connection.call(question, self.about, schema.PartitionedMetadataResponse)
+        await self.require_partition(connection)
         options = self._context.options
         command = schema.Producer(
             topic=self.locate(),
