@@ -219,16 +219,22 @@ class AckTracker:
 
     # Messages.
 
-    def deliver(self, entry_acks: EntryAcks, unacked_bits: int | None) -> None:
-        """Count one more copy of each message that neither we nor the broker know to be acked."""
-        states = entry_acks.states
+    def deliver(self, entry_acks: EntryAcks, unacked_bits: int | None) -> bool:
+        """Count one more copy of each message that neither we nor the broker know to be acked.
+
+        Returns whether another consumer has acknowledged one that was outstanding here.
+        """
+        states, is_taken = entry_acks.states, False
         if unacked_bits is not None or entry_acks.left_out:
+            before = self.outstanding
             self._follow_the_broker(entry_acks, -1 if unacked_bits is None else unacked_bits)
+            is_taken = self.outstanding < before
         fresh = states.count(UNDELIVERED)
         self.outstanding += fresh
         self._ever_delivered += fresh
         states[:] = states.translate(_ONE_MORE_COPY)
         self._entries[entry_acks.entry_id] = entry_acks
+        return is_taken
 
     def _follow_the_broker(self, entry_acks: EntryAcks, unacked_bits: int) -> None:
         states = entry_acks.states

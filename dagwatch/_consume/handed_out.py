@@ -128,6 +128,8 @@ class HandedOut:
         # A sign that the application works. It rises with acks and nacks, though not with each.
         self.progress = 0
         self.has_transactions = False  # the consumer has been passed one; any thread may set it
+        # Another consumer has acknowledged a message that is handed out here, whose run forgets it.
+        self.has_lost_copies = False
         self._inbox = inbox
         self._numbers = itertools.count()
         self._runs: OrderedDict[int, _Run] = OrderedDict()

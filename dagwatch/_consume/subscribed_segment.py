@@ -391,7 +391,8 @@ class SubscribedSegment(ReleasableSegment):
             entry_acks = EntryAcks(entry.entry_id, len(keys))
         if entry.other_chunks:
             entry_acks.add_chunks(entry.other_chunks)
-        self.acks.deliver(entry_acks, entry.unacked_bits)
+        if self.acks.deliver(entry_acks, entry.unacked_bits):
+            self.context.handed_out.has_lost_copies = True
         states = entry_acks.states
         # Messages that are ACKED are not handed out again. The broker may have forgotten those
         # acks, and would then wait for them for ever, so they are sent once more.

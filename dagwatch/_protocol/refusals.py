@@ -382,6 +382,11 @@ def is_transaction_conflict(error: DagwatchError) -> bool:
     return _has_code(error, ServerError.TransactionConflict)
 
 
+def is_pending_ack(error: DagwatchError) -> bool:
+    """Whether a conflict is with an ack that is only pending. Nothing but its text tells."""
+    return is_transaction_conflict(error) and "pending ack status" in str(error)
+
+
 def _has_code(error: DagwatchError, *codes: ServerError) -> bool:
     return isinstance(error, BrokerError) and any(error.code == code.name for code in codes)
 

@@ -131,15 +131,18 @@ class ConsumerTransactions:
 
     def _add(self, call: AckCall, participant: TransactionalAcks) -> None:
         self._latest = participant
-        self.consumer._shared.handed_out.progress += 1
+        handed_out, reason = self.consumer._shared.handed_out, None
+        handed_out.progress += 1
         participant.inputs.with_handlers.update(map(place_of, call.with_handlers))
         runs: list[tuple[Copies, list[Message] | None]] = []
         if call.is_through:
             runs += [(each, None) for each in self._covered(call.messages[0], participant)]
+            if handed_out.has_lost_copies:
+                handed_out.has_lost_copies = False
+                reason = "it may cover a message that another consumer has acknowledged meanwhile"
         messages = iter(call.messages)
         for delivery, indexes in call.runs:
             runs.append((copies_of(delivery, indexes), list(islice(messages, len(indexes)))))
-        reason = None
         for copies, kept in runs:
             try:
                 _require_scalable(copies.segment)

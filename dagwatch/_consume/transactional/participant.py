@@ -19,7 +19,6 @@ attachment that ends aborts the transaction, and if it is too late for that, the
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -34,8 +33,6 @@ from ..._model.errors import (
 from ..._model.message import Message
 from ..._protocol import schema
 from ..._protocol.batches import all_bits
-from ..._protocol.codes import TxnAction
-from ..._transactions.coordinator import Request
 from ..._transactions.participant import Outcome, Participant
 from ..._transactions.transaction import Stage, Transaction
 from ..ackable_delivery import AckableDelivery
@@ -51,7 +48,6 @@ if TYPE_CHECKING:
 
 # A broker releases the pending acks a moment after it has answered ABORT.
 _RELEASE_SECONDS = 0.1
-_LATE_ABORT_DELAYS_SECONDS = 1.0, 30.0
 
 
 class TransactionalAcks(Participant):
@@ -70,7 +66,7 @@ class TransactionalAcks(Participant):
         self._marked: dict[SubscribedSegment, dict[EntryAcks, int]] = {}
         self._sent_to: list[SubscribedSegment] = []
         self._unanswered = 0
-        self._may_come_late = False  # an ack whose fate is not known, which may outlast ABORT
+        self._may_come_late = False  # an unanswered ack, which hides its message after ABORT
         self._is_aborted = self._is_undone = False
 
     # Taking acks.
@@ -202,19 +198,6 @@ class TransactionalAcks(Participant):
         self._is_undone = True
         self.inputs.bring_again(marked)
 
-    @trio.lowlevel.enable_ki_protection
-    async def _abort_again(self) -> None:
-        """Release the messages that an ack has hidden by reaching the broker after ABORT."""
-        transaction = self.transaction
-        for delay in _LATE_ABORT_DELAYS_SECONDS:
-            await trio.sleep(delay)
-            request = Request(f"the abort of transaction {transaction._id}, once more")
-            with (
-                trio.move_on_after(self._consumer._pool.settings.request_timeout),
-                suppress(DagwatchError),
-            ):
-                await transaction._coordinator.end(request, transaction._id, TxnAction.ABORT)
-
     # The end.
 
     def end(self, outcome: Outcome) -> None:
@@ -225,11 +208,10 @@ class TransactionalAcks(Participant):
         else:  # if it is unknown, the broker delivers the messages again or does not, as is right
             self._undo()
             if (self._may_come_late or self._unanswered) and not self._status.is_closed:
-                self._consumer._pool.start_soon(self._abort_again)
+                self.transaction._abort_again_later()
+        delay = 0 if outcome is Outcome.COMMITTED else _RELEASE_SECONDS
         for segment in self._sent_to:
-            segment.transactions.leave(
-                self, delay=0 if outcome is Outcome.COMMITTED else _RELEASE_SECONDS
-            )
+            segment.transactions.leave(self, delay=delay)
         self._sent_to.clear()
         self._owner.forget(self)
         while self.when_ended:

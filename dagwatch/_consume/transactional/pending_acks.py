@@ -15,7 +15,7 @@ from ..._model.errors import DagwatchError
 from ..._protocol import schema
 from ..._protocol.batches import all_bits, to_words
 from ..._protocol.codes import AckType, TxnAction
-from ..._protocol.refusals import is_transaction_conflict
+from ..._protocol.refusals import is_pending_ack, is_transaction_conflict
 from ..._topic.readers import EntryId, get_last_message_id, last_message_id_at, message_id
 from ..._transactions.coordinator import Coordinator, Request, TxnId
 from ..acks import indexes_of
@@ -135,5 +135,5 @@ class PendingAckSearch:
         except DagwatchError as error:
             if not is_transaction_conflict(error):
                 raise
-            return "pending ack status" not in str(error)
+            return not is_pending_ack(error)
         return False  # it was hidden when the broker passed it, and has been released since

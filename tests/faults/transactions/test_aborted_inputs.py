@@ -5,6 +5,9 @@ import trio
 
 from dagwatch import TransactionAbortedError
 from dagwatch._protocol import schema
+from dagwatch._protocol.codes import SubType
+from tests.support.raw_consuming import first_segment, open_line
+from tests.support.raw_transactions import begin
 from tests.support.transactional_acks import (
     KINDS,
     abort,
@@ -167,6 +170,24 @@ async def test_an_ack_through_covers_what_was_handed_out_in_every_topic(sim, cli
                 consumer.ack_through(message, transaction=transaction)
         assert consumer.statistics().unacked == 1
     assert sim.backlog("orders", "work") + sim.backlog("more", "work") == 2
+
+
+async def test_an_ack_through_aborts_if_another_member_has_taken_a_message(client, tap, url):
+    async with open_consumer(client, "stream") as consumer:
+        await publish(client, 2)
+        await receive(consumer, 1)
+        with tap.outage():
+            await trio.sleep(1)
+            async with open_line(url) as line:
+                other = await line.subscribe(first_segment("orders"), 9, subType=SubType.EXCLUSIVE)
+                taking = await begin(line)
+                await taking.ack(other, *await other.entries(1), only=[0], of=2)
+                await taking.commit()
+        [last] = await receive(consumer, 1)
+        with pytest.raises(TransactionAbortedError, match="another consumer"):
+            async with client.open_transaction() as transaction:
+                consumer.ack_through(last, transaction=transaction)
+        assert values(await receive(consumer, 1)) == [b"1"]
 
 
 async def test_after_an_aborted_ack_through_nothing_is_skipped(sim, client, stream):
