@@ -11,12 +11,12 @@ and started again under its `--name` goes on at once. Otherwise the others take 
 broker's grace period ends.
 """
 
-import argparse
 import sqlite3
 import sys
 import time
 from collections.abc import Mapping
 from contextlib import closing
+from functools import partial
 
 import dagwatch
 from dagwatch import blocking
@@ -105,25 +105,20 @@ def mirror_in_group(
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(usage=__doc__)
-    for argument in ("url", "topic", "database", "--name"):
-        parser.add_argument(argument)
-    either = parser.add_mutually_exclusive_group()
-    either.add_argument("--stop-at-end", action="store_true")
-    either.add_argument("--group")
-    options = parser.parse_args()
-    if options.name is not None and options.group is None:
-        parser.error("--name needs --group")
+    match sys.argv[4:]:
+        case [] | ["--stop-at-end"] as flag if len(sys.argv) > 3:
+            run = partial(mirror, stop_at_end=bool(flag))
+        case ["--group", group]:
+            run = partial(mirror_in_group, group=group, name=None)
+        case ["--group", group, "--name", name] | ["--name", name, "--group", group]:
+            run = partial(mirror_in_group, group=group, name=name)
+        case _:
+            sys.exit(__doc__)
+    url, topic, path = sys.argv[1:4]
     try:
-        with (
-            closing(sqlite3.connect(options.database, timeout=60)) as db,
-            blocking.open_client(options.url) as client,
-        ):
+        with closing(sqlite3.connect(path, timeout=60)) as db, blocking.open_client(url) as client:
             db.executescript(SCHEMA)
-            if options.group is None:
-                mirror(client, db, options.topic, options.stop_at_end)
-            else:
-                mirror_in_group(client, db, options.topic, options.group, options.name)
+            run(client, db, topic)
     except (dagwatch.DagwatchError, sqlite3.Error, ValueError) as error:
         sys.exit(str(error))
     except KeyboardInterrupt:

@@ -122,7 +122,7 @@ class Claim:
         if self.fence is None:
             group, name = self._options.subscription, self._options.name
             watch = self._context.watch
-            self.fence = Fence(watch, segment, group, name, self._on_fence_lost, self._on_change)
+            self.fence = Fence(watch, segment, group, name, self.note_fence_loss, self._on_change)
             self.fence.start()
 
     def begin(self, record: Record | None) -> None:
@@ -143,7 +143,7 @@ class Claim:
             self._read_after(BEGINNING)
         elif start_ms := self.origin.start_ms:
             search = partial(find_entry_before, self._context.reads, start_ms)
-            self._find(search, lambda entry_id: self._read_after(ReadPosition(entry_id)))
+            self._find(search, self._note_start)
         else:
             self._read_after(OLDEST_LEFT)
 
@@ -170,6 +170,14 @@ class Claim:
             watch.status.fail(error)
         else:
             self._read_from(state)
+
+    def _note_start(self, entry_id: EntryId) -> None:
+        # Reading begins with another load, so that the same receive saves this start before any
+        # message is handed out. After a crash or a rollback, the next `start` may be a later one.
+        assert self.fence is not None
+        self._state = SegmentState(ReadPosition(entry_id), False, self.fence.segment._created_ms)
+        self.is_loaded = False
+        self._on_change()
 
     def _read_after(self, position: ReadPosition) -> None:
         assert self.fence is not None
@@ -200,7 +208,8 @@ class Claim:
         if fence is not None:
             fence.stop()
 
-    def _on_fence_lost(self) -> None:
+    def note_fence_loss(self) -> None:
+        """Hand out no more until the record has been loaded again, under the fence."""
         self.fence_losses += 1
         self._stop_reading()
         self._on_change()

@@ -2,7 +2,7 @@
 
 import inspect
 import time
-from collections.abc import Awaitable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -24,7 +24,7 @@ from .._session.pool import ConnectionPool
 from .checkpoint import Checkpoint
 from .consumer import CheckpointConsumer
 from .group_reader import GroupReader
-from .store import CheckpointStore, StoreCall, StoreCalls
+from .store import CheckpointStore, StoreCalls, finish_call, make_call, make_plain_calls
 from .store_access import StoreAccess
 
 
@@ -53,7 +53,7 @@ class GroupConsumer(CheckpointConsumer[ValueT_co]):
         Consumer.__init__(self, pool, str(topic), options)
         self._group = GroupReader(self._shared, topic, options, create=create)
         self._session, self._start_ms = self._group.watch, start_ms
-        self._access = StoreAccess(self._group, store)
+        self._access = StoreAccess(self._group, store, self._needs_the_caller)
         self._store_lock = trio.Lock()
         self._poll_watchdog: PollWatchdog | None = None
 
@@ -99,15 +99,7 @@ class GroupConsumer(CheckpointConsumer[ValueT_co]):
     def receive_nowait(self) -> Message[ValueT_co] | None:
         access = self._access
         if self._needs_the_caller() and not (access.is_async or self._store_lock.locked()):
-            calls, result = access.begin_receive(), None
-            while (call := calls.next(result)) is not None:
-                if inspect.isawaitable(
-                    result := _make(call)
-                ):  # from a plain function, such as a lambda
-                    access.is_async = True
-                    if inspect.iscoroutine(result):
-                        result.close()
-                    break
+            access.is_async = not make_plain_calls(access.begin_receive().next)
         return super().receive_nowait()
 
     @trio.lowlevel.enable_ki_protection
@@ -132,8 +124,8 @@ class GroupConsumer(CheckpointConsumer[ValueT_co]):
         async with self._store_lock:
             result = None
             while (call := calls.next(result)) is not None:
-                if inspect.isawaitable(result := _make(call)):
-                    result = await _finish(result)
+                if inspect.isawaitable(result := make_call(call)):
+                    result = await finish_call(result)
 
     # Eviction by `max_poll_interval`, whose model is in `poll_watchdog.py`.
 
@@ -188,16 +180,3 @@ class GroupConsumer(CheckpointConsumer[ValueT_co]):
         if self._poll_watchdog:
             self._poll_watchdog.stop()
         Consumer._release(self, cause)
-
-
-# The store is the application's code, so Ctrl-C must be able to interrupt it.
-
-
-@trio.lowlevel.disable_ki_protection
-def _make(call: StoreCall) -> object:
-    return call()
-
-
-@trio.lowlevel.disable_ki_protection
-async def _finish(call: Awaitable[object]) -> object:
-    return await call

@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Awaitable, Callable, Generator, Mapping
 from typing import Protocol, TypeAlias
 
+import trio
+
 # One call of the store's `load` or `save`, with its argument. Its result may be awaitable.
 StoreCall: TypeAlias = Callable[[], object]
 # Yields each call that is to be made, and is sent that call's result.
@@ -75,3 +77,30 @@ class StoreCalls:
             return self._steps.send(result)
         except StopIteration:
             return None
+
+
+def make_plain_calls(next_call: Callable[[object], StoreCall | None]) -> bool:
+    """Make the calls that `StoreCalls.next` gives. Returns False if one turns out to be async.
+
+    Only its result shows that of a plain function that returns an awaitable, such as a lambda.
+    """
+    result = None
+    while (call := next_call(result)) is not None:
+        if inspect.isawaitable(result := make_call(call)):
+            if inspect.iscoroutine(result):
+                result.close()
+            return False
+    return True
+
+
+# The store is the application's code, so Ctrl-C must be able to interrupt it.
+
+
+@trio.lowlevel.disable_ki_protection
+def make_call(call: StoreCall) -> object:
+    return call()
+
+
+@trio.lowlevel.disable_ki_protection
+async def finish_call(call: Awaitable[object]) -> object:
+    return await call

@@ -4,13 +4,13 @@ A receive first counts the earlier saves as committed. Then it loads the records
 saves the changes that cover no unsaved message, such as the end of an empty segment.
 
 A save must not move a record back. That could only happen if another member has had the segment
-meanwhile, and a member that was cut off or frozen may not know so yet. So a save first loads the
-record, unless it has just seen that under the fence, and writes only a position that is further.
+meanwhile, and a member that was cut off or frozen may not know so yet. So every save first loads
+the record, and writes only a position that is further. Loading only now and then would not do: the
+saves in between would overwrite the very record that shows the other member's work.
 """
 
+from collections.abc import Callable
 from functools import partial
-
-import trio
 
 from .._consume.topic_consumer import TopicState
 from .._model.errors import CheckpointError
@@ -19,23 +19,21 @@ from .group_reader import GroupReader
 from .records import Record, decode_record, encode_record
 from .store import CheckpointStore, Steps, StoreCalls, is_async_store
 
-_FRESH_SECONDS = 1.0
-
 
 class StoreAccess:
     """All that a face needs to call a group's store. Only the attributes are for any thread.
 
     The caller's side must not let two `StoreCalls` overlap.
+
+    Attributes:
+        is_due: Whether a receive must make the calls of `begin_receive` before it takes a message.
     """
 
-    def __init__(self, reader: GroupReader, store: CheckpointStore) -> None:
-        self.is_async = is_async_store(store)
+    def __init__(
+        self, reader: GroupReader, store: CheckpointStore, is_due: Callable[[], bool]
+    ) -> None:
+        self.is_async, self.is_due = is_async_store(store), is_due
         self._reader, self._load, self._save = reader, store.load, store.save
-
-    @property
-    def is_due(self) -> bool:
-        """Whether a receive must make the calls of `begin_receive` before it takes a message."""
-        return self._reader.is_due
 
     def begin_receive(self) -> StoreCalls:
         return StoreCalls(self._receive())
@@ -107,8 +105,7 @@ class StoreAccess:
         for claim in changes:
             claim.awaits_receive = reader.is_due = True
         for claim in changes:
-            if not self._is_fresh(claim):
-                yield from self._look_up(claim.segment_id)
+            yield from self._check_record(claim)
         group, topic = reader.options.subscription, reader.layout.topic
         written = [
             Record(group, topic, claim.segment_id, state, claim.origin)
@@ -124,8 +121,10 @@ class StoreAccess:
             claim.note_save(progress)
         reader.note_save()
 
-    def _is_fresh(self, claim: Claim) -> bool:
-        """Whether no other member can have had the segment since its record was last seen."""
-        sighting = self._reader.records.sightings.get(claim.segment_id)
-        is_recent = sighting and trio.current_time() - sighting.last_seen < _FRESH_SECONDS
-        return claim.is_loaded and bool(is_recent)
+    def _check_record(self, claim: Claim) -> Steps:
+        """Load a record before it is written. If it has moved on, the fence has been lost."""
+        records = self._reader.records
+        known = records.state_of(claim.segment_id)
+        yield from self._look_up(claim.segment_id)
+        if (stored := records.state_of(claim.segment_id)) and stored.is_beyond(known):
+            claim.note_fence_loss()

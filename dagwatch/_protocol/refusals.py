@@ -492,7 +492,7 @@ _POLICIES = (
         "subscriptionAuthMode=Prefix",
         "needs to be prefixed by the authentication role",
         False,
-        "begin the subscription's name, and reader_prefix=, with your role",
+        "begin the subscription's or group's name, and reader_prefix=, with your role",
     ),
     Policy(
         "autoSubscriptionCreation",

@@ -3,12 +3,13 @@
 import asyncio
 import inspect
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from .._checkpoint import consumer as checkpoints
 from .._checkpoint.checkpoint import Checkpoint
 from .._checkpoint.group_consumer import store_access
-from .._checkpoint.store import StoreCalls, not_in_a_group
+from .._checkpoint.store import StoreCalls, make_plain_calls, not_in_a_group
 from .._model.errors import ClosedError
 from .._model.generics import ValueT_co
 from .._model.message import Message
@@ -68,21 +69,16 @@ class GroupConsumer(CheckpointConsumer[ValueT_co]):
         return await super().receive_batch(max_messages, max_wait=max_wait)
 
     def receive_nowait(self) -> Message[ValueT_co] | None:
-        if self._store.is_due and not (self._store.is_async or self._lock.locked()):
-            calls, result = self._portal.call(self._store.begin_receive), None
-            while (call := self._portal.call(calls.next, result)) is not None:
-                if inspect.isawaitable(result := call()):  # from a plain function, such as a lambda
-                    self._store.is_async = True
-                    if inspect.iscoroutine(result):
-                        result.close()
-                    break
+        if self._store.is_due() and not (self._store.is_async or self._lock.locked()):
+            calls = self._portal.call(self._store.begin_receive)
+            self._store.is_async = not make_plain_calls(partial(self._portal.call, calls.next))
         return super().receive_nowait()
 
     async def save(self) -> None:
         await self._call_store(self._portal.call(self._store.begin_save))
 
     async def _before_waiting(self) -> None:
-        if self._store.is_due:
+        if self._store.is_due():
             await self._call_store(self._portal.call(self._store.begin_receive))
 
     async def _call_store(self, calls: StoreCalls) -> None:

@@ -1,9 +1,9 @@
 """The checkpoint consumer, alone and in a group, for plain code."""
 
-import inspect
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
 
 from .._checkpoint import consumer as checkpoints
@@ -13,6 +13,7 @@ from .._checkpoint.store import (
     CheckpointStore,
     StoreCalls,
     is_async_store,
+    make_plain_calls,
     not_in_a_group,
     require_store,
 )
@@ -66,7 +67,7 @@ class GroupConsumer(CheckpointConsumer[ValueT_co]):
         self._store, self._lock = store, threading.RLock()
 
     def __next__(self) -> Message[ValueT_co]:
-        if self._store.is_due:
+        if self._store.is_due():
             with suppress(ClosedError):  # which ends the iteration, below
                 self._before_waiting(CallTimeout(None, "no message came"))
         return super().__next__()
@@ -89,20 +90,17 @@ class GroupConsumer(CheckpointConsumer[ValueT_co]):
         self._call_store(self._store.begin_save, CallTimeout(timeout, "it was not saved"))
 
     def _before_waiting(self, deadline: CallTimeout) -> None:
-        if self._store.is_due:
+        if self._store.is_due():
             self._call_store(self._store.begin_receive, deadline)
 
     def _call_store(self, begin: Callable[[], StoreCalls], deadline: CallTimeout) -> None:
         if self._lock._is_owned():  # type: ignore[attr-defined]  # noqa: SLF001
             # The outer call would go on afterwards, and store older positions over these.
             raise RuntimeError("a store or a signal handler cannot receive or save during a save")
-        calls, result = self._ask(deadline, begin), None
+        calls = self._ask(deadline, begin)
         with self._lock:
-            while (call := self._ask(deadline, calls.next, result)) is not None:
-                if inspect.isawaitable(result := call()):  # from a plain function, such as a lambda
-                    if inspect.iscoroutine(result):
-                        result.close()
-                    raise _async_store_error()
+            if not make_plain_calls(partial(self._ask, deadline, calls.next)):
+                raise _async_store_error()
 
     def _ask(
         self, deadline: CallTimeout, function: Callable[[*Arguments], T], *arguments: *Arguments

@@ -85,6 +85,13 @@ async def test_the_mirror_stores_each_message_once_however_it_is_killed(sim, tmp
         assert await mirror.wait() == 1
 
 
+@pytest.mark.parametrize("arguments", ["url t", "url t db --name a"])
+async def test_the_mirror_answers_wrong_arguments_with_its_usage(arguments):
+    async with example("sqlite_mirror", *arguments.split()) as mirror:
+        assert (await read_line(mirror.stderr)).startswith("Copy a topic into SQLite")
+        assert await mirror.wait() == 1
+
+
 def rows_of(path):
     with closing(sqlite3.connect(path)) as db:
         return db.execute("SELECT key, value FROM messages ORDER BY rowid").fetchall()

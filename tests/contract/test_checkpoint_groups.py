@@ -71,7 +71,7 @@ async def test_the_next_owner_is_fenced_out_until_the_receive_after_a_save(
             assert "the hand-over of segment 0 waits for save()" in b.statistics().waiting_for
             await b.save()
             assert "waits for the receive after save()" in b.statistics().waiting_for
-            assert store.loads.count(0) <= 2  # both are b's
+            assert store.loads.count(0) == 2  # both are b's
             assert b.receive_nowait() is None
             await has_handled(by_a, 2)
     assert values(by_a) == [b"2", b"3"]

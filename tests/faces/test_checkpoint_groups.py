@@ -109,6 +109,18 @@ def test_a_close_ends_iteration_and_saves_nothing(client, sim, store):
     assert store == {}
 
 
+def test_a_receive_after_a_stop_does_not_count_a_save_as_committed(client, sim, store):
+    sim.append("orders", 0, [b"first"])
+    sim.split("orders", 0)
+    with join(client, store) as consumer:
+        consumer.receive(timeout=PATIENCE)
+        eventually(lambda: "waits for save()" in (consumer.statistics().waiting_for or ""))
+        consumer.save()
+        consumer.stop()
+        assert consumer.receive_batch() == []
+        assert "the receive after save()" in consumer.statistics().waiting_for
+
+
 def test_save_is_for_groups_and_checkpoint_is_not(client, store):
     with client.open_checkpoint_consumer("orders") as alone, join(client, store) as member:
         for call in (alone.save, member.checkpoint):

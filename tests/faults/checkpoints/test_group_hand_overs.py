@@ -128,7 +128,7 @@ async def test_a_reconnect_repeats_nothing_unsaved(sim, client, store, events, f
         sim.cut() if fault == "cut" else sim.unload("orders")
         await trio.sleep(5)
         assert await receive(a, 2) == "cd"
-        assert (store.loads, store.saves) == ([0, 0], [[0]])
+        assert (store.loads, store.saves) == ([0, 0, 0], [[0]])
         assert moves(events) == [("Assigned", 0), ("Revoked", 0), ("Assigned", 0)]
 
 
@@ -174,20 +174,24 @@ async def test_a_cut_off_members_save_leaves_a_newer_record_alone(sim, tap, clie
         assert store == newer
 
 
-async def test_so_does_the_save_of_one_that_has_not_heard_of_its_loss(
+async def test_one_that_has_not_heard_of_its_loss_learns_it_from_the_record(
     sim, tap, client, other, store
 ):
-    append(sim, 0, "abc")
+    append(sim, 0, "abcde")
     async with open_member(client, store, "b") as b:
         await receive(b, 1)
         with tap.holding(schema.CloseConsumer, schema.ScalableTopicAssignmentUpdate):
-            await trio.sleep(1)
             sim.unload("orders")
-            async with working(other, store, "a", by_a := []):
-                await has_handled(by_a, 3)
+            async with open_member(other, store, "a") as a:
+                assert await receive(a, 4) == "abcd"
+                await b.save()  # so it has seen the record only a moment before its next save
+                await a.save()
             newer = dict(store)
+            assert await receive(b, 1) == "b"
             await b.save()
-        assert store == newer
+            assert store == newer
+            assert b.receive_nowait() is None
+        assert await receive(b, 1) == "e"
 
 
 async def test_a_finished_flag_that_a_late_write_undoes_is_set_again(sim, client, other, store):

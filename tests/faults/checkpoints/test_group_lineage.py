@@ -174,6 +174,35 @@ async def test_a_later_start_skips_nothing_that_came_while_the_group_was_down(si
     assert values(handled) == [b"b", b"c"]
 
 
+async def test_a_start_before_all_of_a_sealed_segment_is_saved_too(sim, client, store):
+    append(sim, 0, "a", publish_time=NOON + HOUR)
+    sim.split("orders", 0)
+    for start in NOON, NOON + 2 * HOUR:
+        async with open_member(client, store, "a", start=start) as a:
+            assert await receive(a, 1) == "a"
+
+
+async def test_a_start_is_saved_before_its_segment_hands_out_anything(sim, client, store):
+    """Or a member that rolls its first batch back would leave no trace of where the group began."""
+    sim.create("two", 2)
+    for segment_id, value in enumerate("ab"):
+        append(sim, segment_id, value, topic="two", publish_time=NOON + HOUR)
+    load = store.load
+
+    async def load_one_late(segment_id):
+        await trio.sleep(5 * segment_id)
+        return load(segment_id)
+
+    store.load = load_one_late
+    async with open_member(client, store, "a", "two", start=NOON) as a:
+        received = []
+        while len(received) < 2:
+            received += await a.receive_batch(max_wait=10)
+    async with open_member(client, store, "a", "two", start=NOON + 2 * HOUR) as a:
+        store.load = load
+        assert sorted(await receive(a, 2)) == ["a", "b"]
+
+
 # Gaps and corrupt entries.
 
 

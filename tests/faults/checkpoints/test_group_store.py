@@ -1,5 +1,6 @@
 """When a checkpoint group calls its store, and what a store's faults and wrong arguments do."""
 
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -89,6 +90,41 @@ async def test_a_slow_save_is_not_overtaken_by_the_next(sim, client):
         await a.save()
     async with open_member(client, store, "a") as a:
         assert await receive(a, 1) == "c"
+
+
+class Database(Store):
+    """Its saves count at once, except within a `transaction`, which is always rolled back."""
+
+    @contextmanager
+    def transaction(self):
+        committed = dict(self)
+        yield
+        self.clear()
+        self.update(committed)
+
+
+@pytest.mark.parametrize("count", range(1, 6))
+async def test_a_member_that_rolls_back_and_closes_loses_nothing(sim, client, count):
+    append(sim, 0, "ab", "c")
+    sim.rebucket("orders", 0, 8)
+    sim.rebucket("orders", 1, 16)  # so that a receive could save the end of the empty segment 1
+    append(sim, 2, "de")
+    store, committed = Database(), ""
+    async with open_member(client, store, "b") as b:
+        for _ in range(count - 1):
+            committed += await receive(b, 1)
+            await b.save()
+        await receive(b, 1)
+        await trio.sleep(1)
+        with store.transaction():
+            await b.save()
+            await trio.sleep(30)
+    async with open_member(client, store, "a") as a:
+        for _ in range(6 - count):
+            committed += await receive(a, 1)
+            await a.save()
+        await idle(a)
+    assert committed == "abcde"
 
 
 class FailingStore(AsyncStore):

@@ -10,6 +10,7 @@ import broker_sim
 import dagwatch
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError
+from tests.support.checkpoint_groups import Store
 from tests.support.waiting import take, until, values
 
 NAMESPACE = "public/default"
@@ -56,6 +57,19 @@ async def test_a_checkpoint_consumer_needs_the_prefix_and_says_so(prefixed):
         open_consumer(client, "checkpoint", start=dagwatch.BeforeNewest(3600)) as consumer,
     ):
         assert values(await take(consumer, 1, ack=False)) == [b"old"]
+
+
+@pytest.mark.parametrize("reader_prefix", [None, "billing"])
+async def test_a_checkpoint_group_needs_the_prefix_in_its_name_and_says_so(prefixed, reader_prefix):
+    async def read_as(group):
+        async with open_consumer(client, "checkpoint", group=group, store=Store()) as member:
+            return values(await take(member, 1, ack=False))
+
+    options = {"token": "billing", "reader_prefix": reader_prefix}
+    async with dagwatch.open_client(prefixed.url, **options) as client:
+        with pytest.raises(dagwatch.AuthError, match=r"subscriptionAuthMode.*group's name"):
+            await read_as("mirror")
+        assert await read_as("billing-mirror") == [b"old"]
 
 
 @pytest.mark.parametrize("fail_fast", [True, False])
