@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from .._checkpoint import consumer as checkpoints
@@ -71,7 +70,8 @@ class GroupConsumer(CheckpointConsumer[ValueT_co]):
     def receive_nowait(self) -> Message[ValueT_co] | None:
         if self._store.is_due() and not (self._store.is_async or self._lock.locked()):
             calls = self._portal.call(self._store.begin_receive)
-            self._store.is_async = not make_plain_calls(partial(self._portal.call, calls.next))
+            if not make_plain_calls(lambda result: self._portal.call(calls.next, result)):
+                self._store.is_async = True
         return super().receive_nowait()
 
     async def save(self) -> None:

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
 
 from .._checkpoint import consumer as checkpoints
@@ -99,7 +98,7 @@ class GroupConsumer(CheckpointConsumer[ValueT_co]):
             raise RuntimeError("a store or a signal handler cannot receive or save during a save")
         calls = self._ask(deadline, begin)
         with self._lock:
-            if not make_plain_calls(partial(self._ask, deadline, calls.next)):
+            if not make_plain_calls(lambda result: self._ask(deadline, calls.next, result)):
                 raise _async_store_error()
 
     def _ask(

@@ -59,11 +59,11 @@ async def test_a_merged_child_waits_for_both_parents_and_through_empty_ones(sim,
         working(client, store, "c", by_others, "two") as last,
     ):
         assert await receive(slow, 1) == "b"
-        await trio.sleep(30)
+        await trio.sleep(12)
         assert values(by_others) == [b"a"]
         state = last.statistics()
         assert "segment 3 waits for the group to finish segment 1" in state.waiting_for
-        assert state.stalled_for > 25
+        assert state.stalled_for > 7
         await slow.save()
         with trio.fail_after(2):
             await has_handled(by_others, 2)

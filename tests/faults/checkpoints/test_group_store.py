@@ -118,7 +118,7 @@ async def test_a_member_that_rolls_back_and_closes_loses_nothing(sim, client, co
         await trio.sleep(1)
         with store.transaction():
             await b.save()
-            await trio.sleep(30)
+            await trio.sleep(10)
     async with open_member(client, store, "a") as a:
         for _ in range(6 - count):
             committed += await receive(a, 1)
