@@ -136,7 +136,7 @@ class PublishingSlots:
     A broker enforces a publish rate by not reading the whole connection. So each topic has a slot
     of its own, which stands for one connection to each broker, until the slots run out and topics
     share. A topic keeps its slot while it has a session, so that a resend cannot overtake the first
-    attempt.
+    attempt. A producer that can share no connection gets a further slot from `take_own`.
     """
 
     def __init__(self, find_backed_up: Callable[[], Container[int]]) -> None:
@@ -144,6 +144,8 @@ class PublishingSlots:
         self._slot_of: dict[str | None, int] = {}
         self._sessions_of: dict[str | None, set[object]] = {}
         self._topics_in = [0] * MAX_SLOTS
+        self._new_own_slots = itertools.count(-1, -1)
+        self._free_own_slots: list[int] = []
 
     def take(self, topic: str | None, session: object) -> int:
         """Return the topic's slot, which the session holds until `release`. It may be repeated.
@@ -165,3 +167,11 @@ class PublishingSlots:
             if not sessions:
                 del self._sessions_of[topic]
                 self._topics_in[self._slot_of.pop(topic)] -= 1
+
+    def take_own(self) -> int:
+        """Return a slot that nobody else gets until `release_own`."""
+        return self._free_own_slots.pop() if self._free_own_slots else next(self._new_own_slots)
+
+    def release_own(self, slot: int) -> None:
+        """Leave the slot's connections to the next producer, which would otherwise add its own."""
+        self._free_own_slots.append(slot)

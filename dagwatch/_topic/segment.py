@@ -35,6 +35,9 @@ from .._session.reconnect import LASTING_ATTACHMENT_SECONDS, GracePeriod, Verdic
 from .._session.session import Session
 from .dag_watch import LAYOUT_OVERDUE_SECONDS, DagWatch
 
+# The name under which an exclusive producer asks for an epoch, or evicts, for one round trip.
+SURVEYOR = "dagwatch-survey"
+
 
 class SegmentSession(Session):
     """The base of a segment's producer, its consumers, and the short sessions that inspect it.
@@ -169,8 +172,8 @@ class SegmentSession(Session):
             return Verdict.FATAL
         if missing or is_terminated(error):
             return self._await_layout(error)
-        if exclusive_holder_in(error) is not None:  # it may be sealed: see `is_still_active`
-            if not self.status.fails_fast:
+        if (holder := exclusive_holder_in(error)) is not None:  # see `is_still_active`
+            if holder == SURVEYOR or not self.status.fails_fast:
                 return self._await_layout(error)
             return Verdict.FATAL if self.is_still_active(error, after=0) else Verdict.RETRY_QUIETLY
         if is_segment_unavailable(error):  # even a fail-fast open waits for it

@@ -4,7 +4,7 @@ import pytest
 
 from broker_sim.blocking import open_simulator
 from dagwatch import DagwatchError, ProducerFencedError, blocking
-from tests.support.faces import awaited_aio
+from tests.support.faces import awaited_aio, eventually
 
 
 @pytest.mark.parametrize("fail_fast", [True, False])
@@ -19,6 +19,7 @@ def test_a_wait_ends_at_its_timeout_and_leaves_nothing_behind(name, fail_fast):
         ):
             with pytest.raises(TimeoutError):
                 client.open_producer("orders", access="wait", timeout=0.2)
+            eventually(lambda: client.statistics().waiting_for is None)
             holder.send(b"still mine")
             with client.open_producer("orders", access="fence") as successor:
                 successor.send(b"taken")

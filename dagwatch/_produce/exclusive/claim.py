@@ -18,7 +18,7 @@ from ..._model.errors import BrokerError, DagwatchError, ProducerFencedError
 from ..._model.layout import Layout, Segment
 from ..._topic.dag_watch import DagWatch
 from ..options import ProducerOptions
-from .survey import SURVEY_SLOT, Survey
+from .survey import Survey
 
 # The least by which a dagwatch producer raises the epoch. Other clients raise it by 1.
 EPOCH_STEP = 1000
@@ -45,7 +45,7 @@ class Claim:
         self.watch, self.options = watch, options
         self.epoch = 0
         # A broker closes the whole connection at a fenced producer's send, so it shares none.
-        self.slot = SURVEY_SLOT + watch.pool.new_id()
+        self.slot = watch.pool.slots.take_own()
         self.won = trio.Event()  # set once it has had all segments, after which a refusal is final
         self.refusal: DagwatchError | None = None  # of a segment, before that
         self.segments: dict[int, ClaimedSegment] = {}  # the active ones

@@ -6,8 +6,6 @@ from dataclasses import replace
 
 from ..options import ProducerOptions
 
-# The name of the temporary producer of a survey or an eviction, which stays for one round trip.
-SURVEYOR = "dagwatch-survey"
 _DAGWATCH_HOLDER = re.compile(r".*-(exclusive-[0-9a-f]{12}|ids)-seg-\d+", re.DOTALL)
 
 

@@ -8,6 +8,7 @@
 The survey comes first because step 4 raises epochs, which is final for the holder even if the round
 then fails. A topic also looks free while its holder reconnects or moves to a segment's children. So
 where there is a sign of a holder, only "fence" takes a topic that has not been free for a moment.
+An epoch on an active segment is such a sign only for "wait", or every restart would be delayed.
 """
 
 import math
@@ -86,6 +87,8 @@ class Opening:
             ((segment, finding.obstacle) for segment, finding in found if finding.obstacle),
             (None, None),
         )
+        if self._access == "wait":
+            self._expects_holder |= self._highest_epoch > 0
         if obstacle is None or self._access == "fence":
             await self._survey_ancestors(layout, [s for s, finding in found if not finding.epoch])
         return obstacle

@@ -26,6 +26,7 @@ class ExclusiveProducer(Producer[ValueT]):
         self._claim = Claim(self._session, self._context.options)
         self._opening = Opening(self._claim, self._wait_for_sessions, self._note_rival)
         self._waiting_for: str | None = None
+        self._has_slot = True
 
     def _segment_producer_factory(self) -> MakeSegmentProducer:
         return lambda *arguments: ExclusiveSegmentProducer(self._claim, *arguments)
@@ -54,6 +55,13 @@ class ExclusiveProducer(Producer[ValueT]):
         if self._is_standing_by and not (self._status.in_outage or self._status.is_closed):
             basics["waiting_for"] = self._waiting_for
         return basics
+
+    async def _flush_and_stop(self) -> None:
+        await super()._flush_and_stop()
+        # Until the closes are answered, a broker may yet cut the connection for a fenced send.
+        if self._has_slot and not self._status.unanswered_closes:
+            self._has_slot = False
+            self._pool.slots.release_own(self._claim.slot)
 
     def _release(self, cause: DagwatchError) -> None:
         self._claim.stop()

@@ -29,10 +29,11 @@ from ..._protocol.frames import Frame
 from ..._protocol.refusals import exclusive_holder_in, is_fenced, is_terminated, newer_epoch_in
 from ..._session.reconnect import Verdict
 from ..._topic.dag_watch import LAYOUT_OVERDUE_SECONDS, DagWatch
+from ..._topic.segment import SURVEYOR
 from ..batching import ProducerContext
 from ..segment_producer import SegmentProducer
 from .claim import Claim
-from .names import SURVEYOR, is_dagwatch_holder
+from .names import is_dagwatch_holder
 from .namesake import Namesake
 
 _RETRY_SECONDS = 0.02
@@ -144,6 +145,7 @@ class ExclusiveSegmentProducer(SegmentProducer):
         self.has_held, self.was_closed_by_broker = True, False
         self._namesake.note_attached()
         self.status.wake()
+        self._timer.cancel()  # the deadline to attach does not cover the taking of other segments
         await claim.won.wait()
         await trio.lowlevel.checkpoint_if_cancelled()  # the attempt may have ended meanwhile
         self._probe_later(connection, command)

@@ -20,16 +20,15 @@ from ..._protocol.codes import ProducerAccessMode
 from ..._protocol.refusals import (
     exclusive_holder_in,
     is_fenced,
-    is_outage,
     is_terminated,
     newer_epoch_in,
+    policy_of,
 )
 from ..._session.pool import MAX_SLOTS
 from ..._topic.dag_watch import DagWatch
-from ..._topic.segment import JobSession
+from ..._topic.segment import SURVEYOR, JobSession
 from ..options import ProducerOptions
 from ..schema_versions import SchemaVersions
-from .names import SURVEYOR
 
 # The publishing slot for the surveys of all producers that are opening. It carries no sends.
 SURVEY_SLOT = MAX_SLOTS
@@ -76,15 +75,15 @@ class Survey(JobSession[Finding]):
                 if epoch is None and exclusive_holder_in(error) != SURVEYOR:
                     return Finding(obstacle=error)
                 return Finding(epoch or 0)
-            # A sealed segment that cannot be asked must not stop a producer of its children.
-            if is_outage(error) or not (self.segment.sealed or is_terminated(error)):
+            if not (is_terminated(error) or (self.is_sealed and _will_not_answer(error))):
                 raise
         return Finding()
 
     async def _send_producer(self, connection: Connection) -> None:
         await self.require_partition(connection)
         modes, self._producer_id = ProducerAccessMode, self.pool.new_id()
-        mode = modes.EXCLUSIVE_WITH_FENCING if self.segment.sealed else modes.EXCLUSIVE
+        # It goes by the newest layout, since a topic that is created again reuses the names.
+        mode = modes.EXCLUSIVE_WITH_FENCING if self.is_sealed else modes.EXCLUSIVE
         # A broker checks the schema and the encryption first, so they are the real producer's.
         command = schema.Producer(
             topic=self.locate(),
@@ -96,3 +95,11 @@ class Survey(JobSession[Finding]):
             topic_epoch=0,
         )
         await SchemaVersions(self, self._options).create_producer(connection, command)
+
+
+def _will_not_answer(error: DagwatchError) -> bool:
+    """Whether a sealed segment may refuse like this for good, and so stop its children's producer.
+
+    A backlog quota is one such cause. A segment that fails to load is asked again.
+    """
+    return policy_of(error) is not None or not error.retryable

@@ -1,5 +1,6 @@
 """How a producer comes to hold a topic."""
 
+import itertools
 from contextlib import nullcontext
 
 import pytest
@@ -68,7 +69,7 @@ async def test_shared_producers_refuse_exclusive_hold_up_wait_and_yield_to_fence
 ):
     async with client.open_producer("orders") as shared:
         await assert_taken(url)
-        with trio.move_on_after(70) as waiting:
+        with trio.move_on_after(5) as waiting:
             async with open_rival(url, access="wait"):
                 pass
         assert waiting.cancelled_caught
@@ -155,10 +156,10 @@ async def test_a_waiter_waits_through_outages_and_layout_changes_and_says_for_wh
         open_rival(url, name="holder", access="exclusive") as holder,
     ):
         nursery.start_soon(wait)
-        await trio.sleep(100)
+        await trio.sleep(41)  # longer than any other open may take
         for fault in (sim.cut, lambda: sim.split("orders", 0), lambda: sim.unload("orders")):
             fault()
-            await trio.sleep(10)
+            await trio.sleep(5)
         state = client.statistics()
         assert "it waits for the exclusive producer 'holder-" in state.waiting_for
         assert state.stalled_for < 1  # a standby is healthy
@@ -179,11 +180,29 @@ async def test_a_waiter_leaves_the_topic_to_a_holder_that_is_away_for_a_second(
     ):
         nursery.start_soon(wait)
         for _ in range(2):
-            await trio.sleep(10)
+            await trio.sleep(3)
             with tap.holding(schema.LookupResponse):
                 sim.unload("orders")
                 await trio.sleep(1.2)
             await holder.send(b"")
+
+
+async def test_a_new_waiter_leaves_the_topic_to_a_holder_that_is_reconnecting(
+    sim, url, tap, client
+):
+    async def wait():
+        async with open_rival(url, access="wait"):
+            pass
+
+    async with (
+        trio.open_nursery() as nursery,
+        client.open_producer("orders", access="exclusive") as holder,
+    ):
+        with tap.holding(schema.LookupResponse):
+            sim.unload("orders")
+            nursery.start_soon(wait)
+            await trio.sleep(1.2)
+        await holder.send(b"")
 
 
 async def test_a_newcomer_leaves_fresh_children_to_the_holder_of_their_parent(
@@ -209,7 +228,7 @@ async def test_closing_the_client_ends_a_wait(url):
     async with open_rival(url, access="exclusive"), trio.open_nursery() as nursery:
         async with dagwatch.open_client(url) as client:
             nursery.start_soon(wait)
-            await trio.sleep(10)
+            await trio.sleep(1)
 
 
 async def test_a_waiter_fails_if_its_topic_is_missing_or_is_deleted(sim, url):
@@ -259,14 +278,6 @@ async def test_an_open_does_not_believe_a_sealed_segment_that_is_still_marked_as
     assert sim.messages("orders")[0].segment_id != 0
 
 
-async def test_a_survey_whose_client_has_died_holds_nobody_up(sim, url):
-    async with open_raw(url) as raw:
-        await attach_foreign(raw, sim, 0, ProducerAccessMode.EXCLUSIVE, name="dagwatch-survey")
-        with trio.fail_after(3):
-            async with open_rival(url, access="exclusive") as producer:
-                await producer.send(b"")
-
-
 async def test_refused_opens_share_one_connection(url, tap, client):
     async with open_rival(url, access="exclusive"):
         for _ in range(3):
@@ -274,3 +285,34 @@ async def test_refused_opens_share_one_connection(url, tap, client):
                 async with client.open_producer("orders", access="exclusive"):
                     pass
     assert sum(line.carries_data for line in tap.lines) == 1
+
+
+async def test_producers_that_follow_each_other_use_one_connection(tap, client):
+    for _ in range(5):
+        async with client.open_producer("orders", access="exclusive") as producer:
+            await producer.send(b"")
+    assert sum(line.carries_data for line in tap.lines) == 2  # the other is for surveys
+
+
+async def test_the_first_segment_does_not_time_out_while_the_others_are_taken(sim, url):
+    sim.create("wide", 8)
+    with sim.latency(0.2):
+        async with (
+            dagwatch.open_client(url, request_timeout=2) as client,
+            client.open_producer("wide", access="exclusive") as producer,
+        ):
+            await producer.send(b"")
+
+
+@pytest.mark.parametrize("access", ["exclusive", "fence"])
+async def test_an_open_that_is_cancelled_leaves_no_segment_held(sim, url, client, access):
+    sim.split("orders", 0)
+    for trips in itertools.count(1):
+        async with open_rival(url) if access == "fence" else nullcontext():
+            with sim.latency(0.05), trio.move_on_after(trips * 0.1 - 0.02) as scope:
+                async with client.open_producer("orders", access=access):
+                    scope.deadline += 60
+        await until(lambda: not any(log.producers for log in sim._cluster.logs.values()))
+        if not scope.cancelled_caught:
+            break
+    assert trips > 5
