@@ -32,7 +32,10 @@ async def test_occasional_transactions_begin_none_ahead(tap, client, producer):
 async def test_one_that_nobody_takes_is_aborted(sim, client, producer, closes):
     await commit_some(client, producer, 5)
     assert sim.open_transactions == 1
-    await (client.aclose() if closes else trio.sleep(1.1))
+    if closes:
+        await client.aclose()
+    else:
+        await trio.sleep(1.1)
     assert sim.open_transactions == 0
 
 
