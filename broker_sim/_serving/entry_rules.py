@@ -52,7 +52,9 @@ class EntryRules:
             return "num_messages in a SEND must be the size of its batch"
         if metadata.producer_name != self._producer_name:
             return "an entry must carry its producer's name, from which deduplication is rebuilt"
-        if _sequence_ids(command) != _sequence_ids(metadata):
+        lowest, highest = _sequence_ids(metadata)
+        # A mark is rebuilt from the higher id alone, so a chunk may also name its first chunk's.
+        if _sequence_ids(command) != (highest if is_chunk else lowest, highest):
             return "an entry must carry the sequence ids of its SEND, for deduplication's sake"
         if TxnId.of(command) != TxnId.of(metadata):
             return (
