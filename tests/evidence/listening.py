@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import contextmanager
+from unittest.mock import patch
 
 
 @contextmanager
@@ -13,14 +14,16 @@ def listening(run, level):
             # The run's handlers fail on purpose, which may end a `process`.
             if record.levelno >= logging.ERROR and "so process() ends" not in text:
                 run.problems.append(f"failure: {text}")
-            run.books.has_warned_of_duplicates |= "may be stored twice" in text
+            run.note_log(text)
 
     log, listener = logging.getLogger("dagwatch"), Listener()
     before = log.level
     log.setLevel(level)
     log.addHandler(listener)
     try:
-        yield
+        # pytest would keep each record, and with its traceback what a check looks for as a leak.
+        with patch.object(log, "propagate", False):
+            yield
     finally:
         log.removeHandler(listener)
         log.setLevel(before)

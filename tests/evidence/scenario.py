@@ -1,28 +1,21 @@
-"""One seeded run: traffic under faults, then calm, then every check.
+"""The traffic scenario: producers and consumers of all kinds, with no transaction or group."""
 
-The first word of a failed assertion names its check.
-"""
-
-import itertools
 import logging
 import math
 from contextlib import ExitStack, suppress
-from random import Random
 
 import trio
 
 import broker_sim
 import dagwatch.testing
 from broker_sim._chaos import Chaos
-from broker_sim._replay import run_exactly
-from tests.support.busy import always_busy
 
 from .books import Books
-from .leftovers import assert_brokers_are_unused, count_tasks
-from .listening import listening
+from .leftovers import assert_brokers_are_unused
 from .plan import CHAOS, DESTRUCTIVE, OF_CLIENTS, OF_HANDLERS, OF_OPERATORS, TOPIC, draw_plan
 from .policies import EXPIRY, LIMITS, NAMESPACE
 from .receivers import Member, Reader, Receiver, Watcher
+from .seeded_run import SeededRun
 from .seeking import settled_messages
 from .senders import Sender
 from .stalls import Backlogs, called_stalled
@@ -31,32 +24,26 @@ from .visitors import Visitor
 _PATH = f"{NAMESPACE}/{TOPIC}"
 _MOST_MEMBERS = 4
 _OWN_FAULTS = (*DESTRUCTIVE, *OF_CLIENTS, *OF_HANDLERS, *OF_OPERATORS)
-# A silent connection holds its segments for a minute, and the controller's polls grow slower.
-_PATIENCE_SECONDS = 600
-# A fault may be noticed this much later, by a keepalive or a question to the broker.
-_RECOVERY_SECONDS = 120
 # Under gentle faults alone, nothing but a pause makes anybody wait for longer.
 _GENTLE_WAIT_SECONDS = 15
 # The others claim what a consumer cannot tell from a message of another client, and never skips.
 _DAMAGE = ("checksum", "payload", "count_high", "count_low", "count_zero", "size")
 
 
-class Run:
+class Run(SeededRun):
+    name = "traffic"
+    draw_plan = staticmethod(draw_plan)
+    fault_names = (*CHAOS, *_OWN_FAULTS, "add_partitions", "migrate")
+
     def __init__(self, seed, log_level=logging.WARNING):
-        self._log_level = log_level
-        self.seed, self.plan = seed, draw_plan(seed)
-        self.has_begun = self.is_calm = False
-        self.over = trio.Event()
-        self.sim = self.books = self.checkpoint = self._chaos = None
+        super().__init__(seed, log_level)
+        self.books = self.checkpoint = self._chaos = None
         self.backlogs, self.last_seek = Backlogs(self), -math.inf
-        self._misreports = []
-        self.problems, self.traced, self.busy_keys = [], [], {}
-        self._rng, self._names = Random(f"run {seed}"), itertools.count()
-        self._actors, self._leaving, self._first_segments = [], [], 0
+        self.busy_keys, self._first_segments = {}, 0
 
     @property
-    def is_over(self):
-        return self.over.is_set()
+    def counts(self):
+        return {"messages": len(self.books.sent)}
 
     @property
     def segments_ever(self):
@@ -66,30 +53,8 @@ class Run:
     def has_changed_layout(self):
         return self.segments_ever > self._first_segments
 
-    @property
-    def faults_injected(self):
-        verbs = [
-            what.partition("(")[0] for _, what in self.sim.history if not what.endswith("ends")
-        ]
-        faults = (*CHAOS, *_OWN_FAULTS, "add_partitions", "migrate")
-        return [verb for verb in verbs if verb in faults]
-
-    def execute(self):
-        try:
-            with listening(self, self._log_level), always_busy(self.plan.is_busy):
-                run_exactly(self._main, self.seed)
-        except BaseExceptionGroup as group:
-            while isinstance(group, BaseExceptionGroup):
-                group = group.exceptions[0]
-            raise group from None
-
-    def trace(self, *what):
-        named = [each.partition(b" ")[0] if isinstance(each, bytes) else each for each in what]
-        self.traced.append((trio.current_time(), named))
-
-    def misreport(self, what):
-        self.trace("misreport:", what)
-        self._misreports.append(what)
+    def note_log(self, text):
+        self.books.has_warned_of_duplicates |= "may be stored twice" in text
 
     def ambush(self):
         """Faults matter most while a send is under way, where chance alone seldom puts them."""
@@ -101,11 +66,6 @@ class Run:
         if self._chaos and self._rng.random() < self.plan.ambush:
             under_way = 1.5 * self.plan.simulator["storage_delay"] + self.plan.latency
             self.sim._cluster.env.call_later(self._rng.random() * under_way, strike)
-
-    def story(self):
-        faults = [(seconds, ("**", what)) for seconds, what in self.sim.history]
-        merged = sorted(faults + self.traced, key=lambda line: line[0])
-        return [f"{seconds:11.6f} {' '.join(map(str, what))}" for seconds, what in merged]
 
     async def _main(self):
         plan = self.plan
@@ -125,11 +85,10 @@ class Run:
                 await self._begin()
                 await self._storm()
                 await self._calm()
-                await self._end()
+                await self._finish_all()
+                self.books.check()
             await trio.sleep(1)
             assert_brokers_are_unused(self.sim)
-        assert count_tasks() == 3, "leftovers: a task has outlived its client"  # two are trio's
-        assert not self._misreports, f"health: {self._misreports[0]}"
 
     async def _begin(self):
         plan = self.plan
@@ -187,20 +146,7 @@ class Run:
         if "drop" in self.plan.faults:  # an idle client cannot know of a push that it never got
             self.sim._cluster._notify(_PATH)
         await self._until(self._behind)
-        with suppress(TimeoutError):
-            await self._until(lambda: called_stalled(self._actors), _RECOVERY_SECONDS)
-        for complaint in called_stalled(self._actors):
-            self.misreport(complaint)
-
-    async def _end(self):
-        self.over.set()
-        for actor in self._actors:
-            actor.finish()
-        everyone = self._actors + self._leaving
-        await self._until(
-            lambda: [f"{a.name} has not closed" for a in everyone if not a.gone.is_set()]
-        )
-        self.books.check()
+        await self._until_none_is_stalled()
 
     async def _strike(self, fault):
         if fault in DESTRUCTIVE:
@@ -306,7 +252,7 @@ class Run:
         return [actor for actor in self._actors if isinstance(actor, Receiver)]
 
     def _check_actors(self):
-        assert not self.problems, self.problems[0]
+        super()._check_actors()
         for receiver in self._receivers():
             if receiver.object is not None:
                 receiver.check_budget()
@@ -318,15 +264,6 @@ class Run:
         if self.plan.is_gentle and not (self.plan.policies or "pause" in self.plan.faults):
             for complaint in called_stalled(self._actors, _GENTLE_WAIT_SECONDS):
                 self.misreport(complaint)
-
-    async def _until(self, find_obstacle, patience=_PATIENCE_SECONDS):
-        deadline, pause = trio.current_time() + patience, 0.1
-        while obstacle := find_obstacle():
-            self._check_actors()
-            if trio.current_time() > deadline:
-                raise TimeoutError(f"convergence: {obstacle}\n{self._describe_actors()}")
-            await trio.sleep(pause := min(pause * 1.5, 5))
-        self._check_actors()
 
     def _are_all_registered(self):
         registered = self.sim._cluster.topic(_PATH).registered
@@ -359,10 +296,6 @@ class Run:
             if {number: each.sealed for number, each in layout.segments.items()} != last:
                 return f"{actor.name} stays at epoch {layout.epoch}"
         return None
-
-    def _describe_actors(self):
-        opened = [actor for actor in self._actors if actor.object is not None]
-        return "\n".join(f"{each.name}: {each.object.statistics().waiting_for}" for each in opened)
 
     def _subscriptions(self):
         return set(self.plan.kinds) - {"checkpoint"}

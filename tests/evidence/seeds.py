@@ -2,6 +2,7 @@
 
 python -m tests.evidence.seeds 0:10000
 python -m tests.evidence.seeds 1234 --story
+python -m tests.evidence.seeds 0:2000 --scenario copier
 """
 
 import argparse
@@ -13,7 +14,11 @@ import time
 import traceback
 from collections import Counter
 
+from .copier.scenario import CopierRun
+from .group.scenario import GroupRun
 from .scenario import Run
+
+SCENARIOS = {each.name: each for each in (Run, CopierRun, GroupRun)}
 
 # A client that spins never lets a mock clock move, so only the processor's time can end it.
 _CPU_SECONDS_A_SEED = 30
@@ -34,7 +39,7 @@ def failure_of(run):
     try:
         run.execute()
     except (Exception, SpinError) as error:
-        error.add_note(f"Replay it with: python -m tests.evidence.seeds {run.seed} --story")
+        error.add_note(f"Replay it with: {_replay_command(type(run), run.seed)}")
         return error
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
@@ -42,12 +47,16 @@ def failure_of(run):
     return None
 
 
+def _replay_command(scenario, seed):
+    return f"python -m tests.evidence.seeds {seed} --scenario {scenario.name} --story"
+
+
 def headline(error):
     return str(error).partition("\n")[0][:200]
 
 
-def tell_story(seed):
-    run = Run(seed, logging.DEBUG)
+def tell_story(scenario, seed):
+    run = scenario(seed, logging.DEBUG)
     error = failure_of(run)
     print(run.plan, *run.story(), sep="\n")
     if error:
@@ -55,30 +64,31 @@ def tell_story(seed):
     return error is None
 
 
-def run_many(seeds):
+def run_many(scenario, seeds):
     gc.freeze()
     gc.set_threshold(50_000)  # nearly all that a run makes lives as long as it does
-    faults, messages, failed, interruptions = Counter(), 0, 0, []
+    faults, sums, failed, interruptions = Counter(), Counter(), 0, []
     for number in (signal.SIGINT, signal.SIGTERM):  # finish the seed, and give the sums so far
         signal.signal(number, lambda number, _: interruptions.append(number))
     for count, seed in enumerate(seeds, 1):
-        run = Run(seed)
+        run = scenario(seed)
         if error := failure_of(run):
             failed += 1
             print(f"seed {seed}: {type(error).__name__}: {headline(error)}", flush=True)
         faults.update(run.faults_injected)
-        messages += len(run.books.sent)
+        sums.update(run.counts)
         if count % 500 == 0 or count == len(seeds) or interruptions:
+            counted = ", ".join(f"{number:,} {what}" for what, number in sums.items())
             print(
                 f"{count:,} seeds, {failed:,} failed, {faults.total():,} faults, "
-                f"{messages:,} messages, {time.process_time():,.0f} CPU-seconds",
+                f"{counted}, {time.process_time():,.0f} CPU-seconds",
                 flush=True,
             )
         if interruptions:
             break
     print(", ".join(f"{verb} {count:,}" for verb, count in faults.most_common()))
     if failed:
-        print("Replay one with: python -m tests.evidence.seeds SEED --story")
+        print(f"Replay one with: {_replay_command(scenario, 'SEED')}")
     return not (failed or interruptions)
 
 
@@ -93,10 +103,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("seeds", type=seed_range, help="one, or FIRST:AFTER_THE_LAST")
     parser.add_argument("--story", action="store_true", help="print all that happens")
+    parser.add_argument("--scenario", choices=SCENARIOS, default=Run.name)
     options = parser.parse_args()
+    scenario = SCENARIOS[options.scenario]
     if options.story:
-        return all([tell_story(seed) for seed in options.seeds])  # noqa: C419 (tell them all)
-    return run_many(options.seeds)
+        return all([tell_story(scenario, seed) for seed in options.seeds])  # noqa: C419 (tell all)
+    return run_many(scenario, options.seeds)
 
 
 if __name__ == "__main__":

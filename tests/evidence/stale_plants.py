@@ -19,8 +19,6 @@ import textwrap
 import traceback
 from contextlib import contextmanager, suppress
 
-from .plan import draw_plan
-from .scenario import Run
 from .seeds import failure_of
 
 _MISTAKES = (AttributeError, NameError, TypeError)
@@ -34,9 +32,10 @@ class StalePlantError(Exception):
         super().__init__(f"the plant {plant.fault.__name__} on {target} is stale: {problem}")
 
 
-def seeds_for(plant):
+def seeds_for(plant, first=0):
     """The seeds that draw all that the plant needs, without end."""
-    return (seed for seed in itertools.count() if plant.needs <= draw_plan(seed).features)
+    draw_plan = plant.scenario.draw_plan
+    return (seed for seed in itertools.count(first) if plant.needs <= draw_plan(seed).features)
 
 
 def check_plant(plant, most_seeds=_MOST_SEEDS_TO_REACH):
@@ -63,7 +62,7 @@ class WatchedPlant:
 
     def failure_of(self, seed):
         """What that seed's run raises, or None. A crash of the plant raises `StalePlantError`."""
-        run = Run(seed)
+        run = self._plant.scenario(seed)
         with self._plant._replace(fault=self._call_fault).planted():
             error = failure_of(run)
         if self._mistakes:

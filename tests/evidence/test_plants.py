@@ -3,11 +3,14 @@
 import pytest
 
 import dagwatch
-from tests.evidence.planted import PLANTS, Plant, hunt
+from tests.evidence import traffic_plants
+from tests.evidence.planted import PLANTS, hunt
+from tests.evidence.plants import Plant
 from tests.evidence.stale_plants import StalePlantError, check_plant
 
 
-@pytest.mark.parametrize("name", PLANTS)
+# Those of the other scenarios are all hunted, in test_copier_and_group.py.
+@pytest.mark.parametrize("name", traffic_plants.plant)
 def test_a_plant_fits_the_client(name):
     check_plant(PLANTS[name])
 

@@ -1,0 +1,1 @@
+"""The copier scenario: workers copy one topic to another in transactions."""
