@@ -3,8 +3,11 @@
     python examples/exactly_once.py pulsar://localhost:6650 http://localhost:8080 orders invoices
 
 An order is JSON such as {"quantity": 3, "cents": 250}. A batch's acks and its invoices are one
-transaction, so both take effect or neither does. Start several, and they share the keys. The
-brokers need `transactionCoordinatorEnabled=true`.
+transaction, so both take effect or neither does. The brokers need
+`transactionCoordinatorEnabled=true`.
+
+Several workers share the keys, if each has its own name as a fifth argument. One that is restarted
+takes its old name again, or else a key could fall out of order after a kill.
 """
 
 import signal
@@ -31,10 +34,10 @@ class Invoice:
     total_cents: int
 
 
-async def main(url: str, admin_url: str, source: str, target: str) -> None:
+async def main(url: str, admin_url: str, source: str, target: str, name: str) -> None:
     async with (
         dagwatch.open_client(url, admin_url=admin_url) as client,
-        client.open_stream_consumer(source, "invoicing", schema=Json(Order)) as orders,
+        client.open_stream_consumer(source, "invoicing", name=name, schema=Json(Order)) as orders,
         client.open_producer(target, create=True, schema=Json(Invoice)) as invoices,
     ):
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -53,9 +56,10 @@ async def main(url: str, admin_url: str, source: str, target: str) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 5:
+    if len(sys.argv) not in (5, 6):
         sys.exit(__doc__)
+    url, admin_url, source, target, name = [*sys.argv, "worker"][1:6]
     try:
-        trio.run(main, sys.argv[1], sys.argv[2], sys.argv[3], sys.argv[4])
+        trio.run(main, url, admin_url, source, target, name)
     except (dagwatch.DagwatchError, ValueError) as error:
         sys.exit(str(error))

@@ -83,10 +83,10 @@ class Transaction:
         self._participants: dict[object, Participant] = {}
         self._commit: Request | None = None
         self._preparing = trio.CancelScope()
-        self._left_open = trio.Event()  # its stage is beyond OPEN
+        self._asked_to_commit = trio.Event()
         self._decided = trio.Event()  # it is committed or aborted, or that cannot be told in time
         self._ended = trio.Event()
-        self._timer = pool.timers.call_later(deadline - trio.current_time(), self._expire)
+        self._repeating = trio.CancelScope()  # see `_abort_again_later`
 
     @trio.lowlevel.enable_ki_protection
     def abort(self) -> None:
@@ -145,19 +145,23 @@ class Transaction:
             self._note_abort(reason, cause)
 
     def _abort_again_later(self) -> None:
-        """Repeat ABORT a few times after the end, because a send may reach its segment so late.
+        """Repeat ABORT a few times after the end, since a send or an ack may arrive so late.
 
-        A broker can store such an entry as open, and then delivers nothing behind it until then.
+        Until then, such an entry holds back all behind it, and such an ack hides its message.
+        Another call starts the repeats anew.
         """
+        self._repeating.cancel()
+        repeating = self._repeating = trio.CancelScope()
 
         @trio.lowlevel.enable_ki_protection
         async def repeat() -> None:
-            await self._ended.wait()
-            for delay in _REPEAT_ABORT_AFTER_SECONDS:
-                await trio.sleep(delay)
-                request = Request(f"another abort of transaction {self._id}")
-                with suppress(DagwatchError):
-                    await self._coordinator.end(request, self._id, TxnAction.ABORT)
+            with repeating:
+                await self._ended.wait()
+                for delay in _REPEAT_ABORT_AFTER_SECONDS:
+                    await trio.sleep(delay)
+                    request = Request(f"another abort of transaction {self._id}")
+                    with suppress(DagwatchError):
+                        await self._coordinator.end(request, self._id, TxnAction.ABORT)
 
         self._pool.start_soon(repeat)
 
@@ -165,18 +169,17 @@ class Transaction:
 
     def _ask_to_commit(self) -> None:
         self._stage = max(self._stage, Stage.PREPARING)
-        self._left_open.set()
+        self._asked_to_commit.set()
 
     @trio.lowlevel.enable_ki_protection
     async def _run(self) -> None:
-        await self._left_open.wait()
-        with self._preparing:
+        with trio.move_on_at(self._deadline), self._preparing:
+            await self._asked_to_commit.wait()
             await _run_all(each.store_sends for each in self._participants.values())
             await _run_all(each.send_acks for each in self._participants.values())
-        if trio.current_time() >= self._deadline:  # a blocked event loop has held the timer up
-            self._expire()
+        if trio.current_time() >= self._deadline:
+            self._abort(f"its lifetime of {self._lifetime:g} s is over")
         self._abort_if_given_up()
-        self._timer.cancel()
         if self._stage is Stage.PREPARING:
             await self._send_commit()
         if self._stage is not Stage.ENDED:
@@ -186,7 +189,6 @@ class Transaction:
         """Tell the participants, unless that has been done."""
         if self._stage is not Stage.ENDED:
             self._stage = Stage.ENDED
-            self._timer.cancel()
             self._outcome = outcome if self._error is None else Outcome.ABORTED
             for participant in list(self._participants.values()):
                 participant.end(self._outcome)
@@ -213,7 +215,7 @@ class Transaction:
             self._end(outcome)
         else:  # an ABORT may still find out in the time that is left
             time_left = limit.deadline - trio.current_time()
-            self._timer = self._pool.timers.call_later(time_left, self._decided.set)
+            self._pool.timers.call_later(time_left, self._decided.set)
 
     async def _send_abort(self) -> None:
         await _run_all(each.prepare_abort for each in self._participants.values())
@@ -238,9 +240,6 @@ class Transaction:
         if self._why_given_up:
             self._abort(self._why_given_up)
 
-    def _expire(self) -> None:
-        self._abort(f"its lifetime of {self._lifetime:g} s is over")
-
     def _note_abort(self, reason: str, cause: BaseException | None = None) -> None:
         if self._stage is Stage.ENDED:
             return
@@ -251,7 +250,6 @@ class Transaction:
         log.info("%s", error)
         self._error, self._stage = error, Stage.ABORTING
         self._preparing.cancel()
-        self._left_open.set()
         self._decided.set()
         for participant in list(self._participants.values()):
             participant.note_abort(error)

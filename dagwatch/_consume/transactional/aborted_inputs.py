@@ -104,7 +104,6 @@ class Inputs:
                 is_kept and segment.is_delivering
             ):
                 to_rewind[segment] = None
-        consumer._transactions.note_given_back(self._bits)
         self.to_rewind, self._bits, self._kept = {}, {}, []
         for segment in to_rewind:
             segment.transactions.rewind()
@@ -152,6 +151,16 @@ def return_to_inbox(consumer: "Subscriber", messages: list[Message]) -> None:
     """Have these handed out again, unless they are settled before the next receive."""
     consumer._transactions.returned.update(map(place_of, messages))
     consumer._inbox.hold_back(messages)
+
+
+def is_overtaking(consumer: "Subscriber", segment: "SubscribedSegment") -> bool:
+    """Whether a transaction has a later message of this segment than one that is to come again."""
+    returned, is_held = consumer._transactions.returned, consumer._shared.handed_out.is_held
+    for message in consumer._inbox.held_back:
+        delivery = delivery_of(message)
+        if delivery.source is segment and place_of(message) in returned and is_held(message):
+            return segment.acks.has_marked_after(delivery.entry_acks.entry_id, message._index)
+    return False
 
 
 def hand_out_again(

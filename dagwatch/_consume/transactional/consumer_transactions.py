@@ -18,7 +18,7 @@ from ..._model.message import Message
 from ..._transactions.coordinator import Coordinator
 from ..._transactions.transaction import Stage, Transaction, require_transaction
 from ..ackable_delivery import by_delivery, delivery_of
-from ..acks import bits_of
+from ..acks import IN_TRANSACTION, bits_of
 from ..handed_out import FIRST_PLACE, Copies, Place
 from ..inbox import place_of
 from .aborted_inputs import Inputs, hand_out_again
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from ..subscribed_segment import SubscribedSegment
     from ..subscription import AckRuns, Subscriber
 
-_MAX_GIVEN_BACK_DELIVERIES = 1000
+_MAX_REFUSED_DELIVERIES = 1000
 _OPEN = Stage.OPEN  # it is compared for every ack, and looking up an enum's member is slow
 
 
@@ -53,8 +53,8 @@ class ConsumerTransactions:
         self.coordinator: Coordinator | None = None  # from its first transaction on
         self.participants: dict[Transaction, TransactionalAcks] = {}
         self.returned: set[Place] = set()  # which of the inbox's held-back messages come again
-        # The copies that were in aborted transactions, as a bit set for each recent delivery.
-        self._given_back: dict[int, int] = {}
+        # The copies that no transaction can take and one has refused, as a bit set by delivery.
+        self._refused: dict[int, int] = {}
         self._latest: TransactionalAcks | None = None
         consumer._inbox.on_release = self._hand_out_again
 
@@ -76,8 +76,13 @@ class ConsumerTransactions:
         )
 
     def will_apply(self, call: AckCall) -> bool:
-        """Whether a call that has just been queued is sure to be applied before the commit."""
-        transaction = call.transaction
+        """Whether a call that has just been queued is sure to be applied before the commit.
+
+        It is false too if the call may be a hopeless retry, whose ValueError the caller must get.
+        """
+        transaction, refused = call.transaction, self._refused
+        if refused and any(delivery.number in refused for delivery, _ in call.runs):
+            return False
         is_open = transaction._stage is _OPEN and not transaction._why_given_up
         return is_open and transaction in self.participants
 
@@ -149,9 +154,8 @@ class ConsumerTransactions:
             except ValueError as error:
                 call.error, reason = error, str(error)
                 continue
-            if conflict := participant.add(copies, kept):
-                reason = reason or conflict
-                call.error = call.error or self._find_reuse(copies)
+            if (conflict := participant.add(copies, kept)) and not reason:
+                reason, call.error = conflict, self._note_refusal(copies, conflict)
         if reason and participant.is_undecided:
             call.transaction._abort(reason)
         else:
@@ -163,27 +167,21 @@ class ConsumerTransactions:
         participant.covered_through = max(first, last)
         return self.consumer._shared.handed_out.covered_between(first, last)
 
-    def _find_reuse(self, copies: Copies) -> ValueError | None:
-        """An error for a copy that was aborted before, since trying it again would never end."""
-        number, segment, _, indexes = copies
-        is_valid = number >= segment.transactions.first_valid
-        if is_valid and self.consumer._shared.handed_out.holds(number, indexes):
+    def _note_refusal(self, copies: Copies, conflict: str) -> ValueError | None:
+        """Returns an error if these copies were refused before, since retries would never end."""
+        number, _, entry_acks, indexes = copies
+        if any(entry_acks.states[index] >= IN_TRANSACTION for index in indexes):  # which may abort
             return None
-        was_given_back = self._given_back.get(number, 0) & bits_of(indexes)
-        self.note_given_back({number: bits_of(indexes)})
-        if not was_given_back:
+        bits, earlier = bits_of(indexes), self._refused.pop(number, 0)
+        self._refused[number] = bits | earlier
+        if len(self._refused) > _MAX_REFUSED_DELIVERIES:
+            del self._refused[next(iter(self._refused))]
+        if not bits & earlier:
             return None
         return ValueError(
-            f"a message of {segment.about} was in an aborted transaction, which gave it "
-            "back; receive it again, and acknowledge that copy"
+            f"this retry can never commit: {conflict}; after an abort, go on with what the next "
+            "receive returns"
         )
-
-    def note_given_back(self, bits_by_number: dict[int, int]) -> None:
-        given_back = self._given_back
-        for number, bits in bits_by_number.items():
-            given_back[number] = given_back.pop(number, 0) | bits
-        if len(given_back) > 2 * _MAX_GIVEN_BACK_DELIVERIES:
-            self._given_back = dict(list(given_back.items())[-_MAX_GIVEN_BACK_DELIVERIES:])
 
     def _hand_out_again(self, decode: Callable[[], object]) -> None:
         returned, self.returned = self.returned, set()

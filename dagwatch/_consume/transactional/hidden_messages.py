@@ -6,7 +6,8 @@ meanwhile is sent the later messages, with no word of the hidden ones, and does 
 the abort either. Two things are done about that.
 
 They are fetched. Until an attachment has once seen no backlog, it asks the broker to start again
-from the first unacknowledged entry whenever it is idle with a backlog.
+from the first unacknowledged entry whenever it is idle with a backlog. Entries that are on their
+way just then come twice, and their second copies are dropped.
 
 They are waited for, by a consumer that uses transactions. Each *jump* among an attachment's first
 entries is a place where some may be, and `pending_acks.py` finds out. That comes before the entry
@@ -53,13 +54,14 @@ class HiddenMessages:
         self._last: EntryId | None = None
         self._jumps: list[Jump] = []  # those that are yet to be searched
         self._jumps_left = 0
-        self._may_go_back = False  # it has asked the broker to, and that may yet show
+        self._may_go_back = False  # it has asked the broker to, in this attachment
+        self._first: EntryId | None = None  # the first entry since it last asked
         self._timer = Timer()
 
     # What the segment tells it.
 
     def note_attachment(self) -> None:
-        segment = self._segment
+        segment, self._may_go_back = self._segment, False
         is_exclusive = segment.attached_as == SubType.EXCLUSIVE
         self.may_exist = is_exclusive and not segment.segment._is_partition
         if not self.may_exist:
@@ -79,17 +81,12 @@ class HiddenMessages:
         last, entry_id = self._last, entry.entry_id
         if last is not None and entry_id <= last:
             if self._may_go_back:
-                self._segment.transactions.rewind("the broker has gone back to earlier messages")
-                return False
-            return True
-        self._last = entry_id
+                self._pass_over(entry)
+            return not self._may_go_back
+        self._first, self._last = self._first or entry_id, entry_id
         self.entries_to_watch -= 1
         if entry.unacked_bits is not None or last != (entry_id[0], entry_id[1] - 1):
             self._note_jump(last, entry)
-        if self._may_go_back and not self._timer.pending and self._segment.connection:
-            self._timer = self._segment.connection.set_deadline(
-                _RETRY_SECONDS, self._stop_expecting
-            )
         return True
 
     def note_backlog(self, entries: int) -> None:
@@ -101,16 +98,21 @@ class HiddenMessages:
             self.entries_to_watch = 0
         elif segment.connection is not None:
             segment.connection.send(schema.Redeliver(consumer_id=segment.consumer_id))
-            # Entries that are just on their way will come twice, and before the hidden ones.
-            self._timer.cancel()
             self._may_go_back = True
             self._watch_from_the_mark()
 
     def _watch_from_the_mark(self) -> None:
-        self._last, self.entries_to_watch, self._jumps_left = None, _MAX_WATCHED_ENTRIES, _MAX_JUMPS
+        self._first = self._last = None
+        self.entries_to_watch, self._jumps_left = _MAX_WATCHED_ENTRIES, _MAX_JUMPS
 
-    def _stop_expecting(self) -> None:
-        self._may_go_back = False
+    def _pass_over(self, entry: ReceivedEntry) -> None:
+        """The broker has gone back, after it had sent later entries."""
+        segment = self._segment
+        if self._first is not None and entry.entry_id < self._first:
+            segment.transactions.rewind("the broker has gone back to earlier messages")
+        else:
+            segment.prefetch.charge(entry.permits)
+            segment.grant_permits()
 
     def _note_jump(self, last: EntryId | None, entry: ReceivedEntry) -> None:
         size, left_out = max(entry.metadata.num_messages_in_batch, 1), 0

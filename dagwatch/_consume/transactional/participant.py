@@ -39,7 +39,7 @@ from ..ackable_delivery import AckableDelivery
 from ..acks import DELIVERED, IN_TRANSACTION, EntryAcks, indexes_of
 from ..batch_index_acks import DROPPED
 from ..handed_out import Copies, Place
-from .aborted_inputs import Inputs
+from .aborted_inputs import Inputs, is_overtaking
 from .pending_acks import ack_in, id_for
 
 if TYPE_CHECKING:
@@ -131,6 +131,10 @@ class TransactionalAcks(Participant):
 
     async def _check(self, segment: "SubscribedSegment") -> None:
         """Abort if a commit would overtake earlier messages, or the broker would drop its acks."""
+        if self._consumer._mode == "stream" and self._consumer._processing is None:
+            await self._status.wait_until(lambda: not segment.transactions.has_one_in_doubt)
+            if is_overtaking(self._consumer, segment):
+                segment.transactions.rewind()
         await segment.hidden.search()
         setting, marked = self._consumer._batch_index_acks, self._marked.get(segment, {})
         if part := next((each for each, bits in marked.items() if _is_a_part(each, bits)), None):

@@ -18,6 +18,7 @@ import trio
 from ..._net.timers import Timer
 from ..._protocol.codes import SubType
 from ..._topic.readers import EntryId
+from ..._transactions.transaction import Stage
 from ..acks import EntryAcks, indexes_of
 from ..handed_out import Copies
 from ..releasable_segment import Phase
@@ -99,6 +100,12 @@ class SegmentTransactions:
 
     def join(self, participant: "TransactionalAcks") -> None:
         self._participants[participant] = None
+
+    @property
+    def has_one_in_doubt(self) -> bool:
+        """Whether the application has gone on from a commit that may yet turn out aborted."""
+        transactions = (participant.transaction for participant in self._participants)
+        return any(t._block_has_ended and t._stage is Stage.COMMITTING for t in transactions)
 
     def hold_back_for(self, participant: "TransactionalAcks") -> None:
         self.awaited[participant] = None

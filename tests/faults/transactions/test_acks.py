@@ -141,7 +141,7 @@ async def test_a_copy_from_before_a_reconnect_never_commits(sim, client, tap, co
     new = await receive(consumer, 2)
     with pytest.raises(TransactionAbortedError, match="cut off"):
         await commit(client, consumer, old)
-    with pytest.raises(ValueError, match="receive it again"):  # or a retry would never end
+    with pytest.raises(ValueError, match="can never commit"):
         await commit(client, consumer, old)
     with pytest.raises((TransactionAbortedError, ValueError)):
         await commit(client, consumer, [*new, *old])

@@ -122,7 +122,6 @@ async def test_a_blocked_event_loop_does_not_let_it_commit_late(sim, client, pro
     async def block_the_loop():
         async with client.open_transaction(lifetime=5) as transaction:
             await producer.send(b"one", transaction=transaction)
-            transaction._timer.cancel()  # as if it had not had its turn yet
             trio.lowlevel.current_clock().jump(6)
 
     with pytest.raises(dagwatch.TransactionAbortedError, match="lifetime"):
