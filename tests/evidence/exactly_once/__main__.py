@@ -23,6 +23,8 @@ from .plan import FAULTS, Plan
 from .run import Run
 
 _WORKERS = {"2-queue": (2, "queue"), "2-stream": (2, "stream"), "1-stream": (1, "stream")}
+# Each sweep reads every transaction of the last 15 minutes from ZooKeeper, so one a second is dear.
+_SWEEP = "transactionCoordinatorScalableTopicsTimeoutSweepIntervalSeconds=5"
 _MOST_MINUTES = 40  # of one run
 _HEADINGS = ["Client", "Workers", "Messages", "Lost", "Repeated", "Out of order"]
 _HEADINGS += ["Read uncommitted", "Committed", "Given up", "Aborted", "Unknown"]
@@ -40,7 +42,8 @@ def _parse_options():
         "--cluster",
         nargs=2,
         metavar=("DIR", "BASE_PORT"),
-        help="use one that tests/pulsar/cluster has started, with transactions on",
+        help="use one that tests/pulsar/cluster has started, with transactions on; "
+        "a broker that the command starts again ends with it",
     )
     return parser.parse_args()
 
@@ -70,7 +73,7 @@ def main():
     if options.cluster:
         opening = nullcontext(Cluster(options.cluster[0], port=int(options.cluster[1])))
     else:
-        opening = Cluster(folder / "cluster", *TRANSACTIONS)
+        opening = Cluster(folder / "cluster", *TRANSACTIONS, _SWEEP)
     with opening as cluster:
         for client in options.client:
             for name in options.workers:

@@ -63,8 +63,8 @@ class Plan:
 
     @property
     def batch(self):
-        """The most messages in a transaction. A share takes several, so each moment comes."""
-        return max(1, min(self.share // 4, 500))
+        """The most messages in a transaction. A share takes two or more, so each moment comes."""
+        return max(1, self.share // 2)
 
     @property
     def keeps_order(self):

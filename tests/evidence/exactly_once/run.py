@@ -126,7 +126,7 @@ class Run:
         await self._feed_up_to(2 * share)
         for number, fault in enumerate(faults, start=1):
             await self._until("the next share", lambda n=number: self._count_taken() >= n * share)
-            self._armed, self._frames_to_spare = fault, self._rng.randrange(3)
+            self._armed, self._frames_to_spare = fault, self._rng.randrange(2)
             await self._feed_up_to((number + 2) * share)
             await self._until(fault.moment.value, lambda n=number: len(self.struck) == n)
         await self._feed_up_to(self.plan.messages)
