@@ -19,7 +19,6 @@ from dagwatch._protocol.codes import LookupResult, ServerError
 from tests.support.firewall import behind_the_firewall, closed_ports
 from tests.support.gateways import assert_behaves_as_a_proxy, open_bare, request_once
 from tests.support.groups import Group
-from tests.support.hidden_cluster import HiddenCluster
 from tests.support.java import open_java, run_java
 from tests.support.processes import ROOT, environment
 from tests.support.rounds import all_clients_at_work, numbers_by_key
@@ -31,9 +30,8 @@ QUICK = dagwatch.Backoff(maximum=1)
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with HiddenCluster(tmp_path_factory.mktemp("hidden")) as cluster:
-        yield cluster
+def cluster(hidden_cluster):
+    return hidden_cluster
 
 
 @pytest.fixture

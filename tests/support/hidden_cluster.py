@@ -8,11 +8,11 @@ import jwt
 
 from tests.support.credentials import TOKEN_PLUGIN, Authority, _as_pkcs8
 from tests.support.proxy import StandInProxy
-from tests.support.pulsar import Cluster, free_ports
+from tests.support.pulsar import TRANSACTIONS, Cluster, free_ports
 
 
 class HiddenCluster(Cluster):
-    """Two brokers with an internal and an external listener, TLS ports, and tokens.
+    """Two brokers with an internal and an external listener, TLS ports, tokens and transactions.
 
     A client without a token is the superuser, so that Java needs none. One with a token has that
     token's role, which proves that the token has arrived.
@@ -54,6 +54,7 @@ class HiddenCluster(Cluster):
         super().__init__(
             folder,
             *listeners,
+            *TRANSACTIONS,
             "internalListenerName=internal",
             f"tlsCertificateFilePath={folder / 'broker.pem'}",
             f"tlsKeyFilePath={folder / 'broker.key'}",
