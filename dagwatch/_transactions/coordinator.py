@@ -7,6 +7,7 @@ is dead. All requests therefore go to the service URL, which also works behind a
 
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -75,6 +76,11 @@ class Coordinator:
     async def end(self, request: Request, txn_id: TxnId, action: TxnAction) -> Outcome:
         """Returns how the transaction has ended, which need not be as `action` asks."""
         return await self._repeat(request, partial(self._end, request, txn_id, action))
+
+    async def try_to_abort(self, about: str, txn_id: TxnId, seconds: float = math.inf) -> None:
+        """An abort whose outcome nobody needs. It gives up at a refusal, or after `seconds`."""
+        with trio.move_on_after(seconds), suppress(DagwatchError):
+            await self.end(Request(about), txn_id, TxnAction.ABORT)
 
     async def _begin(
         self, request: Request, lifetime: float, connection: Connection

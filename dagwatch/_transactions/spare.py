@@ -10,7 +10,6 @@ from contextlib import suppress
 import trio
 
 from .._model.errors import DagwatchError
-from .._protocol.codes import TxnAction
 from .._session.pool import ConnectionPool
 from .coordinator import Coordinator, Request, TxnId
 
@@ -54,7 +53,6 @@ class Spare:
         self._answered.set()
         txn_id, self._id = self._id, None
         if txn_id is not None:
-            with trio.move_on_after(FRESH_SECONDS), suppress(DagwatchError):
-                request = Request(f"the abort of the unused transaction {txn_id}")
-                await self._coordinator.end(request, txn_id, TxnAction.ABORT)
+            about = f"the abort of the unused transaction {txn_id}"
+            await self._coordinator.try_to_abort(about, txn_id, FRESH_SECONDS)
         self.is_gone.set()

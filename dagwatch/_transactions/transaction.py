@@ -159,9 +159,8 @@ class Transaction:
                 await self._ended.wait()
                 for delay in _REPEAT_ABORT_AFTER_SECONDS:
                     await trio.sleep(delay)
-                    request = Request(f"another abort of transaction {self._id}")
-                    with suppress(DagwatchError):
-                        await self._coordinator.end(request, self._id, TxnAction.ABORT)
+                    about = f"another abort of transaction {self._id}"
+                    await self._coordinator.try_to_abort(about, self._id)
 
         self._pool.start_soon(repeat)
 

@@ -6,7 +6,6 @@ does: an ack in a transaction that is opened for this, and always aborted. The b
 conflict either way, and its text names the cause.
 """
 
-from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import trio
@@ -14,7 +13,7 @@ import trio
 from ..._model.errors import DagwatchError
 from ..._protocol import schema
 from ..._protocol.batches import all_bits, to_words
-from ..._protocol.codes import AckType, TxnAction
+from ..._protocol.codes import AckType
 from ..._protocol.refusals import is_pending_ack, is_transaction_conflict
 from ..._topic.readers import EntryId, get_last_message_id, last_message_id_at, message_id
 from ..._transactions.coordinator import Coordinator, Request, TxnId
@@ -123,8 +122,7 @@ class PendingAckSearch:
                 if not await self._is_acknowledged(ack_in(txn_id, self._consumer_id, ack_id)):
                     return True
         finally:
-            with trio.move_on_after(_TRIAL_LIFETIME_SECONDS), suppress(DagwatchError):
-                await self._coordinator.end(Request(about), txn_id, TxnAction.ABORT)
+            await self._coordinator.try_to_abort(about, txn_id, _TRIAL_LIFETIME_SECONDS)
         return False
 
     async def _is_acknowledged(self, trial: schema.Ack) -> bool:

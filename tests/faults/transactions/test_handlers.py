@@ -141,3 +141,20 @@ async def test_an_ack_that_a_finished_transaction_has_refused_counts_for_nothing
 
     await process_until(lambda: not sim.backlog("orders", "work"), consumer, handle)
     assert consumer.statistics().handled == 1
+
+
+@both_kinds
+async def test_a_handler_that_times_out_during_its_commit_is_no_dead_letter(sim, client, tap, kind):
+    await publish(client, 1)
+    sim.create("dead")
+    async with (
+        open_consumer(client, kind, dead_letter=DeadLetter("dead")) as consumer,
+        trio.open_nursery() as nursery,
+    ):
+        with tap.holding(schema.EndTxnResponse):
+            nursery.start_soon(
+                lambda: consumer.process(lambda m: commit(client, consumer, [m]), handler_timeout=2)
+            )
+            await until(lambda: consumer.statistics().handler_failures)
+        consumer.stop()
+    assert (sim.messages("dead"), sim.backlog("orders", "work")) == ([], 0)
