@@ -82,6 +82,28 @@ def sequence_id_in(metadata: schema.MessageMetadata) -> int:
     return max(metadata.sequence_id, metadata.highest_sequence_id)
 
 
+def is_entry_of(batch: Batch, metadata: schema.MessageMetadata) -> bool:
+    """Whether an entry under a batch's sequence id is its own. An earlier run may have given it."""
+    if not batch.sequence_ids:
+        return True
+    return (metadata.sequence_id, metadata.publish_time) == (
+        batch.sequence_ids[0],
+        batch.publish_ms,
+    )
+
+
+def send_command(batch: Batch, producer_id: int, sequence_id: int) -> schema.Send:
+    """The SEND that goes with the entry of `EntryEncoder.encode`."""
+    command = schema.Send(
+        producer_id=producer_id, sequence_id=sequence_id, num_messages=len(batch.values)
+    )
+    if batch.sequence_ids:
+        command.sequence_id, command.highest_sequence_id = batch.sequence_ids[0], sequence_id
+    if (transaction := batch.transaction) is not None:  # this holds it back until the commit
+        command.txnid_most_bits, command.txnid_least_bits = transaction.txn_id
+    return command
+
+
 def _name_common_keys(batch: Batch, metadata: schema.MessageMetadata) -> None:
     """Give an entry the keys that its messages share, if they have the same routing key."""
     routing_keys = batch.routing_keys()

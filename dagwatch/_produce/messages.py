@@ -62,6 +62,11 @@ def outgoing_message(
     return value, key, routing_key, key_hash, extras, size, options
 
 
+def with_options(message: OutgoingMessage, options: EntryOptions | None) -> OutgoingMessage:
+    value, key, routing_key, key_hash, extras, size, _ = message  # faster than a slice
+    return value, key, routing_key, key_hash, extras, size, options
+
+
 class MessageColumns(NamedTuple):
     """Many checked messages without extras or options of their own, as one list for each field.
 
@@ -128,7 +133,7 @@ class MessageRows:
         return MessageRows(self._messages[start:stop])
 
     def with_options(self, options: EntryOptions) -> "MessageRows":
-        return MessageRows([(*message[:OPTIONS], options) for message in self._messages])
+        return MessageRows([with_options(message, options) for message in self._messages])
 
 
 # The messages of an `enqueue_many`.

@@ -34,7 +34,7 @@ from .._session.reconnect import Verdict
 from .._topic.dag_watch import DagWatch
 from .._topic.readers import EARLIEST, EntryId, open_reader
 from .._topic.segment import SegmentSession
-from .encoding import sequence_id_in
+from .encoding import is_entry_of, sequence_id_in
 from .pending import PendingSends
 from .segment_producer import SegmentProducer
 
@@ -167,7 +167,9 @@ class SealRecovery(SegmentSession):
                 # A resent copy may lie behind the first writes of later batches.
                 if is_earlier or sequence_id > self._producer.highest_resent:
                     self._complete_after = min(self._complete_after, sequence_id)
-                if batch := self._producer.accumulator.in_flight.pop(sequence_id, None):
+                in_flight = self._producer.accumulator.in_flight
+                if (batch := in_flight.get(sequence_id)) and is_entry_of(batch, metadata):
+                    del in_flight[sequence_id]
                     position = self.segment.id, found_at.ledgerId, found_at.entryId
                     self._pending_sends.stored(batch, position)
         # The broker announces the end only once everything is acknowledged.

@@ -37,7 +37,7 @@ from .batch import Batch, Failure, passed_over
 from .batching import BatchAccumulator, ProducerContext
 from .checker import NO_TRANSACTIONS_ON_CLASSIC
 from .chunks import Chunks
-from .encoding import EntryEncoder, sequence_id_in
+from .encoding import EntryEncoder, send_command, sequence_id_in
 from .packing import USABLE_PADDING_BYTES
 from .preparation import Preparation
 from .receipt_timer import ReceiptTimer
@@ -65,14 +65,12 @@ class SegmentProducer(SegmentSession):
     ) -> None:
         super().__init__(watch, segment)
         by_key = segment._is_partition and context.options.classic_batch_by_key
-        self._has_given_ids = context.options.sequence_ids
-        self.accumulator = (OrderedAccumulator if self._has_given_ids else BatchAccumulator)(
-            context, segment._bucket_splits, self._request_write, by_key=by_key
-        )
+        kind = OrderedAccumulator if context.options.sequence_ids else BatchAccumulator
+        self.accumulator = kind(context, segment._bucket_splits, self._request_write, by_key=by_key)
         # The name is the same at every attach, because a broker deduplicates by it.
         # Given ids get a name of their own, or a mark from the clock would have them all dropped.
-        kind = "ids-seg" if self._has_given_ids else "seg"
-        self.producer_name = f"{context.options.name}-{kind}-{segment.id}"
+        infix = "ids-seg" if context.options.sequence_ids else "seg"
+        self.producer_name = f"{context.options.name}-{infix}-{segment.id}"
         self.highest_resent = -1  # the highest sequence id that was written more than once
         self._context, self._on_quiet = context, on_quiet
         # Ids start at the clock, so no entry of an earlier run under this name can pass for ours.
@@ -188,11 +186,8 @@ class SegmentProducer(SegmentSession):
         success = await self._send_producer(connection, command)
         self._fail_transactional_in_flight()
         self._is_mark_proven = False
-        if self._has_given_ids:
-            mark, in_flight = success.last_sequence_id, self.accumulator.in_flight.values()
-            below = (batch for batch in in_flight if batch.sequence_ids[0] <= mark)
-            if any(mark < batch.sequence_id or not batch.writes for batch in below):
-                self.accumulator.requeue_in_flight()  # another run has written these ids
+        if isinstance(self.accumulator, OrderedAccumulator):
+            self.accumulator.note_mark(success.last_sequence_id)
         elif success.last_sequence_id >= self._next_sequence_id:
             # Another producer has used this name, so the broker would drop our resends as repeats.
             self._next_sequence_id = success.last_sequence_id + 1
@@ -293,21 +288,15 @@ class SegmentProducer(SegmentSession):
         return batch.sequence_id if batch.chunks is None else batch.chunks.pop_next()
 
     def _pop_ready(self) -> Batch | None:
-        accumulator = self.accumulator
-        while not self._context.is_halted:
-            batch = accumulator.pop_ready(self._preparation.ensure)
-            if not (batch and batch.sequence_ids and batch.sequence_ids[0] <= self._broker_mark):
-                return batch
-            assert isinstance(accumulator, OrderedAccumulator)
-            accumulator.leave_out(batch, self._broker_mark, self.about)
-        return None
+        if isinstance(self.accumulator, OrderedAccumulator):
+            return self.accumulator.pop_above(
+                self._broker_mark, self._preparation.ensure, self.about
+            )
+        return self.accumulator.pop_ready(self._preparation.ensure)
 
     def _id_in_flight(self, named: int) -> int:
-        """The id that a batch is known by. A reply may name the lowest of its given ids instead."""
-        if self._has_given_ids:
-            for batch in self.accumulator.in_flight.values():
-                if batch.sequence_ids[0] == named:
-                    return batch.sequence_id
+        if isinstance(self.accumulator, OrderedAccumulator):
+            return self.accumulator.id_in_flight(named)
         return named
 
     def _batch_of(self, sequence_id: int) -> Batch | None:
@@ -352,7 +341,7 @@ class SegmentProducer(SegmentSession):
         if (transaction := batch.transaction) is not None:
             transaction.segments.add(self.segment.id)
         # An earlier run's last writes may yet raise the mark, and the broker then drops this one.
-        tests_the_mark = self._has_given_ids and batch.writes == 1 and not self._is_mark_proven
+        tests_the_mark = batch.sequence_ids and batch.writes == 1 and not self._is_mark_proven
         if transaction is not None or tests_the_mark or self._context.size_limit.needs_trial(batch):
             self.accumulator.put_on_trial(batch)
 
@@ -373,14 +362,7 @@ class SegmentProducer(SegmentSession):
             too_large = f"{self.connection.address} takes entries of {limit:,} bytes at most"
             self._on_too_large(batch, DagwatchError(too_large))
             return None
-        command = schema.Send(
-            producer_id=self._producer_id, sequence_id=sequence_id, num_messages=len(batch.values)
-        )
-        if batch.sequence_ids:
-            command.sequence_id, command.highest_sequence_id = batch.sequence_ids[0], sequence_id
-        if transaction is not None:  # this holds it back until the commit
-            command.txnid_most_bits, command.txnid_least_bits = transaction.txn_id
-        return Frame(command, entry)
+        return Frame(send_command(batch, self._producer_id, sequence_id), entry)
 
     def _on_frame(self, connection: Connection, frame: Frame) -> None:
         match frame.command:

@@ -27,7 +27,7 @@ from .batch import Batch, Failure, Group
 from .batching import BatchAccumulator, ProducerContext
 from .checker import map_by_index, one_for_each
 from .memory_limit import BATCH_OVERHEAD_BYTES
-from .messages import OPTIONS, EntryOptions, MessageList, MessageRows, OutgoingMessage
+from .messages import OPTIONS, EntryOptions, MessageList, MessageRows, OutgoingMessage, with_options
 from .staging import Waiter
 
 _GREATEST_ID = 2**63 - 1  # a broker's numbers are signed
@@ -100,7 +100,7 @@ class OrderedAccumulator(BatchAccumulator):
         if is_late := number <= self._last_id:  # threads have raced past the check of the call
             self._close_all()
         rest = None if options.deliver_at_ms is None else EntryOptions(options.deliver_at_ms)
-        batch = super().add((*message[:OPTIONS], rest), since)
+        batch = super().add(with_options(message, rest), since)
         self._newest_ids.append(number)
         if is_late:
             context.pending_sends.fail(
@@ -115,8 +115,29 @@ class OrderedAccumulator(BatchAccumulator):
             context.memory.reserved += BATCH_OVERHEAD_BYTES
         return batch
 
-    def leave_out(self, batch: Batch, mark: int, about: str) -> None:
-        """End a popped batch's messages at or below a segment's mark, and put the others back."""
+    def note_mark(self, mark: int) -> None:
+        """Take back the batches in flight if another run has written some of their ids."""
+        below = (batch for batch in self.in_flight.values() if batch.sequence_ids[0] <= mark)
+        if any(mark < batch.sequence_id or not batch.writes for batch in below):
+            self.requeue_in_flight()
+
+    def id_in_flight(self, named: int) -> int:
+        """The id that a batch is known by. A reply may name its lowest instead."""
+        batches = self.in_flight.values()
+        return next((each.sequence_id for each in batches if each.sequence_ids[0] == named), named)
+
+    def pop_above(
+        self, mark: int, is_prepared: Callable[[Batch], bool], about: str
+    ) -> Batch | None:
+        """Like `pop_ready`, but leave out the messages at or below the segment's mark."""
+        while not self._context.is_halted:
+            batch = self.pop_ready(is_prepared)
+            if batch is None or batch.sequence_ids[0] > mark:
+                return batch
+            self._leave_out(batch, mark, about)
+        return None
+
+    def _leave_out(self, batch: Batch, mark: int, about: str) -> None:
         context = self._context
         if not context.pending_sends.deduplicated:
             log.info("%s has sequence ids up to %d, so those are not sent again", about, mark)
@@ -160,7 +181,7 @@ def _require_id(sequence_id: object) -> int:
 
 def _with_id(message: OutgoingMessage, sequence_id: int) -> OutgoingMessage:
     deliver_at_ms = (message[OPTIONS] or _NO_OPTIONS).deliver_at_ms
-    return *message[:OPTIONS], EntryOptions(deliver_at_ms, sequence_id=sequence_id)
+    return with_options(message, EntryOptions(deliver_at_ms, sequence_id=sequence_id))
 
 
 def _not_rising(number: int, before: int) -> str:

@@ -1,5 +1,6 @@
 """Sequence ids that the application gives."""
 
+import time
 from datetime import UTC, datetime
 from random import Random
 
@@ -9,6 +10,7 @@ import trio
 import broker_sim
 import dagwatch
 from dagwatch._protocol import schema
+from dagwatch._protocol.codes import ServerError
 from tests.support.changes import change_layout
 from tests.support.replay import SEED
 from tests.support.traffic import KEYS, stored_values
@@ -21,8 +23,14 @@ def wire():
 
 
 @pytest.fixture
-async def sim():
-    async with broker_sim.open_simulator(in_memory=True, seed=SEED, deduplication=True) as sim:
+def deduplication():
+    return True
+
+
+@pytest.fixture
+async def sim(deduplication):
+    options = {"in_memory": True, "seed": SEED, "deduplication": deduplication}
+    async with broker_sim.open_simulator(**options) as sim:
         sim.create("orders")
         yield sim
 
@@ -171,6 +179,36 @@ async def test_nor_does_a_later_one_pass_it_during_the_close(sim, tap, client):
                 await trio.sleep(4.9)
                 await producer.enqueue(b"2", sequence_id=2)
     assert stored(sim) == []
+
+
+async def test_a_backlog_quota_stops_the_producer_too(sim, tap, client):
+    async with open_numbered(client) as producer:
+        await producer.send(b"0", sequence_id=0)
+        with tap.refusing_requests(
+            schema.Producer, ServerError.ProducerBlockedQuotaExceededException
+        ):
+            tap.cut()
+            with pytest.raises(dagwatch.SendError, match="QuotaExceeded"):
+                await producer.send(b"1", sequence_id=1)
+        with pytest.raises(dagwatch.DagwatchError, match="send from sequence id 1 on"):
+            await producer.send(b"2", sequence_id=2)
+    assert stored(sim) == [0]
+
+
+@pytest.mark.parametrize("first_new", [0, 2])
+@pytest.mark.parametrize("deduplication", [False])
+async def test_an_earlier_runs_entry_does_not_pass_for_a_lost_one_at_a_seal(
+    sim, tap, client, first_new
+):
+    async with open_numbered(client) as producer:
+        await producer.send(b"-1", key="k", sequence_id=2)
+    time.sleep(0.002)  # noqa: ASYNC251 (an entry's time is that of the wall clock)
+    async with open_numbered(client) as producer:
+        with tap.on_request(schema.Send, lambda *_: None):
+            await enqueue(producer, range(first_new, 3), ["k"])
+            await until(lambda: len(tap.requests(schema.Send)) == 2)
+        sim.split("orders", 0)
+    assert stored(sim) == [-1, *range(first_new, 3)]
 
 
 async def test_a_message_that_can_never_be_stored_fails_alone(sim, producer):
