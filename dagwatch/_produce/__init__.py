@@ -14,7 +14,7 @@ A message passes through these modules, from the top down:
 The others support them:
 
     keys.py              which of a message's keys decides where it goes
-    transactional.py     a producer's part in a transaction
+    transactional.py     a producer's part in transactions
     sequence_ids.py      what differs when the application numbers the messages
     encoding.py          makes the entry of a batch
     schema_versions.py   which schema version that entry names

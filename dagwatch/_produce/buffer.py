@@ -37,7 +37,7 @@ from .._model.message_id import MessageId
 from .._net.timers import Timer
 from .._session.pool import ConnectionPool
 from .._session.status import Status
-from .._transactions.transaction import Transaction, require_transaction
+from .._transactions.transaction import Transaction
 from .batch import Batch, Failure
 from .batching import ProducerContext
 from .checker import MessageChecker
@@ -52,7 +52,7 @@ from .messages import OPTIONS, SIZE, EntryOptions, MessageList, MessageRows, Out
 from .router import Router
 from .sequence_ids import SequenceIds, stop_at_a_gap
 from .staging import StagedMessages, Waiter
-from .transactional import TransactionalSends
+from .transactional import OpenTransactions, TransactionalSends
 
 _NO_STAGING = -1  # a limit that nothing fits
 
@@ -67,7 +67,7 @@ class SendBuffer:
         status.state, status.check_open     To refuse a call on a closed producer.
         part_of, parts_of, waiter_for...    They only read, and a stale layout does no harm.
         current_staging                     Reads two attributes. The caller adds to the result.
-        transactions                        To look one up.
+        transactions                        What it lists for any thread.
         join_line                           One atomic `deque.append`.
 
     staging.py says how `StagedMessages` and a `Waiter` are shared.
@@ -76,14 +76,14 @@ class SendBuffer:
     def __init__(
         self, pool: ConnectionPool, status: Status, context: ProducerContext, router: Router
     ) -> None:
-        self._pool, self.status = pool, status
+        self.status = status
         self.checker = MessageChecker(context.options)
         self.ids = SequenceIds(are_required=context.options.sequence_ids)
         self.pending_sends = context.pending_sends
         self.pending_sends.on_gap = stop_at_a_gap(status, context)
         self.staged: StagedMessages | None = None
-        self.staged_options: EntryOptions | None = None  # which a trio caller's must all have
-        self.transactions: dict[Transaction, TransactionalSends] = {}  # that have not ended
+        self.staged_count = 0  # of the calls that were staged and routed; a trio producer resets it
+        self.transactions = OpenTransactions(pool, self, context, router)
         self._context, self._router, self._memory = context, router, context.memory
         self._arrivals: deque[Waiter] = deque()
         self._line: OrderedDict[Waiter, None] = OrderedDict()
@@ -93,7 +93,6 @@ class SendBuffer:
         self._now = trio.lowlevel.current_clock().current_time  # cheaper than trio.current_time
         self._staging_timer, self._deadline_timer = Timer(), Timer()
         self._memory.admit_waiters = self._on_memory_released
-        context.on_recovery = self._abort_transactions_on
 
     # Any thread may call these.
 
@@ -138,14 +137,6 @@ class SendBuffer:
 
     # All the rest is for the I/O thread. First, the ways in.
 
-    def sends_in(self, transaction: Transaction) -> TransactionalSends:
-        """This producer's part in a transaction. Raises unless both are open."""
-        self.status.check_open()
-        require_transaction(transaction, self._pool)._check_open()
-        return transaction._join(
-            self, partial(TransactionalSends, transaction, self, self._context, self._router)
-        )
-
     def add_if_room(self, message: OutgoingMessage) -> Batch | None:
         """Route a trio caller's message at once, unless it must wait. Returns its batch."""
         if self.staged is not None:
@@ -163,22 +154,29 @@ class SendBuffer:
         self._router.add_staged(part, self._now())
         return True
 
-    def begin_staging(self, options: EntryOptions | None = None) -> None:
+    def begin_staging(
+        self, transaction: Transaction | None = None, options: EntryOptions | None = None
+    ) -> None:
         """Stage a busy trio caller's messages, at the longest until that caller waits.
 
-        Only messages with these options may be staged, since any other would begin a batch.
+        They must all be in this transaction, or all in none, and have no options of their own.
+        Any other message would begin a batch.
         """
-        if self.staged or self._line or self._is_closed or (options and not options.transaction):
+        if self.staged or self._line or self._is_closed or self.ids.are_required:
             return
-        self.staged_options = options
         free = self._memory.free
         limit = free - self._most_batches(free) * NEW_BATCH_BYTES
         overhead = MESSAGE_OVERHEAD_BYTES + EXTRAS_OVERHEAD_BYTES
         if self._router.may_batch_by_key:  # then any message may begin a batch
             overhead += NEW_BATCH_BYTES
         self.staged = StagedMessages(limit, overhead, self._now())
+        self.staged.transaction, self.staged.options = transaction, options
         if not self._staging_timer.pending:
             self._staging_timer = self._context.timers.call_later(0, self.route_staged)
+
+    def stop_staging_for(self, transaction: Transaction) -> None:
+        if self.staged is not None and self.staged.transaction is transaction:
+            self.staged.limit = _NO_STAGING
 
     def serve_threads(self) -> None:
         """From now until the close, always keep `StagedMessages` for other threads to add to."""
@@ -226,15 +224,6 @@ class SendBuffer:
                 _turn_away(waiter, error)
                 self._dismiss(waiter)
         self.advance()
-
-    def give_up_send(self, transaction: Transaction) -> DagwatchError | None:
-        """Abort, since a `send` has ended without its outcome. Returns the transaction's error."""
-        transaction._abort("a send was cancelled or timed out before it had its receipt")
-        return transaction._error
-
-    def abort_transactions(self, reason: str, cause: DagwatchError | None = None) -> None:
-        for transaction in list(self.transactions.values()):
-            transaction.abort(reason, cause)
 
     # Waiting for outcomes.
 
@@ -322,6 +311,7 @@ class SendBuffer:
         if staged is None or (self._serves_threads and not (staged.size or self.status.is_closing)):
             return
         staged.limit = _NO_STAGING  # so that its size is final
+        self.staged_count += staged.count
         self._renew_staging(unrouted_bytes=staged.size)  # callers can go on during the routing
         self._router.add_staged(staged, self._now() if staged.since is None else staged.since)
 
@@ -348,7 +338,7 @@ class SendBuffer:
         while self._arrivals:
             waiter = self._arrivals[0]
             waiter.since = now
-            if waiter.transaction and (refusal := waiter.transaction.refusal):
+            if waiter.transaction and (refusal := waiter.transaction.admit()):
                 _turn_away(waiter, refusal)
             else:
                 self._line[waiter] = None
@@ -410,12 +400,6 @@ class SendBuffer:
             _abort_if_cut_short(waiter)
             waiter.wake()
 
-    def _abort_transactions_on(self, segment_id: int) -> None:
-        """An open transaction hides the end of a segment, and may itself wait for its recovery."""
-        for transaction in list(self.transactions.values()):
-            if segment_id in transaction.segments:
-                transaction.abort(f"segment {segment_id} was sealed with other sends in doubt")
-
     def _no_room(self) -> Failure:
         return self.pending_sends.timed_out("there was no room for it")
 
@@ -441,7 +425,7 @@ class SendBuffer:
             overhead = MOST_OVERHEAD_BYTES + BATCH_OVERHEAD_BYTES
             self.staged = StagedMessages(self._staging_limit() - unrouted_bytes, overhead)
         else:
-            self.staged = self.staged_options = None
+            self.staged = None
 
     def _update_staging_limit(self) -> None:
         if self._serves_threads and self.staged is not None:

@@ -28,13 +28,14 @@ from .batch import Batch, Failure
 from .batching import ProducerContext
 from .buffer import SendBuffer
 from .memory_limit import MemoryLimit
-from .messages import OPTIONS, SIZE, EntryOptions, OutgoingMessage
+from .messages import OPTIONS, SIZE, EntryOptions, OutgoingMessage, with_options
 from .options import ProducerOptions
 from .pending import PendingSends
 from .router import Router
 from .schema_versions import warn_if_typed
 from .segment_producer import MakeSegmentProducer, SegmentProducer
 from .staging import StagedMessages
+from .transactional import TransactionalSends, give_up_send
 
 # Staging costs a timer, so it pays only for a caller who enqueues this many between two yields.
 _BUSY_CALLS = 50
@@ -159,16 +160,21 @@ class Producer(Resource, Generic[ValueT]):
                 message is too large.
             ClosedError: The producer is closed. After a fatal error, that is raised instead.
         """
-        await checkpoint_if_cancelled()
-        self._status.check_open()
-        message = self._checker.check(value, key, properties, event_time, deliver_at, ordering_key)
-        if sequence_id is not None or self._has_ids:
-            message = self._buffer.ids.number(message, sequence_id, transaction)
-        if transaction is not None:
-            return await self._send_in(transaction, self._put_in(transaction, message))
-        if batch := self._buffer.add_if_room(message):
-            return self._buffer.outcome(*await batch.wait_for_message(len(batch.values) - 1))
-        return await (await self._wait_for_room(message)).wait()
+        try:
+            await checkpoint_if_cancelled()
+            self._status.check_open()
+            message = self._checker.check(
+                value, key, properties, event_time, deliver_at, ordering_key
+            )
+            if sequence_id is not None or transaction is not None or self._has_ids:
+                message = self._complete(message, sequence_id, transaction)
+            if batch := self._buffer.add_if_room(message):
+                return self._buffer.outcome(*await batch.wait_for_message(len(batch.values) - 1))
+            return await (await self._wait_for_room(message)).wait()
+        except (trio.Cancelled, KeyboardInterrupt):
+            if isinstance(transaction, Transaction):
+                give_up_send(transaction)
+            raise
 
     @trio.lowlevel.enable_ki_protection
     async def enqueue(
@@ -209,18 +215,17 @@ class Producer(Resource, Generic[ValueT]):
             self._status.check_open()
         buffer = self._buffer
         message = self._checker.check(value, key, properties, event_time, deliver_at, ordering_key)
-        if sequence_id is not None or self._has_ids:
-            message = self._buffer.ids.number(message, sequence_id, transaction)
-        if transaction is not None:
-            message = self._put_in(transaction, message)
-        if (staged := buffer.staged) is not None:
-            if (
-                message[OPTIONS] is buffer.staged_options
-                and time.perf_counter() < self._next_yield
-                and (number := staged.add(message, message[SIZE])) is not None
-            ):
-                return Receipt(buffer, staged, number)
-            self._calls_since_yield += staged.count
+        if (
+            (staged := buffer.staged) is not None
+            and transaction is staged.transaction
+            and sequence_id is None
+            and message[OPTIONS] is None
+            and time.perf_counter() < self._next_yield
+            and (number := staged.add(message, message[SIZE])) is not None
+        ):
+            return Receipt(buffer, staged, number)
+        if sequence_id is not None or transaction is not None or self._has_ids:
+            message = self._complete(message, sequence_id, transaction)
         self._calls_since_yield += 1
         if batch := buffer.add_if_room(message):
             receipt = Receipt(buffer, batch, len(batch.values) - 1)
@@ -265,7 +270,7 @@ class Producer(Resource, Generic[ValueT]):
             listed = self._buffer.ids.number_all(listed, sequence_ids, transaction)
         if transaction is not None:
             self._checker.check_all_for_transaction(listed)
-            sends = self._buffer.sends_in(transaction)
+            sends = self._join(transaction)
             listed = listed.with_options(sends.options)
         parts = self._buffer.parts_of(listed)
         if len(parts) > 1 or (parts and not self._buffer.add_part_if_room(parts[0])):
@@ -310,24 +315,19 @@ class Producer(Resource, Generic[ValueT]):
         self._status.check_open()
         await (await self._wait_for_room(message)).wait()
 
-    def _put_in(self, transaction: Transaction, message: OutgoingMessage) -> OutgoingMessage:
+    def _complete(
+        self, message: OutgoingMessage, sequence_id: int | None, transaction: Transaction | None
+    ) -> OutgoingMessage:
+        """Give a checked message its sequence id or its transaction. It cannot have both."""
+        if transaction is None or sequence_id is not None or self._has_ids:
+            return self._buffer.ids.number(message, sequence_id, transaction)
         self._checker.check_for_transaction(message)
-        sends = self._buffer.transactions.get(transaction) or self._buffer.sends_in(transaction)
-        sends.check_open()
-        return *message[:OPTIONS], sends.options
+        return with_options(message, self._join(transaction).options)
 
-    async def _send_in(
-        self, transaction: Transaction, message: OutgoingMessage
-    ) -> MessageId | None:
-        if batch := self._buffer.add_if_room(message):
-            receipt = Receipt(self._buffer, batch, len(batch.values) - 1)
-        else:
-            receipt = await self._wait_for_room(message)
-        try:
-            return await receipt.wait()
-        except BaseException:
-            self._buffer.give_up_send(transaction)
-            raise
+    def _join(self, transaction: Transaction) -> TransactionalSends:
+        sends = self._buffer.transactions.sends_in(transaction)
+        sends.join()
+        return sends
 
     def _oldest_send(self) -> Wait | None:
         """The wait of the oldest send that has no outcome."""
@@ -359,13 +359,18 @@ class Producer(Resource, Generic[ValueT]):
 
         This comes after queueing. Before it, a later call could overtake this one.
         """
-        calls, self._calls_since_yield = self._calls_since_yield, 0
+        buffer = self._buffer
+        calls = self._calls_since_yield + buffer.staged_count
+        self._calls_since_yield = buffer.staged_count = 0
         await trio.lowlevel.cancel_shielded_checkpoint()
         # Another task may have begun staging, with a deadline too early for the messages to come.
-        self._buffer.route_staged()
+        buffer.route_staged()
         self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
         if calls >= _BUSY_CALLS:
-            self._buffer.begin_staging(options)
+            if options is None:
+                buffer.begin_staging()
+            elif options.transaction is not None:
+                options.transaction.begin_staging()
 
     def _segment_producer_factory(self) -> MakeSegmentProducer:
         return SegmentProducer
@@ -396,7 +401,7 @@ class Producer(Resource, Generic[ValueT]):
             yield wait
 
     def _begin_close(self) -> None:
-        self._buffer.abort_transactions(f"{self._status.name} was closed")
+        self._buffer.transactions.abort_all(f"{self._status.name} was closed")
         super()._begin_close()
 
     async def _flush(self) -> None:
@@ -407,7 +412,7 @@ class Producer(Resource, Generic[ValueT]):
         fatal = self._status.error
         obstacle = self._status.waiting_for or "it awaited a receipt"
         why = str(fatal or f"the producer was closed while {obstacle}")
-        self._buffer.abort_transactions(why, fatal)
+        self._buffer.transactions.abort_all(why, fatal)
         self._buffer.close(Failure(why, fatal, retryable=False))
         self._router.stop()
         abandoned = list(self._pending_sends.pending)

@@ -35,9 +35,11 @@ from .messages import (
     KEY_HASH,
     OPTIONS,
     ROUTING_KEY,
+    EntryOptions,
     MessageColumns,
     MessageList,
     OutgoingMessage,
+    with_options,
 )
 from .seal_recovery import SealRecovery
 from .segment_producer import MakeSegmentProducer, SegmentProducer
@@ -128,11 +130,12 @@ class Router:
             for number, item in enumerate(items):
                 if isinstance(item, MessageList):
                     if start < number:
-                        runs += self._add_singles(singles[start:number], start, since)
+                        runs += self._add_singles(singles[start:number], start, since, None)
                     self._add_list(item, since)
                     start = number + 1
         if start < len(items):
-            runs += self._add_singles(singles[start:] if start else singles, start, since)
+            rest = singles[start:] if start else singles
+            runs += self._add_singles(rest, start, since, staged.options)
         staged.runs = runs
 
     def follow(self, layout: Layout) -> None:
@@ -206,11 +209,18 @@ class Router:
         return count >= _MESSAGES_WORTH_GROUPING * self.buckets
 
     def _add_singles(
-        self, messages: Sequence[OutgoingMessage], first_number: int, since: float
+        self,
+        messages: Sequence[OutgoingMessage],
+        first_number: int,
+        since: float,
+        options: EntryOptions | None,
     ) -> list[Run]:
+        """Route messages that were staged one by one, and give them these options, if any."""
         is_many = self._is_worth_grouping(len(messages))
         if is_many and (columns := MessageColumns.of(messages, first_number)):
-            return self._add_columns(columns, since)
+            return self._add_columns(columns.with_options(options) if options else columns, since)
+        if options is not None:
+            messages = [with_options(message, options) for message in messages]
         return self._add_each(enumerate(messages, first_number), since)
 
     def _add_list(self, listed: MessageList, since: float) -> None:

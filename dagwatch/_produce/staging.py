@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from .._model.errors import DagwatchError
 from .batch import Batch
 from .memory_limit import BATCH_OVERHEAD_BYTES, MESSAGE_OVERHEAD_BYTES
-from .messages import SIZE, MessageList, OutgoingMessage
+from .messages import SIZE, EntryOptions, MessageList, OutgoingMessage
 
 if TYPE_CHECKING:
     from .transactional import TransactionalSends
@@ -49,14 +49,19 @@ class StagedMessages:
         "has_lists",
         "is_announced",
         "limit",
+        "options",
         "runs",
         "since",
         "size",
+        "transaction",
     )
 
     def __init__(self, limit: int = 0, overhead: int = 0, since: float | None = None) -> None:
         self.limit, self._overhead, self.since = limit, overhead, since
         self.size = 0  # never less than the memory that the items will take
+        # A trio caller's messages may all be in one transaction, and get its options when routed.
+        self.transaction: object = None
+        self.options: EntryOptions | None = None
         self.has_lists = False  # whether any item may be a list
         self.is_announced = False  # the I/O thread has been asked to route them
         self.runs: list[Run] | None = None  # where they went, once they are routed

@@ -1,4 +1,4 @@
-"""One producer's sends in one transaction.
+"""A producer's sends in transactions.
 
 They take the same way as any message, with these differences:
 
@@ -16,6 +16,8 @@ They take the same way as any message, with these differences:
 A commit covers every call that did not raise. A caller on another thread first takes the current
 `StagedMessages`, then checks that the transaction is open, and then adds to them. The commit, for
 its part, ends the open stage before it has those routed. So an `add` is either covered or refused.
+Until the producer has joined the transaction, a commit would not ask it. So such a caller waits in
+the buffer's line instead, and the I/O thread joins as the call arrives there.
 """
 
 from typing import TYPE_CHECKING
@@ -24,8 +26,9 @@ import trio
 
 from .._model.errors import ClosedError, DagwatchError, TransactionAbortedError
 from .._net.timers import Timer
+from .._session.pool import ConnectionPool
 from .._transactions.participant import Outcome, Participant
-from .._transactions.transaction import Transaction
+from .._transactions.transaction import Transaction, require_transaction
 from .batch import Batch, Failure
 from .batching import ProducerContext
 from .messages import EntryOptions
@@ -41,8 +44,51 @@ _LINGER_SECONDS = 0.05
 _AWAIT_RECEIPT_SECONDS = 2
 
 
+class OpenTransactions:
+    """The transactions that a producer has sent in, until they end."""
+
+    def __init__(
+        self, pool: ConnectionPool, buffer: "SendBuffer", context: ProducerContext, router: Router
+    ) -> None:
+        self.sends: dict[Transaction, TransactionalSends] = {}  # any thread may look one up
+        self._pool, self._buffer, self._context, self._router = pool, buffer, context, router
+        context.on_recovery = self._abort_those_on
+
+    def require_open(self, transaction: object) -> Transaction:
+        """Check a `transaction=` argument. Any thread may call it."""
+        checked = require_transaction(transaction, self._pool)
+        checked._check_open()
+        return checked
+
+    def sends_in(self, transaction: object) -> "TransactionalSends":
+        """The producer's part in an open transaction. Any thread may ask; a `join` must follow."""
+        checked = self.require_open(transaction)
+        return self.sends.get(checked) or self.sends.setdefault(
+            checked, TransactionalSends(checked, self._buffer, self._context, self._router)
+        )
+
+    def abort_all(self, reason: str, cause: DagwatchError | None = None) -> None:
+        for sends in list(self.sends.values()):
+            sends.abort(reason, cause)
+
+    def _abort_those_on(self, segment_id: int) -> None:
+        """An open transaction hides the end of a segment, and may itself wait for its recovery."""
+        for sends in list(self.sends.values()):
+            if segment_id in sends.segments:
+                sends.abort(f"segment {segment_id} was sealed with other sends in doubt")
+
+
+def give_up_send(transaction: Transaction) -> DagwatchError | None:
+    """Abort, since a `send` has ended without its outcome. Returns the transaction's error."""
+    transaction._abort("a send was cancelled or timed out before it had its receipt")
+    return transaction._error
+
+
 class TransactionalSends(Participant):
-    """A producer's part in a transaction. Any thread may use `options` and `check_open`."""
+    """A producer's part in one transaction.
+
+    Any thread may use `options`, `has_joined` and `check_open`.
+    """
 
     def __init__(
         self,
@@ -54,22 +100,42 @@ class TransactionalSends(Participant):
         self.options = EntryOptions(transaction=self)  # which all its messages share
         self.txn_id = transaction._id
         self.check_open, self.abort = transaction._check_open, transaction._abort
+        self.has_joined = False
         self.error: TransactionAbortedError | None = None
         self.segments: set[int] = set()  # those that it has written to
         self._transaction, self._buffer = transaction, buffer
         self._context, self._router = context, router
         self._is_committing = self._has_stopped_waiting = False
         self._timer = Timer()
-        buffer.transactions[transaction] = self
 
-    @property
-    def refusal(self) -> DagwatchError | None:
-        """The error for a call that comes too late, if one now would."""
+    def join(self) -> None:
+        """Take part in the transaction, unless it does already. Raises if that comes too late."""
+        if not self.has_joined:
+            try:
+                self.check_open()
+                self._buffer.status.check_open()
+            except DagwatchError:
+                self._forget()
+                raise
+            self._transaction._join(self._buffer, lambda: self)
+            self.has_joined = True
+
+    def admit(self) -> DagwatchError | None:
+        """A call has arrived in the buffer's line. Returns its error if it has come too late."""
+        try:
+            self.join()
+        except DagwatchError as error:
+            return error
         if self.error is None and self._is_committing:
             return ClosedError(
                 f"a message was not sent, since the block of transaction {self.txn_id} had ended"
             )
         return self.error
+
+    def begin_staging(self) -> None:
+        """Stage a busy trio caller's next messages, which then need no check of their own."""
+        if self.error is None and not self._is_committing:
+            self._buffer.begin_staging(self._transaction, self.options)
 
     def linger_on(self) -> None:
         """See to it that a new batch is written in time, or dropped if it has come too late."""
@@ -93,6 +159,7 @@ class TransactionalSends(Participant):
     def note_abort(self, error: TransactionAbortedError) -> None:
         # A failing batch may be the cause, so the accumulators must not be changed just now.
         self.error = error
+        self._buffer.stop_staging_for(self._transaction)
         self._timer.cancel()
         self.linger_on()
 
@@ -104,7 +171,10 @@ class TransactionalSends(Participant):
             self._transaction._abort_again_later()
 
     def end(self, outcome: Outcome) -> None:
-        del self._buffer.transactions[self._transaction]
+        self._forget()
+
+    def _forget(self) -> None:
+        self._buffer.transactions.sends.pop(self._transaction, None)
 
     def _batches(self) -> list[Batch]:
         return [each for each in self._context.pending_sends.pending if each.transaction is self]

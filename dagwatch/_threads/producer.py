@@ -13,14 +13,14 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any, NoReturn, TypeAlias
 
-from .._model.errors import SendError
+from .._model.errors import DagwatchError, SendError
 from .._model.message_id import MessageId
 from .._produce.batch import Batch
-from .._produce.messages import OPTIONS, SIZE, OutgoingMessage, send_error
+from .._produce.messages import SIZE, OutgoingMessage, send_error, with_options
 from .._produce.pending import DeferredError
 from .._produce.producer import Producer, send_buffer_of
 from .._produce.staging import StagedMessages, Waiter
-from .._produce.transactional import TransactionalSends
+from .._produce.transactional import give_up_send
 from .._session.status import OPEN
 from .future import Future
 from .portal import Portal
@@ -71,8 +71,11 @@ class ProducerBridge:
         tried = sends = None
         if transaction is not None:
             self.checker.check_for_transaction(message)
-            sends = self._sends_in(transaction)
-            message = *message[:OPTIONS], sends.options
+            core, transactions = core_of(transaction), self._buffer.transactions
+            sends = transactions.sends.get(core) or transactions.sends_in(core)
+            message = with_options(message, sends.options)
+            if not sends.has_joined:
+                return self._buffer.waiter_for(message)
         # The I/O thread may replace the staged messages just now, which calls for another try.
         while (staged := self._buffer.current_staging()) is not None and staged is not tried:
             if sends is not None:
@@ -99,11 +102,14 @@ class ProducerBridge:
             listed = self._buffer.ids.number_all(listed, sequence_ids, transaction)
         if transaction is not None:
             self.checker.check_all_for_transaction(listed)
-            sends = self._sends_in(transaction)
+            core = self._buffer.transactions.require_open(core_of(transaction))
+            if not listed.sizes:
+                return None
+            sends = self._buffer.transactions.sends_in(core)
             listed = listed.with_options(sends.options)
         parts = self._buffer.parts_of(listed)
-        staged = self._buffer.current_staging()
-        if sends is not None:
+        staged = self._buffer.current_staging() if sends is None or sends.has_joined else None
+        if staged is not None and sends is not None:
             sends.check_open()
         if staged is not None and len(parts) == 1 and staged.add_part(parts[0]):
             if not staged.is_announced:
@@ -111,20 +117,14 @@ class ProducerBridge:
             return None
         return self._buffer.waiter_for_parts(parts, sends) if parts else None
 
-    def give_up_send(self, transaction: object) -> None:
-        """A `send` ends without its outcome, which aborts its transaction if it has one."""
-        if transaction is not None and not self.portal.is_inherited:
-            self.portal.call_soon(self._buffer.give_up_send, core_of(transaction))
+    def give_up_send(self, transaction: object) -> Future[DagwatchError | None] | None:
+        """A `send` ends without its outcome, which aborts its transaction if it has one.
 
-    def abort_and_raise(self, transaction: object) -> None:
-        """Like `give_up_send`, but raise the transaction's error, unless its commit came first."""
-        if error := self.portal.call(self._buffer.give_up_send, core_of(transaction)):
-            raise error.with_traceback(None)
-
-    def _sends_in(self, transaction: object) -> TransactionalSends:
-        """The first send waits to join, so that no commit can begin without this producer."""
-        core = core_of(transaction)
-        return self._buffer.transactions.get(core) or self.portal.call(self._buffer.sends_in, core)
+        The future gives the transaction's error, or None if its commit came first.
+        """
+        if transaction is None or self.portal.is_inherited:
+            return None
+        return self.portal.ask(give_up_send, core_of(transaction))
 
     def _announce(self, staged: StagedMessages) -> None:
         # The flag comes last. If this is interrupted, the next call announces them instead.

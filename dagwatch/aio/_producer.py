@@ -110,15 +110,17 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
                 message is too large.
             ClosedError: The producer is closed. After a fatal error, that is raised instead.
         """
-        if self._yielding_calls:
-            await self._yield()
-        message = self._checker.check(value, key, properties, event_time, deliver_at, ordering_key)
-        queued = self._bridge.enqueue(message, sequence_id, transaction)
-        if isinstance(queued, Waiter):
-            queued = await self._wait_in_line(queued)
         try:
+            if self._yielding_calls:
+                await self._yield()
+            message = self._checker.check(
+                value, key, properties, event_time, deliver_at, ordering_key
+            )
+            queued = self._bridge.enqueue(message, sequence_id, transaction)
+            if isinstance(queued, Waiter):
+                queued = await self._wait_in_line(queued)
             outcome = await _wait_for_outcome(self._bridge, queued)
-        except BaseException:
+        except (asyncio.CancelledError, KeyboardInterrupt):
             self._bridge.give_up_send(transaction)
             raise
         return return_or_raise(outcome)

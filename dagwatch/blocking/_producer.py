@@ -15,7 +15,7 @@ from .._session.lifecycle import status_of
 from .._threads.handle import Handle
 from .._threads.producer import Outcome, ProducerBridge, Queued, raise_if_untaken, return_or_raise
 from ._transaction import Transaction
-from ._waiting import CallTimeout, Closable, wait_for
+from ._waiting import GRACE_SECONDS, CallTimeout, Closable, wait_for
 
 _NO_ROOM = "there was no room in the buffer"
 
@@ -119,8 +119,8 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         """
         deadline = CallTimeout(timeout, "it was not confirmed")
         message = self._checker.check(value, key, properties, event_time, deliver_at, ordering_key)
-        queued = self._bridge.enqueue(message, sequence_id, transaction)
         try:
+            queued = self._bridge.enqueue(message, sequence_id, transaction)
             if isinstance(queued, Waiter):
                 queued = self._wait_in_line(queued, deadline)
             outcome = _wait_for_outcome(self._bridge, queued, deadline)
@@ -128,8 +128,9 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
             is_queued = not isinstance(queued, Waiter)
             fate = "may yet be stored" if is_queued else "was not stored"
             text = f"a message for {status_of(self._core).topic} {fate}: {error}"
-            if transaction is not None:
-                self._bridge.abort_and_raise(transaction)
+            abort = self._bridge.give_up_send(transaction)
+            if abort and abort.wait(GRACE_SECONDS) and (aborted := abort.result()):
+                raise aborted.with_traceback(None) from aborted.__cause__
             raise send_error(text, message, maybe_stored=is_queued, retryable=True) from None
         except KeyboardInterrupt:
             self._bridge.give_up_send(transaction)

@@ -1,6 +1,8 @@
 """Sends in transactions, and sequence ids, from an application's threads."""
 
+import asyncio
 import itertools
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from unittest.mock import patch
@@ -9,11 +11,12 @@ import pytest
 
 import broker_sim
 import dagwatch
-from dagwatch import blocking
+from dagwatch import aio, blocking
 from dagwatch._produce.buffer import SendBuffer
 from dagwatch._produce.staging import StagedMessages
 from tests.support.faces import eventually
 from tests.support.traffic import stored_values
+from tests.support.waiting import PATIENCE
 
 
 @pytest.fixture
@@ -97,6 +100,76 @@ def test_a_send_that_times_out_aborts_even_if_its_caller_goes_on(sim, client):
                 with pytest.raises((TimeoutError, dagwatch.TransactionAbortedError)):
                     producer.send(b"", transaction=transaction, timeout=0.1)
         eventually(lambda: not sim.open_transactions)
+    assert stored_values(sim) == []
+
+
+@contextmanager
+def stuck(producer):
+    producer._portal.call_soon((unstuck := threading.Event()).wait, PATIENCE)
+    producer._portal.call_soon((has_run := threading.Event()).set)
+    try:
+        yield
+        assert not has_run.is_set()
+    finally:
+        unstuck.set()
+
+
+def test_a_first_send_keeps_its_timeout_while_the_io_thread_is_stuck(
+    sim, blocking_client, monkeypatch
+):
+    with blocking_client.open_producer("orders") as producer:
+        for module in ("_waiting", "_producer"):
+            monkeypatch.setattr(f"dagwatch.blocking.{module}.GRACE_SECONDS", 0)
+        with blocking_client.open_transaction() as transaction:
+            with stuck(producer):
+                with pytest.raises(TimeoutError):
+                    producer.enqueue(b"0", transaction=transaction, timeout=0)
+                with pytest.raises(TimeoutError):
+                    producer.enqueue_many([b"1"], transaction=transaction, timeout=0)
+            producer.enqueue(b"2", transaction=transaction)
+        with pytest.raises(dagwatch.TransactionAbortedError, match="timed out"):  # noqa: PT012
+            with blocking_client.open_transaction() as transaction, stuck(producer):
+                with pytest.raises(dagwatch.SendError, match="was not stored"):
+                    producer.send(b"3", transaction=transaction, timeout=0)
+        with blocking_client.open_transaction() as transaction:
+            producer.enqueue_many([], transaction=transaction)
+        eventually(lambda: not producer._bridge._buffer.transactions.sends)
+    assert stored_values(sim) == [b"2"]
+
+
+def test_a_first_send_leaves_the_event_loop_running_and_aborts_if_it_is_cancelled(sim):
+    async def main():
+        async with aio.open_client(sim.pulsar_url) as client:
+            async with client.open_producer("orders") as producer:
+                async with client.open_transaction() as transaction:
+                    calls = [
+                        producer.enqueue(b"%d" % n, key="k", transaction=transaction)
+                        for n in range(20)
+                    ]
+                    await asyncio.gather(*calls)
+                with pytest.raises(dagwatch.TransactionAbortedError, match="cancelled"):  # noqa: PT012
+                    async with client.open_transaction() as transaction:
+                        with stuck(producer), pytest.raises(TimeoutError):
+                            await asyncio.wait_for(
+                                producer.send(b"", transaction=transaction), 0.01
+                            )
+
+    asyncio.run(main())
+    assert stored_values(sim) == [b"%d" % n for n in range(20)]
+
+
+def test_a_first_send_that_the_whole_commit_overtakes_raises(sim, blocking_client):
+    def commit_first(*arguments):
+        hook.stop()
+        block.__exit__(None, None, None)
+        return SendBuffer.join_line(*arguments)
+
+    with blocking_client.open_producer("orders") as producer:
+        transaction = (block := blocking_client.open_transaction()).__enter__()
+        (hook := patch.object(SendBuffer, "join_line", commit_first)).start()
+        with pytest.raises(dagwatch.ClosedError):
+            producer.enqueue(b"", transaction=transaction)
+        assert not producer._bridge._buffer.transactions.sends
     assert stored_values(sim) == []
 
 

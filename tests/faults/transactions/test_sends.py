@@ -91,7 +91,7 @@ async def test_a_short_transaction_writes_one_entry_for_each_bucket(
         for number in range(20):
             if is_busy and number:
                 producer._next_yield = math.inf
-                producer._buffer.begin_staging(producer._buffer.sends_in(transaction).options)
+                producer._join(transaction).begin_staging()
             for key in KEYS:
                 await producer.enqueue(b"%d" % number, key=key, transaction=transaction)
             if number == 10:
@@ -315,6 +315,46 @@ async def test_a_call_that_is_cancelled_half_way_aborts(sim, client, small_produ
     assert stored_values(sim) == []
 
 
+@pytest.mark.parametrize("seconds", [0, 1], ids=["at once", "as it waits for room"])
+async def test_a_send_that_is_cancelled_before_it_is_queued_aborts_too(
+    sim, client, small_producer, seconds
+):
+    with pytest.raises(TransactionAbortedError, match="send was cancelled"):  # noqa: PT012
+        async with client.open_transaction() as transaction:
+            with sim.delay("send_receipts"):
+                await small_producer.enqueue(bytes(5000), transaction=transaction)
+                with trio.move_on_after(seconds):
+                    await small_producer.send(bytes(5000), transaction=transaction)
+    await settled(sim, small_producer)
+    assert stored_values(sim) == []
+
+
+@pytest.mark.parametrize("count", [3, 100], ids=["routed singly", "routed together"])
+async def test_staged_messages_keep_their_own_transaction_or_none(sim, client, producer, count):
+    async def stage(value, transaction):
+        producer._buffer.route_staged()
+        producer._next_yield = math.inf
+        producer._join(transaction).begin_staging()
+        for _ in range(count):
+            await producer.enqueue(value, key="k", transaction=transaction)
+        assert producer._buffer.staged.count == count
+
+    async with client.open_transaction() as kept, client.open_transaction() as undone:
+        await stage(b"undone", undone)
+        await producer.enqueue(b"plain", key="k")
+        await stage(b"undone", undone)
+        await producer.enqueue(b"kept", key="k", transaction=kept)
+        await stage(b"undone", undone)
+        undone.abort()
+        with pytest.raises(dagwatch.ClosedError):
+            await producer.enqueue(b"late", transaction=undone)
+        await stage(b"staged", kept)
+    with pytest.raises(dagwatch.ClosedError):
+        await producer.enqueue(b"late", transaction=kept)
+    await settled(sim, producer)
+    assert stored_values(sim) == [b"plain", b"kept", *[b"staged"] * count]
+
+
 async def test_closing_the_producer_aborts_and_the_close_is_quiet(sim, client):
     with pytest.raises(TransactionAbortedError, match=r"producer .* was closed"):  # noqa: PT012
         async with client.open_transaction() as transaction:
@@ -397,4 +437,4 @@ async def test_a_send_after_the_block_is_refused(sim, client, producer):
         await producer.send(b"in time", transaction=transaction)
     with pytest.raises(dagwatch.ClosedError):
         await producer.enqueue(b"late", transaction=transaction)
-    assert (stored_values(sim), producer._buffer.transactions) == ([b"in time"], {})
+    assert (stored_values(sim), producer._buffer.transactions.sends) == ([b"in time"], {})
