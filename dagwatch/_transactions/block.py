@@ -30,7 +30,7 @@ class Transactions:
         self._unended: dict[Transaction, None] = {}
         self._beginning: set[trio.CancelScope] = set()
         self._spare: Spare | None = None
-        self._last_commit = -math.inf
+        self._last_began = -math.inf  # when the block began that has last committed
 
     def open(self, lifetime: float) -> AbstractAsyncContextManager[Transaction]:
         if require_seconds("lifetime", lifetime) > _LONGEST_LIFETIME_SECONDS:
@@ -67,14 +67,13 @@ class Transactions:
     @trio.lowlevel.enable_ki_protection
     async def _block(self, lifetime: float) -> AsyncIterator[Transaction]:
         """It holds no cancel scope over the body, so it may be left in another task."""
-        is_in_a_loop = trio.current_time() - self._last_commit < FRESH_SECONDS
         transaction = await self._begin(lifetime)
+        if (began := trio.current_time()) - self._last_began < FRESH_SECONDS:
+            self._begin_ahead(lifetime)
         try:
             yield transaction
             await trio.lowlevel.checkpoint_if_cancelled()
             transaction._ask_to_commit()
-            if is_in_a_loop:
-                self._begin_ahead(lifetime)
             await transaction._decided.wait()
             if transaction._error is not None:
                 await self._await_the_end(transaction, quick=False)
@@ -88,7 +87,7 @@ class Transactions:
         finally:
             transaction._block_has_ended = True
         raise_unless_committed(transaction)
-        self._last_commit = trio.current_time()
+        self._last_began = began
 
     async def _begin(self, lifetime: float) -> Transaction:
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -118,7 +117,7 @@ class Transactions:
         return await self._coordinator.begin(request, lifetime)
 
     def _begin_ahead(self, lifetime: float) -> None:
-        if not self._status.is_closing and (self._spare is None or self._spare.is_gone.is_set()):
+        if self._spare is None or self._spare.is_gone.is_set():
             self._spare = Spare(self._pool, self._coordinator, lifetime)
 
     @trio.lowlevel.enable_ki_protection

@@ -1,7 +1,8 @@
 """A transaction that is begun ahead, so that a loop of them does not wait for each beginning.
 
-It is begun while its predecessor commits, and only if that one closely followed another. If nobody
-takes it within a moment it is aborted. Until then it is empty, and so holds nothing back.
+It is begun while the application works in the block before, when the broker has nothing else to do,
+and only if blocks follow each other closely. If nobody takes it within a moment it is aborted.
+Until then it is empty, and so holds nothing back.
 """
 
 import math
@@ -37,6 +38,7 @@ class Spare:
             return None
         txn_id, self._id = self._id, None
         self.discard()
+        self.is_gone.set()
         return txn_id
 
     def discard(self) -> None:

@@ -1,4 +1,4 @@
-"""A loop of transactions begins each while the one before it commits."""
+"""A loop of transactions begins each during the block before it."""
 
 import pytest
 import trio
