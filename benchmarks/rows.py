@@ -1,7 +1,7 @@
 """Every comparison, with its limits. The order of the rows is the order of the runs."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from benchmarks.trial import Trial
 
@@ -180,12 +180,12 @@ def _process(client: Literal["aio", "blocking"], concurrency: int, must: float, 
     )
 
 
-def _copy(mode: Literal["queue", "stream"]) -> Row:
+def _copy(name: str, must: float | None, **load: Any) -> Row:
     """Exactly once beside at least once, on one broker that has transactions on."""
     workload, calls = "dagwatch_copying.exactly_once", "transactions of 1,000"
-    ours = Trial("trio", "copy", workload, calls, 100_000, mode=mode, server="transactional broker")
+    ours = Trial("trio", "copy", workload, calls, 100_000, server="transactional broker", **load)
     base = replace(ours, workload="dagwatch_copying.at_least_once", calls="`flush`, `ack_all`")
-    return Row(f"transactions-{mode}", ours, base, 0.5, figure="rate")
+    return Row(f"transactions-{name}", ours, base, must, figure="rate")
 
 
 def _watches(count: int) -> Trial:
@@ -235,8 +235,8 @@ TARGETS = [
     Row("kafka-produce", ENQUEUE_MANY, KAFKA_PRODUCE, 1, 0.5),
     Row("kafka-consume", RECEIVE_BATCH, KAFKA_CONSUME, 2, 1),
     Row("send-latency", SEND, PULSAR_SEND, 1.25, 1, "latency"),
-    _copy("stream"),
-    _copy("queue"),
+    _copy("stream", 0.5),
+    _copy("queue", 0.5, mode="queue"),
 ]
 
 OTHERS = [
@@ -263,6 +263,7 @@ OTHERS = [
         _unbatched(PULSAR_SEND_ASYNC),
     ),
     Row("unbatched-consume", _unbatched(STREAM), _unbatched(PULSAR_STREAM)),
+    _copy("json", None, schema="Json"),
     _wires("ws-produce", ENQUEUE),
     _wires("ws-consume", STREAM),
     Row(
