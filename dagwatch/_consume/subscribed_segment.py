@@ -310,6 +310,7 @@ class SubscribedSegment(ReleasableSegment):
         self.transactions.forget_committed()
         self._owner.on_segment_closed_by_broker(self)
         super()._on_broker_close()
+        self.transactions.note_broker_close()
 
     def _on_active_change(self, is_active: bool) -> None:
         # It has stopped fetching at an entry, which another member may get past or has got past.

@@ -18,6 +18,7 @@ A broker that reloads a segment forgets the pending acks, and commits all the sa
 attachment that ends aborts the transaction, and if it is too late for that, the plain acks follow.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
@@ -65,7 +66,7 @@ class TransactionalAcks(Participant):
         # The messages that it has marked, as a bit set for each entry.
         self._marked: dict[SubscribedSegment, dict[EntryAcks, int]] = {}
         self._sent_to: list[SubscribedSegment] = []
-        self._unanswered = 0
+        self._unanswered: Counter[SubscribedSegment] = Counter()  # it has no count of 0
         self._may_come_late = False  # an unanswered ack, which hides its message after ABORT
         self._is_aborted = self._is_undone = False
 
@@ -152,11 +153,13 @@ class TransactionalAcks(Participant):
         on_outcome = partial(self._on_response, segment)
         for ack_id in [each for item in marked.items() for each in _ack_ids(*item)]:
             command = ack_in(txn_id, segment.consumer_id, ack_id)
-            self._unanswered += 1
+            self._unanswered[segment] += 1
             connection.request(command, segment.about, schema.AckResponse, on_outcome)
 
     def _on_response(self, segment: "SubscribedSegment", outcome: object) -> None:
-        self._unanswered -= 1
+        self._unanswered[segment] -= 1
+        if self._unanswered[segment] <= 0:
+            del self._unanswered[segment]
         if isinstance(outcome, DagwatchError):
             self._may_come_late |= not isinstance(outcome, BrokerError)
             self.transaction._abort(f"an ack has failed: {outcome}", outcome)
@@ -169,6 +172,13 @@ class TransactionalAcks(Participant):
 
     def note_abort(self, error: TransactionAbortedError) -> None:
         self._undo()
+
+    def note_broker_close(self, segment: "SubscribedSegment") -> None:
+        """Stop waiting for that segment's responses: an ack that crossed the close gets none."""
+        if self._unanswered.pop(segment, 0):
+            self._may_come_late = True
+            self.transaction._abort(f"the broker has closed its consumer of {segment.about}")
+            self._status.wake()
 
     async def prepare_abort(self) -> None:
         """Wait for the acks' responses, since one that came after ABORT would hide its message."""

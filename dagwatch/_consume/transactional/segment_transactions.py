@@ -85,6 +85,10 @@ class SegmentTransactions:
         self.remembered |= {each.entry_id: each for _, each in self._committed}
         self.remembered = dict(list(self.remembered.items())[-_MAX_REMEMBERED_ENTRIES:])
 
+    def note_broker_close(self) -> None:
+        for participant in list(self._participants):
+            participant.note_broker_close(self._segment)
+
     def forget_committed(self) -> None:
         """What comes again from now on may be wanted, by an operator's seek."""
         self._committed.clear()

@@ -244,6 +244,16 @@ async def test_after_acks_that_have_left_the_messages_come_again_in_order(
     assert (sim.backlog("orders", "work"), consumer.statistics().unacked) == (0, 0)
 
 
+async def test_an_ack_that_crosses_an_unload_is_not_waited_for(sim, client, tap, consumer):
+    sent = await publish(client, 2)
+    messages = await receive(consumer, 2)
+    with trio.fail_after(5):
+        with tap.on_request(schema.Ack, lambda *_: sim.unload("orders")):
+            with pytest.raises(TransactionAbortedError, match="closed"):
+                await commit(client, consumer, messages)
+        assert values(await receive(consumer, 2)) == sent
+
+
 async def test_an_ack_that_arrives_after_the_abort_hides_no_message(sim, client, tap):
     sent, late = await publish(client, 1), []
     async with open_consumer(client, "stream") as consumer:
