@@ -263,6 +263,7 @@ OTHERS = [
         _unbatched(PULSAR_SEND_ASYNC),
     ),
     Row("unbatched-consume", _unbatched(STREAM), _unbatched(PULSAR_STREAM)),
+    _copy("1KiB", None, size=1024),
     _copy("json", None, schema="Json"),
     _wires("ws-produce", ENQUEUE),
     _wires("ws-consume", STREAM),

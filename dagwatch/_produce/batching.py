@@ -123,7 +123,10 @@ class BatchAccumulator:
         batch = self._open.get(group)
         if (
             batch is None
-            or batch.size + size > self._size_limit.max_batch_bytes
+            or (
+                batch.size + size > self._size_limit.max_batch_bytes
+                and batch.size + size > self._size_limit.most_bytes(batch)
+            )
             or len(batch.values) == MAX_BATCH_MESSAGES
             or not batch.since <= since <= batch.since + context.age_spread
             or options is not batch.options
@@ -189,7 +192,8 @@ class BatchAccumulator:
             not is_prepared(self.ready[0]) or self._awaits_an_empty_pipeline()
         ):
             return None
-        batch, most_bytes = self.ready.popleft(), self._size_limit.max_batch_bytes
+        batch = self.ready.popleft()
+        most_bytes = self._size_limit.most_bytes(batch)
         if self._open.get(batch.group) is batch:
             del self._open[batch.group]
         if batch.size > most_bytes and len(batch.values) > 1:
@@ -272,7 +276,7 @@ class BatchAccumulator:
         while stop < count:
             batch, start = self.add(columns.message(stop), since), stop + 1
             sizes = columns.sizes[start : start + MAX_BATCH_MESSAGES - len(batch.values)]
-            fitting, size = _fit(sizes, self._size_limit.max_batch_bytes - batch.size)
+            fitting, size = _fit(sizes, self._size_limit.most_bytes(batch) - batch.size)
             stop = start + fitting
             runs.append((batch, len(batch.values) - 1, columns.numbers[start - 1 : stop]))
             if fitting:

@@ -18,6 +18,7 @@ deals with that.
 """
 
 import math
+import sys
 from collections.abc import Iterable
 from itertools import islice
 
@@ -34,6 +35,8 @@ from .pending import PendingSends
 
 # Hardly any topic's limit is lower.
 SMALL_BATCH_BYTES = 1024
+# A transaction's entries are written one at a time, so each costs a whole round trip.
+_MAX_TRANSACTIONAL_BATCH_BYTES = 1024 * 1024
 # A limit may be raised again, and trying a larger batch costs only a round trip.
 _REMEMBER_A_REFUSAL_SECONDS = 60
 
@@ -42,16 +45,22 @@ class SizeLimit:
     """What a producer has learned about its topic's limit. All its segments share it."""
 
     def __init__(self) -> None:
-        self.max_batch_bytes = self._usual_batch_bytes = MAX_BATCH_BYTES
+        self.max_batch_bytes = MAX_BATCH_BYTES
+        self._broker_limit = self._half_of_refused = sys.maxsize
         self._largest_confirmed = 0  # an entry's size on the wire, after compression
         self._refused_at = math.inf
         # The size of a chunk, with its metadata, that passed after larger ones were refused.
         self._passing_chunk, self._passing_chunk_until = 0, -math.inf
 
     def learn_broker_limit(self, limit: int) -> None:
-        self._usual_batch_bytes = min(MAX_BATCH_BYTES, limit)
-        known = self._usual_batch_bytes if self._refused_at == math.inf else self.max_batch_bytes
-        self.max_batch_bytes = min(known, limit)
+        self._broker_limit = limit
+        self._update()
+
+    def most_bytes(self, batch: Batch) -> int:
+        """How large this batch may be, which without a transaction is `max_batch_bytes`."""
+        if batch.transaction is None:
+            return self.max_batch_bytes
+        return min(_MAX_TRANSACTIONAL_BATCH_BYTES, self._broker_limit, self._half_of_refused)
 
     def needs_trial(self, batch: Batch) -> bool:
         is_largest = batch.entry_bytes > self._largest_confirmed
@@ -63,15 +72,17 @@ class SizeLimit:
             self._note_chunks_confirmed(batch)
         is_limited = self._refused_at < math.inf
         if is_limited and trio.current_time() > self._refused_at + _REMEMBER_A_REFUSAL_SECONDS:
-            self.max_batch_bytes, self._refused_at = self._usual_batch_bytes, math.inf
+            self._half_of_refused, self._refused_at = sys.maxsize, math.inf
+            self._update()
 
     def note_refused(self, batch: Batch) -> None:
         """Learn from a batch that the broker has refused for its size."""
         if batch.entry_bytes <= self._largest_confirmed:  # the limit has been lowered
             self._largest_confirmed = 0
         if len(batch.values) > 1:
-            self.max_batch_bytes = min(self.max_batch_bytes, batch.size // 2)
+            self._half_of_refused = min(self._half_of_refused, batch.size // 2)
             self._refused_at = trio.current_time()
+            self._update()
 
     def chunk_bytes(self, batch: Batch, broker_limit: int) -> int:
         """How much payload each chunk of a message may have, if an entry may have that limit."""
@@ -86,6 +97,9 @@ class SizeLimit:
         is_known = trio.current_time() <= self._passing_chunk_until and passing >= least
         # If not even the least fits, the entry is found too large, and its message fails.
         return max(min(most, passing) if is_known else most, least)
+
+    def _update(self) -> None:
+        self.max_batch_bytes = min(MAX_BATCH_BYTES, self._broker_limit, self._half_of_refused)
 
     def _note_chunks_confirmed(self, batch: Batch) -> None:
         options = batch.options

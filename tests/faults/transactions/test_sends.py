@@ -83,6 +83,15 @@ async def test_a_plain_message_waits_for_the_transactions_entry_before_it(
     assert stored_values(sim) == [b"0", b"1"]
 
 
+async def test_its_entries_are_larger_than_plain_ones(sim, tap, client, producer):
+    values = [b"%04d" % number * 500 for number in range(1000)]
+    async with client.open_transaction() as transaction:
+        for value in values:
+            await producer.enqueue(value, key="one", transaction=transaction)
+    assert [send.num_messages for send in tap.requests(schema.Send)] == [518, 482]
+    assert stored_values(sim) == values
+
+
 @pytest.mark.parametrize("is_busy", [False, True])
 async def test_a_short_transaction_writes_one_entry_for_each_bucket(
     sim, tap, client, producer, is_busy
