@@ -359,7 +359,7 @@ def is_denied_without_reason(error: DagwatchError) -> bool:
     return _has_code(error, ServerError.AuthorizationError)
 
 
-# What the questions are made of.
+# Questions about transactions.
 
 
 def are_transactions_off(error: DagwatchError) -> bool:
@@ -385,6 +385,9 @@ def is_transaction_conflict(error: DagwatchError) -> bool:
 def is_pending_ack(error: DagwatchError) -> bool:
     """Whether a conflict is with an ack that is only pending. Nothing but its text tells."""
     return is_transaction_conflict(error) and "pending ack status" in str(error)
+
+
+# What the questions are made of.
 
 
 def _has_code(error: DagwatchError, *codes: ServerError) -> bool:
