@@ -47,11 +47,6 @@ class Fetch(Resource, Generic[ValueT_co]):
             raise TypeError(
                 f"message_id must be a MessageId, not {kind.__name__}{readers.get(kind, '')}"
             )
-        if not names_a_message(message_id):
-            raise ValueError(
-                f"the id {message_id} names no message: it is Java's earliest or latest, or its "
-                "receipt for a duplicate that the broker dropped"
-            )
         super().__init__(pool, "fetch", str(topic))
         self._id, self._options = message_id, options
         self._session = self._watch = DagWatch(
@@ -69,6 +64,10 @@ class Fetch(Resource, Generic[ValueT_co]):
         await self._open()
 
     async def _open(self) -> None:
+        if not names_a_message(self._id):
+            raise self._not_found(
+                "that is Java's earliest or latest, or its receipt for a dropped duplicate"
+            )
         await super()._open()
         assert self._watch.layout is not None
         segment = self._watch.layout.segments.get(self._id._segment_id)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has 
 # environment of its own. It and the forked child wait on the socket that is their stdout, so the
 # test can see when both have ended, and they do end with the test if the reaper has failed.
 RUN = """
-import os, signal, subprocess, sys
+import os, select, signal, subprocess
 import {module}
 
 subprocess.run(["/bin/sh", "-c", "read line <&1 &"], env={{}}, start_new_session=True, check=True)
@@ -27,7 +27,9 @@ if os.fork() == 0:
     os.write(1, b"started\\n")
     os.read(1, 1)
     os._exit(0)
-sys.stdin.read()
+# Python would not notice a signal that comes just before a call that blocks for ever.
+while not select.select([0], [], [], 0.1)[0]:
+    pass
 """
 
 

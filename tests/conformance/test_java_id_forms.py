@@ -82,12 +82,12 @@ def test_the_pickle_of_an_id_with_javas_bytes_is_pinned():
     assert pickle.loads(stored).to_java() == data
 
 
-async def test_a_fetch_refuses_an_id_that_names_no_message():
+async def test_a_fetch_says_why_it_finds_nothing_for_an_id_that_names_no_message():
     async with (
         broker_sim.open_simulator(in_memory=True) as sim,
         dagwatch.open_client(sim.url) as client,
     ):
         sim.create("orders")
         for data, _ in WITHOUT_A_MESSAGE.values():
-            with pytest.raises(ValueError, match="names no message"):
+            with pytest.raises(dagwatch.MessageNotFoundError, match="earliest or latest"):
                 await client.fetch("orders", MessageId.from_java(data))

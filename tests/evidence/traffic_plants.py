@@ -83,7 +83,7 @@ def ack_on_prefetch(make_messages, self, entry, contents):
     return make_messages(self, entry, contents)
 
 
-@plant(SubscribedSegment, "_step", "stream", "join")
+@plant(SubscribedSegment, "step", "stream", "join")
 def hand_over_does_not_wait_for_acks(step, self):
     step(self)
     if self.is_releasing:

@@ -1,4 +1,4 @@
-"""Every test here runs on a mock clock, against the in-memory simulator, on both wires."""
+"""Every test here runs on a mock clock, against the in-memory simulator."""
 
 import inspect
 
@@ -22,8 +22,14 @@ async def sim():
         yield sim
 
 
+@pytest.fixture
+def wire():
+    """The wires differ only in framing, so only tests of connections ask for `each_wire`."""
+    return "pulsar"
+
+
 @pytest.fixture(params=["ws", "pulsar"])
-def wire(request):
+def each_wire(request):
     return request.param
 
 

@@ -7,11 +7,6 @@ import dagwatch
 from tests.support.waiting import take, until
 
 
-@pytest.fixture
-def wire():
-    return "pulsar"
-
-
 async def test_a_client_names_the_object_that_is_stalled_longest(sim, tap, client, consumer):
     sim.append("orders", 0, [b"1", b"2"])
     [message] = await take(consumer, 1, ack=False)

@@ -16,9 +16,12 @@ from dagwatch._model.addresses import parse_admin_url
 from dagwatch._net.http import HttpClient
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import LookupResult, ServerError
+from tests.evidence.exactly_once.plan import Kind, Plan
+from tests.evidence.exactly_once.run import Run
 from tests.support.firewall import behind_the_firewall, closed_ports
 from tests.support.gateways import assert_behaves_as_a_proxy, open_bare, request_once
 from tests.support.groups import Group
+from tests.support.hidden_cluster import HiddenCluster
 from tests.support.java import open_java, run_java
 from tests.support.processes import ROOT, environment
 from tests.support.rounds import all_clients_at_work, numbers_by_key
@@ -30,8 +33,9 @@ QUICK = dagwatch.Backoff(maximum=1)
 
 
 @pytest.fixture(scope="module")
-def cluster(hidden_cluster):
-    return hidden_cluster
+def cluster(tmp_path_factory):
+    with HiddenCluster(tmp_path_factory.mktemp("hidden")) as cluster:
+        yield cluster
 
 
 @pytest.fixture
@@ -105,6 +109,19 @@ def command_line(closed, *arguments, stdin=""):
 def java_consumer(url, topic, mode, count):
     options = ["--mode", mode, "--subscription", f"java-{mode}", "--count", count]
     return open_java("consume", url, topic, *options, "--idle", PATIENCE)
+
+
+async def test_java_reads_each_copy_once_after_changes_cuts_aborts_and_kills(cluster, tmp_path):
+    """The short form of `python -m tests.evidence.exactly_once`."""
+    faults = {Kind.INPUT_CHANGE: 2, Kind.OUTPUT_CHANGE: 2, Kind.CUT: 3, Kind.KILL: 1}
+    runs = []
+    # Side by side, since each mostly waits: for a killed worker's transaction, or for a hand-over.
+    async with trio.open_nursery() as nursery:
+        for workers, mode in [(2, "queue"), (1, "stream")]:
+            plan = Plan("dagwatch", mode, workers, 3000, faults, lifetime=5, abort_one_in=6)
+            runs.append(run := Run(cluster, plan, tmp_path))
+            nursery.start_soon(run.run)
+    assert {run.plan.name: run.problems() for run in runs} == {run.plan.name: [] for run in runs}
 
 
 async def test_the_firewall_keeps_a_client_and_a_command_from_the_brokers(cluster):

@@ -54,7 +54,7 @@ async def test_both_clients_have_equal_ids_for_batched_chunked_and_migrated_mess
     in_javas_order = await as_java_compares(javas)
     for ids in (ours, sent):
         assert await as_java_compares([each.to_java().hex() for each in ids]) == in_javas_order
-    assert [each.to_java() for each in ours] == [each.to_java() for each in sorted(sent)]
+    assert [each._form for each in ours] == [each._form for each in sorted(sent)]
 
 
 async def as_java_compares(ids):

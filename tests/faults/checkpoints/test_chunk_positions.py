@@ -20,11 +20,6 @@ from tests.support.reading import (
 )
 
 
-@pytest.fixture
-def wire():
-    return "pulsar"
-
-
 def version_of(checkpoint):
     return checkpoint.to_bytes()[5]
 

@@ -11,11 +11,6 @@ from tests.support.interleaving import value_of
 from tests.support.reading import assert_all_readers_are_closed
 
 
-@pytest.fixture
-def wire():
-    return "pulsar"
-
-
 def id_of(entry_id, index=0):
     return MessageId.parse("0:{}:{}:{}".format(*entry_id, index))
 

@@ -23,11 +23,6 @@ from tests.support.waiting import until, values
 
 
 @pytest.fixture
-def wire():
-    return "pulsar"
-
-
-@pytest.fixture
 def store():
     return Store()
 

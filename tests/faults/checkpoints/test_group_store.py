@@ -22,11 +22,6 @@ from tests.support.checkpoint_groups import (
 from tests.support.waiting import take, until, values
 
 
-@pytest.fixture
-def wire():
-    return "pulsar"
-
-
 @pytest.fixture(params=[Store, AsyncStore])
 def store(request):
     return request.param()

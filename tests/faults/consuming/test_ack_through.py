@@ -11,11 +11,6 @@ from tests.support.waiting import take, values
 
 
 @pytest.fixture
-def wire():
-    return "pulsar"
-
-
-@pytest.fixture
 def subscribe(sim, client):
     sim.create("two", 2)
     return lambda **options: client.open_stream_consumer("two", "work", **options)

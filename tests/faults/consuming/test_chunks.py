@@ -23,11 +23,6 @@ SEGMENT = first_segment("orders")
 
 
 @pytest.fixture
-def wire():
-    return "pulsar"
-
-
-@pytest.fixture
 def put(url):
     """Stores entries, each time on a new connection, since an idle one answers no pings."""
 

@@ -27,11 +27,6 @@ Noted = make_dataclass(
 )
 
 
-@pytest.fixture
-def wire():
-    return "pulsar"
-
-
 async def send(client, value, of=None, topic="orders", **options):
     async with client.open_producer(topic, schema=of, create=True) as producer:
         await producer.send(value, **options)

@@ -14,11 +14,6 @@ from tests.support.waiting import take, until
 BUDGET, LARGE = 256 * KIB, 32 * KIB
 
 
-@pytest.fixture
-def wire():
-    return "pulsar"
-
-
 def append(sim, topic, sizes, first):
     for number, size in enumerate(sizes, first):
         sim.append(topic, 0, [numbered(number, size)], keys=["k"])

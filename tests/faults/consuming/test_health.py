@@ -23,11 +23,6 @@ every_kind = pytest.mark.parametrize("kind", ["queue", "stream", "checkpoint"])
 both_subscribers = pytest.mark.parametrize("kind", ["queue", "stream"])
 
 
-@pytest.fixture
-def wire():
-    return "pulsar"
-
-
 def open_consumer(client, kind, topic="orders", **options):
     if kind == "checkpoint":
         return client.open_checkpoint_consumer(topic, **options)

@@ -15,11 +15,6 @@ BOUND = 2 * BUDGET + LARGE
 KINDS = ["queue", "stream", "checkpoint", "exclusive", "failover", "key_shared"]
 
 
-@pytest.fixture
-def wire():
-    return "pulsar"
-
-
 @pytest.fixture(params=KINDS)
 def kind(request):
     return request.param

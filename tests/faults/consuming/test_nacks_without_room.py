@@ -11,11 +11,6 @@ LARGE = 70 * KIB  # more than may wait with its contents, on a small budget
 
 
 @pytest.fixture
-def wire():
-    return "pulsar"
-
-
-@pytest.fixture
 async def consumer(client):
     async with client.open_queue_consumer("orders", "work", max_buffer_bytes=256 * KIB) as consumer:
         yield consumer

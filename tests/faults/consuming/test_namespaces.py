@@ -28,11 +28,6 @@ ALL = Namespace("public/default")
 DENIED = ServerError.AuthorizationError
 
 
-@pytest.fixture
-def wire():
-    return "pulsar"
-
-
 @pytest.fixture(params=["queue", "stream"])
 def subscribe(request, client):
     return getattr(client, f"open_{request.param}_consumer")

@@ -208,7 +208,6 @@ async def test_a_stopped_application_holds_its_budget_and_then_starves_no_segmen
     assert not events.of(dagwatch.Disconnected)
 
 
-@pytest.mark.parametrize("wire", ["pulsar"])
 async def test_a_few_permits_are_left_to_bring_a_batch_until_the_buffer_is_empty(sim, tap, client):
     async def flows_after_a_batch_of(count):
         sim.append("orders", 0, [bytes(1000)] * count)
@@ -224,7 +223,6 @@ async def test_a_few_permits_are_left_to_bring_a_batch_until_the_buffer_is_empty
         assert len(tap.requests(schema.Flow)) - before == 2
 
 
-@pytest.mark.parametrize("wire", ["pulsar"])
 async def test_a_queue_consumer_fetches_far_ahead_only_while_it_is_fast(sim, client):
     async def fetched_ahead_after(batches, pause):
         for _ in range(batches):

@@ -22,11 +22,6 @@ from tests.support.workers import process_until, processing
 DEAD = dagwatch.DeadLetter("dead", subscription="audit")
 
 
-@pytest.fixture
-def wire():
-    return "pulsar"  # nothing here depends on the wire
-
-
 @pytest.fixture(params=["queue", "stream"])
 def kind(request):
     return request.param

@@ -10,11 +10,6 @@ from tests.support.retained import KIB, retained_bytes
 from tests.support.waiting import take
 
 
-@pytest.fixture
-def wire():
-    return "pulsar"
-
-
 @pytest.fixture(params=["queue", "stream"])
 def subscribe(request, client):
     opener = getattr(client, f"open_{request.param}_consumer")

@@ -10,11 +10,6 @@ from tests.support.workers import hang, process_until, processing
 DEAD = dagwatch.DeadLetter("dead", subscription="audit")
 
 
-@pytest.fixture
-def wire():
-    return "pulsar"  # nothing here depends on the wire
-
-
 @pytest.fixture(params=["queue", "stream"])
 def subscribe(request, client):
     def subscribe(**options):

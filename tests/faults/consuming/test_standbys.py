@@ -14,11 +14,6 @@ from tests.support.waiting import take, until
 
 
 @pytest.fixture
-def wire():
-    return "pulsar"
-
-
-@pytest.fixture
 def open_peer(url):
     @asynccontextmanager
     async def open_peer(topic="orders"):

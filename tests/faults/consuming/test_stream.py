@@ -372,6 +372,7 @@ async def test_a_classic_topic_has_one_reader_and_keeps_order_across_its_migrati
 
 
 @pytest.mark.parametrize("first", range(3))
+@pytest.mark.parametrize("wire", ["ws", "pulsar"])
 async def test_a_member_finds_its_controller_among_several_brokers_and_follows_it(wire, first):
     events = Events()
     async with broker_sim.open_simulator(in_memory=True, brokers=3) as sim:

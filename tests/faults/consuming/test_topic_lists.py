@@ -17,11 +17,6 @@ BOTH = ["orders", "refunds"]
 
 
 @pytest.fixture
-def wire():
-    return "pulsar"
-
-
-@pytest.fixture
 def sim(sim):
     sim.create("refunds")
     return sim

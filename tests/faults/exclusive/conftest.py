@@ -4,12 +4,6 @@ import pytest
 
 
 @pytest.fixture
-def wire():
-    """Nothing here depends on the wire."""
-    return "pulsar"
-
-
-@pytest.fixture
 def set_clock():
     """Moves the wall clock by some hours from the true one, as another host's may be."""
 

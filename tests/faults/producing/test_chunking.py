@@ -28,11 +28,6 @@ WITH_AND_WITHOUT = pytest.mark.parametrize("deduplication", [True, False])
 
 
 @pytest.fixture
-def wire():
-    return "pulsar"  # the wires differ only in their frames
-
-
-@pytest.fixture
 def deduplication():
     return True
 

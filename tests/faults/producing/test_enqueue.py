@@ -42,7 +42,6 @@ async def test_enqueued_messages_linger_and_share_a_batch_for_each_bucket(sim, t
 @pytest.mark.parametrize("segments", [1, 3])
 @pytest.mark.parametrize("keys", [KEYS, ["k"], [None], [None, "é"]], ids=lambda keys: str(keys[:2]))
 @pytest.mark.parametrize("sizes", [[0], [300], [0, 0, 9000, 0, 140_000, *[1] * 400]], ids=len)
-@pytest.mark.parametrize("wire", ["pulsar"])
 async def test_a_list_and_staging_make_the_very_batches_that_single_calls_do(
     sim, client, segments, keys, sizes
 ):
@@ -334,7 +333,6 @@ async def test_a_wrong_option_is_named(client, options):
 BUDGET = 2**20
 
 
-@pytest.mark.parametrize("wire", ["pulsar"])
 @pytest.mark.parametrize(
     ("size", "pause", "more"),
     [(2, 0, {}), (2, 0.1, {}), (2, 0, {"properties": {"a": "b"}}), (20_000, 0, {})],

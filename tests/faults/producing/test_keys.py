@@ -15,11 +15,6 @@ from tests.support.waiting import take
 BINARY = [bytes([0xFF, number]) for number in range(24)]
 
 
-@pytest.fixture
-def wire():
-    return "pulsar"
-
-
 def numbers_by_ordering_key(messages):
     found = {}
     for message in messages:

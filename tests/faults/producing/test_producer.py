@@ -245,6 +245,7 @@ async def test_a_bad_message_is_refused_at_the_call(sim, producer, arguments, er
     assert stored_values(sim) == [b"next"]
 
 
+@pytest.mark.parametrize("wire", ["ws", "pulsar"])
 async def test_traffic_loses_nothing_while_each_broker_of_a_cluster_fails_in_turn(wire):
     async with broker_sim.open_simulator(brokers=3, in_memory=True) as sim:
         sim.create("orders", 3)

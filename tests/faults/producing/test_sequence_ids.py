@@ -18,11 +18,6 @@ from tests.support.waiting import take, until
 
 
 @pytest.fixture
-def wire():
-    return "pulsar"
-
-
-@pytest.fixture
 def deduplication():
     return True
 

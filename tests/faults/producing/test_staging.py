@@ -24,11 +24,6 @@ LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
 
 
 @pytest.fixture
-def wire():
-    return "pulsar"
-
-
-@pytest.fixture
 async def cpu_clock(monkeypatch):
     """The clock by which a producer yields. It moves only when a test moves it."""
     now = [1.0]

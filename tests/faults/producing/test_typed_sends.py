@@ -23,11 +23,6 @@ Noted = make_dataclass("Order", [("total", int), ("note", str | None, None)])
 Retyped = make_dataclass("Order", [("total", str)])
 
 
-@pytest.fixture
-def wire():
-    return "pulsar"
-
-
 async def register(client, of):
     async with client.open_producer("orders", schema=of):
         pass
