@@ -12,8 +12,13 @@ from tests.support.waiting import Events
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
-# The tests are too short to repay a JVM's optimising compiler or its concurrent collector.
-os.environ.setdefault("PULSAR_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+# The tests are too short to repay a JVM's optimising compiler or its concurrent collector, and
+# verifying Pulsar's classes takes a fifth of a broker's start.
+os.environ.setdefault(
+    "PULSAR_JAVA_OPTIONS",
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-PrintWarnings "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
+)
 
 # A shell's background job ignores Ctrl-C, and so would every command that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)

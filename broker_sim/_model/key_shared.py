@@ -50,6 +50,15 @@ class KeySharedDispatcher(MultiConsumerDispatcher):
         super().remove(consumer)
         self._assign_slots()
 
+    def acknowledge(self, index: int, still_unacked: int) -> None:
+        """Pulsar 5.0.1 keeps an entry pending if an ack of only a part of it finishes it."""
+        holder, _ = self._delivered_to.get(index, (None, 0))
+        super().acknowledge(index, still_unacked)
+        if still_unacked and holder is not None and not self._acks.is_unacked(index):
+            self._delivered_to[index] = holder, 0
+            holder.pending_acks.add(index)
+            self._note_in_flight(index, holder)
+
     @abstractmethod
     def _assign_slots(self) -> None: ...
 
@@ -104,6 +113,9 @@ class KeySharedDispatcher(MultiConsumerDispatcher):
 
     def _deliver(self, index: int, consumer: Consumer) -> None:
         super()._deliver(index, consumer)
+        self._note_in_flight(index, consumer)
+
+    def _note_in_flight(self, index: int, consumer: Consumer) -> None:
         if self._keeps_order:
             slot = self._slot_of(index)
             self._in_flight[slot] = consumer, self._in_flight.get(slot, (consumer, 0))[1] + 1

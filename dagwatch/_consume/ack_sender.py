@@ -7,8 +7,9 @@ from .._model.errors import BrokerError, DagwatchError
 from .._model.log import log
 from .._net.timers import Timer
 from .._protocol import schema
-from .._protocol.codes import AckType
-from .acks import AckRequest, AckTracker, EntryAcks
+from .._protocol.codes import AckType, SubType
+from .._topic.readers import EntryId, message_id
+from .acks import ACKED, AckRequest, AckTracker, EntryAcks
 from .segment_consumer import SegmentConsumer
 
 _ACK_INTERVAL_SECONDS = 0.1
@@ -61,11 +62,27 @@ class AckSender:
             command = schema.Ack(
                 consumer_id=consumer.consumer_id, ack_type=AckType.INDIVIDUAL, message_id=ids
             )
-            confirmed = partial(self._on_receipt, request)
+            confirmed = partial(self._on_receipt, request, self._to_give_back(request))
             failed = partial(self._on_failure, request)
             consumer.request(consumer.connection, command, schema.AckResponse, confirmed, failed)
 
-    def _on_receipt(self, request: AckRequest, _: schema.AckResponse) -> None:
+    def _to_give_back(self, request: AckRequest) -> list[EntryId]:
+        """The entries that these acks finish, although each names only a part of its batch.
+
+        On Key_Shared, Pulsar 5.0.1 goes on counting such an entry as this consumer's, and never
+        moves its keys to another. A request to redeliver it ends that, and brings nothing again.
+        """
+        if self._consumer.attached_as != SubType.KEY_SHARED:
+            return []
+        begun = (each for each in request.entries if each.left_out)
+        return [each.entry_id for each in begun if each.states.count(ACKED) == len(each.states)]
+
+    def _on_receipt(
+        self, request: AckRequest, finished: list[EntryId], _: schema.AckResponse
+    ) -> None:
+        if finished and (connection := self._consumer.connection) is not None:
+            ids, consumer_id = list(map(message_id, finished)), self._consumer.consumer_id
+            connection.send(schema.Redeliver(consumer_id=consumer_id, message_ids=ids))
         self._tracker.confirm(request)
         self._consumer.served()
         self._consumer.status.wake()
