@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from .._model.errors import BrokerError, DagwatchError
 from .._model.log import log
@@ -10,7 +11,9 @@ from .._protocol import schema
 from .._protocol.codes import AckType, SubType
 from .._topic.readers import EntryId, message_id
 from .acks import ACKED, AckRequest, AckTracker, EntryAcks
-from .segment_consumer import SegmentConsumer
+
+if TYPE_CHECKING:
+    from .subscribed_segment import SubscribedSegment
 
 _ACK_INTERVAL_SECONDS = 0.1
 
@@ -26,7 +29,7 @@ class AckSender:
 
     def __init__(
         self,
-        consumer: SegmentConsumer,
+        consumer: "SubscribedSegment",
         tracker: AckTracker,
         *,
         is_urgent: Callable[[], bool],
