@@ -250,6 +250,8 @@ async def test_a_cumulative_ack_hides_nothing_and_conflicts_only_with_another(li
     await first.commit()
     await consumer.wait_for_backlog(1)
     assert await second.ack(consumer, entries[1], cumulative=True) == CONFLICT
-    assert await second.ack(consumer, entries[2], cumulative=True) is None
+    with trio.fail_after(PATIENCE):  # the broker forgets the first's ack after it has applied it
+        while error := await second.ack(consumer, entries[2], cumulative=True):
+            assert error == CONFLICT
     await second.commit()
     await consumer.wait_for_backlog(0)

@@ -94,6 +94,7 @@ async def test_a_consumer_creates_its_topic_and_reads_once_the_broker_is_up(sim,
 
 @pytest.mark.parametrize("kind", CONSUMERS)
 @pytest.mark.parametrize("start", ["earliest", "latest"])
+@pytest.mark.parametrize("wire", ["pulsar"])
 async def test_a_crash_after_any_request_of_a_late_open_is_survived(sim, tap, kind, start):
     for requests in range(1, 100):
         sim.create(topic := f"t{requests}")

@@ -216,6 +216,7 @@ async def test_a_text_message_is_a_protocol_error(tap, watch, events):
     await events.wait_for(Reconnected)
 
 
+@pytest.mark.parametrize("wire", ["pulsar"])
 async def test_a_broker_can_announce_a_larger_frame_limit(tap, events):
     def enlarge(line, frame):
         frame.command.max_message_size *= 2
