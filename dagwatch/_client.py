@@ -669,7 +669,7 @@ class Client(Resource):
 
         Leaving the block without an exception waits for every send, and commits. An exception,
         `abort()`, any doubt about a send or an ack, and the end of `lifetime` abort. The messages
-        that it has acknowledged then come again.
+        that it has acknowledged then come again. Entering the block waits through any outage.
 
         Args:
             lifetime: The seconds within which it must commit; at most a day. If the process dies,
@@ -684,8 +684,6 @@ class Client(Resource):
             TransactionAbortedError: Nothing has taken effect. Any lost connection can cause it.
             TransactionUnknownError: The commit went unanswered for `request_timeout`.
             UnsupportedBrokerError: The brokers have transactions turned off.
-            RequestTimeoutError: No broker began it within `lifetime`, or `request_timeout` if that
-                is longer.
             ClosedError: The client is closed.
 
         Example:

@@ -8,7 +8,7 @@ from functools import partial
 import trio
 
 from .._model.arguments import require_seconds
-from .._model.errors import DagwatchError, RequestTimeoutError
+from .._model.errors import DagwatchError
 from .._session.lifecycle import closing_limit, is_interruption
 from .._session.pool import ConnectionPool
 from .._session.status import Status, Wait
@@ -94,17 +94,15 @@ class Transactions:
         self._status.check_open()
         request = Request("a new transaction")
         begun = None
-        with trio.move_on_after(max(lifetime, self._pool.settings.request_timeout)) as scope:
+        # It has no time limit, since a batch that is in no transaction would not come again.
+        with trio.CancelScope() as scope:
             self._beginning.add(scope)
             try:
                 begun = await self._get_id(request, lifetime)
             finally:
                 self._beginning.remove(scope)
         self._status.check_open()
-        if begun is None:
-            seconds = trio.current_time() - request.since
-            late = f"after {seconds:.0f} s, {request.explain()}"
-            raise RequestTimeoutError(late) from request.obstacle
+        assert begun is not None  # only the end of the client cancels the scope
         txn_id, deadline = begun
         transaction = Transaction(self._pool, self._coordinator, txn_id, lifetime, deadline)
         self._unended[transaction] = None

@@ -22,7 +22,6 @@ _OUTLASTING_A_LINGER_SECONDS = 0.06
 _SURVIVED = (
     dagwatch.TransactionAbortedError,
     dagwatch.TransactionUnknownError,
-    dagwatch.RequestTimeoutError,
     PlannedError,
     trio.TooSlowError,
 )

@@ -224,16 +224,16 @@ async def test_a_commit_that_is_refused_for_good_ends_as_the_abort_reveals(sim, 
     assert (stored(sim), sim.open_transactions) == ([], 0)
 
 
-async def test_a_beginning_waits_through_an_outage_but_not_beyond_its_lifetime(
-    sim, tap, client, producer
+@pytest.mark.parametrize("fault", ["outage", "lost replies"])
+async def test_a_beginning_waits_for_as_long_as_it_takes_and_says_so(
+    sim, tap, client, producer, fault
 ):
     async with trio.open_nursery() as nursery:
-        with tap.outage():
-            await until(lambda: not client.statistics().connected)
-            with pytest.raises(dagwatch.RequestTimeoutError, match=r"after 40 s, a new trans.*: "):
-                await send_one(client, producer, lifetime=40)
+        with tap.outage() if fault == "outage" else tap.on_reply(schema.NewTxnResponse):
             nursery.start_soon(send_one, client, producer)
-            await trio.sleep(10)
+            await trio.sleep(200)
+            assert client.statistics().stalled_for >= 199
+            assert fault == "outage" or "a new transaction" in client.statistics().waiting_for
     assert stored(sim) == [b"one"]
 
 
