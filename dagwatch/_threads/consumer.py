@@ -90,9 +90,12 @@ class SubscriptionBridge:
         else:
             self._portal.call_soon(self.access.apply_acks, runs)
 
-    def ack_through(self, message: Message) -> None:
-        self.access.check_ack_through(message)
-        self._portal.call_soon(self.access.ack_through, message)
+    def ack_through(self, message: Message, transaction: object) -> None:
+        if transaction is None:
+            self.access.check_ack_through(message)
+            self._portal.call_soon(self.access.ack_through, message)
+        else:
+            self.ack_in(transaction, [message], is_through=True)
 
     def ack_in(
         self, transaction: object, messages: list[Message], *, is_through: bool = False

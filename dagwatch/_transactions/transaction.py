@@ -111,14 +111,6 @@ class Transaction:
 
     # What producers and consumers call.
 
-    def _check_owner(self, pool: ConnectionPool) -> None:
-        """Raise unless it belongs to the client with this pool. Any thread may call it."""
-        if pool is not self._pool:
-            raise ValueError(
-                f"transaction {self._id} is of another client; open it on the same client as its "
-                "producers and consumers"
-            )
-
     def _check_open(self) -> None:
         """Raise unless it takes more sends and acks. Any thread may call it."""
         if self._why_given_up or self._block_has_ended:
@@ -274,7 +266,11 @@ def require_transaction(transaction: object, pool: ConnectionPool) -> Transactio
     """Check a `transaction=` argument, whatever its stage. Any thread may call it."""
     if not isinstance(transaction, Transaction):
         raise TypeError(f"transaction must be a Transaction, not {type(transaction).__name__}")
-    transaction._check_owner(pool)
+    if transaction._pool is not pool:
+        raise ValueError(
+            f"transaction {transaction._id} is of another client; open it on the same client as "
+            "its producers and consumers"
+        )
     return transaction
 
 

@@ -231,7 +231,4 @@ class StreamConsumer(_Subscriber[subscription_consumers.StreamConsumer[Any], Val
         It leaves out what is in a transaction. It raises as `ack` does, and RuntimeError while
         `process` runs.
         """
-        if transaction is None:
-            self._subscription.ack_through(message)
-        else:
-            self._subscription.ack_in(transaction, [message], is_through=True)
+        self._subscription.ack_through(message, transaction)

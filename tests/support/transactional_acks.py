@@ -1,11 +1,13 @@
 """What the tests of acks in transactions share."""
 
+import pytest
 import trio
 
 from dagwatch._protocol import schema
 from tests.support.waiting import take
 
 KINDS = ["queue", "stream"]
+both_kinds = pytest.mark.parametrize("kind", KINDS)
 
 
 def open_consumer(client, kind, topic="orders", **options):

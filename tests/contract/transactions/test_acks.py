@@ -11,9 +11,9 @@ from dagwatch._protocol import schema
 from dagwatch._protocol.codes import SubType
 from tests.support.raw_transactions import begin
 from tests.support.transactional_acks import (
-    KINDS,
     abort,
     acks_in_transactions,
+    both_kinds,
     commit,
     left_in,
     open_consumer,
@@ -21,8 +21,6 @@ from tests.support.transactional_acks import (
     receive,
 )
 from tests.support.waiting import until, values
-
-both_kinds = pytest.mark.parametrize("kind", KINDS)
 
 
 def losing_plain_acks(tap):

@@ -10,7 +10,6 @@ from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError
 from tests.support.checkpoint_groups import (
     AsyncStore,
-    Store,
     append,
     has_handled,
     idle,
@@ -20,11 +19,6 @@ from tests.support.checkpoint_groups import (
 )
 from tests.support.interleaving import expected
 from tests.support.waiting import until, values
-
-
-@pytest.fixture
-def store():
-    return Store()
 
 
 @pytest.fixture

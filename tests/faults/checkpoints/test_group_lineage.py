@@ -8,7 +8,6 @@ import trio
 import dagwatch
 from dagwatch._protocol import schema
 from tests.support.checkpoint_groups import (
-    Store,
     append,
     has_handled,
     idle,
@@ -18,11 +17,6 @@ from tests.support.checkpoint_groups import (
 )
 from tests.support.reading import next_items
 from tests.support.waiting import until, values
-
-
-@pytest.fixture
-def store():
-    return Store()
 
 
 async def test_a_child_waits_for_the_receive_after_its_parents_save(sim, client, store):

@@ -9,8 +9,8 @@ from dagwatch._protocol.codes import SubType
 from tests.support.raw_consuming import first_segment, open_line
 from tests.support.raw_transactions import begin
 from tests.support.transactional_acks import (
-    KINDS,
     abort,
+    both_kinds,
     commit,
     gets_nothing,
     open_consumer,
@@ -18,8 +18,6 @@ from tests.support.transactional_acks import (
     receive,
 )
 from tests.support.waiting import buffered, values
-
-both_kinds = pytest.mark.parametrize("kind", KINDS)
 
 
 @pytest.fixture

@@ -9,13 +9,10 @@ import broker_sim
 import dagwatch
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError, TxnAction
+from tests.support.traffic import stored_values
 from tests.support.waiting import until
 
 COMMIT, ABORT = TxnAction.COMMIT, TxnAction.ABORT
-
-
-def stored(sim):
-    return [message.value for message in sim.messages("orders")]
 
 
 def actions(tap):
@@ -38,7 +35,7 @@ async def test_an_exception_aborts_and_comes_out_as_itself(sim, client, producer
     with pytest.raises(KeyError) as caught:
         await fail()
     assert caught.value is mistake
-    assert (stored(sim), sim.open_transactions) == ([], 0)
+    assert (stored_values(sim), sim.open_transactions) == ([], 0)
 
 
 @pytest.mark.parametrize("waits_inside", [True, False])
@@ -52,7 +49,7 @@ async def test_a_cancellation_aborts_even_if_nothing_in_the_block_notices_it(
             if waits_inside:
                 await trio.sleep_forever()
     assert scope.cancelled_caught
-    assert (stored(sim), sim.open_transactions) == ([], 0)
+    assert (stored_values(sim), sim.open_transactions) == ([], 0)
 
 
 async def test_a_cancellation_while_the_commit_waits_for_sends_aborts(sim, tap, client, producer):
@@ -61,7 +58,7 @@ async def test_a_cancellation_while_the_commit_waits_for_sends_aborts(sim, tap, 
             await producer.enqueue(b"one", transaction=transaction)
     assert scope.cancelled_caught
     await until(lambda: not sim.open_transactions)
-    assert (stored(sim), COMMIT in actions(tap)) == ([], False)
+    assert (stored_values(sim), COMMIT in actions(tap)) == ([], False)
 
 
 async def test_a_cancellation_after_the_commit_was_written_says_so_and_is_quick(
@@ -74,7 +71,7 @@ async def test_a_cancellation_after_the_commit_was_written_says_so_and_is_quick(
     assert trio.current_time() - began < 2
     assert "may have committed" in caught.value.__notes__[0]
     await trio.sleep(100)
-    assert (stored(sim), actions(tap)) == ([b"one"], [COMMIT])
+    assert (stored_values(sim), actions(tap)) == ([b"one"], [COMMIT])
 
 
 async def test_after_abort_the_block_ends_quietly_and_any_use_is_refused(sim, client, producer):
@@ -84,7 +81,7 @@ async def test_after_abort_the_block_ends_quietly_and_any_use_is_refused(sim, cl
         transaction.abort()
         with pytest.raises(dagwatch.ClosedError):
             await producer.send(b"two", transaction=transaction)
-    assert (stored(sim), sim.open_transactions) == ([], 0)
+    assert (stored_values(sim), sim.open_transactions) == ([], 0)
 
 
 async def test_a_commit_cannot_be_taken_back(sim, tap, client, producer):
@@ -102,7 +99,7 @@ async def test_a_commit_cannot_be_taken_back(sim, tap, client, producer):
         transaction.abort()
     with pytest.raises(dagwatch.ClosedError):
         await producer.send(b"two", transaction=transaction)
-    assert stored(sim) == [b"one"]
+    assert stored_values(sim) == [b"one"]
 
 
 async def test_the_end_of_its_lifetime_aborts_it_long_before_a_sweep(sim, client, producer):
@@ -115,7 +112,7 @@ async def test_the_end_of_its_lifetime_aborts_it_long_before_a_sweep(sim, client
     with pytest.raises(dagwatch.TransactionAbortedError, match="lifetime of 5 s") as caught:
         await dawdle()
     assert caught.value.retryable
-    assert stored(sim) == []
+    assert stored_values(sim) == []
 
 
 async def test_a_blocked_event_loop_does_not_let_it_commit_late(sim, client, producer):
@@ -126,7 +123,7 @@ async def test_a_blocked_event_loop_does_not_let_it_commit_late(sim, client, pro
 
     with pytest.raises(dagwatch.TransactionAbortedError, match="lifetime"):
         await block_the_loop()
-    assert stored(sim) == []
+    assert stored_values(sim) == []
 
 
 async def test_a_commit_after_a_sweep_is_an_abort_which_is_sent_once_more(
@@ -139,7 +136,7 @@ async def test_a_commit_after_a_sweep_is_an_abort_which_is_sent_once_more(
 
     with pytest.raises(dagwatch.TransactionAbortedError, match="the broker has aborted"):
         await be_swept()
-    assert (stored(sim), actions(tap)) == ([], [COMMIT, ABORT])
+    assert (stored_values(sim), actions(tap)) == ([], [COMMIT, ABORT])
 
 
 @pytest.mark.parametrize("lost", ["request", "reply"])
@@ -153,14 +150,14 @@ async def test_a_commit_is_repeated_after_a_lost_connection(sim, tap, client, pr
     kind = schema.EndTxn if lost == "request" else schema.EndTxnResponse
     with getattr(tap, f"on_{lost}")(kind, cut_once):
         await send_one(client, producer)
-    assert (stored(sim), actions(tap)) == ([b"one"], [COMMIT, COMMIT])
+    assert (stored_values(sim), actions(tap)) == ([b"one"], [COMMIT, COMMIT])
 
 
 async def test_passing_refusals_of_the_beginning_and_the_end_are_repeated(sim, client, producer):
     sim.refuse_next("new_txn", "ServiceNotReady")
     sim.refuse_next("end_txn", "UnknownError")
     await send_one(client, producer)
-    assert stored(sim) == [b"one"]
+    assert stored_values(sim) == [b"one"]
 
 
 @pytest.mark.parametrize("lost", ["request", "reply"])
@@ -178,7 +175,7 @@ async def test_an_unanswered_commit_is_unknown_and_is_then_settled(
         assert client.statistics().stalled_for >= 2
     assert not caught.value.retryable
     await until(lambda: not client.statistics().waiting_for)
-    assert (stored(sim), sim.open_transactions) == ([] if lost == "request" else [b"one"], 0)
+    assert (stored_values(sim), sim.open_transactions) == ([] if lost == "request" else [b"one"], 0)
     assert actions(tap)[-1] == (ABORT if lost == "request" else COMMIT)
     assert f"is {'aborted' if lost == 'request' else 'committed'}" in caplog.text
 
@@ -195,7 +192,7 @@ async def test_a_commit_that_never_found_a_connection_is_aborted_and_not_unknown
     with tap.refusing(), pytest.raises(dagwatch.TransactionAbortedError, match="no broker"):
         await commit_in_an_outage()
     await until(lambda: not sim.open_transactions)
-    assert (stored(sim), actions(tap)) == ([], [ABORT])
+    assert (stored_values(sim), actions(tap)) == ([], [ABORT])
 
 
 @pytest.mark.parametrize(
@@ -221,7 +218,7 @@ async def test_a_commit_that_is_refused_for_good_ends_as_the_abort_reveals(sim, 
     sim.refuse_next("end_txn", "AuthorizationError")
     with pytest.raises(dagwatch.TransactionAbortedError, match="AuthorizationError"):
         await send_one(client, producer)
-    assert (stored(sim), sim.open_transactions) == ([], 0)
+    assert (stored_values(sim), sim.open_transactions) == ([], 0)
 
 
 @pytest.mark.parametrize("fault", ["outage", "lost replies"])
@@ -234,7 +231,7 @@ async def test_a_beginning_waits_for_as_long_as_it_takes_and_says_so(
             await trio.sleep(200)
             assert client.statistics().stalled_for >= 199
             assert fault == "outage" or "a new transaction" in client.statistics().waiting_for
-    assert stored(sim) == [b"one"]
+    assert stored_values(sim) == [b"one"]
 
 
 @pytest.mark.parametrize("sends", [0, 1])
@@ -250,7 +247,7 @@ async def test_closing_the_client_aborts_at_the_broker(sim, url, sends):
         producer = sends and await stack.enter_async_context(client.open_producer("orders"))
         with pytest.raises(dagwatch.TransactionAbortedError, match="closed"):
             await close_inside()
-    assert stored(sim) == []
+    assert stored_values(sim) == []
     with pytest.raises(dagwatch.ClosedError):
         await send_one(client, producer)
 
@@ -291,7 +288,7 @@ async def test_a_transaction_passes_through_a_proxy():
         client.open_producer("orders", create=True) as producer,
     ):
         await send_one(client, producer)
-        assert stored(sim) == [b"one"]
+        assert stored_values(sim) == [b"one"]
 
 
 @pytest.mark.parametrize("lifetime", [0, -1, float("inf"), 86_401, None, "60", True])

@@ -7,10 +7,15 @@ import trio
 
 from dagwatch import ClosedError, DeadLetter, TransactionAbortedError, TransactionUnknownError
 from dagwatch._protocol import schema
-from tests.support.transactional_acks import KINDS, abort, commit, open_consumer, publish, receive
+from tests.support.transactional_acks import (
+    abort,
+    both_kinds,
+    commit,
+    open_consumer,
+    publish,
+    receive,
+)
 from tests.support.waiting import until, values
-
-both_kinds = pytest.mark.parametrize("kind", KINDS)
 
 
 async def process_until(condition, consumer, handler, **options):

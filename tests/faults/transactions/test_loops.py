@@ -11,8 +11,8 @@ import dagwatch
 from dagwatch import TransactionAbortedError, TransactionUnknownError
 from dagwatch._protocol import schema
 from tests.support.transactional_acks import (
-    KINDS,
     abort,
+    both_kinds,
     commit,
     gets_nothing,
     open_consumer,
@@ -20,8 +20,6 @@ from tests.support.transactional_acks import (
     receive,
 )
 from tests.support.waiting import until, values
-
-both_kinds = pytest.mark.parametrize("kind", KINDS)
 
 
 async def retry(client, consumer, batch):
