@@ -10,7 +10,7 @@ import pytest
 import dagwatch
 from dagwatch import aio, blocking
 from tests.support.faces import eventually, on_asyncio, until
-from tests.support.interrupts import at_every_line
+from tests.support.interrupts import at_every_line, ctrl_c
 from tests.support.waiting import PATIENCE, values
 
 
@@ -23,12 +23,19 @@ def says_it_may_have_committed(error):
     return "committed" in "".join(getattr(error, "__notes__", []))
 
 
+def before_and_after_the_commit(handler, current):
+    def has_committed():
+        return "committed" in repr(current())
+
+    return itertools.chain(at_every_line(handler), at_every_line(handler, once=has_committed))
+
+
 def test_ctrl_c_at_any_line_leaves_all_or_nothing_and_says_if_it_was_too_late(client, sim):
     sim.create("invoices")
     producer = client.open_producer("invoices")
     consumer = client.open_queue_consumer("orders", "work")
-    ends = set()
-    for count, interrupt in enumerate(at_every_line()):
+    ends, transaction = set(), None
+    for count, interrupt in enumerate(before_and_after_the_commit(ctrl_c, lambda: transaction)):
         sim.append("orders", 0, [b"%d" % count])
         message, was_told = consumer.receive(timeout=PATIENCE), True
         with interrupt.armed():
@@ -57,14 +64,16 @@ def test_a_signal_handler_may_abort_at_any_line_and_is_told_the_truth(client, si
         except dagwatch.ClosedError:
             too_late.append(count)
 
-    producer, too_late = client.open_producer("orders"), []
-    for count, interrupt in enumerate(at_every_line(abort)):
+    producer, too_late, undisturbed = client.open_producer("orders"), [], []
+    for count, interrupt in enumerate(before_and_after_the_commit(abort, lambda: transaction)):
         transaction = client.open_transaction().__enter__()
         producer.enqueue(b"%d" % count, transaction=transaction)
         with interrupt.armed():
             transaction.__exit__(None, None, None)
-    assert 0 < len(too_late) < count
-    assert list(map(int, values(sim.messages("orders")))) == [*too_late, count]
+        if interrupt.where is None:
+            undisturbed.append(count)
+    assert 0 < len(too_late) < count - 1
+    assert list(map(int, values(sim.messages("orders")))) == sorted(too_late + undisturbed)
 
 
 def test_a_transaction_that_is_never_entered_aborts_and_warns(client, sim, caplog):

@@ -25,6 +25,7 @@ import org.apache.pulsar.client.api.v5.config.BatchingPolicy;
 import org.apache.pulsar.client.api.v5.config.ChunkingPolicy;
 import org.apache.pulsar.client.api.v5.config.CompressionPolicy;
 import org.apache.pulsar.client.api.v5.config.CompressionType;
+import org.apache.pulsar.client.api.v5.config.ConnectionPolicy;
 import org.apache.pulsar.client.api.v5.config.ConsumerEncryptionPolicy;
 import org.apache.pulsar.client.api.v5.config.ProducerEncryptionPolicy;
 import org.apache.pulsar.client.api.v5.config.SubscriptionInitialPosition;
@@ -209,7 +210,10 @@ final class Values {
       throws PulsarClientException {
     String key = url + " " + meetsASeal;
     if (!CLIENTS.containsKey(key)) {
-      CLIENTS.put(key, PulsarClient.builder().serviceUrl(url).build());
+      // A new producer renews its data key on some I/O thread, and what it encrypts meanwhile is
+      // unreadable. A single thread has done that before it takes the broker's reply.
+      var oneThread = ConnectionPolicy.builder().ioThreads(1).build();
+      CLIENTS.put(key, PulsarClient.builder().serviceUrl(url).connectionPolicy(oneThread).build());
     }
     return CLIENTS.get(key);
   }

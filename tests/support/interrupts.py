@@ -20,10 +20,13 @@ def ctrl_c():
 
 
 class Interrupt:
-    """Runs `handler` on this thread before the block's nth line of dagwatch or trio."""
+    """Runs `handler` on this thread before the block's nth line of dagwatch or trio.
 
-    def __init__(self, number, handler):
-        self.number, self.handler = number, handler
+    Lines count only while `once()` is true.
+    """
+
+    def __init__(self, number, handler, once):
+        self.number, self.handler, self._once = number, handler, once
         self.where = None  # the file and line, once it has come
         self._entered = set()
 
@@ -47,7 +50,7 @@ class Interrupt:
 
     def _on_line(self, frame, event, argument):
         if event == "line" and self.where is None and not self._is_leaving_with(frame):
-            self.number -= 1
+            self.number -= self._once()
             if self.number < 0:
                 self.where = f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
                 self.handler()
@@ -62,8 +65,11 @@ class Interrupt:
         return place not in self._entered
 
 
-def at_every_line(handler=ctrl_c):
+def at_every_line(handler=ctrl_c, once=lambda: True):
     """Yields an Interrupt for each line in turn, until the block ends before its line comes.
+
+    A block that waits for another thread has fewer lines when that thread is quick, and such a run
+    can end the series early. To be sure of the lines after a wait, count from there with `once`.
 
     for interrupt in at_every_line():
         with interrupt.armed():
@@ -71,7 +77,7 @@ def at_every_line(handler=ctrl_c):
         assert producer.send(b"", timeout=PATIENCE), interrupt.where
     """
     for number in itertools.count():
-        yield (interrupt := Interrupt(number, handler))
+        yield (interrupt := Interrupt(number, handler, once))
         if interrupt.where is None:
             assert number, "the block ran no line of dagwatch"
             return
