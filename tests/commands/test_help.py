@@ -15,7 +15,8 @@ from dagwatch._cli import main
 from tests.support.processes import BIN, ROOT, environment
 
 PROGRAMS = {"dagwatch": main, "broker-sim": broker_sim_main}
-MANUAL = (ROOT / "docs/command-line.md").read_text(encoding="utf-8")
+PAGES = [ROOT / "docs/command-line.md", *ROOT.glob("docs/commands/*.md")]
+MANUAL = "".join(page.read_text(encoding="utf-8") for page in PAGES)
 
 
 def walk(name, command):
