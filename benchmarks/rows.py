@@ -180,12 +180,12 @@ def _process(client: Literal["aio", "blocking"], concurrency: int, must: float, 
     )
 
 
-def _copy(name: str, must: float | None, **load: Any) -> Row:
+def _copy(name: str, **load: Any) -> Row:
     """Exactly once beside at least once, on one broker that has transactions on."""
     workload, calls = "dagwatch_copying.exactly_once", "transactions of 1,000"
     ours = Trial("trio", "copy", workload, calls, 100_000, server="transactional broker", **load)
     base = replace(ours, workload="dagwatch_copying.at_least_once", calls="`flush`, `ack_all`")
-    return Row(f"transactions-{name}", ours, base, must, figure="rate")
+    return Row(f"transactions-{name}", ours, base, 0.5, figure="rate")
 
 
 def _watches(count: int) -> Trial:
@@ -235,8 +235,8 @@ TARGETS = [
     Row("kafka-produce", ENQUEUE_MANY, KAFKA_PRODUCE, 1, 0.5),
     Row("kafka-consume", RECEIVE_BATCH, KAFKA_CONSUME, 2, 1),
     Row("send-latency", SEND, PULSAR_SEND, 1.25, 1, "latency"),
-    _copy("stream", 0.5),
-    _copy("queue", 0.5, mode="queue"),
+    _copy("stream"),
+    _copy("queue", mode="queue"),
 ]
 
 OTHERS = [
@@ -263,8 +263,6 @@ OTHERS = [
         _unbatched(PULSAR_SEND_ASYNC),
     ),
     Row("unbatched-consume", _unbatched(STREAM), _unbatched(PULSAR_STREAM)),
-    _copy("1KiB", None, size=1024),
-    _copy("json", None, schema="Json"),
     _wires("ws-produce", ENQUEUE),
     _wires("ws-consume", STREAM),
     Row(

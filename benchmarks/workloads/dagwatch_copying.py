@@ -1,13 +1,11 @@
 """One topic copied to another, with transactions and without."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any
 
 import dagwatch
 from benchmarks.meter import Meter
 from benchmarks.trial import Job
-from benchmarks.workloads.dagwatch_orders import schema_and_order
 
 _MESSAGES_PER_BATCH = 1000
 _FILL_SECONDS = 5  # so that every batch is full
@@ -27,12 +25,11 @@ async def _copy(job: Job, meter: Meter, copy_batch: CopyBatch) -> None:
         await consumer.commit()
 
     trial = job.trial
-    schema = schema_and_order(trial)[0] if trial.schema else None
     async with (
         dagwatch.open_client(job.url) as client,
-        client.open_producer(job.sink, schema=schema) as producer,
+        client.open_producer(job.sink) as producer,
     ):
-        open_consumer = partial(getattr(client, f"open_{trial.mode}_consumer"), schema=schema)
+        open_consumer = getattr(client, f"open_{trial.mode}_consumer")
         async with open_consumer(job.warm_up_topic, job.warm_up_subscription) as consumer:
             await copy(consumer, trial.warm_up_count)
         meter.start()

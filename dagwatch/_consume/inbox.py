@@ -4,7 +4,7 @@
     segment 1: undecoded entries --+-- fill() --> ready --> pop(), take() --> application
     segment 2: undecoded entries --+
 
-A segment announces that it has entries, and they are decoded only when messages are asked for.
+A segment announces that it has entries, and they are decoded only when messages are wanted.
 `fill` decodes one entry at a time, in the turns that `turns.py` gives, so that none starves.
 
 A message is handed out by `ready.popleft()` and nothing else. No counter moves with it: statistics

@@ -28,6 +28,9 @@ class Participant:
     async def send_acks(self) -> None:
         """Send the acks, which were kept in the client until now, and wait for every response."""
 
+    def use_the_wait(self) -> None:
+        """Prepare for the next transaction while COMMIT is on its way. It may come after `end`."""
+
     def note_abort(self, error: TransactionAbortedError) -> None:
         """It is now certain that the transaction will not commit. The broker does not know yet."""
 

@@ -41,6 +41,8 @@ from .participant import Outcome, Participant
 ParticipantT = TypeVar("ParticipantT", bound=Participant)
 
 _REPEAT_ABORT_AFTER_SECONDS = (1, 5, 30)
+# Work that is to fill the wait for an answer begins this much later, so the request leaves first.
+_WRITE_SECONDS = 0.001
 
 
 class Stage(enum.IntEnum):
@@ -191,6 +193,8 @@ class Transaction:
     async def _send_commit(self) -> None:
         self._stage = Stage.COMMITTING
         request = self._commit = Request(f"the commit of transaction {self._id}")
+        for participant in self._participants.values():
+            self._pool.timers.call_later(_WRITE_SECONDS, participant.use_the_wait)
         outcome = None
         limit = trio.move_on_after(self._pool.settings.request_timeout)
         with limit, suppress(DagwatchError):

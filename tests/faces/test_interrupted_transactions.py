@@ -35,7 +35,8 @@ def test_ctrl_c_at_any_line_leaves_all_or_nothing_and_says_if_it_was_too_late(cl
     producer = client.open_producer("invoices")
     consumer = client.open_queue_consumer("orders", "work")
     ends, transaction = set(), None
-    for count, interrupt in enumerate(before_and_after_the_commit(ctrl_c, lambda: transaction)):
+    interrupts = before_and_after_the_commit(ctrl_c, lambda: transaction)
+    for count, interrupt in enumerate(interrupts):
         sim.append("orders", 0, [b"%d" % count])
         message, was_told = consumer.receive(timeout=PATIENCE), True
         with interrupt.armed():
@@ -65,7 +66,8 @@ def test_a_signal_handler_may_abort_at_any_line_and_is_told_the_truth(client, si
             too_late.append(count)
 
     producer, too_late, undisturbed = client.open_producer("orders"), [], []
-    for count, interrupt in enumerate(before_and_after_the_commit(abort, lambda: transaction)):
+    interrupts = before_and_after_the_commit(abort, lambda: transaction)
+    for count, interrupt in enumerate(interrupts):
         transaction = client.open_transaction().__enter__()
         producer.enqueue(b"%d" % count, transaction=transaction)
         with interrupt.armed():

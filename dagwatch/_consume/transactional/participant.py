@@ -49,6 +49,8 @@ if TYPE_CHECKING:
 
 # A broker releases the pending acks a moment after it has answered ABORT.
 _RELEASE_SECONDS = 0.1
+# Messages are decoded ahead up to this part of `max_buffer_bytes`.
+_AHEAD_DIVISOR = 4
 
 
 class TransactionalAcks(Participant):
@@ -167,6 +169,14 @@ class TransactionalAcks(Participant):
             segment.served()
         if not self._unanswered:
             self._status.wake()
+
+    def use_the_wait(self) -> None:
+        """Decode as many messages as it has marked, since the next receive will want them."""
+        inbox, is_processing = self._consumer._inbox, self._consumer._processing is not None
+        # Messages that are held back must stay so until a receive, and `process` decodes by itself.
+        if self._marked and inbox.is_open and not (inbox.held_back or is_processing):
+            marked = (bits for entries in self._marked.values() for bits in entries.values())
+            inbox.fill(sum(map(int.bit_count, marked)), inbox.max_bytes // _AHEAD_DIVISOR)
 
     # The abort.
 

@@ -173,3 +173,21 @@ async def test_a_look_for_hidden_messages_repeats_none_to_a_plain_consumer(sim, 
         sim.append("orders", 0, [b"b"])
         assert values(await receive(consumer, 1)) == [b"b"]
         assert len(tap.requests(schema.Subscribe)) == 1
+
+
+@both_kinds
+@pytest.mark.parametrize("is_paused", [False, True])
+async def test_as_many_messages_again_are_decoded_while_a_commit_waits(
+    sim, client, kind, is_paused
+):
+    sent = await publish(client, *[3] * 6)
+    async with open_consumer(client, kind) as consumer:
+        batch = await receive(consumer, 6)
+        if is_paused:
+            consumer.pause()
+        with sim.latency(0.02):
+            await commit(client, consumer, batch)
+        assert values(consumer._inbox.ready) == ([] if is_paused else sent[6:12])
+        assert consumer.statistics().received == 6
+        consumer.resume()
+        assert values(await receive(consumer, 12)) == sent[6:]
