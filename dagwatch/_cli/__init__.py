@@ -24,10 +24,15 @@ import click
 
 from .._model.version import __version__
 from .consume import consume
+from .dead_letters import dead_letters
 from .demo import demo
+from .doctor import doctor
+from .export import export
+from .import_ import import_
 from .lag import lag
 from .output import examples, explain, flush_or_discard, reword
 from .produce import produce
+from .schemas import schemas
 from .subscriptions import subscriptions
 from .topics import topics
 from .watch import watch
@@ -69,7 +74,20 @@ def _prepare_streams() -> None:
         "dagwatch watch orders --config client.conf",
         'eval "$(_DAGWATCH_COMPLETE=bash_source dagwatch)"  # completion in bash',
     ),
-    commands=[consume, demo, lag, produce, subscriptions, topics, watch],
+    commands=[
+        consume,
+        dead_letters,
+        demo,
+        doctor,
+        export,
+        import_,
+        lag,
+        produce,
+        schemas,
+        subscriptions,
+        topics,
+        watch,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="dagwatch")

@@ -1,0 +1,8 @@
+"""`dagwatch import`."""
+
+import click
+
+
+@click.command("import")
+def import_() -> None:
+    """Send an export's messages to a topic."""
