@@ -7,6 +7,11 @@ Each command has a module of its name. They share these:
     credentials.py   token files, certificates and OAuth 2 parameters
     input.py         files, lines, durations and times
     output.py        errors, layouts and tables
+    reading.py       --start, --until and --decrypt, a consumer's batches, and its events
+    showing.py       a message as text and as JSON
+    json_values.py   the JSON form of a decoded value
+    streams.py       bulk data to and from files and pipes
+    progress.py      the progress bar
     typed_topics.py  the warnings on a topic that has a schema
     drawing.py       the live picture of a layout
     shutdown.py      the event loop, and what a signal does to it

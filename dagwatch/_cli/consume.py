@@ -4,9 +4,6 @@ It receives a batch, writes it out, and only then acknowledges it or moves the c
 So however the command ends, a message may be printed again by the next run but is never skipped.
 """
 
-import base64
-import json
-import math
 import os
 import sys
 from collections.abc import Callable
@@ -25,16 +22,18 @@ from .._client import Client
 from .._consume.consumer import Consumer
 from .._consume.options import ClassicMode, End, OnCorrupt, OnGap
 from .._model.errors import CheckpointError, GapError
-from .._model.events import Corrupt, Disconnected, Event, Gap, Reconnected
 from .._model.message import Message
 from .._model.names import TopicName
+from .._schemas.auto import Auto
 from .connect import ADMIN, BROKERS, Cluster, connects_to
 from .input import parse_duration, parse_time
-from .output import examples, json_option, printable, warn
+from .output import examples, json_option, warn
+from .reading import Batches, report_event, start_option
+from .showing import as_json_line, as_text_line
 from .shutdown import Shutdown
+from .streams import write_lines
 from .typed_topics import warn_of_undecoded_values
 
-_BATCH_MESSAGES = 1000
 _SAVE_INTERVAL_SECONDS = 1.0
 
 
@@ -46,11 +45,7 @@ _SAVE_INTERVAL_SECONDS = 1.0
     )
 )
 @click.argument("topic")
-@click.option(
-    "--start",
-    metavar="X",
-    help="earliest (the default), latest, an ISO time, or a while ago such as 10m.",
-)
+@start_option
 @click.option("--window", metavar="TIME", help="Start this long before the newest message.")
 @click.option("--stop-at-end", is_flag=True, help="End at what the topic holds now.")
 @click.option("--count", type=click.IntRange(min=0), metavar="N", help="End after N messages.")
@@ -91,7 +86,7 @@ def consume(cluster: Cluster, **options: Any) -> None:
         TopicName.parse(request.topic)  # before anything is dialled
         read = request.prepare()
         async with cluster.open_client(
-            registers=request.mode is not None, on_event=_report_event
+            registers=request.mode is not None, on_event=report_event
         ) as client:
             await read(client)
 
@@ -175,6 +170,7 @@ class _Request:
             max_poll_interval=300 if self.ack else None,
             on_gap=self.on_gap or "continue",
             on_corrupt=self.on_corrupt,
+            schema=Auto() if self.as_json else None,
         ) as consumer:
             try:
                 on_printed = consumer.ack_all if self.ack else lambda _: None
@@ -192,6 +188,7 @@ class _Request:
             stop_at_end=self.stop_at_end,
             on_gap=self.on_gap,
             on_corrupt=self.on_corrupt,
+            schema=Auto() if self.as_json else None,
         ) as consumer:
             if consumer.statistics().probe_fell_back:
                 warn("found no newest message to measure the window from; starting at earliest")
@@ -222,22 +219,19 @@ class _Request:
         self, client: Client, consumer: Consumer, on_printed: Callable[[list[Message]], None]
     ) -> None:
         """Print batches until the end, and call `on_printed` with each once it is written."""
-        as_line = _as_json_line if self.as_json else _as_text_line
-        left = math.inf if self.count is None else self.count
-        self.shutdown.on_stop = consumer.stop
+        as_line = as_json_line if self.as_json else as_text_line
         has_met_a_schema = False
         try:
-            while left and (batch := await consumer.receive_batch(int(min(left, _BATCH_MESSAGES)))):
+            async for batch in Batches(consumer, self.shutdown, self.count):
                 if not has_met_a_schema and any(m.schema_version is not None for m in batch):
                     has_met_a_schema = True
                     await warn_of_undecoded_values(client, batch[0].topic)
                 try:
-                    await _write_lines([as_line(message) for message in batch])
+                    await write_lines([as_line(message) for message in batch])
                 except trio.Cancelled:
                     self.unwritten = len(batch)
                     raise
                 on_printed(batch)
-                left -= len(batch)
             # A segment may have finished, or a gap have passed, since the last batch.
             on_printed([])
         except GapError as error:
@@ -255,18 +249,6 @@ async def _close(consumer: Consumer) -> None:
         with trio.CancelScope(shield=True):  # it has closed all the same, so this does not wait
             await consumer.aclose()
         raise
-
-
-def _report_event(event: Event) -> None:
-    match event:
-        case Disconnected(cause=cause):
-            warn(f"disconnected: {cause}")
-        case Reconnected():
-            warn("reconnected")
-        case Gap(segment_id=segment_id, certain=certain):
-            warn(f"segment {segment_id} {'has' if certain else 'may have'} lost unread messages")
-        case Corrupt(segment_id=segment_id, position=position, reason=reason):
-            warn(f"entry {position} of segment {segment_id} cannot be read: {reason}")
 
 
 class _CheckpointFile:
@@ -306,51 +288,3 @@ class _CheckpointFile:
             if temporary.exists():
                 temporary.unlink()
         self._saved = checkpoint
-
-
-def _as_json_line(message: Message) -> str:
-    facts: dict[str, Any] = {
-        "key": message.key,
-        "value": None,
-        "properties": dict(message.properties),
-        "publish_time": message.publish_time.isoformat(timespec="milliseconds"),
-        "id": str(message.id),
-    }
-    if message.value is not None:
-        try:
-            facts["value"] = message.value.decode()
-        except UnicodeDecodeError:
-            facts["value_base64"] = _base64(message.value)
-    # The rest is left out where it does not apply, as for most messages.
-    if (key := message.key_bytes) is not None and key != (message.key or "").encode():
-        facts["key_base64"] = _base64(key)
-    if message.ordering_key is not None:
-        facts["ordering_key_base64"] = _base64(message.ordering_key)
-    if message.schema_version is not None:
-        facts["schema_version"] = message.schema_version
-    return json.dumps(facts)
-
-
-def _base64(data: bytes) -> str:
-    return base64.b64encode(data).decode()
-
-
-def _as_text_line(message: Message) -> str:
-    """Return the value as one line, with nothing in it that could drive a terminal."""
-    text = (message.value or b"").decode(errors="backslashreplace")
-    return text if text.isprintable() else printable(text, keep="\t")
-
-
-async def _write_lines(lines: list[str]) -> None:
-    """Write lines to standard output, unbuffered.
-
-    A thread does the writing, so that a slow reader cannot stop the client's heartbeats.
-    """
-    data = "".join(f"{line}\n" for line in lines).encode()
-    await trio.to_thread.run_sync(_write_all, sys.stdout.fileno(), data, abandon_on_cancel=True)
-
-
-def _write_all(descriptor: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        rest = rest[os.write(descriptor, rest) :]

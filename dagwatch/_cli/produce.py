@@ -5,13 +5,9 @@ read when each has its outcome. However the command ends, its summary says which
 last one dealt with were not stored, or may have been. No line after that one was sent.
 """
 
-import os
-import stat
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable
 from itertools import groupby
 from typing import BinaryIO, get_args
 
@@ -25,10 +21,10 @@ from .._produce.producer import Producer, Receipt
 from .connect import BROKERS, Cluster, connects_to
 from .input import Line, LineSplitter, key_of
 from .output import examples, explain, json_option, print_line, warn
+from .progress import progress_bar
 from .shutdown import Shutdown
+from .streams import read_piece
 from .typed_topics import warn_of_unchecked_lines
-
-_READ_BYTES = 256 * 1024
 
 
 @click.command(
@@ -81,7 +77,7 @@ def produce(
             ):
                 summary.has_begun = True
                 await warn_of_unchecked_lines(client, producer._status.topic or topic)
-                with _progress(file, summary) as advance:
+                with progress_bar("sent", reads=file) as advance:
                     await sender.send_all(producer, advance)
         finally:
             with trio.CancelScope(shield=True):  # the producer is closed, so this does not wait
@@ -107,16 +103,16 @@ class _Sender:
         self._receipts: deque[tuple[int, Receipt]] = deque()
         self._failure: DagwatchError | None = None
 
-    async def send_all(self, producer: Producer, advance: Callable[[int], None]) -> None:
+    async def send_all(self, producer: Producer, advance: Callable[[int, int], None]) -> None:
         """Send until the input ends, a send fails or a signal comes. `advance` is told of bytes."""
         splitter = LineSplitter()
-        while (data := await self._read()) is not None:
+        while (data := await read_piece(self._file, self._shutdown)) is not None:
             for line in splitter.feed(data):
                 await self._enqueue(producer, line)
                 self._summary.last_line = line.number
             self._summary.last_line, self._summary.reached_the_end = splitter.count, not data
             await self.settle()
-            advance(len(data))
+            advance(len(data), self._summary.sent)
             if self._failure is not None:
                 raise self._failure
             if not data:
@@ -137,23 +133,6 @@ class _Sender:
                 self._summary.sent += 1
             self._receipts.popleft()
 
-    async def _read(self) -> bytes | None:
-        """Return the next piece of input: empty at its end, and None once a signal has come."""
-        if self._shutdown.signal:
-            return None
-        # The read is unbuffered, so that the lines of a slow pipe are sent as they come.
-        read = partial(os.read, self._file.fileno(), _READ_BYTES)
-        data = None
-        try:
-            with trio.CancelScope() as reading:
-                self._shutdown.on_stop = reading.cancel
-                data = await trio.to_thread.run_sync(read, abandon_on_cancel=True)
-        except OSError as error:
-            raise click.ClickException(f"cannot read {self._file.name}: {error.strerror}") from None
-        # A signal to a whole pipeline also ends the program that writes our input, perhaps in the
-        # middle of a line. That is not the end of the input, and the fragment must not be sent.
-        return None if self._shutdown.signal and not data else data
-
     async def _enqueue(self, producer: Producer, line: Line) -> None:
         try:
             if line.fault:
@@ -162,24 +141,6 @@ class _Sender:
             self._receipts.append((line.number, await producer.enqueue(line.text, key=key)))
         except ValueError as error:
             self._summary.note_bad(line.number, error)
-
-
-@contextmanager
-def _progress(file: BinaryIO, summary: "_Summary") -> Iterator[Callable[[int], None]]:
-    """Show a progress bar on a terminal. Yields the function that advances it by some bytes."""
-    if not sys.stderr.isatty() or file.isatty():
-        yield lambda _: None
-        return
-    from rich import progress  # imported late, to spare the other commands the time
-    from rich.console import Console
-
-    about = os.fstat(file.fileno())
-    columns = (progress.BarColumn(), progress.TaskProgressColumn(), "{task.fields[sent]:,} sent")
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(
-            "", total=about.st_size if stat.S_ISREG(about.st_mode) else None, sent=0
-        )
-        yield lambda size: bar.update(task, advance=size, sent=summary.sent)
 
 
 class _Summary:

@@ -1,0 +1,108 @@
+"""What the commands that read messages share: where to start and end, keys, and the batches."""
+
+import math
+from collections.abc import AsyncIterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .._consume.consumer import Consumer
+from .._consume.options import End
+from .._model.events import Corrupt, Disconnected, Event, Gap, Reconnected
+from .._model.message import Message
+from .input import parse_time, read_text
+from .output import warn
+from .shutdown import Shutdown
+
+_BATCH_MESSAGES = 1000
+
+start_option = click.option(
+    "--start",
+    metavar="X",
+    help="earliest (the default), latest, an ISO time, or a while ago such as 10m.",
+)
+until_option = click.option(
+    "--until", metavar="T", help="End before this publish time: an ISO time, or a while ago."
+)
+
+
+def _read_private_keys(
+    _context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, str] | None:
+    keys = {}
+    for pair in pairs:
+        # An error quotes nothing but the name, since a common slip is to give the key itself.
+        name, equals, path = pair.partition("=")
+        if not (name and equals and path) or "-----" in pair:
+            raise click.UsageError(
+                "--decrypt takes a key's name and the path of its PEM file, as in ops=ops.key"
+            )
+        if name in keys:
+            raise click.UsageError(f"--decrypt names the key {name!r} twice")
+        # A shell does not expand the ~ of NAME=~/key.
+        keys[name] = read_text(Path(path).expanduser(), f"the file of --decrypt {name}")
+    return keys or None
+
+
+decrypt_option = click.option(
+    "--decrypt",
+    metavar="NAME=PEM",
+    multiple=True,
+    callback=_read_private_keys,
+    help="Decrypt with the private key NAME, which is in the file PEM. Repeat it for more keys.",
+)
+
+
+def parse_start(text: str | None) -> End | datetime:
+    """Parse `--start`, or any other place in a topic: earliest, latest or a time."""
+    ends: dict[str, End] = {"earliest": "earliest", "latest": "latest"}
+    return "earliest" if text is None else ends.get(text.strip().lower()) or parse_time(text)
+
+
+def parse_range(start: str | None, until: str | None) -> tuple[End | datetime, datetime | None]:
+    """Parse `--start` and `--until` into a checkpoint consumer's arguments, or raise ValueError."""
+    first = parse_start(start)
+    if until is None:
+        return first, None
+    try:
+        end = parse_time(until)
+    except ValueError:
+        raise ValueError(
+            f"--until must be a time such as 2026-01-31T09:30:00Z, or a while ago such as 10m, "
+            f"not {until!r}"
+        ) from None
+    if isinstance(first, datetime) and first >= end:
+        raise ValueError(f"--start {start} is not before --until {until}, so nothing lies between")
+    return first, end
+
+
+class Batches(AsyncIterator[list[Message[Any]]]):
+    """A consumer's batches, until its end, a signal or `count` messages."""
+
+    def __init__(
+        self, consumer: Consumer[Any], shutdown: Shutdown, count: int | None = None
+    ) -> None:
+        self._consumer, self._left = consumer, math.inf if count is None else count
+        shutdown.on_stop = consumer.stop
+
+    async def __anext__(self) -> list[Message[Any]]:
+        size = int(min(self._left, _BATCH_MESSAGES))
+        if not (size and (batch := await self._consumer.receive_batch(size))):
+            raise StopAsyncIteration
+        self._left -= len(batch)
+        return batch
+
+
+def report_event(event: Event) -> None:
+    """Say on standard error what holds the reading up, or is missing from it."""
+    match event:
+        case Disconnected(cause=cause):
+            warn(f"disconnected: {cause}")
+        case Reconnected():
+            warn("reconnected")
+        case Gap(segment_id=segment_id, certain=certain):
+            warn(f"segment {segment_id} {'has' if certain else 'may have'} lost unread messages")
+        case Corrupt(segment_id=segment_id, position=position, reason=reason):
+            warn(f"entry {position} of segment {segment_id} cannot be read: {reason}")
