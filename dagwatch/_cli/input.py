@@ -68,13 +68,19 @@ class LineSplitter:
     are. A line is yielded as soon as its end arrives, which `io.TextIOWrapper` does not do for CR.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int = MAX_LINE_BYTES) -> None:
+        self._limit = limit
         self.count = 0  # of the lines that have ended, blank ones included
         self._start = b""  # the input so far, until it is enough to choose the decoder
         self._decoder: codecs.IncrementalDecoder | None = None
         self._pieces: list[str] = []  # of the line that has not ended yet
         self._length = 0  # of that line, including any pieces dropped for being over the limit
         self._after_cr = False
+
+    @property
+    def is_over_limit(self) -> bool:
+        """Whether the line that has not ended yet is too long already."""
+        return self._length > self._limit
 
     def feed(self, data: bytes) -> Iterator[Line]:
         """Yield the lines that are complete and not blank. Empty `data` is the end of the input."""
@@ -102,15 +108,15 @@ class LineSplitter:
 
     def _append(self, piece: str) -> None:
         self._length += len(piece)
-        if self._length <= MAX_LINE_BYTES:  # a character takes at least one byte
+        if self._length <= self._limit:  # a character takes at least one byte
             self._pieces.append(piece)
 
     def _end_line(self) -> Iterator[Line]:
         self.count += 1
-        text, too_long = "".join(self._pieces), self._length > MAX_LINE_BYTES
+        text, too_long = "".join(self._pieces), self._length > self._limit
         self._pieces, self._length = [], 0
         if too_long:
-            yield Line(self.count, b"", f"it is longer than {MAX_LINE_BYTES:,} bytes")
+            yield Line(self.count, b"", f"it is longer than {self._limit:,} bytes")
             return
         try:
             # Files that were concatenated have a byte order mark each, so any line may have one.
