@@ -38,6 +38,8 @@ class Topic:
     # The number of the controller's broker. A new topic has none until something needs one.
     controller: int | None = None
     groups: dict[str, Group] = field(default_factory=dict)
+    # It is only stored, as the admin service was given it. Nothing scales by itself here.
+    auto_scale_policy: dict[str, object] | None = None
 
     @property
     def known_subscriptions(self) -> list[str]:
@@ -136,6 +138,10 @@ class Cluster:
     def policies_of(self, name: str) -> Policies:
         """The policies for a topic, a segment or a partition of that name, which need not exist."""
         return self._policies.in_force(namespace_of(name), topic_of(name))
+
+    def policies_set_on(self, scope: str) -> Mapping[str, object]:
+        """The policies that a scope has of its own, without any default."""
+        return self._policies.set_on(scope)
 
     def creates_topics(self, path: str) -> bool:
         """Whether a client's use of this path may create the topic."""

@@ -74,6 +74,14 @@ _QUOTA = _Kind(
     f"(bytes, policy), where the policy is one of {', '.join(get_args(QuotaPolicy))}",
     lambda value: _is_pair(value) and _is_count(value[0]) and value[1] in get_args(QuotaPolicy),
 )
+_RETENTION = _Kind(
+    "(minutes, megabytes), where -1 is no limit, and either both are 0 or neither is",
+    lambda value: (
+        _is_pair(value)
+        and all(type(each) is int and each >= -1 for each in value)
+        and (value[0] == 0) == (value[1] == 0)
+    ),
+)
 
 
 def _policy(kind: _Kind, default: object) -> Any:
@@ -92,6 +100,8 @@ class Policies:
     max_delivery_delay_in_millis: int = _policy(_COUNT, 0)
     # In seconds.
     message_ttl: int = _policy(_COUNT, 0)
+    # It is only stored. Messages go when a test trims or prunes them.
+    retention: tuple[int, int] = _policy(_RETENTION, (0, 0))
 
     # An empty list enables all.
     subscription_types_enabled: tuple[str, ...] = _policy(_TYPES, ())
@@ -137,6 +147,12 @@ class PolicyStore:
             if name in _OF_NAMESPACES_ONLY and "://" in scope:
                 raise ChangeError(f"{name} is a policy of a namespace, and {scope} is a topic")
         merged = self._by_scope.get(scope, {}) | dict(changes)
+        if _quota_exceeds_retention(merged.get("backlog_quota"), merged.get("retention")):
+            raise ChangeError(
+                "Retention Quota must exceed configured backlog quota for namespace."
+                if "retention" in changes
+                else "Backlog Quota exceeds configured retention quota for namespace."
+            )
         self._by_scope[scope] = {
             name: tuple(value) if isinstance(value, list | set | frozenset) else value
             for name, value in merged.items()
@@ -146,9 +162,16 @@ class PolicyStore:
     def forget(self, scope: str) -> None:
         self._by_scope.pop(scope, None)
 
+    def set_on(self, scope: str) -> Mapping[str, object]:
+        return self._by_scope.get(scope, {})
+
     def in_force(self, namespace: str, topic: str = "") -> Policies:
         """The policies of a namespace, overridden by those that the topic has of its own."""
         return Policies(**self._by_scope.get(namespace, {}) | self._by_scope.get(topic, {}))
+
+
+def _quota_exceeds_retention(quota: Any, retention: Any) -> bool:
+    return bool(quota and retention and 0 < retention[1] * 1024 * 1024 <= quota[0])
 
 
 def _check(name: str, value: object) -> None:

@@ -2,12 +2,12 @@
 
 The statuses are those of Pulsar 5.0.1, and some are surprising: a split that cannot be made, for
 example, is answered with 500. Requests that need a topic's controller are redirected to its broker
-with 307. The tables at the top list the routes that set a policy, and `AdminCall` has the others.
+with 307. policy_routes.py and schema_routes.py have the routes of their names, and this the others.
 """
 
 import json
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import parse_qs, unquote
 
 from .._model.cluster import Topic, seek_classic, seek_scalable, skip_all
@@ -17,93 +17,10 @@ from .._model.names import partition_index
 from .deployment import Deployment
 from .documents import segment_stats_document, stats_document, topic_document
 from .http import NO_ROUTE, Request, Response, failure, internal_error
+from .policy_routes import NAMESPACE_ROUTES, TOPIC_ROUTES, PolicyRoute, changes_in
 from .schema_routes import answer_schema_call
 
 _DONE = Response(204)
-
-
-class _PolicyRoute(NamedTuple):
-    """A route that sets policies, mostly with POST, and lifts them with DELETE."""
-
-    # The policies that it sets, and that a DELETE lifts.
-    names: tuple[str, ...]
-    # Turns the JSON of a POST into a value for each of those policies.
-    read: Callable[[Any], tuple[object, ...]] = lambda value: (value,)
-    has_delete: bool = True
-    # Whether the value is a query parameter named like the route, and not the body.
-    in_query: bool = False
-    method: str = "POST"
-
-
-def _rate(count: str, default_seconds: int) -> Callable[[Any], tuple[object, ...]]:
-    def read(body: Any) -> tuple[object, ...]:
-        rate = body.get(count, -1), body.get("ratePeriodInSecond", default_seconds)
-        return (rate if rate[0] > 0 else None,)
-
-    return read
-
-
-_ON_BOTH = {
-    "subscriptionTypesEnabled": _PolicyRoute(("subscription_types_enabled",)),
-    "maxConsumersPerSubscription": _PolicyRoute(("max_consumers_per_subscription",)),
-    "maxSubscriptionsPerTopic": _PolicyRoute(("max_subscriptions_per_topic",)),
-    "autoSubscriptionCreation": _PolicyRoute(
-        ("auto_subscription_creation",), lambda body: (body["allowAutoSubscriptionCreation"],)
-    ),
-    "subscribeRate": _PolicyRoute(
-        ("subscribe_rate",), _rate("subscribeThrottlingRatePerConsumer", 30)
-    ),
-    "dispatchRate": _PolicyRoute(("dispatch_rate",), _rate("dispatchThrottlingRateInMsg", 1)),
-    "backlogQuota": _PolicyRoute(
-        ("backlog_quota",),
-        lambda body: ((body["limitSize"], body["policy"]) if body["limitSize"] >= 0 else None,),
-    ),
-    "delayedDelivery": _PolicyRoute(
-        ("delayed_delivery", "max_delivery_delay_in_millis"),
-        lambda body: (body["active"], body.get("maxDeliveryDelayInMillis", 0)),
-    ),
-}
-
-_NAMESPACE_ROUTES = _ON_BOTH | {
-    "encryptionRequired": _PolicyRoute(("encryption_required",), has_delete=False),
-    "subscriptionAuthMode": _PolicyRoute(("subscription_auth_mode",), has_delete=False),
-    "schemaValidationEnforced": _PolicyRoute(("is_schema_validation_enforced",), has_delete=False),
-    "isAllowAutoUpdateSchema": _PolicyRoute(("is_allow_auto_update_schema",), has_delete=False),
-    "schemaCompatibilityStrategy": _PolicyRoute(
-        ("schema_compatibility_strategy",),
-        lambda name: (None if name == "UNDEFINED" else name,),
-        has_delete=False,
-        method="PUT",
-    ),
-    "maxProducersPerTopic": _PolicyRoute(("max_producers_per_topic",)),
-    "maxConsumersPerTopic": _PolicyRoute(("max_consumers_per_topic",)),
-    "maxUnackedMessagesPerConsumer": _PolicyRoute(("max_unacked_messages_per_consumer",)),
-    "maxUnackedMessagesPerSubscription": _PolicyRoute(("max_unacked_messages_per_subscription",)),
-    "subscriptionExpirationTime": _PolicyRoute(("subscription_expiration_time",)),
-    "messageTTL": _PolicyRoute(("message_ttl",)),
-    "maxTopicsPerNamespace": _PolicyRoute(("max_topics_per_namespace",)),
-    "autoTopicCreation": _PolicyRoute(
-        ("auto_topic_creation",), lambda body: (body["allowAutoTopicCreation"],)
-    ),
-}
-
-# Pulsar 5.0.1 has these for classic topics only.
-_TOPIC_ROUTES = _ON_BOTH | {
-    "maxMessageSize": _PolicyRoute(("max_message_size",)),
-    "maxProducers": _PolicyRoute(("max_producers_per_topic",)),
-    "maxConsumers": _PolicyRoute(("max_consumers_per_topic",)),
-    "maxUnackedMessagesOnConsumer": _PolicyRoute(("max_unacked_messages_per_consumer",)),
-    "maxUnackedMessagesOnSubscription": _PolicyRoute(("max_unacked_messages_per_subscription",)),
-    "subscriptionExpirationTime": _PolicyRoute(("subscription_expiration_time",), in_query=True),
-    "messageTTL": _PolicyRoute(("message_ttl",), in_query=True),
-}
-
-
-def _changes_in(route: _PolicyRoute, document: object) -> dict[str, object]:
-    try:
-        return dict(zip(route.names, route.read(document), strict=True))
-    except (KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"The body does not have this policy's form: {error!r}") from None
 
 
 class AdminCall:
@@ -143,6 +60,10 @@ class AdminCall:
                 return self._list(f"{tenant}/{namespace}")
             case ["admin", "v2", "scalable", tenant, namespace, topic, *rest]:
                 return self._scalable(f"{tenant}/{namespace}/{topic}", [method, *rest])
+            case ["admin", "v2", "persistent", tenant, namespace, *rest] if method == "GET" and (
+                rest in ([], ["partitioned"])
+            ):
+                return self._list_classic(f"{tenant}/{namespace}", partitioned=bool(rest))
             case ["admin", "v2", "persistent", tenant, namespace, topic, *rest]:
                 return self._classic(f"{tenant}/{namespace}/{topic}", [method, *rest])
             case ["admin", "v2", "schemas", tenant, namespace, topic, *rest]:
@@ -158,10 +79,8 @@ class AdminCall:
                 enabled = json.loads(self._request.body) is True
                 self._cluster.deduplication_by_namespace[f"{tenant}/{namespace}"] = enabled
                 return _DONE
-            case ["admin", "v2", "namespaces", tenant, namespace, name] if (
-                name in _NAMESPACE_ROUTES
-            ):
-                return self._set_policy(f"{tenant}/{namespace}", name, _NAMESPACE_ROUTES[name])
+            case ["admin", "v2", "namespaces", tenant, namespace, name] if name in NAMESPACE_ROUTES:
+                return self._policy(f"{tenant}/{namespace}", name, NAMESPACE_ROUTES[name])
             case ["admin", "v2", "namespaces", _, _] if method == "PUT":
                 return _DONE  # every namespace exists
         return NO_ROUTE
@@ -172,6 +91,14 @@ class AdminCall:
             return failure(412, "A property filter must be key=value")
         names = self._cluster.names_in(namespace, {key: value for key, _, value in filters})
         return Response(200, sorted(names))
+
+    def _list_classic(self, namespace: str, *, partitioned: bool) -> Response:
+        """List the partitioned topics, or else the partitions and the topics without any."""
+        cluster, names = self._cluster, list(self._cluster.logs)
+        if partitioned:
+            names = [f"persistent://{path}" for path, n in cluster.classic_partitions.items() if n]
+        prefix = f"persistent://{namespace}/"
+        return Response(200, sorted(name for name in names if name.startswith(prefix)))
 
     def _scalable(self, path: str, call: list[str]) -> Response:
         cluster = self._cluster
@@ -190,6 +117,12 @@ class AdminCall:
                 return Response(200, segment_stats_document(self._deployment, log))
             case ["POST", "migrate"]:
                 cluster.migrate(path)
+            case ["GET", "autoScalePolicy"]:
+                return Response(200, cluster.topic(path).auto_scale_policy)
+            case ["POST", "autoScalePolicy"]:
+                cluster.topic(path).auto_scale_policy = self._object()
+            case ["DELETE", "autoScalePolicy"]:
+                cluster.topic(path).auto_scale_policy = None
             case _:
                 action = self._controller_action(path, call)
                 return self._at_controller(path, call, action) if action else NO_ROUTE
@@ -262,11 +195,11 @@ class AdminCall:
                 seek_classic(self._subscribed_logs(path, name), name, int(publish_ms))
             case ["POST", "subscription", name, "skip_all"]:
                 skip_all(self._subscribed_logs(path, name), name)
-            case [_, name] if name in _TOPIC_ROUTES:
+            case [_, name] if name in TOPIC_ROUTES:
                 if partition_index(path) is not None:
                     return failure(412, "Not allowed to set/get topic policy for a partition")
                 cluster.classic_logs_of(path)
-                return self._set_policy(f"persistent://{path}", name, _TOPIC_ROUTES[name])
+                return self._policy(f"persistent://{path}", name, TOPIC_ROUTES[name])
             case ["DELETE"] | ["DELETE", "partitions"]:
                 cluster.delete_classic(path)
             case _:
@@ -286,12 +219,15 @@ class AdminCall:
             raise NoSuchTopicError(reason)
         return logs
 
-    def _set_policy(self, scope: str, name: str, route: _PolicyRoute) -> Response:
+    def _policy(self, scope: str, name: str, route: PolicyRoute) -> Response:
         if self._request.method == route.method:
             text = self._parameter(name, "") if route.in_query else self._request.body
-            self._cluster.set_policies(scope, _changes_in(route, json.loads(text)))
+            self._cluster.set_policies(scope, changes_in(route, json.loads(text)))
         elif self._request.method == "DELETE" and route.has_delete:
             self._cluster.set_policies(scope, dict.fromkeys(route.names))
+        elif self._request.method == "GET" and route.show:
+            value = self._cluster.policies_set_on(scope).get(route.names[0])
+            return Response(200, None if value is None else route.show(value))
         else:
             return NO_ROUTE
         return _DONE
@@ -299,8 +235,11 @@ class AdminCall:
     def _parameter(self, name: str, default: str) -> str:
         return self._query.get(name, [default])[0]
 
+    def _object(self) -> dict[str, Any]:
+        document = json.loads(self._request.body or b"{}")
+        if not isinstance(document, dict):
+            raise ValueError("The body must be a JSON object")
+        return document
+
     def _properties(self) -> dict[str, str]:
-        properties: Any = json.loads(self._request.body or b"{}")
-        if not isinstance(properties, dict):
-            raise ValueError("The body must be a JSON object of properties")
-        return {key: str(value) for key, value in properties.items()}
+        return {key: str(value) for key, value in self._object().items()}

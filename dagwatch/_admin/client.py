@@ -8,10 +8,7 @@ import json
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from functools import partial
-from typing import Literal
-from urllib.parse import quote, urlencode
-from weakref import WeakValueDictionary
+from urllib.parse import urlencode
 
 import trio
 
@@ -21,10 +18,9 @@ from .._model.errors import (
     AdminError,
     TopicExistsError,
     TopicNotFoundError,
-    first_error,
 )
 from .._model.layout import Layout
-from .._model.names import TopicName, parse_namespace, parse_subscription
+from .._model.names import PARTITION_SUFFIX, TopicName, parse_namespace
 from .._net.auth.security import Security
 from .._net.auth.tokens import TokenOption
 from .._net.http import HttpClient
@@ -33,11 +29,11 @@ from .._protocol.refusals import (
     admin_finds_no_topic,
 )
 from .._session.lifecycle import require_trio
-from .requests import SCALABLE, read_json, reason_of, refusal_of
+from .policies import PolicyCalls
+from .requests import CLASSIC, SCALABLE, names_in, read_json, reason_of, refusal_of
 from .schemas import SchemaCalls
-from .stats import TopicStats, decode_cursors, decode_topic_stats, segments_to_ask
+from .subscriptions import SubscriptionCalls
 
-_PARALLEL_REQUESTS = 8
 _DELETE_ATTEMPTS, _DELETE_PAUSE_SECONDS = 3, 0.2
 
 
@@ -87,23 +83,19 @@ async def _opened(admin: "Admin") -> AsyncIterator["Admin"]:
         admin._closed = True
 
 
-class Admin(SchemaCalls):
+class Admin(SubscriptionCalls, PolicyCalls, SchemaCalls):
     """Creates, changes and inspects scalable topics. Get one from `open_admin`.
 
     A topic is named as `orders`, `public/default/orders` or `topic://public/default/orders`.
 
     One `Admin` makes one change to a topic at a time. See that nothing else changes the topic
     meanwhile, because the broker does not. A change that times out or is cancelled may still be
-    made. No call but `delete` is retried.
+    made. Only `delete` and `seek` are retried.
 
     Besides the errors that it lists, any call may raise ValueError or TypeError for a wrong
     argument, ConnectError, RequestTimeoutError, AuthError, ProtocolError, AdminError for any other
     refusal, and ClosedError after a close.
     """
-
-    def __init__(self, http: HttpClient) -> None:
-        super().__init__(http)
-        self._locks: WeakValueDictionary[TopicName, trio.Lock] = WeakValueDictionary()
 
     async def aclose(self) -> None:
         """Close the admin, so that later calls raise ClosedError. It may be repeated."""
@@ -130,7 +122,7 @@ class Admin(SchemaCalls):
         query = f"?numInitialSegments={require_int('segments', segments, 1, 65536)}"
         body = json.dumps(require_properties(properties)).encode()
         # Look for a classic topic first: the broker would create over it, and hide its messages.
-        classic = await self._request("GET", f"/admin/v2/persistent/{name.path}/partitions")
+        classic = await self._request("GET", f"{CLASSIC}/{name.path}/partitions")
         if classic.status == 200:
             raise TopicExistsError(f"{name.classic} exists; `migrate` makes it a scalable topic")
         if not admin_finds_no_topic(classic.status, reason_of(classic)):
@@ -178,10 +170,17 @@ class Admin(SchemaCalls):
         """
         path = f"{SCALABLE}/{parse_namespace(namespace)}"
         filters = [("property", f"{k}={v}") for k, v in require_filters(properties).items()]
-        response = await self._request("GET", f"{path}?{urlencode(filters)}" if filters else path)
-        if response.status != 200:
-            raise refusal_of(response, f"listing {namespace}")
-        return read_json(response, _topic_names)
+        target = f"{path}?{urlencode(filters)}" if filters else path
+        response = await self._demand("GET", target, f"listing {namespace}")
+        return read_json(response, names_in)
+
+    async def _classic_topics(self, namespace: str) -> list[str]:
+        """List a namespace's classic topics, each once however many partitions it has."""
+        path, action = f"{CLASSIC}/{parse_namespace(namespace)}", f"listing {namespace}"
+        # The first list has partitions in place of their topics, and only those that are stored.
+        names = read_json(await self._demand("GET", path, action), names_in)
+        names += read_json(await self._demand("GET", f"{path}/partitioned", action), names_in)
+        return sorted({name for name in names if not PARTITION_SUFFIX.search(name)})
 
     async def layout(self, topic: str) -> Layout:
         """Fetch a scalable topic's present layout.
@@ -266,105 +265,6 @@ class Admin(SchemaCalls):
         """
         return await self._change(TopicName.parse(topic), "POST", "/migrate", "migrating")
 
-    async def create_subscription(
-        self, topic: str, subscription: str, *, mode: Literal["queue", "stream"] = "queue"
-    ) -> None:
-        """Register a subscription, so that the broker keeps the segments that it has not read.
-
-        It moves no position, so it may be repeated. The broker ignores another `mode` for a
-        subscription that is registered already.
-
-        Args:
-            topic: The topic's name.
-            subscription: The subscription's name.
-            mode: The kind of consumer that will use it, "queue" or "stream".
-
-        Raises:
-            TopicNotFoundError: There is no such scalable topic.
-        """
-        if mode not in ("queue", "stream"):
-            raise ValueError(f"mode must be 'queue' or 'stream', not {mode!r}")
-        name, path = TopicName.parse(topic), _subscription_path(subscription)
-        async with self._lock(name):
-            await self._call(name, "PUT", f"{path}?type={mode.upper()}", "a subscription to")
-
-    async def delete_subscription(self, topic: str, subscription: str) -> None:
-        """Delete a subscription with its positions.
-
-        Stop its consumers first. The broker reports success either way, but keeps the positions
-        that a consumer is attached to.
-
-        Raises:
-            TopicNotFoundError: There is no such scalable topic.
-        """
-        name, path = TopicName.parse(topic), _subscription_path(subscription)
-        async with self._lock(name):
-            await self._call(name, "DELETE", path, "deleting a subscription to")
-
-    async def backlog(self, topic: str) -> dict[str, int]:
-        """Fetch the backlog of each subscription of a scalable topic.
-
-        Returns:
-            The number of unacknowledged entries, by subscription name. A batch of messages is one
-            entry.
-
-        Raises:
-            TopicNotFoundError: There is no such scalable topic.
-        """
-        response = await self._call(TopicName.parse(topic), "GET", "/stats", "the statistics of")
-        return read_json(
-            response,
-            lambda stats: {
-                name: int(about["msgBacklog"])
-                for name, about in stats.get("subscriptions", {}).items()
-            },
-        )
-
-    async def _stats(self, topic: TopicName) -> TopicStats:
-        response = await self._call(topic, "GET", "/stats", "the statistics of")
-        return read_json(response, partial(decode_topic_stats, topic))
-
-    async def _subscriptions(self, topic: TopicName, *, classic: bool) -> set[str]:
-        """The names of the subscriptions that keep a topic's messages, which readers do not."""
-        if classic:
-            response = await self._request(
-                "GET", f"/admin/v2/persistent/{topic.path}/subscriptions"
-            )
-            if response.status != 200:
-                raise refusal_of(response, f"the subscriptions of {topic.classic}")
-            names = read_json(response, _topic_names)
-        else:
-            subscriptions = (await self._stats(topic)).subscriptions.values()
-            names = [each.name for each in subscriptions if each.mode != "checkpoint"]
-        # The broker does not say which are durable, but every client names its readers so.
-        return {name for name in names if "reader-" not in name.lower()}
-
-    async def _add_segment_stats(self, stats: TopicStats) -> TopicStats:
-        """Replace estimates in a topic's statistics with the exact figures of single segments."""
-        topic = TopicName.parse(stats.topic)
-        todo = {n for each in stats.subscriptions.values() for n in segments_to_ask(stats, each)}
-
-        async def work() -> None:
-            nonlocal stats
-            while todo:
-                n = todo.pop()
-                response = await self._request("GET", f"{SCALABLE}/{topic.path}/segments/{n}/stats")
-                # If it was pruned or moved meanwhile, the topic's coarser figures have to do.
-                if response.status == 200:
-                    stats = stats.with_cursors(n, read_json(response, partial(decode_cursors, n)))
-
-        try:
-            async with trio.open_nursery() as nursery:
-                for _ in range(_PARALLEL_REQUESTS):
-                    nursery.start_soon(work)
-        except BaseExceptionGroup as group:
-            raise first_error(group.subgroup(KeyboardInterrupt) or group) from None
-        return stats
-
-    def _lock(self, topic: TopicName) -> trio.Lock:
-        # The broker does not serialise changes, and two at once can damage a topic.
-        return self._locks.setdefault(topic, trio.Lock())
-
     async def _change(
         self, topic: TopicName, method: str, path: str, action: str, body: bytes = b""
     ) -> Layout:
@@ -372,13 +272,3 @@ class Admin(SchemaCalls):
         async with self._lock(topic):
             await self._call(topic, method, path, action, body)
             return await self.layout(str(topic))
-
-
-def _subscription_path(subscription: str) -> str:
-    return f"/subscriptions/{quote(parse_subscription(subscription), safe='')}"
-
-
-def _topic_names(document: object) -> list[str]:
-    if not isinstance(document, list) or not all(isinstance(name, str) for name in document):
-        raise TypeError("not a list of names")
-    return sorted(document)

@@ -11,7 +11,7 @@ from .arguments import require_str
 
 _MAX_LENGTH = 255
 _PART = re.compile(r"[A-Za-z0-9_.=:-]+")
-_PARTITION_SUFFIX = re.compile(r"-partition-\d+$")
+PARTITION_SUFFIX = re.compile(r"-partition-\d+$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ class TopicName:
             raise ValueError(f"topic {text!r} must be a name, or tenant/namespace/name")
         _check_parts("topic", text, parts)
         tenant, namespace, local = parts
-        if _PARTITION_SUFFIX.search(local):
+        if PARTITION_SUFFIX.search(local):
             raise ValueError(f"topic {text!r} names one partition; leave out '-partition-N'")
         # The broker would add a second, escaped topic that its admin service cannot delete.
         if create and ("=" in local or ":" in local):

@@ -63,6 +63,21 @@ class Admin(Closable[core.Admin]):
     backlog = _across(core.Admin.backlog)
     """Return the backlog of each subscription of a topic, by name."""
 
+    seek = _across(core.Admin.seek)
+    """Move a subscription to "earliest", "latest" or a publish time."""
+
+    retention = _across(core.Admin.retention)
+    """Return a namespace's retention as `(seconds, max_bytes)`, or None if it has no policy."""
+
+    set_retention = _across(core.Admin.set_retention)
+    """Set how long, and up to what size, a namespace keeps acknowledged messages."""
+
+    auto_scaling = _across(core.Admin.auto_scaling)
+    """Return whether a topic scales automatically, or None if it has no setting of its own."""
+
+    set_auto_scaling = _across(core.Admin.set_auto_scaling)
+    """Turn a topic's automatic scaling on or off, or with None remove its own setting."""
+
     schemas = _across(core.Admin.schemas)
     """Return the versions of a topic's schema, oldest first."""
 

@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Awaitable, Callable, Mapping
+from datetime import datetime
 from functools import partial
 from typing import Any, Literal, TypeVar
 
@@ -150,8 +151,61 @@ class Admin(Closable[core.Admin]):
         """
         return self._ask(partial(self._core.backlog, topic), timeout)
 
-    def _ask(self, work: Callable[[], Awaitable[T]], timeout: float | None) -> T:
-        return self._run(work, timeout, "the admin service did not answer")
+    def seek(
+        self,
+        topic: str,
+        subscription: str,
+        to: Literal["earliest", "latest"] | datetime,
+        *,
+        force: bool = False,
+        timeout: float | None = None,
+    ) -> None:
+        """Move a subscription to "earliest", "latest" or a publish time.
+
+        It is `dagwatch.Admin.seek`, and also raises TimeoutError after `timeout` seconds.
+        """
+        self._ask(partial(self._core.seek, topic, subscription, to, force=force), timeout)
+
+    def retention(
+        self, namespace: str, *, timeout: float | None = None
+    ) -> tuple[int | None, int | None] | None:
+        """Return a namespace's retention as `(seconds, max_bytes)`, or None if it has no policy.
+
+        It is `dagwatch.Admin.retention`, and also raises TimeoutError after `timeout` seconds.
+        """
+        return self._ask(partial(self._core.retention, namespace), timeout)
+
+    def set_retention(
+        self,
+        namespace: str,
+        *,
+        seconds: float | None,
+        max_bytes: int | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Set how long, and up to what size, a namespace keeps acknowledged messages.
+
+        It is `dagwatch.Admin.set_retention`, and also raises TimeoutError after `timeout` seconds.
+        """
+        change = partial(self._core.set_retention, namespace, seconds=seconds, max_bytes=max_bytes)
+        self._ask(change, timeout)
+
+    def auto_scaling(self, topic: str, *, timeout: float | None = None) -> bool | None:
+        """Return whether a topic scales automatically, or None if it has no setting of its own.
+
+        It is `dagwatch.Admin.auto_scaling`, and also raises TimeoutError after `timeout` seconds.
+        """
+        return self._ask(partial(self._core.auto_scaling, topic), timeout)
+
+    def set_auto_scaling(
+        self, topic: str, *, enabled: bool | None, timeout: float | None = None
+    ) -> None:
+        """Turn a topic's automatic scaling on or off, or with None remove its own setting.
+
+        It is `dagwatch.Admin.set_auto_scaling`, and also raises TimeoutError after `timeout`
+        seconds.
+        """
+        self._ask(partial(self._core.set_auto_scaling, topic, enabled=enabled), timeout)
 
     def schemas(self, topic: str, *, timeout: float | None = None) -> list[SchemaVersion]:
         """Return the versions of a topic's schema, oldest first.
@@ -182,3 +236,6 @@ class Admin(Closable[core.Admin]):
         It is `dagwatch.Admin.delete_schemas`, and also raises TimeoutError after `timeout` seconds.
         """
         self._ask(partial(self._core.delete_schemas, topic), timeout)
+
+    def _ask(self, work: Callable[[], Awaitable[T]], timeout: float | None) -> T:
+        return self._run(work, timeout, "the admin service did not answer")
