@@ -5,6 +5,7 @@ A mock clock alone is not enough. For the length of a run, these are replaced:
     the order of trio's ready tasks           drawn from the seed
     `SystemRandom`, for a backoff's jitter    drawn from the seed
     `secrets.token_hex`, for made-up names    drawn from the seed
+    the host and pid in a default name        always `dagwatch`
     `time.time`, `time_ns`, `perf_counter`    read from the mock clock
     the host names of simulators in memory    counted from 1 again
 
@@ -29,6 +30,8 @@ from typing import Any, TypeVar
 import trio
 import trio.testing
 from trio._core import _run
+
+from dagwatch._protocol import default_names
 
 from ._opening import open_simulator
 from ._serving import networks
@@ -117,6 +120,7 @@ def run_exactly(main: Callable[[], Awaitable[T]], seed: int) -> T:
             (time, "time", lambda: time_ns() / 1e9),
             (time, "perf_counter", perf_counter),
             (secrets, "token_hex", lambda nbytes=None: names.randbytes(nbytes or 32).hex()),
+            (default_names, "owner", lambda: "dagwatch"),
             (SystemRandom, "random", lambda _: jitter.random()),
             (SystemRandom, "getrandbits", lambda _, k: jitter.getrandbits(k)),
         ):

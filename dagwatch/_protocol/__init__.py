@@ -8,5 +8,5 @@ The simulator shares this package with the client. The formats nest, and each ha
         batch  the messages in an entry             batches.py
 
 layouts.py reads the layout in a command, and refusals.py the error in one. encryption/ encrypts an
-entry's payload.
+entry's payload. default_names.py names a producer or consumer.
 """
