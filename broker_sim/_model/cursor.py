@@ -68,6 +68,13 @@ class Cursor:
         return self._dispatcher.consumers if self._dispatcher else ()
 
     @property
+    def active_consumer(self) -> Consumer | None:
+        """The one consumer that is sent entries, under Exclusive or Failover."""
+        if not isinstance(dispatcher := self._dispatcher, ExclusiveDispatcher):
+            return None
+        return next(filter(dispatcher.reads_for, self.consumers), None)
+
+    @property
     def is_shared(self) -> bool:
         """Whether it is Shared or Key_Shared at present."""
         return isinstance(self._dispatcher, MultiConsumerDispatcher)

@@ -47,6 +47,10 @@ ENTRIES_PER_READ = 100
 class Client(Protocol):
     """The connection on which a consumer or a member of a group is sent commands."""
 
+    # The client's address and version, for the statistics.
+    address: str
+    version: str
+
     def send(self, command: Command, entry: bytes = b"") -> None: ...
 
 
@@ -63,6 +67,9 @@ class Consumer:
     gets_entry_index: bool = False
     # Pulsar's priority level, where the lowest number is preferred. Only Failover uses it here.
     priority: int = 0
+    # When it attached, and when it last sent an ACK, which is 0 before the first.
+    attached_ms: int = 0
+    last_ack_ms: int = 0
     # A batch costs a permit for each message, so the balance can go below zero.
     permits: int = 0
     # The remaining fields are kept for Shared and Key_Shared only. `pending_acks` has the indexes

@@ -53,6 +53,8 @@ class Log:
         self.hung_subscriptions: set[str] = set()
         # How many `storage_failure` blocks are in force, since they can overlap.
         self.storage_failures = 0
+        # What it has stored since it was loaded, for the statistics.
+        self.messages_in = self.bytes_in = 0
         self.storage = Storage(self.append, env)
         self._env = env
         # The indexes of the entries that are chunks.
@@ -189,6 +191,8 @@ class Log:
         """Store an entry at once, and dispatch it to the consumers that can take it."""
         index = len(self.ledgers.entries)
         entry = self.ledgers.append(content, transaction)
+        self.messages_in += entry.messages
+        self.bytes_in += len(content.data)
         if content.uuid is not None:
             self._chunks.append(index)
         if not content.is_parsable:
@@ -250,6 +254,7 @@ class Log:
             del self.cursors[name]
         self._was_unloaded_since_migration = self.migrated_to is not None
         self.owner = None
+        self.messages_in = self.bytes_in = 0
         self.hung_subscriptions.clear()
         self.ledgers.reload()
 

@@ -184,6 +184,7 @@ class BrokerHandler:
             return
         self.connected = True
         self._role = role_of(token_in(command))
+        self._peer.version = command.client_version
         self._peer.accepts_entry_metadata = command.feature_flags.supports_broker_entry_metadata
         flags = schema.FeatureFlags(
             supports_scalable_topics=True,

@@ -75,7 +75,8 @@ class Connection:
         self._scope.cancel()
         self._handler.release()
 
-    async def serve(self, stream: trio.abc.Stream, scheme: str) -> None:
+    async def serve(self, stream: trio.abc.Stream, scheme: str, address: str) -> None:
+        self._peer.address = address
         try:
             with self._scope:
                 await self._serve_until_gone(stream, scheme)

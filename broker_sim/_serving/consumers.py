@@ -72,7 +72,8 @@ class Consumers:
         if attached is None:
             # Pulsar ignores the ack of a consumer that it does not have, and sends no receipt.
             return
-        log, _, cursor, _ = attached
+        log, _, cursor, consumer = attached
+        consumer.last_ack_ms = self._peer.cluster.env.clock_ms()
         receipt = schema.AckResponse(consumer_id=command.consumer_id, request_id=command.request_id)
         cumulative = command.ack_type == AckType.CUMULATIVE
         takes_batch_indexes = log.policies.acknowledgment_at_batch_index_level_enabled
@@ -238,6 +239,7 @@ class Consumers:
         disconnect = partial(self._disconnect, command.consumer_id)
         consumer = Consumer(self._peer, command.consumer_id, command.consumer_name, disconnect)
         consumer.priority = command.priority_level
+        consumer.attached_ms = self._peer.cluster.env.clock_ms()
         if command.HasField("consumer_epoch"):
             consumer.epoch = command.consumer_epoch
         consumer.gets_entry_index = (

@@ -1,9 +1,10 @@
-"""The JSON in which the admin service describes a scalable topic and gives its statistics.
+"""The JSON in which the admin service describes a scalable topic and gives a topic's statistics.
 
 The keys and shapes are those of Pulsar 5.0.1. As there, `msgBacklog` counts entries, not messages.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -79,8 +80,46 @@ def segment_stats_document(deployment: Deployment, log: Log) -> dict[str, Any]:
         "ownerBroker": _web_address(deployment, log.owner),
         "terminated": log.sealed,
         "storageSize": _size(log.ledgers.entries),
+        # Pulsar takes this over its last minute, so there it is 0 at first.
+        "averageMsgSize": log.bytes_in / log.messages_in if log.messages_in else 0.0,
         **_RATES_OUT,
-        "subscriptions": {name: _cursor(cursor) for name, cursor in _listed(log).items()},
+        "subscriptions": {
+            name: _cursor(cursor, _attached_to_segment) for name, cursor in _listed(log).items()
+        },
+    }
+
+
+def classic_stats_document(
+    deployment: Deployment, logs: Sequence[Log], partitioned: bool
+) -> dict[str, Any]:
+    """A classic topic's statistics. Those of a partitioned one hold each partition's."""
+    partitions = {log.name: _partition(deployment, log) for log in logs}
+    if not partitioned:
+        return partitions[logs[0].name]
+    backlogs: Counter[str] = Counter()
+    for about in partitions.values():
+        backlogs.update({name: s["msgBacklog"] for name, s in about["subscriptions"].items()})
+    return {
+        "subscriptions": {name: {"msgBacklog": backlog} for name, backlog in backlogs.items()},
+        "metadata": {"partitions": len(logs), "deleted": False},
+        "partitions": partitions,
+    }
+
+
+def _partition(deployment: Deployment, log: Log) -> dict[str, Any]:
+    _load(deployment, log)
+    subscriptions = {
+        name: _cursor(cursor, _attached_to_partition)
+        | {"isDurable": cursor.durable}
+        | ({"activeConsumerName": active.name} if (active := cursor.active_consumer) else {})
+        for name, cursor in _listed(log).items()
+    }
+    return {
+        "ownerBroker": _web_address(deployment, log.owner),
+        "storageSize": _size(log.ledgers.entries),
+        "msgInCounter": log.messages_in,
+        "bytesInCounter": log.bytes_in,
+        "subscriptions": subscriptions,
     }
 
 
@@ -160,24 +199,38 @@ def _counters(cursor: Cursor | None) -> dict[str, Any]:
     }
 
 
-def _cursor(cursor: Cursor) -> dict[str, Any]:
+def _cursor(cursor: Cursor, describe: Callable[[Consumer], dict[str, Any]]) -> dict[str, Any]:
     return {
         "type": "None" if cursor.last_type is None else SUBSCRIPTION_TYPES[cursor.last_type],
         **_counters(cursor),
         **_RATES_BACK,
         "blockedSubscriptionOnUnackedMsgs": cursor.is_blocked,
-        "consumers": [
-            {
-                "consumerName": consumer.name,
-                **_RATES_OUT,
-                **_RATES_BACK,
-                "availablePermits": consumer.permits,
-                "unackedMessages": consumer.unacknowledged,
-                "blockedConsumerOnUnackedMsgs": consumer.blocked,
-            }
-            for consumer in cursor.consumers
-        ],
+        "consumers": [describe(consumer) for consumer in cursor.consumers],
     }
+
+
+def _attached(consumer: Consumer) -> dict[str, Any]:
+    return {
+        "consumerName": consumer.name,
+        **_RATES_OUT,
+        **_RATES_BACK,
+        "availablePermits": consumer.permits,
+        "unackedMessages": consumer.unacknowledged,
+        "blockedConsumerOnUnackedMsgs": consumer.blocked,
+        "address": consumer.client.address,
+        "connectedSince": _instant(consumer.attached_ms),
+        "clientVersion": consumer.client.version,
+    }
+
+
+def _attached_to_segment(consumer: Consumer) -> dict[str, Any]:
+    last_ack = {"lastAckedTime": _instant(consumer.last_ack_ms)} if consumer.last_ack_ms else {}
+    return _attached(consumer) | last_ack
+
+
+def _attached_to_partition(consumer: Consumer) -> dict[str, Any]:
+    """Here a consumer that has acknowledged nothing is said to have done so in 1970."""
+    return _attached(consumer) | {"lastAckedTime": _instant(consumer.last_ack_ms)}
 
 
 def _consumers(group: Group | None, cursors: dict[int, Cursor]) -> list[dict[str, Any]]:

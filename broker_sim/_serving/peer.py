@@ -23,6 +23,7 @@ class Peer:
 
     def __init__(self, deployment: Deployment, broker: int, scheme: str) -> None:
         self.deployment, self.cluster, self.broker = deployment, deployment.cluster, broker
+        self.address = self.version = ""
         self.accepts_entry_metadata = False
         self.is_closing = False
         # Whether the network drops all that passes between the two.

@@ -62,7 +62,8 @@ class Server(ABC):
     async def serve(self, scheme: str, stream: trio.abc.Stream) -> None:
         """Serve an accepted stream until it ends. A failure is a violation, and is not raised."""
         try:
-            await self._serve(scheme, LimitedStream(stream, self._deployment.bandwidth))
+            limited = LimitedStream(stream, self._deployment.bandwidth)
+            await self._serve(scheme, limited, _address_of_client(stream))
         except* Exception as errors:
             # The WebSocket library, for one, raises many kinds of error on garbage. None of them
             # may cost more than this connection.
@@ -71,7 +72,7 @@ class Server(ABC):
                 f"the simulator could not serve a {scheme} connection: {errors!r}"
             )
 
-    async def _serve(self, scheme: str, stream: trio.abc.Stream) -> None:
+    async def _serve(self, scheme: str, stream: trio.abc.Stream, address: str) -> None:
         if context := self._deployment.ssl_context:
             stream = trio.SSLStream(stream, context, server_side=True, https_compatible=True)
         async with stream:
@@ -87,7 +88,7 @@ class Server(ABC):
             else:
                 connection = self._new_connection(scheme)
                 with self.holding(connection):
-                    await connection.serve(stream, scheme)
+                    await connection.serve(stream, scheme, address)
 
     @contextmanager
     def _cut_on_crash(self, cut: Callable[[], None]) -> Iterator[None]:
@@ -96,6 +97,15 @@ class Server(ABC):
             yield
         finally:
             del self._on_crash[cut]
+
+
+def _address_of_client(stream: trio.abc.Stream) -> str:
+    """The address of a stream's other end, as Java prints it. One in memory has no port."""
+    host, port = "127.0.0.1", 0
+    if isinstance(stream, trio.SocketStream):
+        with suppress(OSError):  # the client has left already
+            host, port, *_ = stream.socket.getpeername()
+    return f"/[{host}]:{port}" if ":" in host else f"/{host}:{port}"
 
 
 async def _handshake(stream: trio.SSLStream[trio.abc.Stream]) -> bool:

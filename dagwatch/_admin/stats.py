@@ -7,21 +7,24 @@
         Cursor              one for each segment in which the subscription has a position
           AttachedConsumer  one for each consumer that is attached there
 
-They come from two kinds of JSON document. The topic's has everything, but sums some figures over
-all segments, so the cursors that `decode_topic_stats` gives are estimates. For the segments that
+A scalable topic's come from two kinds of JSON document. The topic's sums some figures over all
+segments, so the cursors that `decode_topic_stats` gives are estimates. For the segments that
 `segments_to_ask` names, `decode_cursors` reads the exact ones from the segment's own document.
+
+A classic topic's one document is exact. Its partitions are the segments here.
 
 A document of another shape raises TypeError, ValueError, LookupError or AttributeError.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from enum import Enum, auto
 from typing import Any, Literal, Self
 
 from .._model.names import TopicName
 
-Mode = Literal["queue", "stream", "checkpoint"]
+Mode = Literal["queue", "stream", "checkpoint", "unknown"]
 
 
 class SubscriptionType(Enum):
@@ -41,6 +44,11 @@ class AttachedConsumer:
     unacked: int = 0
     has_permits: bool = True
     at_unacked_limit: bool = False
+    # An estimate has none of these. The host is the one that the broker sees, so perhaps a proxy.
+    host: str | None = None
+    client_version: str | None = None
+    connected_since: datetime | None = None
+    last_ack: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +76,9 @@ class ConsumerStats:
 class SubscriptionStats:
     """One subscription of a topic, with its cursors by segment id.
 
-    The mode "checkpoint" is another client's checkpoint group, whose backlog is not known.
+    The mode "checkpoint" is another client's checkpoint group, whose backlog is not known. A
+    classic topic's subscription has the mode of its latest consumers, which is "unknown" if it has
+    had none since the topic was loaded.
     """
 
     name: str
@@ -116,6 +126,7 @@ class TopicStats:
     topic: str
     segments: Mapping[int, SegmentStats]
     subscriptions: Mapping[str, SubscriptionStats]
+    classic: bool = False
 
     def with_cursors(self, segment_id: int, cursors: Mapping[str, Cursor]) -> Self:
         """Return a copy in which one segment's cursors are these, given by subscription name."""
@@ -134,12 +145,13 @@ class TopicStats:
 _SUBSCRIPTION_TYPES = {
     "Shared": SubscriptionType.SHARED,
     "Exclusive": SubscriptionType.EXCLUSIVE,
+    "Failover": SubscriptionType.EXCLUSIVE,  # once the consumers that stand by are left out
     "Key_Shared": SubscriptionType.KEY_SHARED,
 }
 
 
 def decode_topic_stats(topic: TopicName, document: Any) -> TopicStats:
-    """Read the topic's document."""
+    """Read a scalable topic's document."""
     listed = {int(n): about for n, about in document["layout"]["segments"].items()}
     segments = {
         n: SegmentStats(
@@ -173,18 +185,57 @@ def segments_to_ask(stats: TopicStats, subscription: SubscriptionStats) -> set[i
 
 def decode_cursors(segment_id: int, document: Any) -> dict[str, Cursor]:
     """Read one segment's own document, and return its cursors by subscription name."""
-    return {
-        name: Cursor(
-            _count(about["msgBacklog"]),
-            attached=tuple(
-                _attached_consumer(segment_id, consumer) for consumer in _consumers(about)
-            ),
-            type=_SUBSCRIPTION_TYPES.get(about.get("type")),
-            draining_buckets=_count(about.get("drainingBuckets", 0)),
-            at_unacked_limit=bool(about.get("blockedSubscriptionOnUnackedMsgs")),
-        )
-        for name, about in document["subscriptions"].items()
+    return {name: _cursor(segment_id, about) for name, about in document["subscriptions"].items()}
+
+
+def decode_classic_stats(topic: TopicName, document: Any) -> TopicStats:
+    """Read a classic topic's document, which for a partitioned one must hold each partition's."""
+    partitions = partitions_in(document)
+    count = _count(document["metadata"]["partitions"]) if "partitions" in document else 1
+    segments = {n: SegmentStats(n, sealed=False, served=n in partitions) for n in range(count)}
+    by_name: dict[str, dict[int, Any]] = {}
+    for n in segments.keys() & partitions:
+        for name, about in partitions[n]["subscriptions"].items():
+            by_name.setdefault(name, {})[n] = about
+    subscriptions = {name: _classic_subscription(name, by_name[name]) for name in sorted(by_name)}
+    return TopicStats(topic.classic, segments, subscriptions, classic=True)
+
+
+def partitions_in(document: Any) -> dict[int, Any]:
+    """Return each partition's part of a classic topic's document. An unpartitioned one is 0."""
+    if "partitions" not in document:
+        return {0: document}
+    return {int(name.rpartition("-")[2]): about for name, about in document["partitions"].items()}
+
+
+def _cursor(segment_id: int, about: Any) -> Cursor:
+    consumers = _consumers(about)
+    if about.get("type") == "Failover":
+        active = about.get("activeConsumerName")
+        consumers = [each for each in consumers if each.get("consumerName") == active]
+    return Cursor(
+        _count(about["msgBacklog"]),
+        attached=tuple(_with_connection(_attached_consumer(segment_id, c), c) for c in consumers),
+        type=_SUBSCRIPTION_TYPES.get(about.get("type")),
+        draining_buckets=_count(about.get("drainingBuckets", 0)),
+        at_unacked_limit=bool(about.get("blockedSubscriptionOnUnackedMsgs")),
+    )
+
+
+def _classic_subscription(name: str, by_partition: dict[int, Any]) -> SubscriptionStats:
+    cursors = {n: _cursor(n, about) for n, about in sorted(by_partition.items())}
+    held: dict[str, set[int]] = {
+        _attached_consumer(n, consumer).name: set()
+        for n, about in by_partition.items()
+        for consumer in _consumers(about)
     }
+    for n, cursor in cursors.items():
+        for consumer in cursor.attached:
+            held[consumer.name].add(n)
+    consumers = tuple(ConsumerStats(each, frozenset(held[each])) for each in sorted(held))
+    types = {cursor.type for cursor in cursors.values()} - {None}
+    mode: Mode = "queue" if SubscriptionType.SHARED in types else "stream" if types else "unknown"
+    return SubscriptionStats(name, mode, cursors, consumers)
 
 
 def _subscription(name: str, about: Any, segments: dict[int, SegmentStats]) -> SubscriptionStats:
@@ -246,6 +297,26 @@ def _attached_consumer(segment_id: int, about: Any) -> AttachedConsumer:
         has_permits=_count(about["availablePermits"]) > 0,
         at_unacked_limit=bool(about.get("blockedConsumerOnUnackedMsgs")),
     )
+
+
+def _with_connection(consumer: AttachedConsumer, about: Any) -> AttachedConsumer:
+    # Java prints an address as name/10.0.0.7:52958, mostly without the name.
+    host = (about.get("address") or "").rpartition("/")[2].rpartition(":")[0].strip("[]")
+    return replace(
+        consumer,
+        host=host or None,
+        client_version=str(about.get("clientVersion") or "") or None,
+        connected_since=_time(about.get("connectedSince")),
+        last_ack=_time(about.get("lastAckedTime")),
+    )
+
+
+def _time(text: str | None) -> datetime | None:
+    """Read a time. For "never", a segment gives none and a classic topic gives the year 1970."""
+    if text is None:
+        return None
+    moment = datetime.fromisoformat(text)
+    return datetime.fromtimestamp(moment.timestamp(), UTC) if moment.year > 1970 else None
 
 
 def _consumers(about: Any) -> list[Any]:
