@@ -15,7 +15,12 @@ from .._model.errors import ChangeError, ConflictError, NoSuchTopicError, Unproc
 from .._model.log import Log
 from .._model.names import partition_index
 from .deployment import Deployment
-from .documents import segment_stats_document, stats_document, topic_document
+from .documents import (
+    classic_stats_document,
+    segment_stats_document,
+    stats_document,
+    topic_document,
+)
 from .http import NO_ROUTE, Request, Response, failure, internal_error
 from .policy_routes import NAMESPACE_ROUTES, TOPIC_ROUTES, PolicyRoute, changes_in
 from .schema_routes import answer_schema_call
@@ -182,6 +187,13 @@ class AdminCall:
                 return Response(200, {"partitions": cluster.classic_partitions[path]})
             case ["GET", "partitions"]:
                 return failure(404, f"Topic persistent://{path} not found")
+            case ["GET", "stats" | "partitioned-stats" as route]:
+                partitioned = route == "partitioned-stats"
+                if partitioned != bool(cluster.classic_partitions.get(path)):
+                    kind = "Partitioned Topic" if partitioned else "Topic"
+                    return failure(404, f"{kind} persistent://{path} not found")
+                logs = cluster.classic_logs_of(path)
+                return Response(200, classic_stats_document(self._deployment, logs, partitioned))
             case ["GET", "subscriptions"]:
                 logs = cluster.classic_logs_of(path)
                 return Response(200, sorted({name for log in logs for name in log.cursors}))
