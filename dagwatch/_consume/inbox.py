@@ -87,7 +87,7 @@ class Delivery(EntryInfo):
         self.segment_id = source.segment.id
         self.ledger, self.entry = entry.entry_id
         metadata = entry.metadata
-        self.publish_ms = metadata.publish_time
+        self.publish_ms, self.deliver_at_ms = metadata.publish_time, metadata.deliver_at_time
         self.id_form = id_form(source.segment, is_batch=metadata.HasField("num_messages_in_batch"))
         self.producer_name = name = metadata.producer_name
         self.replicated_from = cluster = metadata.replicated_from

@@ -7,7 +7,7 @@ producer differs from others in these ways:
   all the same, so trying again could write the letter twice.
 - Before it resends a letter whose receipt is missing, it looks for it (`resend_check.py`).
 - A letter outlives a call that is cancelled, and the next call for that message waits for it.
-- It has no schema. Each letter brings the one that its message was written with (`writers.py`).
+- It has no schema. Each letter brings the one that its message was written with (`copies.py`).
 - It checks no argument, since whatever a topic took must pass (`packing.py`).
 """
 
@@ -25,7 +25,7 @@ from .._model.log import log
 from .._model.message import Message
 from .._model.message_id import MessageId
 from .._model.names import TopicName
-from .._produce.keys import Keys
+from .._produce.copies import Copy
 from .._produce.messages import (
     ANY_CHUNK_BYTES,
     EXTRAS,
@@ -34,7 +34,6 @@ from .._produce.messages import (
     VALUE,
     EntryOptions,
     OutgoingMessage,
-    outgoing_message,
     send_error,
 )
 from .._produce.options import ProducerOptions
@@ -44,8 +43,8 @@ from .._protocol.refusals import can_pass, is_too_large
 from .._schemas.base import SchemaInfo
 from .._session.pool import ConnectionPool
 from .._session.reconnect import Delays
+from .._topic.writers import Writers
 from .subscription import SubscriptionCreator
-from .writers import Writers
 
 DEFAULT_SUBSCRIPTION = "dead-letters"
 _MAX_ERROR_CHARACTERS = 1000
@@ -92,13 +91,14 @@ class DeadLetterProducer(Producer):
             encrypt=target.encrypt,
             avoids_duplicates=True,
             relays_schemas=True,
+            may_drop_schemas=True,
         )
         self._topic = TopicName.parse(target.topic)
         super().__init__(pool, self._topic, options, create=True)
         self._target, self._source_subscription, self._admin = target, source_subscription, admin
         # `process` calls from tasks that end only with the client, so each letter is claimed.
         self._letters: dict[tuple[str, MessageId], _Letter] = {}
-        self._writers = Writers(self._session)
+        self._writers = Writers(self._session, may_drop=True)
         self._max_message_bytes = 0
         # Those that need no further attempt. A topic that is replaced has the same ids again.
         self._subscribed_segments: set[_SegmentIdentity] = set()
@@ -131,10 +131,10 @@ class DeadLetterProducer(Producer):
         return self.statistics().waiting_for or self._writers.explain()
 
     def _letter_for(self, message: Message[object], error: str) -> OutgoingMessage:
-        sent = message._extras_as_sent()
+        copy = Copy.of(message)
         # The first three are the names that Pulsar's other clients use.
         properties = {
-            **sent.properties,
+            **copy.properties,
             "REAL_TOPIC": message.topic,
             "REAL_SUBSCRIPTION": self._source_subscription,
             "ORIGIN_MESSAGE_ID": str(message.id),
@@ -143,11 +143,7 @@ class DeadLetterProducer(Producer):
         properties.pop(_ORIGIN_VERSION, None)  # the message may itself be a dead letter
         if message.schema_version is not None:
             properties[_ORIGIN_VERSION] = str(message.schema_version)
-        # A key that is not UTF-8 keeps its bytes only as a binary key.
-        key = message._key if sent.key_bytes is None else sent.key_bytes
-        keys = Keys.of(key, sent.ordering_key)
-        extras = keys.encode_with(properties, sent.event_ms or None)
-        return outgoing_message(message._payload, keys.text, keys.routing_key, extras)
+        return copy._replace(properties=properties).to_outgoing()
 
     @trio.lowlevel.enable_ki_protection
     async def _deliver(self, message: Message[object], error: str, letter: _Letter) -> None:

@@ -15,6 +15,7 @@ class Extras(NamedTuple):
     `properties`, they are a copy that it may change, and `sent_properties` has the original.
     `key_bytes` is set if the key's bytes are not the UTF-8 of its text: if it is a `binary_key`,
     whose text is base64, or if its writer has put other bytes where text belongs.
+    `raw_properties` has the bytes of any property that is not UTF-8, which `properties` escapes.
     """
 
     properties: Mapping[str, str]
@@ -24,6 +25,7 @@ class Extras(NamedTuple):
     ordering_key: bytes | None = None
     key_bytes: bytes | None = None
     binary_key: bool = False
+    raw_properties: Mapping[bytes, bytes] | None = None
 
 
 class ValueDecoder:
@@ -80,6 +82,7 @@ class EntryInfo:
     sequence_ids: IdsByIndex | int = 0  # one for each message, or the entry's own
     schema_version: bytes = b""
     decoder: ValueDecoder | None = None  # None without `schema=`
+    deliver_at_ms: int = 0
 
 
 def version_number(schema_version: bytes) -> int | None:

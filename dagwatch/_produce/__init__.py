@@ -16,6 +16,7 @@ The others support them:
     keys.py              which of a message's keys decides where it goes
     transactional.py     a producer's part in transactions
     sequence_ids.py      what differs when the application numbers the messages
+    copies.py            sends stored messages again, each under its writer's schema
     encoding.py          makes the entry of a batch
     schema_versions.py   which schema version that entry names
     chunks.py            writes a message that is too large for one entry
@@ -25,6 +26,6 @@ The others support them:
     size_limit.py        finds out how large an entry may be
     receipt_timer.py     notices that receipts have stopped
     seal_recovery.py     finds out what a sealed segment has stored
-    resend_check.py      spares a dead letter a needless resend
+    resend_check.py      spares a copy a needless resend
     exclusive/           keeps other producers off the topic
 """

@@ -14,8 +14,12 @@ from .keys import Keys
 from .memory_limit import MOST_OVERHEAD_BYTES
 from .messages import (
     ANY_CHUNK_BYTES,
+    EXTRAS,
+    KEY,
     MESSAGE_HEADER_BYTES,
     OPTIONS,
+    SIZE,
+    VALUE,
     EntryOptions,
     MessageColumns,
     MessageList,
@@ -114,6 +118,16 @@ class MessageChecker:
         properties = one_for_each("properties", properties, len(values))
         messages = map_by_index(partial(self.check, is_encoded=True), values, keys, properties)
         return MessageColumns.of(messages) or MessageRows(messages)
+
+    def needs_chunks(self, message: OutgoingMessage) -> bool:
+        """Whether a message that was not checked here is too large for one entry.
+
+        Raises ValueError if it cannot be sent at all.
+        """
+        if (size := message[SIZE] - MESSAGE_HEADER_BYTES) <= self._surely_fits:
+            return False
+        keys = Keys.in_extras(message[KEY], message[EXTRAS])
+        return self._needs_chunks(size, message[VALUE], keys)
 
     def check_for_transaction(self, message: OutgoingMessage) -> None:
         """Raise ValueError if a checked message cannot be sent in a transaction."""

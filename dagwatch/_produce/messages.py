@@ -23,15 +23,20 @@ ANY_CHUNK_BYTES = sys.maxsize
 class EntryOptions(NamedTuple):
     """What a message asks of its whole entry.
 
-    Such a message gets a batch to itself. Only those of a transaction share one, and their options.
+    Messages share a batch only if they have the same object as their options, and it allows that.
     """
 
     deliver_at_ms: int | None = None
     packed: PackedMessage | None = None  # to write in place of a batch
     chunk_bytes: int | None = None  # if it goes in chunks, the most payload that each may have
-    writer: SchemaInfo | None = None  # the schema that a dead letter was written with
+    writer: SchemaInfo | None = None  # the schema that a copy's original was written with
     transaction: "TransactionalSends | None" = None
     sequence_id: int | None = None  # the application's, which its batch takes out of here
+
+    @property
+    def is_for_one_message(self) -> bool:
+        """Whether it asks for more than a transaction or a schema, which a batch can share."""
+        return not (self.deliver_at_ms is None and self.packed is None and self.chunk_bytes is None)
 
 
 # A checked message. It is a plain tuple, because one is made for every call and any class costs

@@ -43,6 +43,8 @@ class ProducerOptions:
     avoids_duplicates: bool = False
     # Not public: each message brings its own schema, if it has one.
     relays_schemas: bool = False
+    # Not public: a message whose schema is refused does not fail, but is stored as bare bytes.
+    may_drop_schemas: bool = False
     encryptor: Encryptor | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:

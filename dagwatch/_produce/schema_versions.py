@@ -4,8 +4,8 @@ A broker never checks a payload. A consumer reads it by the version that its ent
 version gives wrong values and no error. Versions differ between topics, and start again when a
 topic is created again. So they are asked for at each attach, and put in an entry as it is written.
 
-An ordinary producer has one schema or none, and sends it in PRODUCER. A producer of dead letters
-*relays* schemas: each letter brings its own, which is registered just before it is first needed.
+An ordinary producer has one schema or none, and sends it in PRODUCER. A producer of copies
+*relays* schemas: each message brings its own, which is registered just before it is first needed.
 """
 
 import trio
@@ -31,6 +31,7 @@ class SchemaVersions:
     def __init__(self, session: SegmentSession, options: ProducerOptions) -> None:
         self._session, self._relays = session, options.relays_schemas
         self._ours = None if options.schema is None else options.schema._info
+        self._may_drop = options.may_drop_schemas
         self._own_version = NO_VERSION
         self._relayed: dict[SchemaInfo, bytes | DagwatchError] = {}  # a version, or its refusal
         self._enforcement: SchemaError | None = None  # the broker has refused bare bytes
@@ -70,7 +71,7 @@ class SchemaVersions:
             if not (isinstance(error, SchemaError) or is_forbidden(error)):
                 raise
             self._relayed[writer] = error
-            if self._enforcement is None:
+            if self._may_drop and self._enforcement is None:
                 log.warning("dead letters are stored as bare bytes, since %s", error)
         else:
             self._relayed[writer] = reply.schema_version
@@ -80,15 +81,14 @@ class SchemaVersions:
         if not self._relays:
             return self._own_version
         answer = None if batch.writer is None else self._relayed[batch.writer]
-        if isinstance(answer, bytes):
+        if isinstance(answer, bytes) or (answer is not None and not self._may_drop):
             return answer
         if (rule := self._enforcement) is None:
             return NO_VERSION
         lack = "the message has none" if answer is None else str(answer)
-        text = (
-            f"the policy schemaValidationEnforced requires a schema, and {lack}; "
-            "use a dead-letter topic of its own for each kind of message"
-        )
+        text = f"the policy schemaValidationEnforced requires a schema, and {lack}"
+        if self._may_drop:
+            text += "; use a dead-letter topic of its own for each kind of message"
         return SchemaError(text, code=rule.code, reason=rule.reason, retryable=False)
 
     async def _attach_with(

@@ -69,6 +69,18 @@ def encode_extras(
     return b"".join(parts)
 
 
+def encode_raw_properties(properties: Mapping[bytes, bytes]) -> bytes:
+    """Encode properties that are not UTF-8, to go in front of the result of `encode_extras`."""
+    pairs = (
+        _field(_NAME_TAG, name) + _field(_VALUE_TAG, value) for name, value in properties.items()
+    )
+    return b"".join(_field(_PROPERTY_TAG, pair) for pair in pairs)
+
+
+def _field(tag: bytes, content: bytes) -> bytes:
+    return tag + _varint_of(len(content)) + content
+
+
 def join_messages(
     keys: Sequence[bytes | None],
     values: Sequence[bytes | None],

@@ -37,7 +37,7 @@ MAX_EXPANDED_BYTES = 64 * 1024 * 1024
 MAX_EXPANDED_HEADER_BYTES = 6 * 1024 * 1024
 LONGEST_USUAL_KEY = 127
 
-_EXTRAS_BYTES = 184  # the memory of an `Extras` and its numbers
+_EXTRAS_BYTES = 192  # the memory of an `Extras` and its numbers
 _CHECKSUM_MAGIC = b"\x0e\x01"
 _BROKER_METADATA_MAGIC = b"\x0e\x02"
 _U32 = struct.Struct(">I")
@@ -223,13 +223,23 @@ def _add(contents: Contents, about: MessageMetadata | SingleMessageMetadata, val
         size += ordering_key.__sizeof__()
     if about.properties or about.event_time or size:
         properties = {}
+        raw: dict[bytes, bytes] | None = None
         for pair in about.properties:
-            name, text = text_of(pair.key), text_of(pair.value)
+            name, text = pair.key, pair.value
+            if not (type(name) is type(text) is str):  # protobuf gives bytes for what is not UTF-8
+                raw = raw or {}
+                raw[_bytes_of(name)] = _bytes_of(text)
+                name, text = text_of(name), text_of(text)
+                size += name.__sizeof__() + text.__sizeof__() + _EXTRAS_BYTES
             properties[name] = text
             size += name.__sizeof__() + text.__sizeof__()
         size += properties.__sizeof__() + _EXTRAS_BYTES
         contents.extras[len(contents.keys)] = Extras(
-            properties, about.event_time, size, None, ordering_key, key_bytes, is_binary
+            properties, about.event_time, size, None, ordering_key, key_bytes, is_binary, raw
         )
     contents.keys.append(key)
     contents.values.append(None if about.null_value else value)
+
+
+def _bytes_of(field: str | bytes) -> bytes:
+    return field.encode() if isinstance(field, str) else field
