@@ -31,6 +31,8 @@ from ._consume.options import (
 )
 from ._consume.subscription import Subscriber
 from ._consume.subscription_consumers import QueueConsumer, StreamConsumer
+from ._cursors.entries import options_for
+from ._cursors.skip import Skip
 from ._dead_letters.producer import DeadLetterProducer
 from ._model.addresses import parse_admin_url, parse_service_url
 from ._model.arguments import require_bool, require_filters
@@ -737,9 +739,47 @@ class Client(Resource):
             decrypt=decrypt,
             max_message_bytes=max_message_bytes,
         )
-        fetch = Fetch[ValueT](self._pool, parse_topic(topic, create=False), message_id, options)
+        name = parse_topic(topic, create=False)
+        fetch = Fetch[ValueT](self._pool, "fetch", name, message_id, options)
         async with self._adopt(fetch):
             return fetch.message
+
+    async def skip(self, topic: str, subscription: str, message_id: MessageId) -> None:
+        """Acknowledge one message for a subscription, and wait until the broker has confirmed it.
+
+        The other messages of its batch stay as they are. It needs no key for an encrypted message,
+        and takes the id of any chunk for a whole chunked one. A corrupt entry goes as a whole. It
+        creates no subscription, may be repeated, and always fails fast.
+
+        Queue consumers can stay attached, but one that has received the message keeps its copy.
+
+        Args:
+            topic: A name such as `orders` or `tenant/namespace/orders`, of a scalable or a classic
+                topic.
+            subscription: The subscription that is to do without the message.
+            message_id: What a send returned, or a received message's `id`.
+
+        Raises:
+            ValueError, TypeError: An argument is wrong.
+            MessageNotFoundError: The topic has no such message, or no longer does.
+            TopicNotFoundError: The topic does not exist.
+            BrokerError: Its `code` is "SubscriptionNotFound" if there is no such subscription, and
+                "ConsumerBusy" while a stream member holds the message's segment.
+            CommitError: The message is in a batch, and the broker keeps only the acks of whole
+                ones. Nothing is acknowledged.
+            ConnectError, RequestTimeoutError: A broker cannot be reached, or does not answer. The
+                message may be acknowledged all the same.
+            AuthError: A broker denies the request.
+            ClosedError: The client is closed.
+
+        Example:
+            With `dagwatch.blocking`, leave out `await`::
+
+                await client.skip("orders", "billing", dagwatch.MessageId.parse("3:209:17:0"))
+        """
+        name, options = parse_topic(topic, create=False), options_for(subscription, "dagwatch-skip")
+        async with self._adopt(Skip(self._pool, name, message_id, options)) as skip:
+            await skip.acknowledge()
 
     async def aclose(self) -> None:
         """Close all that this client has open, and then its connections, as leaving its block does.

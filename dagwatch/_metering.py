@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 import trio
 
 from . import aio, blocking
-from ._checkpoint.fetch import Fetch
+from ._checkpoint.call import TopicCall
 from ._client import Client
 from ._consume.consumer import Consumer
 from ._consume.handler_statistics import HANDLER_SECONDS_BOUNDS
@@ -167,7 +167,7 @@ class _ClientMeter:
         readings = {metric: dict(values) for metric, values in self._of_closed.items()}
         for resource in [
             client,
-            *(each for each in client._objects if not isinstance(each, Fetch)),
+            *(each for each in client._objects if not isinstance(each, TopicCall)),
         ]:
             # What is closed on purpose must not look disconnected.
             is_closed = resource._status.is_closing and resource._status.error is None
@@ -184,7 +184,7 @@ class _ClientMeter:
         return readings
 
     def _keep_counters(self, resource: Resource) -> None:
-        if isinstance(resource, Fetch):  # it is one call, and has no series
+        if isinstance(resource, TopicCall):  # it is one call, and has no series
             return
         self._end_series_of_deleted_topics(resource, is_closed=True)
         _add(self._of_closed, resource, _STATISTICS_COUNTERS)

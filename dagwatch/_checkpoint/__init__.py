@@ -6,7 +6,8 @@ cursor. So the broker keeps nothing for it, and the client must know where each 
 that into a `Checkpoint`, and notice when retention has deleted messages that were not yet read.
 
 Start reading at `consumer.py`. `topic_reader.py` explains how a checkpoint is taken. `fetch.py`,
-which gets one message by its id, is here because it reads in the same way.
+which gets one message by its id, and its base in `call.py` are here because they read in the same
+way.
 
 A member of a checkpoint group (`group_consumer.py`) has the same readers, for its share of the
 segments. `group_reader.py` explains how members hand those over.

@@ -1,4 +1,4 @@
-"""Reads a stretch of one segment again: one entry, or the earlier chunks of a message.
+"""Reads a stretch of one segment again: one entry, or the other chunks of a message.
 
 A chunked message lies at its last chunk, and nothing there says where the others are. So they are
 sought in a window that ends at that chunk, and grows fourfold until it holds the first one:
@@ -25,8 +25,10 @@ from .._protocol import schema
 from .._protocol.entries import UnreadableEntryError
 from .._protocol.frames import Frame
 from .._topic.readers import (
+    EARLIEST,
     EntryId,
     acknowledge_through,
+    find_end,
     get_last_message_id,
     last_message_id_at,
     open_reader,
@@ -157,6 +159,44 @@ async def find_message(
             return _unreadable(last, f"its message's first chunk is not among {where}")
         step = max(window.entries, step + 1) * (_WINDOW_GROWTH - 1)
         start, is_oldest = await _step_back(session, connection, start, step)
+
+
+async def find_chunks(
+    session: SegmentSession, connection: Connection, chunk: ReceivedEntry
+) -> list[EntryId]:
+    """The ids of all stored chunks of this chunk's message, in order. It keeps none of their bytes.
+
+    A producer that restarts can use a uuid again, so the message reaches no further than from the
+    chunk 0 at or before this one to the next chunk 0.
+    """
+    uuid, last = uuid_of(chunk.metadata), chunk.metadata.num_chunks_from_msg - 1
+    numbers, passed = {chunk.entry_id: chunk.metadata.chunk_id}, 0
+
+    def note(entry: ReceivedEntry) -> None:
+        nonlocal passed
+        passed += 1
+        if entry.is_chunk and uuid_of(entry.metadata) == uuid:
+            numbers[entry.entry_id] = entry.metadata.chunk_id
+
+    def note_until_the_last(entry: ReceivedEntry) -> None:
+        if not forwards.cancel_called and entry.entry_id != chunk.entry_id:
+            note(entry)
+            if numbers.get(entry.entry_id) in (0, last) or passed > MAX_WINDOW_ENTRIES:
+                forwards.cancel()
+
+    start, step = chunk.entry_id, min(max(chunk.metadata.chunk_id, 1), MAX_CHUNKS)
+    is_oldest = False
+    while not (0 in numbers.values() or is_oldest or passed > MAX_WINDOW_ENTRIES):
+        goal, (start, is_oldest) = start, await _step_back(session, connection, start, step)
+        await read_through(session, connection, start, goal, note)
+        step *= _WINDOW_GROWTH
+    if chunk.metadata.chunk_id != last:
+        end, passed = (await find_end(session, connection)).mark, 0
+        with trio.CancelScope() as forwards:
+            await read_through(session, connection, chunk.entry_id, end, note_until_the_last)
+    heads = [entry_id for entry_id, number in numbers.items() if number == 0]
+    head = max((each for each in heads if each <= chunk.entry_id), default=EARLIEST)
+    return sorted(each for each in numbers if each == head or (each > head and each not in heads))
 
 
 async def _step_back(

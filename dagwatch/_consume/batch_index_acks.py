@@ -61,7 +61,7 @@ class BatchIndexAcks:
             failure: object = "the broker did not deliver the batch"
             with scope:
                 try:
-                    self.are_dropped = await _drops_partial_acks(session, connection, entry_id)
+                    self.are_dropped = await drops_partial_acks(session, connection, entry_id)
                     self._tries_left, failure = 0, None
                 except DagwatchError as error:
                     failure = error
@@ -85,7 +85,7 @@ class BatchIndexAcks:
         self._scope.cancel()
 
 
-async def _drops_partial_acks(
+async def drops_partial_acks(
     session: SegmentSession, connection: Connection, entry_id: EntryId
 ) -> bool:
     """Acknowledge a batch's first message, and see whether its redelivery says so."""

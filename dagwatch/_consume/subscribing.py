@@ -52,12 +52,12 @@ async def skip_history_if_new(
         subscription_type = CLASSIC_TYPES[options.classic_mode] if layout.classic else EXCLUSIVE
     segments = layout.segments.values()
     # One cursor is enough: a subscription that was offline during a split has none on the children.
-    found = await jobs.run_on_segments(segments, partial(_has_cursor, options, subscription_type))
+    found = await jobs.run_on_segments(segments, partial(has_cursor, options, subscription_type))
     if not any(found.values()):
         await jobs.run_on_segments(segments, partial(_create_cursor, options, subscription_type))
 
 
-async def _has_cursor(
+async def has_cursor(
     options: SubscriptionOptions,
     subscription_type: SubscriptionType,
     session: SegmentSession,

@@ -114,11 +114,15 @@ async def get_last_message_id(
     return LastMessageId.from_reply(reply)
 
 
-async def has_backlog(session: SegmentSession, connection: Connection, consumer_id: int) -> bool:
-    """Whether that consumer's subscription has entries to acknowledge on its segment."""
+async def count_backlog(session: SegmentSession, connection: Connection, consumer_id: int) -> int:
+    """How many entries that consumer's subscription has to acknowledge on its segment."""
     question = schema.ConsumerStats(consumer_id=consumer_id)
     reply = await connection.call(question, session.about, schema.ConsumerStatsResponse)
-    return reply.msgBacklog != 0
+    return reply.msgBacklog
+
+
+async def has_backlog(session: SegmentSession, connection: Connection, consumer_id: int) -> bool:
+    return await count_backlog(session, connection, consumer_id) != 0
 
 
 async def last_message_id_at(

@@ -275,6 +275,13 @@ class Client(Closable[core.Client]):
         )
         return await self._run(fetch)
 
+    async def skip(self, topic: str, subscription: str, message_id: MessageId) -> None:
+        """Acknowledge one message for a subscription, and wait until the broker has confirmed it.
+
+        The details and errors are those of `dagwatch.Client.skip`.
+        """
+        await self._run(partial(self._core.skip, topic, subscription, message_id))
+
     def statistics(self) -> Statistics:
         """Return a snapshot of the client's state: whether it is connected, and if not, why."""
         return self._portal.call(self._core.statistics)

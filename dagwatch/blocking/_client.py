@@ -344,6 +344,17 @@ class Client(Closable[core.Client]):
         )
         return self._run(fetch, timeout, "the message did not come")
 
+    def skip(
+        self, topic: str, subscription: str, message_id: MessageId, *, timeout: float | None = None
+    ) -> None:
+        """Acknowledge one message for a subscription, and wait until the broker has confirmed it.
+
+        The details and errors are those of `dagwatch.Client.skip`. It raises TimeoutError after
+        `timeout` seconds, and the message may then be acknowledged all the same.
+        """
+        skip = partial(self._core.skip, topic, subscription, message_id)
+        self._run(skip, timeout, "the skip was not confirmed")
+
     def statistics(self) -> Statistics:
         """Return a snapshot of the client's state: whether it is connected, and if not, why."""
         return self._portal.call(self._core.statistics)
