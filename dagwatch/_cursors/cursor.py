@@ -49,6 +49,7 @@ class Cursor:
         self._session, self._connection = session, connection
         self.consumer_id = session.pool.new_id()
         self._put, self._arrived = trio.open_memory_channel[ReceivedEntry](math.inf)
+        self._acknowledged = 0  # whole entries
 
     async def backlog(self) -> int:
         """How many entries have a message that is not acknowledged."""
@@ -62,21 +63,22 @@ class Cursor:
         """Acknowledge entries or parts of them, and wait for the broker's receipt."""
         ack = schema.Ack(consumer_id=self.consumer_id, ack_type=AckType.INDIVIDUAL, message_id=ids)
         await self._connection.call(ack, self._session.about, schema.AckResponse)
+        self._acknowledged += sum(not each.ack_set for each in ack.message_id)
 
-    async def entries(self) -> AsyncGenerator[ReceivedEntry, None]:
+    async def entries(self, ahead: int = 1) -> AsyncGenerator[ReceivedEntry, None]:
         """Yield the backlog of this moment, in order. The consumer must be Exclusive.
 
-        Nothing may be acknowledged meanwhile. It raises RequestTimeoutError if the broker counts
-        entries that it does not send.
+        The broker may be that many entries `ahead` of the caller. It raises RequestTimeoutError if
+        the broker counts entries that it does not send.
         """
-        backlog, received, permits = await self.backlog(), 0, 1
+        backlog, received, permits = await self.backlog(), 0, ahead
         while received < backlog:
-            # One permit is left over each time, so that the broker sends one entry.
             self._connection.send_from(flow_frames(self.consumer_id, [permits]))
             deadline = trio.current_time() + _SILENCE_SECONDS
             while (entry := await self._poll()) is None:
                 # The broker acknowledges the entries of an aborted transaction as it passes them.
-                if received >= (backlog := min(backlog, await self.backlog())):
+                backlog = min(backlog, await self.backlog() + self._acknowledged)
+                if received >= backlog:
                     return
                 if trio.current_time() >= deadline and not self._connection.is_catching_up:
                     raise RequestTimeoutError(
