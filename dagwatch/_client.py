@@ -5,7 +5,6 @@ opener checks its arguments at the call and builds a resource, which opens when 
 (`_session/lifecycle.py`). The client keeps a list of what is open, so that it can close that first.
 """
 
-import secrets
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -44,6 +43,7 @@ from ._model.log import log
 from ._model.message import Message
 from ._model.message_id import MessageId
 from ._model.names import TopicName, parse_label, parse_namespace
+from ._model.openers import opener
 from ._model.sources import Topics, parse_sources, parse_topic
 from ._net.auth.security import Security, require_no_downgrade
 from ._net.auth.tokens import TokenOption
@@ -52,6 +52,7 @@ from ._net.http import HttpClient
 from ._produce.exclusive.producer import ExclusiveProducer
 from ._produce.options import Access, ClassicHashing, CompressionName, ProducerOptions
 from ._produce.producer import Producer
+from ._protocol.default_names import default_name
 from ._schemas.base import Schema
 from ._session.lifecycle import Resource, ResourceT, age_of_the_oldest, opened, require_trio
 from ._session.pool import ConnectionPool
@@ -68,6 +69,7 @@ SubscriberT = TypeVar("SubscriberT", bound=Subscriber)
 BUFFER_BYTES = 32 * 1024 * 1024
 
 
+@opener
 def open_client(
     url: str,
     *,
@@ -217,6 +219,7 @@ class Client(Resource):
         self._token = trio.lowlevel.current_trio_token()
         self._on_object_closed: list[Callable[[Resource], None]] = []
 
+    @opener
     def open_watch(self, topic: str, *, create: bool = False) -> AbstractAsyncContextManager[Watch]:
         """Follow a topic's layout: its segments, and how they are split and merged.
 
@@ -244,6 +247,7 @@ class Client(Resource):
         """
         return self._adopt(Watch(self._pool, parse_topic(topic, create=create), create=create))
 
+    @opener
     def open_namespace_watch(
         self, namespace: str, *, properties: Mapping[str, str] | None = None
     ) -> AbstractAsyncContextManager[NamespaceWatch]:
@@ -271,6 +275,7 @@ class Client(Resource):
         filters = require_filters(properties)
         return self._adopt(NamespaceWatch(self._pool, parse_namespace(namespace), filters))
 
+    @opener
     def open_producer(
         self,
         topic: str,
@@ -296,7 +301,7 @@ class Client(Resource):
                 topic.
             create: Whether to create a scalable topic if there is none of either kind.
             name: The producer's name, which must be unique among the topic's live producers. The
-                default is a random one.
+                default is `<host>-<pid>-<random>`.
             compression: "lz4", "zstd", "snappy", "zlib" or None. It applies to whole batches.
             linger: How many seconds an enqueued message waits for others to share its batch.
             max_buffer_bytes: The memory for messages that are not confirmed yet; at least 4,096.
@@ -361,6 +366,7 @@ class Client(Resource):
             kind(self._pool, parse_topic(topic, create=create), options, create=create)
         )
 
+    @opener
     def open_queue_consumer(
         self,
         topic: Topics,
@@ -391,7 +397,7 @@ class Client(Resource):
                 it is new.
             create: Whether to create a scalable topic if there is none of either kind.
             name: The consumer's name, which must be unique among the subscription's live consumers.
-                The default is a random one.
+                The default is `<host>-<pid>-<random>`.
             start: Where a new subscription starts: "earliest" or "latest". One that exists goes on
                 from its position.
             max_buffer_bytes: The budget for what is fetched ahead of the application. The consumer
@@ -448,6 +454,7 @@ class Client(Resource):
         )
         return self._subscribe(QueueConsumer, topic, create, options, dead_letter)
 
+    @opener
     def open_stream_consumer(
         self,
         topic: Topics,
@@ -480,7 +487,7 @@ class Client(Resource):
                 it is new.
             create: Whether to create a scalable topic if there is none of either kind.
             name: The consumer's name, which must be unique among the subscription's live consumers.
-                The default is a random one.
+                The default is `<host>-<pid>-<random>`.
             start: Where a new subscription starts: "earliest" or "latest". One that exists goes on
                 from its position.
             max_buffer_bytes: The budget for what is fetched ahead of the application. The consumer
@@ -542,6 +549,7 @@ class Client(Resource):
         )
         return self._subscribe(StreamConsumer, topic, create, options, dead_letter)
 
+    @opener
     def open_checkpoint_consumer(
         self,
         topic: str,
@@ -666,6 +674,7 @@ class Client(Resource):
         )
         return self._adopt(consumer)
 
+    @opener
     def open_transaction(self, *, lifetime: float = 60) -> AbstractAsyncContextManager[Transaction]:
         """Begin a transaction, whose sends and acks take effect together or not at all.
 
@@ -967,4 +976,4 @@ def _explain(resource: Resource) -> str:
 
 
 def _given_or_unique(name: str | None) -> str:
-    return f"dagwatch-{secrets.token_hex(8)}" if name is None else parse_label("name", name)
+    return default_name() if name is None else parse_label("name", name)

@@ -13,6 +13,7 @@ from .._model.dead_letter import DeadLetter
 from .._model.generics import ValueT
 from .._model.message import Message
 from .._model.message_id import MessageId
+from .._model.openers import opener
 from .._model.sources import Topics
 from .._model.statistics import Statistics
 from .._produce.options import Access, ClassicHashing, CompressionName
@@ -37,6 +38,7 @@ class Client(Closable[core.Client]):
     Get one from `open_client`. Closing it closes all that it has opened.
     """
 
+    @opener
     def open_watch(self, topic: str, *, create: bool = False) -> AbstractAsyncContextManager[Watch]:
         """Follow a topic's layout. Opening waits for the first one.
 
@@ -48,6 +50,7 @@ class Client(Closable[core.Client]):
         """
         return self._open(Watch, partial(self._core.open_watch, topic, create=create))
 
+    @opener
     def open_namespace_watch(
         self,
         namespace: str,
@@ -62,6 +65,7 @@ class Client(Closable[core.Client]):
         opener = partial(self._core.open_namespace_watch, namespace, properties=properties)
         return self._open(NamespaceWatch, opener)
 
+    @opener
     def open_producer(
         self,
         topic: str,
@@ -104,6 +108,7 @@ class Client(Closable[core.Client]):
         )
         return self._open(Producer, opener)
 
+    @opener
     def open_queue_consumer(
         self,
         topic: Topics,
@@ -148,6 +153,7 @@ class Client(Closable[core.Client]):
         )
         return self._open(QueueConsumer, opener)
 
+    @opener
     def open_stream_consumer(
         self,
         topic: Topics,
@@ -194,6 +200,7 @@ class Client(Closable[core.Client]):
         )
         return self._open(StreamConsumer, opener)
 
+    @opener
     def open_checkpoint_consumer(
         self,
         topic: str,
@@ -240,6 +247,7 @@ class Client(Closable[core.Client]):
         )
         return self._open(CheckpointConsumer if group is None else GroupConsumer, opener)
 
+    @opener
     def open_transaction(self, *, lifetime: float = 60) -> AbstractAsyncContextManager[Transaction]:
         """Begin a transaction, which commits if its block is left without an exception.
 
@@ -306,7 +314,7 @@ def for_asyncio(
         )
 
     wraps(function)(open_it)
-    return open_it
+    return opener(open_it)
 
 
 open_client = for_asyncio(core.open_client, Client)
