@@ -143,6 +143,9 @@ class Cluster:
         """The policies that a scope has of its own, without any default."""
         return self._policies.set_on(scope)
 
+    def has_policy_anywhere(self, name: str, value: object) -> bool:
+        return self._policies.has_anywhere(name, value)
+
     def creates_topics(self, path: str) -> bool:
         """Whether a client's use of this path may create the topic."""
         return self._policies.in_force(namespace_of(path)).auto_topic_creation

@@ -162,6 +162,9 @@ class PolicyStore:
     def forget(self, scope: str) -> None:
         self._by_scope.pop(scope, None)
 
+    def has_anywhere(self, name: str, value: object) -> bool:
+        return any(policies.get(name) == value for policies in self._by_scope.values())
+
     def set_on(self, scope: str) -> Mapping[str, object]:
         return self._by_scope.get(scope, {})
 

@@ -24,6 +24,7 @@ from .documents import (
 from .http import NO_ROUTE, Request, Response, failure, internal_error
 from .policy_routes import NAMESPACE_ROUTES, TOPIC_ROUTES, PolicyRoute, changes_in
 from .schema_routes import answer_schema_call
+from .settings_documents import backlog_quotas, runtime_configuration
 
 _DONE = Response(204)
 
@@ -84,6 +85,17 @@ class AdminCall:
                 enabled = json.loads(self._request.body) is True
                 self._cluster.deduplication_by_namespace[f"{tenant}/{namespace}"] = enabled
                 return _DONE
+            case ["admin", "v2", "namespaces", tenant, namespace, "deduplication"] if (
+                method == "GET"
+            ):
+                enabled_in = self._cluster.deduplication_by_namespace
+                return Response(200, enabled_in.get(f"{tenant}/{namespace}"))
+            case ["admin", "v2", "namespaces", tenant, namespace, "backlogQuotaMap"] if (
+                method == "GET"
+            ):
+                return Response(200, backlog_quotas(self._cluster, f"{tenant}/{namespace}"))
+            case ["admin", "v2", "brokers", "configuration", "runtime"] if method == "GET":
+                return Response(200, runtime_configuration(self._cluster))
             case ["admin", "v2", "namespaces", tenant, namespace, name] if name in NAMESPACE_ROUTES:
                 return self._policy(f"{tenant}/{namespace}", name, NAMESPACE_ROUTES[name])
             case ["admin", "v2", "namespaces", _, _] if method == "PUT":
@@ -207,6 +219,12 @@ class AdminCall:
                 seek_classic(self._subscribed_logs(path, name), name, int(publish_ms))
             case ["POST", "subscription", name, "skip_all"]:
                 skip_all(self._subscribed_logs(path, name), name)
+            case ["GET", "backlogQuotaMap"]:
+                cluster.classic_logs_of(path)
+                return Response(200, backlog_quotas(cluster, f"persistent://{path}"))
+            case ["GET", "deduplicationEnabled"]:  # here no topic has this policy of its own
+                cluster.classic_logs_of(path)
+                return Response(200)
             case [_, name] if name in TOPIC_ROUTES:
                 if partition_index(path) is not None:
                     return failure(412, "Not allowed to set/get topic policy for a partition")

@@ -44,6 +44,9 @@ def _retention(body: Any) -> tuple[object, ...]:
 
 
 _ON_BOTH = {
+    "retention": PolicyRoute(
+        ("retention",), _retention, show=lambda pair: dict(zip(_RETENTION_KEYS, pair, strict=True))
+    ),
     "subscriptionTypesEnabled": PolicyRoute(("subscription_types_enabled",)),
     "maxConsumersPerSubscription": PolicyRoute(("max_consumers_per_subscription",)),
     "maxSubscriptionsPerTopic": PolicyRoute(("max_subscriptions_per_topic",)),
@@ -65,9 +68,6 @@ _ON_BOTH = {
 }
 
 NAMESPACE_ROUTES = _ON_BOTH | {
-    "retention": PolicyRoute(
-        ("retention",), _retention, show=lambda pair: dict(zip(_RETENTION_KEYS, pair, strict=True))
-    ),
     "encryptionRequired": PolicyRoute(("encryption_required",), has_delete=False),
     "subscriptionAuthMode": PolicyRoute(("subscription_auth_mode",), has_delete=False),
     "schemaValidationEnforced": PolicyRoute(("is_schema_validation_enforced",), has_delete=False),
@@ -82,8 +82,8 @@ NAMESPACE_ROUTES = _ON_BOTH | {
     "maxConsumersPerTopic": PolicyRoute(("max_consumers_per_topic",)),
     "maxUnackedMessagesPerConsumer": PolicyRoute(("max_unacked_messages_per_consumer",)),
     "maxUnackedMessagesPerSubscription": PolicyRoute(("max_unacked_messages_per_subscription",)),
-    "subscriptionExpirationTime": PolicyRoute(("subscription_expiration_time",)),
-    "messageTTL": PolicyRoute(("message_ttl",)),
+    "subscriptionExpirationTime": PolicyRoute(("subscription_expiration_time",), show=int),
+    "messageTTL": PolicyRoute(("message_ttl",), show=int),
     "maxTopicsPerNamespace": PolicyRoute(("max_topics_per_namespace",)),
     "autoTopicCreation": PolicyRoute(
         ("auto_topic_creation",), lambda body: (body["allowAutoTopicCreation"],)
@@ -97,8 +97,10 @@ TOPIC_ROUTES = _ON_BOTH | {
     "maxConsumers": PolicyRoute(("max_consumers_per_topic",)),
     "maxUnackedMessagesOnConsumer": PolicyRoute(("max_unacked_messages_per_consumer",)),
     "maxUnackedMessagesOnSubscription": PolicyRoute(("max_unacked_messages_per_subscription",)),
-    "subscriptionExpirationTime": PolicyRoute(("subscription_expiration_time",), in_query=True),
-    "messageTTL": PolicyRoute(("message_ttl",), in_query=True),
+    "subscriptionExpirationTime": PolicyRoute(
+        ("subscription_expiration_time",), in_query=True, show=int
+    ),
+    "messageTTL": PolicyRoute(("message_ttl",), in_query=True, show=int),
 }
 
 

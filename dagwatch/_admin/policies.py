@@ -32,7 +32,7 @@ class PolicyCalls(AdminRequests):
         """
         action = f"the retention of {namespace}"
         response = await self._demand("GET", _retention_path(namespace), action)
-        return read_json(response, _decode_retention) if response.body else None
+        return read_json(response, decode_retention) if response.body else None
 
     async def set_retention(
         self, namespace: str, *, seconds: float | None, max_bytes: int | None = None
@@ -133,7 +133,7 @@ def _retention_path(namespace: str) -> str:
     return f"{NAMESPACES}/{parse_namespace(namespace)}/retention"
 
 
-def _decode_retention(document: Any) -> Retention:
+def decode_retention(document: Any) -> Retention:
     minutes, megabytes = int(document["retentionTimeInMinutes"]), int(document["retentionSizeInMB"])
     return (
         None if minutes < 0 else minutes * _MINUTE,
