@@ -27,7 +27,7 @@ BROKER_URL_KEY, ADMIN_URL_KEY = "brokerServiceUrl", "webServiceUrl"
 LISTENER_KEY = "listenerName"
 
 _PLUGINS = "org.apache.pulsar.client.impl.auth."
-_TOKEN_PLUGIN = f"{_PLUGINS}AuthenticationToken"
+TOKEN_PLUGIN = f"{_PLUGINS}AuthenticationToken"
 _TLS_PLUGIN = f"{_PLUGINS}AuthenticationTls"
 _OAUTH2_PLUGIN = f"{_PLUGINS}oauth2.AuthenticationOAuth2"
 _NO_PLUGIN = ("", f"{_PLUGINS}AuthenticationDisabled")
@@ -77,9 +77,9 @@ class ClientConf:
             return None
         if plugin == _OAUTH2_PLUGIN:
             return self._oauth2(ca_file)
-        if plugin != _TOKEN_PLUGIN:
+        if plugin != TOKEN_PLUGIN:
             raise self._refuse(
-                f"authPlugin must be {_TOKEN_PLUGIN}, {_OAUTH2_PLUGIN} or {_TLS_PLUGIN}; "
+                f"authPlugin must be {TOKEN_PLUGIN}, {_OAUTH2_PLUGIN} or {_TLS_PLUGIN}; "
                 "for another plugin, fetch a token and give --token-file"
             )
         if parameters.startswith("file:"):

@@ -4,6 +4,7 @@ A flag outranks its environment variable, and that outranks `client.conf`. A set
 when a command needs it, and an error names the place that the setting came from.
 """
 
+import os
 import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
@@ -19,6 +20,7 @@ from .._client import Client, open_client
 from .._model.addresses import Address, parse_admin_url, parse_service_url
 from .._model.events import Event
 from .._model.names import parse_label
+from .._net.auth.security import Security
 from .._net.auth.tokens import TokenOption
 from .client_conf import ADMIN_URL_KEY, BROKER_URL_KEY, LISTENER_KEY, ClientConf
 from .credentials import make_ssl_context, token_from_file
@@ -58,6 +60,7 @@ _BROKER_OPTIONS = {
     "--listener": "Ask for this advertised listener in lookups, such as external.",
     "--reader-prefix": "Begin the name of every temporary subscription with NAME.",
 }
+_TIMEOUTS = ("connect_timeout", "request_timeout", "close_timeout")
 
 
 def connects_to(
@@ -169,9 +172,17 @@ class Cluster:
         return url
 
     def open_client(
-        self, *, registers: bool = False, on_event: Callable[[Event], None] | None = None
+        self,
+        *,
+        registers: bool = False,
+        on_event: Callable[[Event], None] | None = None,
+        timeout: float | None = None,
     ) -> AbstractAsyncContextManager[Client]:
-        """Open a client. With `registers`, it gets the admin URL too, if one is given."""
+        """Open a client. With `registers`, it gets the admin URL too, if one is given.
+
+        `timeout` replaces the limits for connecting, for a request and for closing.
+        """
+        limits: dict[str, Any] = dict.fromkeys(_TIMEOUTS, timeout) if timeout else {}
         services = [BROKERS, ADMIN] if registers and self.is_given(ADMIN) else [BROKERS]
         return open_client(
             self.url(BROKERS),
@@ -181,6 +192,7 @@ class Cluster:
             listener=self._chosen_listener(),
             reader_prefix=_checked_name(_as_given("--reader-prefix"), self._reader_prefix),
             on_event=on_event,
+            **limits,
         )
 
     def open_admin(self) -> AbstractAsyncContextManager[Admin]:
@@ -198,6 +210,34 @@ class Cluster:
                 return await call(admin)
 
         return run(work, if_stopped="stopped; the change may have been made" if changes else None)
+
+    def security_of(self, *services: Service) -> dict[Service, Security]:
+        """Return the TLS context and the tokens for each service, to dial it without a client."""
+        context = self._ssl_context_for(*services)
+        firsts = {service: service.parse(self.url(service))[0] for service in services}
+        return {
+            service: Security(first, self._token, context if first.is_tls else None)
+            for service, first in firsts.items()
+        }
+
+    def options_for(self, service: Service) -> dict[str, str]:
+        """Return the flags with which a command that we print reaches the same service.
+
+        They hold no secret, and work in a shell that has other variables or another directory.
+        """
+        url = self._urls[service]
+        is_tls = self.is_given(service) and service.parse(self.url(service))[0].is_tls
+        files = {
+            "--token-file": self._token_file,
+            "--ca-file": self._ca_file if is_tls else None,
+            "--config": self._conf.path,
+        }
+        return ({service.flag: url.strip()} if url else {}) | {
+            # A pipe cannot be read again, so the user has to fill that one in.
+            flag: os.path.abspath(path) if os.path.isfile(path) else "FILE"
+            for flag, path in files.items()
+            if path is not None
+        }
 
     def _chosen_listener(self) -> str | None:
         if self._listener is not None:

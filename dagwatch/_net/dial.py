@@ -31,11 +31,12 @@ _TLS_ALERT = b"\x15\x03"
 async def dial(address: Address, context: ssl.SSLContext | None = None) -> trio.abc.Stream:
     """Connect to an address, with TLS if it asks for that. The caller sets the deadline."""
     assert address.is_tls == (context is not None)
-    stream = await _connect(address)
+    stream = await connect(address)
     return stream if context is None else await start_tls(stream, address, context)
 
 
-async def _connect(address: Address) -> trio.abc.Stream:
+async def connect(address: Address) -> trio.abc.Stream:
+    """Open the connection alone, without TLS."""
     try:
         if not address.host.endswith(in_memory.HOST_SUFFIX):
             return await trio.open_tcp_stream(address.host, address.port)

@@ -178,6 +178,11 @@ def is_forbidden(error: DagwatchError) -> bool:
     return isinstance(error, AuthError) and not error.retryable
 
 
+def lacks_permission(error: DagwatchError) -> bool:
+    """Whether the credentials were accepted, and their role may not do this."""
+    return isinstance(error, AuthError) and _ASK_FOR_PERMISSION in str(error)
+
+
 def is_outage(error: DagwatchError) -> bool:
     """Whether the network, a broker or the metadata store is at fault, and not the request."""
     is_unreachable = isinstance(error, ConnectError)
