@@ -64,14 +64,14 @@ async def check_settings(
         return within(_TIMEOUTS_PER_CHECK * seconds, work, fault, "try a longer --timeout")
 
     try:
-        classic = topic if topic and await limit(is_classic(admin, topic)) else None
+        has_own_policies = topic is not None and await limit(is_classic(admin, topic))
     except DagwatchError as error:
         report.add("admin", *_without_an_answer(error))
         report.skip(SETTINGS_CHECKS, "the admin service did not show the topic")
         return
 
     reader = SettingsReader(admin, namespace)
-    policies = _PolicyChecks(reader, namespace, classic, cures)
+    policies = _PolicyChecks(reader, namespace, topic if has_own_policies else None, cures)
     keepers = SubscriptionChecks(admin, reader, namespace, topic, cures)
     checks: list[Callable[[], Awaitable[list[Finding]]]] = [
         policies.retention,
