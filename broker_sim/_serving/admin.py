@@ -72,6 +72,9 @@ class AdminCall:
                 return self._list_classic(f"{tenant}/{namespace}", partitioned=bool(rest))
             case ["admin", "v2", "persistent", tenant, namespace, topic, *rest]:
                 return self._classic(f"{tenant}/{namespace}/{topic}", [method, *rest])
+            case ["admin", "v2", "segments", tenant, namespace, topic, segment, *rest]:
+                name = f"segment://{tenant}/{namespace}/{topic}/{segment}"
+                return self._segment(name, [method, *rest])
             case ["admin", "v2", "schemas", tenant, namespace, topic, *rest]:
                 return self._schemas(f"{tenant}/{namespace}/{topic}", [method, *rest])
             case ["admin", "v2", "namespaces", tenant, namespace, "unload"] if method == "PUT":
@@ -164,11 +167,11 @@ class AdminCall:
                 return lambda _: cluster.unregister(path, name)
             case ["POST", "subscriptions", name, "seek"]:
                 publish_ms = int(self._parameter("timestamp", "0"))
-                return lambda _: seek_scalable(cluster, path, name, publish_ms)
+                return lambda topic: self._seek(topic, name, publish_ms)
             case ["POST", "subscriptions", name, "skip-all"]:
                 return lambda _: skip_all(cluster.logs_of(path).values(), name)
             case ["GET", "stats"]:
-                return lambda topic: stats_document(self._deployment, topic)
+                return self._stats
         return None
 
     def _at_controller(
@@ -191,6 +194,55 @@ class AdminCall:
                 raise
             return internal_error(str(error))
         return _DONE if document is None else Response(200, document)
+
+    def _stats(self, topic: Topic) -> dict[str, Any]:
+        # A topic without a setting is said not to scale, since none does here.
+        policy = {"enabled": False} | (topic.auto_scale_policy or {})
+        return stats_document(self._deployment, topic) | {"autoScale": {"policy": policy}}
+
+    def _seek(self, topic: Topic, subscription: str, publish_ms: int) -> None:
+        path, segments = topic.lineage.path, topic.lineage.segments
+        searched = [
+            log
+            for n, log in self._cluster.logs_of(path).items()
+            if (segments[n].sealed_ms or 0) > publish_ms
+        ]
+        seek_scalable(self._cluster, path, subscription, publish_ms)
+        self._require_ledgers(searched, subscription)
+
+    def _require_ledgers(self, searched: list[Log], subscription: str) -> None:
+        """Fail a seek that would leave a subscription of Pulsar unusable until the next unload."""
+        for log in searched:
+            if log.ledgers.has_no_ledger and subscription in log.cursors:
+                self._deployment.report(
+                    f"a seek on {log.name}, which is sealed, empty and loaded anew, "
+                    "makes Pulsar 5.0.1 keep the subscription fenced"
+                )
+                raise ChangeError("null")
+
+    def _segment(self, name: str, call: list[str]) -> Response:
+        """The routes for one segment, which Pulsar offers to superusers only."""
+        match call:
+            case ["POST", "subscription", subscription, "seek" | "skip-all" as route]:
+                log = self._cluster.logs.get(name)
+            case _:
+                return NO_ROUTE
+        if log is None:
+            return failure(503, f"Segment topic not loaded: {name}")
+        if subscription not in log.cursors:
+            return failure(404, f"Subscription not found on segment: {subscription}")
+        if route == "skip-all":
+            skip_all([log], subscription)
+            return _DONE
+        return self._reset([log], subscription, int(self._parameter("timestamp", "0")))
+
+    def _reset(self, logs: list[Log], subscription: str, publish_ms: int) -> Response:
+        try:
+            seek_classic(logs, subscription, publish_ms)
+            self._require_ledgers(logs, subscription)
+        except ChangeError as error:
+            return internal_error(str(error))
+        return _DONE
 
     def _classic(self, path: str, call: list[str]) -> Response:
         cluster = self._cluster
@@ -216,7 +268,7 @@ class AdminCall:
             case ["POST", "partitions"]:
                 cluster.add_partitions(path, int(self._request.body))
             case ["POST", "subscription", name, "resetcursor", publish_ms]:
-                seek_classic(self._subscribed_logs(path, name), name, int(publish_ms))
+                return self._reset(self._subscribed_logs(path, name), name, int(publish_ms))
             case ["POST", "subscription", name, "skip_all"]:
                 skip_all(self._subscribed_logs(path, name), name)
             case ["GET", "backlogQuotaMap"]:

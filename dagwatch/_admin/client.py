@@ -21,6 +21,7 @@ from .._model.errors import (
 )
 from .._model.layout import Layout
 from .._model.names import PARTITION_SUFFIX, TopicName, parse_namespace
+from .._model.openers import opener
 from .._net.auth.security import Security
 from .._net.auth.tokens import TokenOption
 from .._net.http import HttpClient
@@ -32,11 +33,12 @@ from .._session.lifecycle import require_trio
 from .policies import PolicyCalls
 from .requests import CLASSIC, SCALABLE, names_in, read_json, reason_of, refusal_of
 from .schemas import SchemaCalls
-from .subscriptions import SubscriptionCalls
+from .seeking import SeekCalls
 
 _DELETE_ATTEMPTS, _DELETE_PAUSE_SECONDS = 3, 0.2
 
 
+@opener
 def open_admin(
     url: str,
     *,
@@ -83,7 +85,7 @@ async def _opened(admin: "Admin") -> AsyncIterator["Admin"]:
         admin._closed = True
 
 
-class Admin(SubscriptionCalls, PolicyCalls, SchemaCalls):
+class Admin(SeekCalls, PolicyCalls, SchemaCalls):
     """Creates, changes and inspects scalable topics. Get one from `open_admin`.
 
     A topic is named as `orders`, `public/default/orders` or `topic://public/default/orders`.

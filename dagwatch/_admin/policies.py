@@ -69,17 +69,18 @@ class PolicyCalls(AdminRequests):
         action = f"removing the retention of {namespace}"
         await self._demand("DELETE", _retention_path(namespace), action)
 
-    async def auto_scaling(self, topic: str) -> bool | None:
+    async def auto_scaling(self, topic: str) -> bool:
         """Fetch whether the broker may split and merge a scalable topic's segments by their load.
 
-        Returns:
-            The topic's own setting, or None if it has none. That of its namespace then applies, or
-            else the brokers', which is on unless it was changed.
+        That is the topic's own setting if it has one, or else its namespace's or the brokers'.
 
         Raises:
             TopicNotFoundError: There is no such scalable topic.
         """
-        return (await self._scaling_policy(TopicName.parse(topic))).get("enabled")
+        response = await self._call(TopicName.parse(topic), "GET", "/stats", "the statistics of")
+        return read_json(
+            response, lambda stats: require_bool("enabled", stats["autoScale"]["policy"]["enabled"])
+        )
 
     async def set_auto_scaling(self, topic: str, *, enabled: bool | None) -> None:
         """Turn a scalable topic's automatic scaling on or off. Its thresholds and limits stay.
@@ -105,8 +106,9 @@ class PolicyCalls(AdminRequests):
                 await self._call(name, "DELETE", "/autoScalePolicy", action)
 
     async def _scaling_policy(self, topic: TopicName) -> dict[str, Any]:
+        """Fetch the settings for automatic scaling that a topic has of its own."""
         response = await self._call(topic, "GET", "/autoScalePolicy", "the automatic scaling of")
-        return read_json(response, _decode_scaling_policy) if response.body else {}
+        return read_json(response, dict) if response.body else {}
 
 
 def round_retention(seconds: float | None, max_bytes: int | None) -> Retention:
@@ -139,9 +141,3 @@ def decode_retention(document: Any) -> Retention:
         None if minutes < 0 else minutes * _MINUTE,
         None if megabytes < 0 else megabytes * _MEGABYTE,
     )
-
-
-def _decode_scaling_policy(document: Any) -> dict[str, Any]:
-    if not isinstance(document.get("enabled"), bool | None):
-        raise TypeError("enabled is not true or false")
-    return dict(document)

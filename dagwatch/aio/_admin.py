@@ -73,7 +73,7 @@ class Admin(Closable[core.Admin]):
     """Set how long, and up to what size, a namespace keeps acknowledged messages."""
 
     auto_scaling = _across(core.Admin.auto_scaling)
-    """Return whether a topic scales automatically, or None if it has no setting of its own."""
+    """Return whether the broker may split and merge a topic's segments by their load."""
 
     set_auto_scaling = _across(core.Admin.set_auto_scaling)
     """Turn a topic's automatic scaling on or off, or with None remove its own setting."""

@@ -190,8 +190,8 @@ class Admin(Closable[core.Admin]):
         change = partial(self._core.set_retention, namespace, seconds=seconds, max_bytes=max_bytes)
         self._ask(change, timeout)
 
-    def auto_scaling(self, topic: str, *, timeout: float | None = None) -> bool | None:
-        """Return whether a topic scales automatically, or None if it has no setting of its own.
+    def auto_scaling(self, topic: str, *, timeout: float | None = None) -> bool:
+        """Return whether the broker may split and merge a topic's segments by their load.
 
         It is `dagwatch.Admin.auto_scaling`, and also raises TimeoutError after `timeout` seconds.
         """
