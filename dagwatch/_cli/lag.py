@@ -11,8 +11,8 @@ from .._admin.client import Admin
 from .._admin.stalls import explain_stalls
 from .._admin.stats import SegmentStats, SubscriptionStats, TopicStats
 from .connect import ADMIN, Cluster, connects_to
+from .finding import describe_consumers, find_subscription, find_topic, format_backlog
 from .output import examples, format_count, format_table, json_option, one_line
-from .subscriptions import describe_consumers, find_subscription, find_topic, format_backlog
 
 
 @click.command(epilog=examples("dagwatch lag orders", "dagwatch lag orders billing --json"))

@@ -1,30 +1,31 @@
-"""`dagwatch subscriptions`, and the ways to find and show a subscription that `lag` shares."""
+"""`dagwatch subscriptions`. Its commands that read or move a position have modules of their own."""
 
 import json
-from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 from typing import Literal
 
 import click
 
 from .._admin.client import Admin
-from .._admin.stalls import enumerate_briefly
-from .._admin.stats import ConsumerStats, SubscriptionStats, TopicStats
-from .._model.errors import TopicNotFoundError
-from .._model.names import TopicName, parse_subscription
+from .._admin.stats import SubscriptionStats, TopicStats
+from .._model.names import parse_subscription
 from .connect import ADMIN, Cluster, connects_to
-from .output import examples, format_count, format_table, json_option, one_line, print_line
-
-_MOST_LISTED = 20
+from .finding import describe_consumers, find_stats, find_subscription, find_topic, format_backlog
+from .output import examples, format_table, json_option, one_line, print_line
+from .peek import peek
+from .seek import seek
+from .skip import skip
 
 
 @click.group(
     epilog=examples(
-        "dagwatch subscriptions list orders", "dagwatch subscriptions create orders billing"
-    )
+        "dagwatch subscriptions list orders",
+        "dagwatch subscriptions peek orders billing",
+        "dagwatch subscriptions seek orders billing --to 1h",
+    ),
+    commands=[peek, seek, skip],
 )
 def subscriptions() -> None:
-    """List, create and delete the subscriptions of a scalable topic."""
+    """List, create and delete subscriptions, get one past a message, or rewind it."""
 
 
 @subscriptions.command("list", epilog=examples("dagwatch subscriptions list orders"))
@@ -33,7 +34,7 @@ def subscriptions() -> None:
 @json_option
 def list_(topic: str, cluster: Cluster, as_json: bool) -> None:
     """List the subscriptions of TOPIC, registered or not."""
-    stats = cluster.ask_admin(lambda admin: find_topic(admin, topic))
+    stats = cluster.ask_admin(lambda admin: find_stats(admin, topic))
     found = stats.subscriptions.values()
     if not found:
         click.echo(f"{stats.topic} has no subscriptions", err=True)
@@ -130,48 +131,3 @@ def _facts(stats: TopicStats, subscription: SubscriptionStats) -> dict[str, obje
         "backlog": subscription.backlog,
         "members": [consumer.name for consumer in subscription.consumers],
     }
-
-
-async def find_topic(admin: Admin, topic: str) -> TopicStats:
-    """Fetch a scalable topic's statistics, or fail with a message that says what exists instead."""
-    name = TopicName.parse(topic)
-    try:
-        return await admin._stats(name)
-    except TopicNotFoundError:
-        partitions = await admin._classic_partitions(name)
-    if partitions is not None:
-        verb = "partitioned-stats" if partitions else "stats"
-        raise click.ClickException(
-            f"{name.classic} is a classic topic, and this command is for scalable ones; "
-            f"`pulsar-admin topics {verb} {name.classic}` shows its subscriptions and their "
-            "backlogs, and `Admin.migrate` makes it scalable"
-        )
-    others = [other.rpartition("/")[2] for other in await admin.topics(name.namespace)]
-    listed = _suggest(others, name.local) or "no scalable topics"
-    raise click.ClickException(f"there is no {name}; {name.namespace} has {listed}")
-
-
-def find_subscription(stats: TopicStats, name: str) -> SubscriptionStats:
-    """Return a subscription's statistics, or fail with a message that lists those that exist."""
-    if name not in stats.subscriptions:
-        listed = _suggest(stats.subscriptions, name) or "none"
-        raise click.ClickException(f"{stats.topic} has no subscription {name!r}; it has {listed}")
-    return stats.subscriptions[name]
-
-
-def _suggest(names: Iterable[str], wanted: str) -> str:
-    """List names with those most like `wanted` first, so that a long list does not cut them off."""
-    ordered = sorted(names)
-    likeliest_first = dict.fromkeys([*get_close_matches(wanted, ordered), *ordered])
-    return one_line(enumerate_briefly([f"'{name}'" for name in likeliest_first], _MOST_LISTED))
-
-
-def format_backlog(stats: TopicStats, subscription: SubscriptionStats) -> str:
-    """Format the total backlog, with a plus if the broker cannot count that of some segment."""
-    uncounted = subscription.backlog is not None and len(subscription.cursors) < len(stats.segments)
-    return format_count(subscription.backlog) + ("+" if uncounted else "")
-
-
-def describe_consumers(consumers: Sequence[ConsumerStats]) -> str:
-    names = [c.name if c.connected else f"{c.name} (disconnected)" for c in consumers]
-    return enumerate_briefly(names) or "-"
