@@ -149,13 +149,13 @@ class Copier(Producer):
         """
         ours = self._context.options
         options = replace(
-            ours, name=f"{ours.name}-schema", schema=_Stored(schema), relays_schemas=False
+            ours, name=f"{ours.name}-schema", schema=StoredSchema(schema), relays_schemas=False
         )
         async with opened(Producer(self._pool, self._topic, options, create=False)):
             pass
 
 
-class _Stored(Schema[bytes | None]):
+class StoredSchema(Schema[bytes | None]):
     """A schema as a broker had stored it, for values that are encoded already."""
 
     def __init__(self, info: SchemaInfo) -> None:
