@@ -226,7 +226,8 @@ class PendingSends:
     def _expire(self) -> None:
         limit = max(self._timer_due, trio.current_time()) + self.granularity
         for batch in [batch for batch in self.pending if batch.since + self.timeout <= limit]:
-            self.fail(batch, self.timed_out("it was not confirmed"))
+            what = "it was not confirmed" if batch.maybe_stored else "it could not be sent"
+            self.fail(batch, self.timed_out(what))
         self._timer_due = math.inf
         if oldest := self.oldest():
             self._watch_deadline(oldest.since + self.timeout)

@@ -163,7 +163,7 @@ class DagWatch(Session):
             self.detach(connection)
             self._try_next_lookup(connection)
         elif self.layout is None and not self._create:
-            advice = "check the name, or ask for it to be created"
+            advice = "check the name, or create it with create=True or Admin.create"
             self.refused(TopicNotFoundError(f"{connection.address} has no {self._topic}; {advice}"))
         elif self.layout is None:
             cause = "the policy autoTopicCreation may forbid that, so have the topic created"

@@ -126,8 +126,9 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
             outcome = _wait_for_outcome(self._bridge, queued, deadline)
         except TimeoutError as error:
             is_queued = not isinstance(queued, Waiter)
-            fate = "may yet be stored" if is_queued else "was not stored"
-            text = f"a message for {status_of(self._core).topic} {fate}: {error}"
+            no_room = f"was not stored: there was no room for it within {timeout:g} s"
+            fate = f"may yet be stored: {error}" if is_queued else no_room
+            text = f"a message for {status_of(self._core).topic} {fate}"
             abort = self._bridge.give_up_send(transaction)
             if abort and abort.wait(GRACE_SECONDS) and (aborted := abort.result()):
                 raise aborted.with_traceback(None) from aborted.__cause__

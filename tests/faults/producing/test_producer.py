@@ -95,7 +95,7 @@ async def test_a_send_that_times_out_in_an_outage_is_never_stored(sim, tap, prod
         await events.wait_for(dagwatch.Disconnected)
         start = trio.current_time()
         with pytest.raises(
-            dagwatch.SendError, match=r"was not stored.*waits for a broker"
+            dagwatch.SendError, match=r"was not stored: it could not be sent.*waits for a broker"
         ) as caught:
             await producer.send(b"late", key="k")
     assert trio.current_time() - start == pytest.approx(30)
