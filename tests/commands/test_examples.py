@@ -197,3 +197,34 @@ async def test_the_windowed_count_restores_from_the_window_alone(sim):
         restored = json.loads(await read_line(second.stdout))
     assert restored == {"restored_from": 3, "counts": counts}
     assert counts == {"a": 2, "b": 1}
+
+
+@dataclass
+class Sale:
+    total: int
+
+
+@dataclass
+class TaxedSale(Sale):
+    tax: float | None = None
+
+
+async def test_the_data_frame_has_a_time_range_and_the_fields_of_every_version(sim):
+    async def send(sale, count):
+        """Returns a time that is after these messages, and not after the next."""
+        async with client.open_producer("t", schema=Json(type(sale))) as producer:
+            await producer.enqueue_many([sale] * count, keys=["k"] * count)
+        later = datetime.now(UTC) + timedelta(milliseconds=2)
+        await until(lambda: datetime.now(UTC) > later)
+        return later.isoformat(timespec="milliseconds")
+
+    async with dagwatch.open_client(sim.url) as client:
+        start = await send(Sale(1), 1)
+        await send(Sale(2), 200)
+        end = await send(TaxedSale(3, 0.25), 1)
+        await send(TaxedSale(4), 1)
+    async with example("data_frame", sim.pulsar_url, "t", start, end) as program:
+        shown = b"".join([piece async for piece in program.stdout]).decode()
+        assert await program.wait() == 0
+    assert shown.startswith("shape: (201, 4)")
+    assert shown.splitlines()[-2].split()[-6::2] == ["k", "3", "0.25"]
