@@ -12,7 +12,9 @@ Each command has a module of its name. They share these:
     json_values.py   the JSON form of a decoded value
     streams.py       bulk data to and from files and pipes
     progress.py      the progress bar
-    typed_topics.py  the warnings on a topic that has a schema
+    json_lines.py    a line's key, and input that is not lines of values
+    typed_topics.py  encoding by a topic's schema, and the warnings without that
+    finding.py       topics and subscriptions by name, and what exists instead
     drawing.py       the live picture of a layout
     shutdown.py      the event loop, and what a signal does to it
 

@@ -1,9 +1,8 @@
 """What the commands read: files of settings, lines to send, durations and times."""
 
 import codecs
-import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -128,29 +127,17 @@ class LineSplitter:
             yield Line(self.count, data)
 
 
-def key_of(line: bytes, field: str) -> str | None:
-    """Return a field of a JSON object as a message's key. A number counts as it is written.
-
-    Raises a ValueError that says what is wrong with the line.
-    """
-    try:
-        record = json.loads(line.decode(), parse_int=str, parse_float=str)
-    except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8; save the file as UTF-8 or UTF-16") from None
-    except json.JSONDecodeError as error:
-        raise ValueError(
-            f"it is not JSON ({error.msg}: column {error.colno}); write one object a line"
-        ) from None
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-    if not isinstance(record, dict):
-        raise ValueError("it is not a JSON object; write one object a line")
-    if field not in record:
-        raise ValueError(f"it has no field {field!r}")
-    key = record[field]
-    if key is not None and not isinstance(key, str):
-        raise ValueError(f"its field {field!r} must be text, a number or null")
-    return key
+def parse_pairs(flag: str, pairs: Iterable[str], form: str) -> dict[str, str]:
+    """Parse the values of an option that is repeated as NAME=VALUE. An error quotes no value."""
+    parsed = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not (name and equals):
+            raise click.UsageError(f"{flag} takes {form}")
+        if name in parsed:
+            raise click.UsageError(f"{flag} names {name!r} twice")
+        parsed[name] = value
+    return parsed
 
 
 def parse_duration(text: str) -> float:

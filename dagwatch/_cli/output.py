@@ -24,10 +24,23 @@ _SHELL_TERMS = {
     "so ssl_context=": "so a CA file or a client certificate",
     "with token=": "with --token-file",
     "a token given as a function is renewed": "a file given with --token-file is read again",
-    "pass a private key as decrypt=": "this command does not decrypt, but the library does",
+    "pass a private key as decrypt=": "give its private key with --decrypt NAME=PEM",
+    "pass its private key as decrypt=": "give its private key with --decrypt NAME=PEM",
+    "decrypt= has only": "--decrypt has only",
+    "pass force=True": "add --force",
     "pass encrypt=, or": "this command does not encrypt, so use the library, or",
-    "pass schema=, or": "this command sends no schema, so use the library, or",
+    "pass schema=, or": "send with `dagwatch produce --encode`, or",
+    "with create=True or Admin.create": "with `dagwatch topics create`",
+    "name it with issuer_url=": 'give "issuerUrl" in authParams',
+    "Admin.schemas shows": "`dagwatch schemas list` shows",
+    "add it with Admin.add_schema": "add it with the library's `add_schema`",
+    "remove it with Admin.delete_schemas": "remove it with the library's `delete_schemas`",
     "open the producer with chunking=True to send it": "this command sends no chunks",
+    "Auto() cannot decode this: ": "",
+    "Auto() cannot read; its bytes are in message.data": "cannot be decoded",
+    "; Protobuf with the message class does not need it": "",
+    "datetime.UTC, or the hint pydantic.NaiveDatetime": "Z or +01:00",
+    "max_poll_interval": "this command's limit on a stalled output",
     "max_message_bytes": "this command's limit",
 }
 # The arguments that have a flag of the same name, each with the values that a remedy may suggest.
@@ -35,6 +48,8 @@ _ARGUMENT = re.compile(
     r"""(?<![\w-])(admin_url|classic_hashing|classic_mode|listener|reader_prefix)="""
     r'("[\w-]+"(?:(?:,| or) "[\w-]+")*)?'
 )
+_KEY = re.compile(r"\b(decrypt|encrypt)\['([^']*)'\]")
+_PROTOBUF_TYPE = re.compile(r"pass native=(\w+ to Protobuf)?")
 
 _JWT = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*")
 
@@ -49,9 +64,18 @@ def examples(*commands: str) -> str:
 def explain(error: object) -> str:
     """Return an error's text, made printable and with flags in place of the library's arguments."""
     text = printable(error)
+    if _takes("--create"):
+        text = text.replace("with create=True or Admin.create", "with --create")
     for in_python, in_shell in _SHELL_TERMS.items():
         text = text.replace(in_python, in_shell)
+    text = _PROTOBUF_TYPE.sub("use another topic", _KEY.sub(r"the file of --\1 \2", text))
     return _ARGUMENT.sub(_as_flag, text)
+
+
+def _takes(flag: str) -> bool:
+    """Whether the command that is running has this option."""
+    context = click.get_current_context(silent=True)
+    return context is not None and any(flag in each.opts for each in context.command.params)
 
 
 def _as_flag(argument: re.Match[str]) -> str:
@@ -100,8 +124,8 @@ def print_line(text: str, facts: dict[str, Any], *, as_json: bool) -> None:
     click.echo(json.dumps(facts) if as_json else printable(text))
 
 
-def print_layout(layout: Layout, *, as_json: bool) -> None:
-    segments = [
+def segment_facts(layout: Layout) -> list[dict[str, Any]]:
+    return [
         {
             "id": segment.id,
             "start": segment.start,
@@ -112,10 +136,13 @@ def print_layout(layout: Layout, *, as_json: bool) -> None:
         }
         for segment in layout.segments.values()
     ]
+
+
+def print_layout(layout: Layout, *, as_json: bool) -> None:
     facts = {"event": "layout", "topic": layout.topic, "epoch": layout.epoch}
     print_line(
         describe_layout(layout),
-        facts | {"classic": layout.classic, "segments": segments},
+        facts | {"classic": layout.classic, "segments": segment_facts(layout)},
         as_json=as_json,
     )
 

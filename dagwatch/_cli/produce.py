@@ -8,50 +8,67 @@ last one dealt with were not stored, or may have been. No line after that one wa
 import sys
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import groupby
-from typing import BinaryIO, get_args
+from typing import BinaryIO
 
 import click
 import trio
 
+from .._client import Client
+from .._model.arguments import require_utf8
 from .._model.errors import DagwatchError
 from .._model.names import TopicName
+from .._produce.copies import StoredSchema
 from .._produce.options import ClassicHashing, CompressionName
 from .._produce.producer import Producer, Receipt
+from .._schemas.from_json import JsonEncoder
 from .connect import BROKERS, Cluster, connects_to
-from .input import Line, LineSplitter, key_of
+from .input import LineSplitter, parse_pairs
+from .json_lines import check_first_line, key_of
 from .output import examples, explain, json_option, print_line, warn
 from .progress import progress_bar
+from .sending import classic_hashing_option, compression_option, create_option
 from .shutdown import Shutdown
 from .streams import read_piece
-from .typed_topics import warn_of_unchecked_lines
+from .typed_topics import find_encoder, warn_of_unchecked_lines
 
 
 @click.command(
     epilog=examples(
         "echo paid | dagwatch produce orders --create",
-        "dagwatch produce orders orders.jsonl --key-field customer",
+        "dagwatch produce orders orders.jsonl --key-field customer.id",
+        "dagwatch produce orders orders.jsonl --encode --key c-7 --property source=backfill",
     )
 )
 @click.argument("topic")
 @click.argument("file", type=click.File("rb"), default="-")
+@click.option("--key", metavar="K", help="Give every message this key.")
 @click.option(
-    "--key-field", metavar="F", help="Read JSON Lines, and take each key from this field."
+    "--key-field",
+    metavar="F",
+    help="Read JSON Lines, and take each key from this field. a.b is b within a.",
 )
-@click.option("--create", is_flag=True, help="Create the topic if there is none.")
-@click.option("--compression", type=click.Choice(get_args(CompressionName)), help="Default: none.")
 @click.option(
-    "--classic-hashing",
-    type=click.Choice(get_args(ClassicHashing)),
-    default="murmur3",
-    help="How a key picks its partition on a classic topic. Default: murmur3.",
+    "--property",
+    "properties",
+    metavar="K=V",
+    multiple=True,
+    help="Give every message this property. Repeat it for more.",
 )
+@click.option("--encode", is_flag=True, help="Read JSON Lines, and encode by the topic's schema.")
+@create_option
+@compression_option
+@classic_hashing_option
 @connects_to(BROKERS)
 @json_option
 def produce(
     topic: str,
     file: BinaryIO,
+    key: str | None,
     key_field: str | None,
+    properties: tuple[str, ...],
+    encode: bool,
     create: bool,
     compression: CompressionName | None,
     classic_hashing: ClassicHashing,
@@ -61,24 +78,34 @@ def produce(
     """Send each line of FILE, or of standard input, to TOPIC.
 
     Blank lines are skipped. A bad line is named and the others are sent; a failed send stops it.
-    A line is sent as it is: with no schema, in one piece and unencrypted.
+    Without --encode a line is sent as it is, with no schema. Nothing is chunked or encrypted.
     """
+    if key is not None and key_field is not None:
+        raise click.UsageError("give --key or --key-field, not both")
+    if encode and create:
+        raise click.UsageError("give --encode or --create, not both: a new topic has no schema")
     summary, shutdown = _Summary(), Shutdown()
+    fields = _Fields(key, key_field, parse_pairs("--property", properties, "K=V, as in retry=1"))
 
     async def work() -> None:
         TopicName.parse(topic, create=create)  # before anything is dialled
-        sender = _Sender(file, key_field, summary, shutdown)
+        fields.check()
+        sender = _Sender(file, fields, summary, shutdown)
         try:
-            async with (
-                cluster.open_client() as client,
-                client.open_producer(
-                    topic, create=create, compression=compression, classic_hashing=classic_hashing
-                ) as producer,
-            ):
-                summary.has_begun = True
-                await warn_of_unchecked_lines(client, producer._status.topic or topic)
-                with progress_bar("sent", reads=file) as advance:
-                    await sender.send_all(producer, advance)
+            async with cluster.open_client() as client:
+                schema = await fields.encode_for(client, topic) if encode else None
+                async with client.open_producer(
+                    topic,
+                    create=create,
+                    compression=compression,
+                    classic_hashing=classic_hashing,
+                    schema=schema,
+                ) as producer:
+                    summary.has_begun = True
+                    if not encode:
+                        await warn_of_unchecked_lines(client, producer._status.topic or topic)
+                    with progress_bar("sent", reads=file) as advance:
+                        await sender.send_all(producer, advance)
         finally:
             with trio.CancelScope(shield=True):  # the producer is closed, so this does not wait
                 await sender.settle()
@@ -92,27 +119,73 @@ def produce(
     sys.exit(1 if summary.failed else 0)
 
 
+@dataclass
+class _Fields:
+    """What the options make of a line: its message's value, key and properties."""
+
+    key: str | None
+    key_field: str | None
+    properties: dict[str, str]
+    encoder: JsonEncoder | None = None
+
+    def check(self) -> None:
+        """Raise ValueError for an option that would spoil every line."""
+        require_utf8("--key", self.key or "")
+        for name, value in self.properties.items():
+            require_utf8("--property", name + value)
+
+    async def encode_for(self, client: Client, topic: str) -> StoredSchema:
+        """Encode by the topic's latest schema from now on, and return that for the producer."""
+        schema, self.encoder = await find_encoder(client, topic)
+        if self.encoder.sets_key and (self.key, self.key_field) != (None, None):
+            raise click.UsageError(
+                "the topic's schema takes each message's key from its pair, so --key and "
+                "--key-field do not apply"
+            )
+        return StoredSchema(schema)
+
+    def of(self, line: bytes) -> tuple[str | bytes | None, bytes | None]:
+        """Return the key and the value, or raise a ValueError that says what is wrong."""
+        key = self.key if self.key_field is None else key_of(line, self.key_field)
+        if self.encoder is None:
+            return key, line
+        key_of_pair, value = self.encoder.encode(line)
+        return key_of_pair if self.encoder.sets_key else key, value
+
+
 class _Sender:
     """Reads the input, enqueues its lines, and enters each outcome in the summary."""
 
     def __init__(
-        self, file: BinaryIO, key_field: str | None, summary: "_Summary", shutdown: Shutdown
+        self, file: BinaryIO, fields: _Fields, summary: "_Summary", shutdown: Shutdown
     ) -> None:
-        self._file, self._key_field, self._summary = file, key_field, summary
+        self._file, self._fields, self._summary = file, fields, summary
         self._shutdown = shutdown
         self._receipts: deque[tuple[int, Receipt]] = deque()
         self._failure: DagwatchError | None = None
 
     async def send_all(self, producer: Producer, advance: Callable[[int, int], None]) -> None:
         """Send until the input ends, a send fails or a signal comes. `advance` is told of bytes."""
-        splitter = LineSplitter()
+        splitter, fields, summary = LineSplitter(), self._fields, self._summary
+        properties, is_first = fields.properties or None, True
         while (data := await read_piece(self._file, self._shutdown)) is not None:
-            for line in splitter.feed(data):
-                await self._enqueue(producer, line)
-                self._summary.last_line = line.number
-            self._summary.last_line, self._summary.reached_the_end = splitter.count, not data
+            for number, line, fault in splitter.feed(data):
+                if is_first:
+                    is_first, reads_json = False, bool(fields.encoder or fields.key_field)
+                    check_first_line(line, reads_json=reads_json)
+                try:
+                    if fault:
+                        raise ValueError(fault)
+                    key, value = fields.of(line)
+                    receipt = await producer.enqueue(value, key=key, properties=properties)
+                except ValueError as error:
+                    summary.note_bad(number, error)
+                else:
+                    self._receipts.append((number, receipt))
+                summary.last_line = number
+            summary.last_line, summary.reached_the_end = splitter.count, not data
             await self.settle()
-            advance(len(data), self._summary.sent)
+            advance(len(data), summary.sent)
             if self._failure is not None:
                 raise self._failure
             if not data:
@@ -132,15 +205,6 @@ class _Sender:
             else:
                 self._summary.sent += 1
             self._receipts.popleft()
-
-    async def _enqueue(self, producer: Producer, line: Line) -> None:
-        try:
-            if line.fault:
-                raise ValueError(line.fault)
-            key = None if self._key_field is None else key_of(line.text, self._key_field)
-            self._receipts.append((line.number, await producer.enqueue(line.text, key=key)))
-        except ValueError as error:
-            self._summary.note_bad(line.number, error)
 
 
 class _Summary:

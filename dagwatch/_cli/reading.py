@@ -1,6 +1,7 @@
 """What the commands that read messages share: where to start and end, keys, and the batches."""
 
 import math
+import os
 from collections.abc import AsyncIterator
 from datetime import datetime
 from pathlib import Path
@@ -12,7 +13,7 @@ from .._consume.consumer import Consumer
 from .._consume.options import End
 from .._model.events import Corrupt, Disconnected, Event, Gap, Reconnected
 from .._model.message import Message
-from .input import parse_time, read_text
+from .input import parse_pairs, parse_time, read_text
 from .output import warn
 from .shutdown import Shutdown
 
@@ -31,19 +32,14 @@ until_option = click.option(
 def _read_private_keys(
     _context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]
 ) -> dict[str, str] | None:
-    keys = {}
-    for pair in pairs:
-        # An error quotes nothing but the name, since a common slip is to give the key itself.
-        name, equals, path = pair.partition("=")
-        if not (name and equals and path) or "-----" in pair:
-            raise click.UsageError(
-                "--decrypt takes a key's name and the path of its PEM file, as in ops=ops.key"
-            )
-        if name in keys:
-            raise click.UsageError(f"--decrypt names the key {name!r} twice")
+    form = "a key's name and the path of its PEM file, as in ops=ops.key"
+    if any("-----" in pair for pair in pairs):  # the key itself, which no error may quote
+        raise click.UsageError(f"--decrypt takes {form}")
+    return {
         # A shell does not expand the ~ of NAME=~/key.
-        keys[name] = read_text(Path(path).expanduser(), f"the file of --decrypt {name}")
-    return keys or None
+        name: read_text(Path(os.path.expanduser(path)), f"the file of --decrypt {name}")
+        for name, path in parse_pairs("--decrypt", pairs, form).items()
+    } or None
 
 
 decrypt_option = click.option(

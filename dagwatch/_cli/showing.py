@@ -11,7 +11,7 @@ from typing import Any
 from .._model.errors import DecodeError
 from .._model.message import Message
 from .json_values import base64_of, to_json
-from .output import printable
+from .output import explain, printable
 
 
 def as_facts(message: Message[Any]) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def as_facts(message: Message[Any]) -> dict[str, Any]:
         try:
             facts["decoded"] = to_json(message.value)
         except DecodeError as error:
-            facts["decode_error"] = str(error)
+            facts["decode_error"] = explain(error)
     return facts
 
 

@@ -26,7 +26,7 @@ import click
 import trio
 
 from .._model.errors import DagwatchError, first_error
-from .output import flush_or_discard, reword, warn
+from .output import explain, flush_or_discard, reword, warn
 
 T = TypeVar("T")
 
@@ -105,7 +105,7 @@ class Shutdown:
             except BaseExceptionGroup as group:
                 raise first_error(group) from None
         except DagwatchError as error:
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException(explain(error)) from None
         except ValueError as error:
             raise click.UsageError(str(error)) from None
 

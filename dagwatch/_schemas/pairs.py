@@ -35,6 +35,11 @@ def split_pair(data: bytes, what: str) -> tuple[bytes | None, bytes | None]:
     return parts[0], parts[1]
 
 
+def join_pair(key: bytes | None, value: bytes | None) -> bytes:
+    parts = (key, value)
+    return b"".join(_LENGTH.pack(-1 if p is None else len(p)) + (p or b"") for p in parts)
+
+
 def pair_schemas(pair: SchemaInfo) -> tuple[SchemaInfo, SchemaInfo]:
     """Return the key's schema and the value's, or raise DecodeError."""
     key, value = split_pair(pair.definition, "the definition of the writer's schema")

@@ -56,8 +56,8 @@ def _number_reader(kind: SchemaType, layout: Struct) -> Callable[[bytes], object
     return read
 
 
-def _time_reader(kind: SchemaType, codes: str, build: Callable[..., Any]) -> Callable[[bytes], Any]:
-    layout = Struct(codes)
+def _time_reader(kind: SchemaType, build: Callable[..., Any]) -> Callable[[bytes], Any]:
+    layout = TIME_LAYOUTS[kind]
 
     def read(payload: bytes) -> object:
         if len(payload) != layout.size:
@@ -92,19 +92,23 @@ def _local_date_time(days: int, nanoseconds: int) -> datetime:
 
 
 # Java's Date, Time and Timestamp are all an instant, whatever their names suggest.
-_TIMES: dict[SchemaType, tuple[str, Callable[..., Any]]] = {
-    SchemaType.DATE: (">q", _from_milliseconds),
-    SchemaType.TIME: (">q", _from_milliseconds),
-    SchemaType.TIMESTAMP: (">q", _from_milliseconds),
-    SchemaType.INSTANT: (">qi", _instant),
-    SchemaType.LOCAL_DATE: (">q", _local_date),
-    SchemaType.LOCAL_TIME: (">q", _local_time),
-    SchemaType.LOCAL_DATE_TIME: (">qq", _local_date_time),
+_TIMES: dict[SchemaType, Callable[..., Any]] = {
+    SchemaType.DATE: _from_milliseconds,
+    SchemaType.TIME: _from_milliseconds,
+    SchemaType.TIMESTAMP: _from_milliseconds,
+    SchemaType.INSTANT: _instant,
+    SchemaType.LOCAL_DATE: _local_date,
+    SchemaType.LOCAL_TIME: _local_time,
+    SchemaType.LOCAL_DATE_TIME: _local_date_time,
+}
+TIME_LAYOUTS = dict.fromkeys(_TIMES, Struct(">q")) | {
+    SchemaType.INSTANT: Struct(">qi"),
+    SchemaType.LOCAL_DATE_TIME: Struct(">qq"),
 }
 
 SCALAR_READERS: dict[int, Callable[[bytes], object]] = {
     SchemaType.STRING: _read_text,
     SchemaType.BOOLEAN: _read_bool,
     **{kind: _number_reader(kind, layout) for kind, layout in (INTEGERS | FLOATS).items()},
-    **{kind: _time_reader(kind, *how) for kind, how in _TIMES.items()},
+    **{kind: _time_reader(kind, build) for kind, build in _TIMES.items()},
 }

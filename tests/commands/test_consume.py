@@ -46,7 +46,7 @@ async def test_text_cannot_drive_the_terminal_and_json_keeps_every_byte(sim):
     assert lines == ["plain é", r"\x1b[2J\nsecond", r"\xff\x00", ""]
     lines, _ = await consume(sim, "--stop-at-end", "--json")
     first, second, binary, null = map(json.loads, lines)
-    assert set(first) == {"key", "value", "properties", "publish_time", "id"}
+    assert set(first) == {"key", "value", "properties", "publish_time", "event_time", "id"}
     assert (second["key"], second["value"], null["value"]) == ("\x1b", "\x1b[2J\nsecond", None)
     assert base64.b64decode(binary["value_base64"]) == b"\xff\x00"
     async with dagwatch.open_admin(sim.admin_url) as admin:

@@ -1,5 +1,6 @@
 """What the programs say about themselves: help, versions and completion."""
 
+import ast
 import re
 import shlex
 import shutil
@@ -12,6 +13,7 @@ from click.testing import CliRunner
 import dagwatch
 from broker_sim._command import main as broker_sim_main
 from dagwatch._cli import main
+from dagwatch._cli.output import explain
 from tests.support.processes import BIN, ROOT, environment
 
 PROGRAMS = {"dagwatch": main, "broker-sim": broker_sim_main}
@@ -98,3 +100,28 @@ def test_a_shell_completes_commands_options_and_choices(shell, tmp_path):
             [shell, "-c", script], env=variables | {"LINE": line}, capture_output=True, text=True
         )
         assert (done.stdout.split(), done.stderr) == ([offered], "")
+
+
+# The modules whose errors and events the commands show, other than those about wrong arguments.
+SHOWN = [
+    "_consume/assembly.py",
+    "_consume/received_entry.py",
+    "_consume/stream_assignment.py",
+    "_net/auth/issuer_http.py",
+    "_net/dial.py",
+    "_protocol/encryption/__init__.py",
+    "_protocol/entries.py",
+    "_protocol/refusals.py",
+    "_schemas/refusal.py",
+    "_session/lookup.py",
+    "_topic/dag_watch.py",
+]
+
+
+@pytest.mark.parametrize("path", SHOWN)
+def test_no_remedy_asks_for_a_python_argument_at_a_shell(path):
+    nodes = list(ast.walk(ast.parse((ROOT / "dagwatch" / path).read_text(encoding="utf-8"))))
+    docstrings = [node.value for node in nodes if isinstance(node, ast.Expr)]
+    texts = [n.value for n in nodes if isinstance(n, ast.Constant) and n not in docstrings]
+    for text in (explain(each) for each in texts if isinstance(each, str) and " " in each):
+        assert not re.search(r"\b[a-z_]+=|\bAdmin\.\w|\bmax_\w+", text), text

@@ -4,14 +4,13 @@ import json
 from functools import partial
 
 import pytest
-import trio
 
 import broker_sim
 import dagwatch
 from dagwatch import schemas
 from tests.support.cases import side_by_side
+from tests.support.command_line import invoke
 from tests.support.keys import key_pair
-from tests.support.processes import BIN, environment
 
 LIMIT = 4096
 
@@ -23,11 +22,8 @@ async def sim():
 
 
 async def run(sim, *arguments, stdin=b"", status=0):
-    command = [BIN / "dagwatch", *arguments, "--url", sim.pulsar_url]
-    pipes = {"capture_stdout": True, "capture_stderr": True}
-    done = await trio.run_process(command, stdin=stdin, check=False, env=environment(), **pipes)
-    assert done.returncode == status, done.stderr
-    return done.stdout.decode().splitlines(), done.stderr.decode()
+    done = await invoke([*arguments, "--url", sim.pulsar_url], status, stdin=stdin)
+    return done.stdout.splitlines(), done.stderr
 
 
 async def send(sim, topic, value, options, **fields):
@@ -57,7 +53,7 @@ async def test_consume_says_what_it_does_not_decode_and_shows_all_that_a_message
     async def encrypted():
         await send(sim, "secret", b"", {"encrypt": {"ops": key_pair("p256").public}})
         lines, errors = await run(sim, "consume", "secret", "--on-corrupt", "raise", status=1)
-        assert "for the key 'ops'; this command does not decrypt" in errors
+        assert "for the key 'ops'; give its private key with --decrypt" in errors
         assert (lines, "decrypt=" in errors) == ([], False)
 
     await side_by_side({case.__name__: case for case in (numbers, chunked_text, encrypted)})
@@ -80,7 +76,7 @@ async def test_produce_warns_of_a_schema_and_suggests_nothing_that_it_cannot_do(
         await send(sim, f"{namespace}/t", 1, {"schema": schemas.Int32()})
         sim.set_policies(namespace, **policy)
         _, errors = await run(sim, "produce", f"{namespace}/t", stdin=b"1\n", status=1)
-        assert f"this command {remedy}, so use the library" in errors
+        assert remedy in errors
 
     await side_by_side(
         {
@@ -88,7 +84,7 @@ async def test_produce_warns_of_a_schema_and_suggests_nothing_that_it_cannot_do(
             "too large": too_large,
             "encryption": partial(refused, "a/b", "does not encrypt", encryption_required=True),
             "schemas": partial(
-                refused, "a/c", "sends no schema", is_schema_validation_enforced=True
+                refused, "a/c", "produce --encode", is_schema_validation_enforced=True
             ),
         }
     )

@@ -46,9 +46,9 @@ def stored(sim):
     return {(message.key, message.value) for message in sim.messages("t")}
 
 
-def split(data, at=()):
+def split(data, at=(), limit=lines.MAX_LINE_BYTES):
     splitter, edges = (
-        lines.LineSplitter(),
+        lines.LineSplitter(limit),
         sorted({0, len(data), *(n for n in at if n < len(data))}),
     )
     pieces = [data[a:b] for a, b in pairwise(edges)]
@@ -70,12 +70,11 @@ def test_lines_are_the_same_however_they_were_saved_and_read(encoding, mark, end
     assert split(text.encode(encoding), at) == expected
 
 
-def test_a_damaged_or_endless_line_spoils_no_other(monkeypatch):
-    monkeypatch.setattr(lines, "MAX_LINE_BYTES", 10)
+def test_a_damaged_or_endless_line_spoils_no_other():
     data = "ok\n\ud800x\n".encode("utf-16", "surrogatepass") + "far too long\nok".encode(
         "utf-16-le"
     )
-    assert [(line.text, bool(line.fault)) for line in split(data, range(99))] == [
+    assert [(line.text, bool(line.fault)) for line in split(data, range(99), 10)] == [
         (b"ok", False),
         (b"", True),
         (b"", True),

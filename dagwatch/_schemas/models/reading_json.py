@@ -18,7 +18,7 @@ from .unions import best_branches, tags, unknown_record_error, unknown_records
 UNKNOWN = Shape("unknown", "unknown")
 """Stands in for a writer's type where its definition says nothing of use."""
 
-_JAVA_DATES = ("java.util.Date", "java.sql.Date", "java.sql.Timestamp")
+JAVA_DATES = ("java.util.Date", "java.sql.Date", "java.sql.Timestamp")
 _NATIVE = ("null", "boolean", "string", "array", "map", "union", "record", *INTEGERS, *FLOATS)
 
 
@@ -61,7 +61,7 @@ class JsonReading(Reading):
         return finishing(shape, lambda value: None if value is None else read(value))
 
     def _single(self, written: Shape, shape: Shape, lax: bool) -> Convert:
-        if shape.kind in DATETIMES and any(each.name in _JAVA_DATES for each in written.branches):
+        if shape.kind in DATETIMES and any(each.name in JAVA_DATES for each in written.branches):
             return finishing(shape, scalars_in.from_java_date)
         if shape.kind not in ("record", "array", "map"):
             return finishing(shape, scalars_in.from_json(shape, classic=self._classic, lax=lax))
