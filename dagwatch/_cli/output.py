@@ -124,6 +124,16 @@ def print_line(text: str, facts: dict[str, Any], *, as_json: bool) -> None:
     click.echo(json.dumps(facts) if as_json else printable(text))
 
 
+def print_summary(text: str, facts: dict[str, Any], *, as_json: bool, is_bad_news: bool) -> None:
+    """Like `print_line`. Bad news that cannot be printed goes to standard error instead."""
+    try:
+        print_line(text, facts, as_json=as_json)
+    except OSError:
+        if is_bad_news:
+            warn(text)
+        raise
+
+
 def segment_facts(layout: Layout) -> list[dict[str, Any]]:
     return [
         {

@@ -26,7 +26,7 @@ from .._schemas.from_json import JsonEncoder
 from .connect import BROKERS, Cluster, connects_to
 from .input import LineSplitter, parse_pairs
 from .json_lines import check_first_line, key_of
-from .output import examples, explain, json_option, print_line, warn
+from .output import examples, explain, json_option, print_summary
 from .progress import progress_bar
 from .sending import classic_hashing_option, compression_option, create_option
 from .shutdown import Shutdown
@@ -246,12 +246,8 @@ class _Summary:
             "last_line": self.last_line,
             "complete": self.reached_the_end,
         }
-        try:
-            print_line("; ".join(clauses), facts, as_json=as_json)
-        except OSError:
-            if self.failed or not self.reached_the_end:  # that must not go unsaid
-                warn("; ".join(clauses))
-            raise
+        is_bad_news = bool(self.failed) or not self.reached_the_end
+        print_summary("; ".join(clauses), facts, as_json=as_json, is_bad_news=is_bad_news)
 
 
 def _runs(numbers: list[int]) -> list[tuple[int, int]]:

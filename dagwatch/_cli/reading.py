@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import trio
 
 from .._consume.consumer import Consumer
 from .._consume.options import End
@@ -18,6 +19,7 @@ from .output import warn
 from .shutdown import Shutdown
 
 _BATCH_MESSAGES = 1000
+_EXPLAIN_AFTER_SECONDS = 10
 
 start_option = click.option(
     "--start",
@@ -85,10 +87,20 @@ class Batches(AsyncIterator[list[Message[Any]]]):
 
     async def __anext__(self) -> list[Message[Any]]:
         size = int(min(self._left, _BATCH_MESSAGES))
-        if not (size and (batch := await self._consumer.receive_batch(size))):
+        if not (size and (batch := await self._receive(size))):
             raise StopAsyncIteration
         self._left -= len(batch)
         return batch
+
+    async def _receive(self, size: int) -> list[Message[Any]]:
+        """Wait for a batch, and say what holds it up if that takes long."""
+        said = None
+        while True:
+            with trio.move_on_after(_EXPLAIN_AFTER_SECONDS):
+                return await self._consumer.receive_batch(size)
+            if (obstacle := self._consumer.statistics().waiting_for) and obstacle != said:
+                warn(f"waiting: {obstacle}")
+            said = obstacle
 
 
 def report_event(event: Event) -> None:
@@ -98,7 +110,12 @@ def report_event(event: Event) -> None:
             warn(f"disconnected: {cause}")
         case Reconnected():
             warn("reconnected")
-        case Gap(segment_id=segment_id, certain=certain):
-            warn(f"segment {segment_id} {'has' if certain else 'may have'} lost unread messages")
-        case Corrupt(segment_id=segment_id, position=position, reason=reason):
-            warn(f"entry {position} of segment {segment_id} cannot be read: {reason}")
+        case Gap() | Corrupt():
+            warn(describe_loss(event))
+
+
+def describe_loss(event: Gap | Corrupt) -> str:
+    segment = f"segment {event.segment_id}"
+    if isinstance(event, Gap):
+        return f"{segment} {'has' if event.certain else 'may have'} lost unread messages"
+    return f"entry {event.position} of {segment} cannot be read: {event.reason}"
