@@ -69,10 +69,7 @@ class Cursor:
 
     @property
     def active_consumer(self) -> Consumer | None:
-        """The one consumer that is sent entries, under Exclusive or Failover."""
-        if not isinstance(dispatcher := self._dispatcher, ExclusiveDispatcher):
-            return None
-        return next(filter(dispatcher.reads_for, self.consumers), None)
+        return self._dispatcher.active if self._dispatcher else None
 
     @property
     def is_shared(self) -> bool:

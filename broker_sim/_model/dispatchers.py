@@ -129,6 +129,11 @@ class Dispatcher(ABC):
         """Get ready for a seek, and return the consumers that it disconnects."""
         return list(self.consumers)
 
+    @property
+    def active(self) -> Consumer | None:
+        """The one consumer that is sent entries, under Exclusive or Failover."""
+        return None
+
     def reads_for(self, consumer: Consumer) -> bool:
         """Whether this consumer's permits make the broker read."""
         return True
@@ -189,6 +194,10 @@ class ExclusiveDispatcher(Dispatcher):
 
     As on Pulsar, a delayed entry is sent at once.
     """
+
+    @property
+    def active(self) -> Consumer | None:
+        return self.consumers[0]
 
     def add(self, consumer: Consumer) -> None:
         if self.consumers:

@@ -34,6 +34,10 @@ class FailoverDispatcher(ExclusiveDispatcher):
         self._active: Consumer | None = None
         self._pause, self._is_paused = Timer(context.env), False
 
+    @property
+    def active(self) -> Consumer | None:
+        return self._active
+
     def add(self, consumer: Consumer) -> None:
         self.consumers.append(consumer)
         if not self._choose():

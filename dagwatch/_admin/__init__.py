@@ -4,5 +4,6 @@ client.py has the public `Admin` with its calls for topics. It inherits the othe
 subscriptions.py, seeking.py, policies.py and schemas.py, which make requests through requests.py.
 
 stats.py and stalls.py serve `dagwatch lag` and `dagwatch subscriptions`: the first reads a topic's
-statistics, and the second explains them.
+statistics, and the second explains them. samples.py and rates.py measure the rates that `lag` and
+`watch` show.
 """

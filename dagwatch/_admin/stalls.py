@@ -10,11 +10,12 @@ A message has to get past a series of conditions, and the explanation is the fir
 6. That consumer has permits, and is under the broker's limit on unacknowledged messages.
 7. It has acknowledged what it was sent.
 
-If all hold, the broker itself is holding messages back. The statistics show one moment, so a busy
-consumer gets the same explanation as a stuck one.
+If all hold, the broker itself is holding messages back. A busy consumer gets the same explanation
+as a stuck one, except that for a stuck one it adds how long ago its last ack was.
 """
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 from .stats import (
     AttachedConsumer,
@@ -26,13 +27,20 @@ from .stats import (
 )
 
 _MOST_LISTED = 3
+# A shorter time without an ack is not worth a mention.
+_SILENT_SECONDS = 10
 _NO_CONSUMER = "no consumer is connected"
 _DRAIN_POLL = "waits for the controller's next drain poll"
 
 
-def explain_stalls(stats: TopicStats, subscription: SubscriptionStats) -> dict[int, str | None]:
-    """Return a sentence for each segment id, or None where nothing waits."""
-    explainer = _Explainer(stats, subscription)
+def explain_stalls(
+    stats: TopicStats, subscription: SubscriptionStats, now: datetime | None = None
+) -> dict[int, str | None]:
+    """Return a sentence for each segment id, or None where nothing waits.
+
+    Given the time, a sentence also says for how long a consumer has acknowledged nothing.
+    """
+    explainer = _Explainer(stats, subscription, now)
     return {segment_id: explainer.explain(segment_id) for segment_id in stats.segments}
 
 
@@ -43,11 +51,21 @@ def enumerate_briefly(items: Sequence[str], most: int = _MOST_LISTED) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
+def describe_duration(seconds: float) -> str:
+    """Round down to the largest unit of which there are at least two, as in "90 s" or "3 min"."""
+    for unit, length in ("days", 86_400), ("h", 3600), ("min", 60):
+        if seconds >= 2 * length:
+            return f"{seconds // length:,.0f} {unit}"
+    return f"{max(int(seconds), 0)} s"  # the broker's clock can be ahead of ours
+
+
 class _Explainer:
     """Goes through the conditions above for the segments of one subscription."""
 
-    def __init__(self, stats: TopicStats, subscription: SubscriptionStats) -> None:
-        self._segments, self._subscription = stats.segments, subscription
+    def __init__(
+        self, stats: TopicStats, subscription: SubscriptionStats, now: datetime | None
+    ) -> None:
+        self._segments, self._subscription, self._now = stats.segments, subscription, now
         self._anyone_connected = any(consumer.connected for consumer in subscription.consumers)
         self._waits_for_ancestors = subscription.mode == "stream" or self._has_stream_members()
         self._awaiting_poll = {n for n in stats.segments if self._awaits_only_the_poll(n)}
@@ -71,7 +89,8 @@ class _Explainer:
                 return f"is drained, and {_DRAIN_POLL}"
             return None
         if cursor is not None and cursor.attached:
-            return _explain_attached(cursor, assigned)
+            sentence, awaited = _explain_attached(cursor, assigned)
+            return sentence + (_describe_silence(awaited, self._now) if self._now else "")
         if assigned:
             return _explain_absence(assigned)
         if self._anyone_connected:
@@ -146,30 +165,51 @@ def _explain_absence(absent: list[ConsumerStats]) -> str | None:
     return f"waits for {_names(absent)} to attach" if absent else None
 
 
-def _explain_attached(cursor: Cursor, assigned: list[ConsumerStats]) -> str:
+def _explain_attached(
+    cursor: Cursor, assigned: list[ConsumerStats]
+) -> tuple[str, Sequence[AttachedConsumer]]:
+    """Return the sentence, and the consumers that it waits for."""
     attached = cursor.attached
     names = {consumer.name for consumer in attached}
     absent = [consumer for consumer in assigned if consumer.name not in names]
     if cursor.type is SubscriptionType.EXCLUSIVE and any(consumer.connected for consumer in absent):
-        return f"waits for {_names(attached)} to release it to {_names(absent)}"
+        return f"waits for {_names(attached)} to release it to {_names(absent)}", attached
     # If members share the segment, an absent one's buckets go to the others and nothing stalls.
+    with_unacked = [consumer for consumer in attached if consumer.unacked]
     if cursor.at_unacked_limit:
-        return "waits for acknowledgements, as the subscription is at the broker's limit for them"
+        why = "as the subscription is at the broker's limit for them"
+        return f"waits for acknowledgements, {why}", with_unacked
     stuck = [each for each in attached if each.at_unacked_limit or not each.has_permits]
     # On a queue any consumer can take a message, but under Key_Shared only its key's owner can.
     if len(stuck) == len(attached) or (stuck and cursor.type is SubscriptionType.KEY_SHARED):
-        return f"waits for {enumerate_briefly([_describe_stuck(consumer) for consumer in stuck])}"
-    with_unacked = [consumer for consumer in attached if consumer.unacked]
+        return f"waits for {enumerate_briefly([_describe_stuck(each) for each in stuck])}", stuck
     if not with_unacked and cursor.type is SubscriptionType.EXCLUSIVE:
-        return f"waits for {_names(attached)} to acknowledge what it was sent"
+        return f"waits for {_names(attached)} to acknowledge what it was sent", attached
     if not with_unacked:
-        return "waits for the broker to deliver: a delay, an open transaction or a rate limit"
+        return "waits for the broker to deliver: a delay, an open transaction or a rate limit", ()
     total = sum(consumer.unacked for consumer in with_unacked)
     messages = f"{total:,} {_plural('message', total)}"
     sentence = f"waits for {_names(with_unacked)} to acknowledge {messages}"
     if draining := cursor.draining_buckets:
-        return f"{sentence}, before {draining:,} {_plural('bucket', draining)} can change owner"
-    return sentence
+        sentence += f", before {draining:,} {_plural('bucket', draining)} can change owner"
+    return sentence, with_unacked
+
+
+def _describe_silence(awaited: Sequence[AttachedConsumer], now: datetime) -> str:
+    """Return a clause about the consumer that has gone longest without an ack, if that is long."""
+    silences = {
+        consumer: (now - since).total_seconds()
+        for consumer in awaited
+        if (since := consumer.last_ack or consumer.connected_since)
+    }
+    quietest = max(silences, key=silences.__getitem__, default=None)
+    if quietest is None or silences[quietest] < _SILENT_SECONDS:
+        return ""
+    by = f" from {quietest.name}" if len(awaited) > 1 else ""
+    duration = describe_duration(silences[quietest])
+    if quietest.last_ack:
+        return f"; no ack{by} for {duration}"
+    return f"; no ack{by} since it connected {duration} ago"
 
 
 def _describe_stuck(consumer: AttachedConsumer) -> str:

@@ -22,7 +22,7 @@ from datetime import UTC, datetime
 from enum import Enum, auto
 from typing import Any, Literal, Self
 
-from .._model.names import TopicName
+from .._model.names import PARTITION_SUFFIX, TopicName
 
 Mode = Literal["queue", "stream", "checkpoint", "unknown"]
 
@@ -191,7 +191,7 @@ def decode_cursors(segment_id: int, document: Any) -> dict[str, Cursor]:
 def decode_classic_stats(topic: TopicName, document: Any) -> TopicStats:
     """Read a classic topic's document, which for a partitioned one must hold each partition's."""
     partitions = partitions_in(document)
-    count = _count(document["metadata"]["partitions"]) if "partitions" in document else 1
+    count = require_count(document["metadata"]["partitions"]) if "partitions" in document else 1
     segments = {n: SegmentStats(n, sealed=False, served=n in partitions) for n in range(count)}
     by_name: dict[str, dict[int, Any]] = {}
     for n in segments.keys() & partitions:
@@ -205,7 +205,12 @@ def partitions_in(document: Any) -> dict[int, Any]:
     """Return each partition's part of a classic topic's document. An unpartitioned one is 0."""
     if "partitions" not in document:
         return {0: document}
-    return {int(name.rpartition("-")[2]): about for name, about in document["partitions"].items()}
+    # While no partition is stored, the broker lists the topic itself there.
+    return {
+        int(name.rpartition("-")[2]): about
+        for name, about in document["partitions"].items()
+        if PARTITION_SUFFIX.search(name)
+    }
 
 
 def _cursor(segment_id: int, about: Any) -> Cursor:
@@ -214,10 +219,10 @@ def _cursor(segment_id: int, about: Any) -> Cursor:
         active = about.get("activeConsumerName")
         consumers = [each for each in consumers if each.get("consumerName") == active]
     return Cursor(
-        _count(about["msgBacklog"]),
+        require_count(about["msgBacklog"]),
         attached=tuple(_with_connection(_attached_consumer(segment_id, c), c) for c in consumers),
         type=_SUBSCRIPTION_TYPES.get(about.get("type")),
-        draining_buckets=_count(about.get("drainingBuckets", 0)),
+        draining_buckets=require_count(about.get("drainingBuckets", 0)),
         at_unacked_limit=bool(about.get("blockedSubscriptionOnUnackedMsgs")),
     )
 
@@ -266,10 +271,13 @@ def _mode(about: Any) -> Mode:
 def _estimate_cursor(segment_id: int, subscription: Any) -> Cursor:
     """Make a cursor from the topic's document. Its consumers and their type are estimates."""
     figures = subscription["segments"][str(segment_id)]
-    backlog, count = _count(figures["msgBacklog"]), _count(figures.get("consumerCount", 0))
+    backlog, count = (
+        require_count(figures["msgBacklog"]),
+        require_count(figures.get("consumerCount", 0)),
+    )
     if not count:
         return Cursor(backlog)
-    unacked = _count(figures.get("unackedMessages", 0))
+    unacked = require_count(figures.get("unackedMessages", 0))
     attached = [
         _attached_consumer(segment_id, consumer)
         for consumer in _consumers(subscription)
@@ -285,7 +293,7 @@ def _estimate_cursor(segment_id: int, subscription: Any) -> Cursor:
         backlog,
         tuple(replace(each, unacked=min(each.unacked, unacked)) for each in attached),
         kind,
-        draining_buckets=_count(figures.get("drainingBuckets", 0)),
+        draining_buckets=require_count(figures.get("drainingBuckets", 0)),
     )
 
 
@@ -293,8 +301,8 @@ def _attached_consumer(segment_id: int, about: Any) -> AttachedConsumer:
     name = _name(about)
     return AttachedConsumer(
         name.removesuffix(f"-seg-{segment_id}") or name,
-        unacked=_count(about["unackedMessages"]),
-        has_permits=_count(about["availablePermits"]) > 0,
+        unacked=require_count(about["unackedMessages"]),
+        has_permits=require_count(about["availablePermits"]) > 0,
         at_unacked_limit=bool(about.get("blockedConsumerOnUnackedMsgs")),
     )
 
@@ -327,7 +335,9 @@ def _name(consumer: Any) -> str:
     return str(consumer.get("consumerName") or "(unnamed)")
 
 
-def _count(value: object) -> int:
+def require_count(value: object) -> int:
     if not isinstance(value, int):
         raise TypeError(f"a count is a {type(value).__name__}")
+    if value >= 2**63:
+        raise ValueError("a count is larger than Java's long")
     return max(value, 0)  # the broker's balances can fall below zero

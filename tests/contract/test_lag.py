@@ -1,19 +1,28 @@
 """`dagwatch lag` and `dagwatch subscriptions`, with bare connections for members that misbehave."""
 
 import json
+import re
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import pytest
 import trio
 from click.testing import CliRunner
 
+import dagwatch
+from dagwatch._admin.rates import History
+from dagwatch._admin.samples import take_sample
 from dagwatch._cli import main
+from dagwatch._model.names import TopicName
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import InitialPosition, KeySharedMode, MemberType, SubType
+from dagwatch._protocol.default_names import owner
 from tests.support.raw import open_raw
+from tests.support.raw_consuming import open_line
 from tests.support.traffic import KEYS
 from tests.support.waiting import PATIENCE, take
 
+TIMES = "connected_since", "last_ack"
 NOBODY = "no consumer is connected"
 
 
@@ -24,6 +33,8 @@ class Commands:
         self._admin_url = admin_url
 
     async def _run(self, arguments):
+        if arguments[0] == "lag" and "--interval" not in arguments:
+            arguments = [*arguments, "--interval", "0"]
         arguments = [*arguments, "--admin-url", self._admin_url]
         invoke = partial(CliRunner().invoke, main, arguments, catch_exceptions=False, color=True)
         return await trio.to_thread.run_sync(invoke)
@@ -31,7 +42,8 @@ class Commands:
     async def text(self, *arguments):
         done = await self._run(arguments)
         assert done.exit_code == 0, done.stderr
-        return done.output
+        # On a slow machine a consumer falls silent for long enough to be mentioned.
+        return re.sub(r'; no ack[^"\n]*', "", done.output)
 
     async def objects(self, *arguments):
         return [json.loads(line) for line in (await self.text(*arguments, "--json")).splitlines()]
@@ -174,12 +186,13 @@ async def test_a_stream_is_followed_through_a_split(cli, backend, admin, client,
         assert await cli.stalls(topic) == ["waits for alice to attach", *gate]
         await attach(reader, topic, "alice", SubType.EXCLUSIVE)
         ids = await receive(reader, 2)
-        assert (await cli.text("lag", topic)).splitlines() == [
+        assert (await cli.text("lag", topic)).splitlines()[:6] == [
             "s: stream, backlog 5",
             "SEGMENT  STATE   BACKLOG  MEMBERS  STATUS",
             "      0  sealed        5  alice    waits for alice (no permits)",
             "      1  active        0  -        waits for its parent 0 (5 unacknowledged)",
             "      2  active        0  -        waits for its parent 0 (5 unacknowledged)",
+            "",
         ]
         ids += await receive(reader, 3, spare_permits=10)
         await cli.wait_for_stalls(topic, ["waits for alice to acknowledge what it was sent", *gate])
@@ -244,30 +257,79 @@ async def test_an_unregistered_queue_waits_for_a_full_consumer(cli, backend, adm
         await attach(reader, topic, "alice", SubType.SHARED)
         await receive(reader, 2)
         await cli.wait_for_stalls(topic, ["waits for alice (2 unacknowledged, no permits)"])
-        assert await cli.objects("lag", topic) == [
-            {
-                "topic": full_name,
-                "subscription": "s",
-                "mode": "queue",
-                "segment": 0,
-                "sealed": False,
-                "backlog": 5,
-                "members": ["alice"],
-                "waiting_for": "waits for alice (2 unacknowledged, no permits)",
-            }
+        (row,) = await cli.objects("lag", topic)
+        assert [consumer["name"] for consumer in row.pop("attached")] == ["alice"]
+        assert row == {
+            "topic": full_name,
+            "subscription": "s",
+            "mode": "queue",
+            "segment": 0,
+            "sealed": False,
+            "backlog": 5,
+            "backlog_per_second": None,
+            "bytes_per_second": None,
+            "messages_per_second": None,
+            "members": ["alice"],
+            "waiting_for": "waits for alice (2 unacknowledged, no permits)",
+        }
+
+
+@pytest.mark.parametrize("partitions", [None, 0, 1], ids=["scalable", "classic", "partitioned"])
+async def test_a_member_has_a_host_and_times_and_a_segment_has_rates(
+    cli, backend, admin, client, topic, partitions
+):
+    await (admin.create(topic) if partitions is None else backend.create_classic(topic, partitions))
+    name, history = TopicName.parse(topic), History()
+    sample = partial(take_sample, admin, name, classic=partitions is not None, exact=False)
+    began = datetime.now(UTC) - timedelta(milliseconds=1)
+    async with client.open_stream_consumer(topic, "s") as consumer:
+        history.add(await sample())
+        await send(client, topic, 3)
+        rates = history.add(await sample())
+        entries_per_second = rates.backlog_changes["s"][0]
+        assert 30 < rates.bytes_in[0] / entries_per_second < 300  # the size of an entry
+        if partitions is not None:
+            assert rates.messages_in[0] == pytest.approx(entries_per_second)
+
+        (row,) = await cli.objects("lag", topic)
+        (before,) = row["attached"]
+        assert (row["mode"], row["backlog"]) == ("stream", 3)
+        assert (before["host"], before["last_ack"]) == ("127.0.0.1", None)
+        assert before["name"].startswith(f"{owner()}-")
+        assert before["client_version"] == f"dagwatch-{dagwatch.__version__}"
+        await take(consumer, 1)
+        await consumer.commit()
+        (row,) = await cli.objects("lag", topic, "--interval", "0.01")
+        assert (row["backlog"], row["backlog_per_second"], row["bytes_per_second"]) == (2, 0, 0)
+        times = [datetime.fromisoformat(row["attached"][0][k]) for k in TIMES]
+        assert began <= times[0] <= times[1] <= datetime.now(UTC)
+
+
+async def test_a_failover_consumer_that_stands_by_is_not_waited_for(cli, backend, client, topic):
+    await backend.create_classic(topic, 1)
+    partition = f"persistent://public/default/{topic}-partition-0"  # it goes to the first by name
+    async with open_line(backend.url) as line:
+        for name in ("bob", "alice"):
+            await line.subscribe(
+                partition, subscription="s", subType=SubType.FAILOVER, consumer_name=name
+            )
+        await send(client, topic, 1)
+        assert (await cli.text("lag", topic)).splitlines()[:3] == [
+            "s: stream, backlog 1, no partition for bob",
+            "PARTITION  BACKLOG  MEMBERS  STATUS",
+            "        0        1  alice    waits for alice (no permits)",
         ]
 
 
-async def test_a_classic_topic_is_explained_and_works_once_migrated(
+async def test_a_classic_topic_is_followed_through_its_migration(
     cli, backend, admin, client, topic
 ):
     await backend.create_classic(topic, 1)
-    for command in (["lag"], ["subscriptions", "list"]):
-        error = await cli.error(*command, topic)
-        assert f"pulsar-admin topics partitioned-stats persistent://public/default/{topic}" in error
+    assert "has no subscriptions" in await cli.text("lag", topic)
     async with client.open_queue_consumer(topic, "s", name="alice") as consumer:
         await send(client, topic, 2)
         messages = await take(consumer, 2, ack=False)
+        await cli.wait_for_stalls(topic, ["waits for alice to acknowledge 2 messages"])
         await admin.migrate(topic)
         await cli.wait_for_stalls(topic, ["waits for alice to acknowledge 2 messages", None])
         consumer.ack_all(messages)
@@ -284,7 +346,7 @@ async def test_names_cannot_drive_the_terminal_or_forge_a_line(cli, backend, adm
     async with open_raw(backend.url) as reader:
         await attach(reader, topic, name, SubType.SHARED, subscription=name)
         outputs = [
-            (await cli.text("lag", topic), 3),
+            (await cli.text("lag", topic), 6),
             (await cli.text("subscriptions", "list", topic), 2),
             (await cli.error("lag", topic, "other"), 1),
         ]

@@ -5,7 +5,9 @@ import json
 import pytest
 
 import dagwatch
+from dagwatch._admin.samples import take_sample
 from dagwatch._admin.stalls import explain_stalls
+from dagwatch._admin.stats import decode_classic_stats, decode_cursors
 from dagwatch._model.names import TopicName
 from tests.support.responses import http
 from tests.support.tap import open_listener
@@ -29,6 +31,11 @@ def topic_document(owner="broker", **share):
     return {"layout": {"segments": {"1": segment}}, "subscriptions": {"s": subscription}}
 
 
+def segment_document(**fields):
+    consumer = {"consumerName": "a", "unackedMessages": 0, "availablePermits": 1} | fields
+    return {"subscriptions": {"s": {"msgBacklog": 1, "consumers": [consumer]}}}
+
+
 async def stalls(topic_answer, segment_answer=None):
     async def serve(stream):
         async with stream:
@@ -43,7 +50,9 @@ async def stalls(topic_answer, segment_answer=None):
         dagwatch.open_admin(f"http://{address}") as admin,
     ):
         try:
-            stats = await admin._add_segment_stats(await admin._stats(TopicName.parse("t")))
+            stats = (
+                await take_sample(admin, TopicName.parse("t"), classic=False, exact=True)
+            ).stats
         except dagwatch.ProtocolError as error:
             return str(error)
     return explain_stalls(stats, stats.subscriptions["s"])
@@ -79,7 +88,32 @@ async def test_the_zeros_of_a_segment_without_a_broker_are_not_believed():
         [topic_document(msgBacklog="many")],
         [topic_document(msgBacklog=float("inf"))],
         [topic_document(), {"subscriptions": {"s": None}}],
+        [topic_document(), {"subscriptions": {}, "storageSize": "large"}],
+        [topic_document(), {"subscriptions": {}, "storageSize": 10**400}],
+        [topic_document(), segment_document(connectedSince="yesterday")],
+        [topic_document(), segment_document(connectedSince="9999-12-31T23:59:59-12:00")],
     ],
 )
 async def test_a_document_of_another_shape_is_a_protocol_error(answers):
     assert "sent an unexpected answer" in await stalls(*answers)
+
+
+@pytest.mark.parametrize(
+    ("address", "host"),
+    [
+        ("/10.0.0.7:52958", "10.0.0.7"),
+        ("web-3/10.0.0.7:52958", "10.0.0.7"),
+        ("/[0:0:0:0:0:0:0:1]:52958", "0:0:0:0:0:0:0:1"),
+        ("10.0.0.7:52958", "10.0.0.7"),
+        (None, None),
+    ],
+)
+def test_the_host_is_read_from_each_form_of_address(address, host):
+    assert decode_cursors(0, segment_document(address=address))["s"].attached[0].host == host
+
+
+def test_a_topic_that_is_listed_in_place_of_its_partitions_is_not_taken_for_one():
+    listed = {"persistent://public/default/t-1": {"subscriptions": {}}}
+    document = {"metadata": {"partitions": 2}, "partitions": listed}
+    segments = decode_classic_stats(TopicName.parse("t-1"), document).segments
+    assert [segment.served for segment in segments.values()] == [False, False]
