@@ -44,14 +44,14 @@ wait_option = click.option(
 @asynccontextmanager
 async def open_client_for(cluster: Cluster, topic: str, subscription: str) -> AsyncIterator[Client]:
     """Open a client. If the block finds no such topic or subscription, say which there are."""
-    if _knows_admin(cluster):
+    if knows_admin(cluster):
         cluster.url(ADMIN)  # a wrong URL is refused now, and not in place of another error
     try:
         async with cluster.open_client() as client:
             yield client
     except (TopicNotFoundError, BrokerError) as error:
         is_missing = isinstance(error, TopicNotFoundError) or is_subscription_missing(error)
-        if is_missing and _knows_admin(cluster):
+        if is_missing and knows_admin(cluster):
             with suppress(DagwatchError), trio.move_on_after(_ADMIN_PATIENCE_SECONDS):
                 async with cluster.open_admin() as admin:
                     find_subscription(await find_stats(admin, topic), subscription)
@@ -64,7 +64,7 @@ async def explain_held(
     """Say which members hold those segments, and what to do about it."""
     holders: dict[int, list[str]] = {}
     doubt = "Give --admin-url to see which.\n"
-    if _knows_admin(cluster):
+    if knows_admin(cluster):
         doubt = "The admin service has not said in time which.\n"
         with trio.move_on_after(_ADMIN_PATIENCE_SECONDS):
             try:
@@ -94,7 +94,7 @@ async def _find_holders(cluster: Cluster, topic: str, subscription: str) -> dict
     }
 
 
-def _knows_admin(cluster: Cluster) -> bool:
+def knows_admin(cluster: Cluster) -> bool:
     # The default admin URL goes only with the default brokers. It may be another cluster's.
     return cluster.is_given(ADMIN) or not cluster.is_given(BROKERS)
 

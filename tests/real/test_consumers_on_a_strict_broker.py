@@ -9,6 +9,7 @@ import dagwatch
 from dagwatch._model.addresses import parse_admin_url
 from dagwatch._net.auth.security import Security
 from dagwatch._net.http import HttpClient
+from tests.support.peeking import peek, shown
 from tests.support.waiting import take, values
 
 pytestmark = [pytest.mark.pulsar, pytest.mark.xdist_group("strict")]
@@ -114,3 +115,18 @@ async def test_a_move_to_another_cluster_ends_each_consumer_by_name(
     with pytest.raises(dagwatch.BrokerError, match=OTHER_CLUSTER):
         async with client.open_queue_consumer(topic, "queue"):
             pass
+
+
+async def test_a_skip_within_a_batch_is_refused_and_loses_nothing(client, topic):
+    async with (
+        client.open_producer(topic) as producer,
+        client.open_queue_consumer(topic, "work") as consumer,
+    ):
+        await producer.enqueue_many([b"a", b"b"])
+        await producer.flush()
+        alone = await producer.send(b"c")
+        _, b, _ = await take(consumer, 3, ack=False)
+    with pytest.raises(dagwatch.CommitError, match="acknowledgmentAtBatchIndexLevelEnabled"):
+        await client.skip(topic, "work", b.id)
+    await client.skip(topic, "work", alone)
+    assert shown(await peek(client, topic)) == [b"a", b"b"]
