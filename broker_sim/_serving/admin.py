@@ -2,7 +2,7 @@
 
 The statuses are those of Pulsar 5.0.1, and some are surprising: a split that cannot be made, for
 example, is answered with 500. Requests that need a topic's controller are redirected to its broker
-with 307. policy_routes.py and schema_routes.py have the routes of their names, and this the others.
+with 307. `AdminCall` finds the route, and leaves policies, schemas and seeks to `*_routes.py`.
 """
 
 import json
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
-from .._model.cluster import Topic, seek_classic, seek_scalable, skip_all
+from .._model.cluster import Topic, skip_all
 from .._model.errors import ChangeError, ConflictError, NoSuchTopicError, UnprocessableError
 from .._model.log import Log
 from .._model.names import partition_index
@@ -21,12 +21,11 @@ from .documents import (
     stats_document,
     topic_document,
 )
-from .http import NO_ROUTE, Request, Response, failure, internal_error
+from .http import DONE, NO_ROUTE, Request, Response, failure, internal_error
 from .policy_routes import NAMESPACE_ROUTES, TOPIC_ROUTES, PolicyRoute, changes_in
 from .schema_routes import answer_schema_call
+from .seek_routes import answer_segment_call, seek_logs, seek_topic
 from .settings_documents import backlog_quotas, runtime_configuration
-
-_DONE = Response(204)
 
 
 class AdminCall:
@@ -74,36 +73,37 @@ class AdminCall:
                 return self._classic(f"{tenant}/{namespace}/{topic}", [method, *rest])
             case ["admin", "v2", "segments", tenant, namespace, topic, segment, *rest]:
                 name = f"segment://{tenant}/{namespace}/{topic}/{segment}"
-                return self._segment(name, [method, *rest])
+                publish_ms = int(self._parameter("timestamp", "0"))
+                return answer_segment_call(self._deployment, name, [method, *rest], publish_ms)
             case ["admin", "v2", "schemas", tenant, namespace, topic, *rest]:
                 return self._schemas(f"{tenant}/{namespace}/{topic}", [method, *rest])
-            case ["admin", "v2", "namespaces", tenant, namespace, "unload"] if method == "PUT":
-                for log in self._cluster.logs.values():
-                    if log.namespace == f"{tenant}/{namespace}":
-                        log.unload()
-                return _DONE
-            case ["admin", "v2", "namespaces", tenant, namespace, "deduplication"] if (
-                method == "POST"
-            ):
-                enabled = json.loads(self._request.body) is True
-                self._cluster.deduplication_by_namespace[f"{tenant}/{namespace}"] = enabled
-                return _DONE
-            case ["admin", "v2", "namespaces", tenant, namespace, "deduplication"] if (
-                method == "GET"
-            ):
-                enabled_in = self._cluster.deduplication_by_namespace
-                return Response(200, enabled_in.get(f"{tenant}/{namespace}"))
-            case ["admin", "v2", "namespaces", tenant, namespace, "backlogQuotaMap"] if (
-                method == "GET"
-            ):
-                return Response(200, backlog_quotas(self._cluster, f"{tenant}/{namespace}"))
+            case ["admin", "v2", "namespaces", tenant, namespace, *rest]:
+                return self._namespace(f"{tenant}/{namespace}", [method, *rest])
             case ["admin", "v2", "brokers", "configuration", "runtime"] if method == "GET":
                 return Response(200, runtime_configuration(self._cluster))
-            case ["admin", "v2", "namespaces", tenant, namespace, name] if name in NAMESPACE_ROUTES:
-                return self._policy(f"{tenant}/{namespace}", name, NAMESPACE_ROUTES[name])
-            case ["admin", "v2", "namespaces", _, _] if method == "PUT":
-                return _DONE  # every namespace exists
         return NO_ROUTE
+
+    def _namespace(self, namespace: str, call: list[str]) -> Response:
+        cluster = self._cluster
+        match call:
+            case ["PUT"]:
+                pass  # every namespace exists
+            case ["PUT", "unload"]:
+                for log in cluster.logs.values():
+                    if log.namespace == namespace:
+                        log.unload()
+            case ["POST", "deduplication"]:
+                enabled = json.loads(self._request.body) is True
+                cluster.deduplication_by_namespace[namespace] = enabled
+            case ["GET", "deduplication"]:
+                return Response(200, cluster.deduplication_by_namespace.get(namespace))
+            case ["GET", "backlogQuotaMap"]:
+                return Response(200, backlog_quotas(cluster, namespace))
+            case [_, name] if name in NAMESPACE_ROUTES:
+                return self._policy(namespace, name, NAMESPACE_ROUTES[name])
+            case _:
+                return NO_ROUTE
+        return DONE
 
     def _list(self, namespace: str) -> Response:
         filters = [text.partition("=") for text in self._query.get("property", [])]
@@ -146,7 +146,7 @@ class AdminCall:
             case _:
                 action = self._controller_action(path, call)
                 return self._at_controller(path, call, action) if action else NO_ROUTE
-        return _DONE
+        return DONE
 
     def _controller_action(self, path: str, call: list[str]) -> Callable[[Topic], object] | None:
         """What a request asks the topic's controller to do, or None if there is no such route."""
@@ -167,7 +167,7 @@ class AdminCall:
                 return lambda _: cluster.unregister(path, name)
             case ["POST", "subscriptions", name, "seek"]:
                 publish_ms = int(self._parameter("timestamp", "0"))
-                return lambda topic: self._seek(topic, name, publish_ms)
+                return lambda topic: seek_topic(self._deployment, topic, name, publish_ms)
             case ["POST", "subscriptions", name, "skip-all"]:
                 return lambda _: skip_all(cluster.logs_of(path).values(), name)
             case ["GET", "stats"]:
@@ -193,56 +193,12 @@ class AdminCall:
             if call[1] == "rebucket":
                 raise
             return internal_error(str(error))
-        return _DONE if document is None else Response(200, document)
+        return DONE if document is None else Response(200, document)
 
     def _stats(self, topic: Topic) -> dict[str, Any]:
         # A topic without a setting is said not to scale, since none does here.
         policy = {"enabled": False} | (topic.auto_scale_policy or {})
         return stats_document(self._deployment, topic) | {"autoScale": {"policy": policy}}
-
-    def _seek(self, topic: Topic, subscription: str, publish_ms: int) -> None:
-        path, segments = topic.lineage.path, topic.lineage.segments
-        searched = [
-            log
-            for n, log in self._cluster.logs_of(path).items()
-            if (segments[n].sealed_ms or 0) > publish_ms
-        ]
-        seek_scalable(self._cluster, path, subscription, publish_ms)
-        self._require_ledgers(searched, subscription)
-
-    def _require_ledgers(self, searched: list[Log], subscription: str) -> None:
-        """Fail a seek that would leave a subscription of Pulsar unusable until the next unload."""
-        for log in searched:
-            if log.ledgers.has_no_ledger and subscription in log.cursors:
-                self._deployment.report(
-                    f"a seek on {log.name}, which is sealed, empty and loaded anew, "
-                    "makes Pulsar 5.0.1 keep the subscription fenced"
-                )
-                raise ChangeError("null")
-
-    def _segment(self, name: str, call: list[str]) -> Response:
-        """The routes for one segment, which Pulsar offers to superusers only."""
-        match call:
-            case ["POST", "subscription", subscription, "seek" | "skip-all" as route]:
-                log = self._cluster.logs.get(name)
-            case _:
-                return NO_ROUTE
-        if log is None:
-            return failure(503, f"Segment topic not loaded: {name}")
-        if subscription not in log.cursors:
-            return failure(404, f"Subscription not found on segment: {subscription}")
-        if route == "skip-all":
-            skip_all([log], subscription)
-            return _DONE
-        return self._reset([log], subscription, int(self._parameter("timestamp", "0")))
-
-    def _reset(self, logs: list[Log], subscription: str, publish_ms: int) -> Response:
-        try:
-            seek_classic(logs, subscription, publish_ms)
-            self._require_ledgers(logs, subscription)
-        except ChangeError as error:
-            return internal_error(str(error))
-        return _DONE
 
     def _classic(self, path: str, call: list[str]) -> Response:
         cluster = self._cluster
@@ -268,7 +224,8 @@ class AdminCall:
             case ["POST", "partitions"]:
                 cluster.add_partitions(path, int(self._request.body))
             case ["POST", "subscription", name, "resetcursor", publish_ms]:
-                return self._reset(self._subscribed_logs(path, name), name, int(publish_ms))
+                logs = self._subscribed_logs(path, name)
+                return seek_logs(self._deployment, logs, name, int(publish_ms))
             case ["POST", "subscription", name, "skip_all"]:
                 skip_all(self._subscribed_logs(path, name), name)
             case ["GET", "backlogQuotaMap"]:
@@ -286,7 +243,7 @@ class AdminCall:
                 cluster.delete_classic(path)
             case _:
                 return NO_ROUTE
-        return _DONE
+        return DONE
 
     def _schemas(self, path: str, call: list[str]) -> Response:
         scheme = "topic" if path in self._cluster.topics else "persistent"
@@ -312,7 +269,7 @@ class AdminCall:
             return Response(200, None if value is None else route.show(value))
         else:
             return NO_ROUTE
-        return _DONE
+        return DONE
 
     def _parameter(self, name: str, default: str) -> str:
         return self._query.get(name, [default])[0]

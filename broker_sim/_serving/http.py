@@ -64,6 +64,7 @@ def internal_error(cause: str) -> Response:
     return failure(500, f"\n {heading}\n\nMessage: {cause}\n\nStacktrace:\n")
 
 
+DONE = Response(204)
 NO_ROUTE = failure(404, "HTTP 404 Not Found")
 
 

@@ -194,6 +194,10 @@ class Admin(SeekCalls, PolicyCalls, SchemaCalls):
         response = await self._call(name, "GET", "", "reading")
         return read_json(response, lambda document: decode_rest_layout(name, document))
 
+    async def _properties(self, topic: TopicName) -> dict[str, str]:
+        response = await self._call(topic, "GET", "", "reading")
+        return read_json(response, lambda document: require_properties(document.get("properties")))
+
     async def split(self, topic: str, segment_id: int) -> Layout:
         """Seal a segment, and give each half of its hash range to a new segment.
 

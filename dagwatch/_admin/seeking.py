@@ -12,7 +12,7 @@ Nothing shows whether a segment was loaded anew. So where there is an empty one,
 has failed, the segments are moved one by one, through routes that only a superuser may call.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import datetime
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -28,7 +28,7 @@ from .._protocol.layouts import decode_rest_layout
 from .._protocol.refusals import can_pass
 from .requests import CLASSIC, SCALABLE, read_json
 from .stalls import enumerate_briefly
-from .stats import Cursor, TopicStats
+from .stats import TopicStats
 from .subscriptions import SubscriptionCalls, quote_subscription
 
 _ATTEMPTS, _PAUSE_SECONDS = 3, 0.5
@@ -47,7 +47,7 @@ class _Seek(NamedTuple):
 
 
 class _Segments(NamedTuple):
-    """The segments in which a subscription has a position, by what a seek has to do there."""
+    """The segments in which a subscription may have a position, by what a seek has to do there."""
 
     # Sealed by the time asked for.
     past: list[Segment]
@@ -107,9 +107,10 @@ class SeekCalls(SubscriptionCalls):
             except TopicNotFoundError:
                 if await self._classic_partitions(seek.topic) is None:
                     raise
-                return await self._seek_classic(seek)
-            require_seekable(stats, subscription, force=force)
-            await self._seek_scalable(seek, stats.subscriptions[subscription].cursors)
+                await self._seek_classic(seek)
+            else:
+                require_seekable(stats, subscription, force=force)
+                await self._seek_scalable(seek, stats)
 
     async def _seek_classic(self, seek: _Seek) -> None:
         known = await self._classic_subscriptions(seek.topic)
@@ -117,8 +118,8 @@ class SeekCalls(SubscriptionCalls):
             raise _no_subscription(seek.topic.classic, seek.subscription, known)
         await self._move(seek, _route(seek.topic.classic, seek.subscription, seek.time_ms))
 
-    async def _seek_scalable(self, seek: _Seek, cursors: Mapping[int, Cursor]) -> None:
-        segments = await self._sort_segments(seek, cursors)
+    async def _seek_scalable(self, seek: _Seek, stats: TopicStats) -> None:
+        segments = await self._sort_segments(seek, stats)
         if segments.empty:
             last = max(segments.sealed_ms[segment.id] for segment in segments.empty)
             obstacle = (
@@ -142,25 +143,28 @@ class SeekCalls(SubscriptionCalls):
         except AuthError as error:
             raise AuthError(f"{obstacle}, or repeat this seek as a superuser") from error
 
-    async def _sort_segments(self, seek: _Seek, cursors: Mapping[int, Cursor]) -> _Segments:
+    async def _sort_segments(self, seek: _Seek, stats: TopicStats) -> _Segments:
         response = await self._call(seek.topic, "GET", "", "reading")
         layout = read_json(response, partial(decode_rest_layout, seek.topic))
         segments = _Segments([], [], [], read_json(response, _seal_times))
+        subscription = stats.subscriptions[seek.subscription]
+        # The statistics say nothing of a segment that is newer, or that no broker served just then.
+        unread = {n for n, each in stats.segments.items() if each.served} - {*subscription.cursors}
         for segment in sorted(layout.segments.values(), key=lambda each: not each.sealed):
-            if segment.id not in cursors:
+            if segment.id in unread:
                 continue
             if not segment.sealed:
                 segments.to_search.append(segment)
             elif segments.sealed_ms[segment.id] <= seek.time_ms:
                 segments.past.append(segment)
-            elif cursors[segment.id].backlog or await self._holds_entries(seek.topic, segment):
+            elif subscription.backlog_of(segment.id) or await self._has_entries(seek, segment):
                 segments.to_search.append(segment)
             else:
                 segments.empty.append(segment)
         return segments
 
-    async def _holds_entries(self, topic: TopicName, segment: Segment) -> bool:
-        target = f"{SCALABLE}/{topic.path}/segments/{segment.id}/stats"
+    async def _has_entries(self, seek: _Seek, segment: Segment) -> bool:
+        target = f"{SCALABLE}/{seek.topic.path}/segments/{segment.id}/stats"
         response = await self._demand("GET", target, f"the statistics of {segment._name}")
         return read_json(
             response, lambda stats: bool(stats["storageSize"] or stats.get("offloadedStorageSize"))
@@ -169,17 +173,20 @@ class SeekCalls(SubscriptionCalls):
     async def _seek_each(self, seek: _Seek, segments: _Segments) -> None:
         """Do what the topic's route does, but leave out the searches that would fail."""
         for segment in segments.past:
-            await self._move(seek, _route(segment._name, seek.subscription, None))
+            await self._move_in(segment, seek, None)
         for segment in segments.to_search:
-            route = partial(_route, segment._name, seek.subscription)
             # A younger segment is read whole, even if a producer's clock was behind.
             is_younger = segment._created_ms is not None and segment._created_ms >= seek.time_ms
-            try:
-                await self._move(seek, route(0 if is_younger else seek.time_ms))
-            except AdminError as error:
-                if not _is_failed_search(error):
-                    raise
-                await self._move(seek, route(0))  # repeats some messages, and loses none
+            await self._move_in(segment, seek, 0 if is_younger else seek.time_ms)
+
+    async def _move_in(self, segment: Segment, seek: _Seek, time_ms: int | None) -> None:
+        try:
+            await self._move(seek, _route(segment._name, seek.subscription, time_ms))
+        except AdminError as error:
+            if time_ms and _is_failed_search(error):
+                await self._move_in(segment, seek, 0)  # repeats some messages, and loses none
+            elif not (error.status == 404 and error.reason.startswith("Subscription")):
+                raise  # unless it has no position there
 
     async def _move(self, seek: _Seek, target: str) -> None:
         """Ask for a move, and again after a failure that may pass. Moving twice does no harm."""

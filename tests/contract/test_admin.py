@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import trio
 
@@ -58,6 +60,9 @@ async def test_every_call_names_a_missing_topic(admin, topic):
         (admin.rebucket, 0, 2),
         (admin.create_subscription, "s"),
         (admin.delete_subscription, "s"),
+        (admin.seek, "s", "earliest"),
+        (admin.auto_scaling,),
+        (partial(admin.set_auto_scaling, enabled=True),),
     ]:
         with pytest.raises(dagwatch.TopicNotFoundError, match=topic):
             await call(topic, *arguments)

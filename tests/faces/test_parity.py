@@ -195,6 +195,19 @@ def test_every_argument_of_a_fetch_reaches_the_core(face, sim):
     assert {key: seen[key] for key in arguments} == arguments
 
 
+def test_every_argument_of_a_skip_reaches_the_core(face, sim):
+    with recording(dagwatch.Client.skip) as seen, face.open_client(sim.pulsar_url) as client:
+        with (
+            client.open_queue_consumer("orders", "work"),
+            client.open_producer("orders") as producer,
+        ):
+            sent = producer.send(b"poison")
+        arguments = unusual_arguments(dagwatch.Client.skip, message_id=sent)
+        client.skip(**arguments)
+    assert {key: seen[key] for key in arguments} == arguments
+    assert sim.backlog("orders", "work") == 0
+
+
 @pytest.mark.parametrize("name", sorted(members(dagwatch.Admin) - {"aclose"}))
 def test_every_argument_of_an_admin_call_reaches_the_core(face, sim, name):
     arguments = unusual_arguments(call := getattr(dagwatch.Admin, name))
