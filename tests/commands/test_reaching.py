@@ -90,7 +90,7 @@ async def test_an_admin_url_may_have_a_path(tmp_path):
     async with open_listener(serve, memory=False) as address:
         (tmp_path / "client.conf").write_text(f"webServiceUrl=http://{address}/Ops/pulsar/\n")
         for option in ("--config client.conf", f"--admin-url http://{address}/Ops/pulsar"):
-            assert await run(f"topics list {option}") == "topic://public/default/t\n"
+            assert await run(f"topics list --scalable {option}") == "topic://public/default/t\n"
             assert heads.pop().startswith(b"GET /Ops/pulsar/admin/v2/scalable/public/default ")
 
 
