@@ -21,18 +21,20 @@ import org.apache.pulsar.client.api.v5.Producer;
 import org.apache.pulsar.client.api.v5.PulsarClient;
 import org.apache.pulsar.client.api.v5.PulsarClientException;
 import org.apache.pulsar.client.api.v5.auth.PemFileKeyProvider;
+import org.apache.pulsar.client.api.v5.config.BackoffPolicy;
 import org.apache.pulsar.client.api.v5.config.BatchingPolicy;
 import org.apache.pulsar.client.api.v5.config.ChunkingPolicy;
 import org.apache.pulsar.client.api.v5.config.CompressionPolicy;
 import org.apache.pulsar.client.api.v5.config.CompressionType;
 import org.apache.pulsar.client.api.v5.config.ConnectionPolicy;
 import org.apache.pulsar.client.api.v5.config.ConsumerEncryptionPolicy;
+import org.apache.pulsar.client.api.v5.config.DeadLetterPolicy;
 import org.apache.pulsar.client.api.v5.config.ProducerEncryptionPolicy;
 import org.apache.pulsar.client.api.v5.config.SubscriptionInitialPosition;
 import org.apache.pulsar.client.api.v5.schema.GenericRecord;
 import org.apache.pulsar.client.api.v5.schema.Schema;
 
-/** `peer write` and `peer read`, for typed, chunked and encrypted messages, and `peer ids`. */
+/** `peer write`, `read` and `reject`, for typed, chunked and encrypted messages, and `peer ids`. */
 final class Values {
   private static final Gson JSON =
       new GsonBuilder()
@@ -145,6 +147,31 @@ final class Values {
     try (var consumer = builder.subscriptionInitialPosition(earliest).subscribe()) {
       return print(consumer::receive, consumer::acknowledge);
     }
+  }
+
+  int reject() throws Exception {
+    String subscription = options.text("--subscription", "java");
+    options.refuseTheRest();
+
+    var moment = Duration.ofMillis(1);
+    try (var consumer =
+        client
+            .newQueueConsumer(schema())
+            .topic(topic)
+            .subscriptionName(subscription)
+            .subscriptionInitialPosition(SubscriptionInitialPosition.EARLIEST)
+            .negativeAckRedeliveryBackoff(BackoffPolicy.exponential(moment, moment))
+            .deadLetterPolicy(DeadLetterPolicy.builder().maxRedeliverCount(1).build())
+            .subscribe()) {
+      job.ready();
+      while (!job.stopped) {
+        Message<Object> message = consumer.receive(Duration.ofMillis(100));
+        if (message != null) {
+          consumer.negativeAcknowledge(message.id());
+        }
+      }
+    }
+    return 0;
   }
 
   /** Parses the ids that follow the verb, and prints them in the client's order. */
