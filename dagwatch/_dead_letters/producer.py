@@ -44,11 +44,10 @@ from .._schemas.base import SchemaInfo
 from .._session.pool import ConnectionPool
 from .._session.reconnect import Delays
 from .._topic.writers import Writers
+from .properties import letter_properties
 from .subscription import SubscriptionCreator
 
 DEFAULT_SUBSCRIPTION = "dead-letters"
-_MAX_ERROR_CHARACTERS = 1000
-_ORIGIN_VERSION = "ORIGIN_SCHEMA_VERSION"
 
 _SegmentIdentity: TypeAlias = tuple[int, int | None]  # its id, and when it was created
 
@@ -132,17 +131,7 @@ class DeadLetterProducer(Producer):
 
     def _letter_for(self, message: Message[object], error: str) -> OutgoingMessage:
         copy = Copy.of(message)
-        # The first three are the names that Pulsar's other clients use.
-        properties = {
-            **copy.properties,
-            "REAL_TOPIC": message.topic,
-            "REAL_SUBSCRIPTION": self._source_subscription,
-            "ORIGIN_MESSAGE_ID": str(message.id),
-            "ERROR": error[:_MAX_ERROR_CHARACTERS].encode(errors="backslashreplace").decode(),
-        }
-        properties.pop(_ORIGIN_VERSION, None)  # the message may itself be a dead letter
-        if message.schema_version is not None:
-            properties[_ORIGIN_VERSION] = str(message.schema_version)
+        properties = letter_properties(copy.properties, message, self._source_subscription, error)
         return copy._replace(properties=properties).to_outgoing()
 
     @trio.lowlevel.enable_ki_protection
