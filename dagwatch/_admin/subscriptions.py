@@ -5,14 +5,11 @@ from functools import partial
 from typing import Any, Literal
 from urllib.parse import quote
 
-import trio
-
-from .._model.errors import TopicNotFoundError, first_error
+from .._model.errors import TopicNotFoundError
 from .._model.names import TopicName, parse_subscription
-from .requests import CLASSIC, SCALABLE, AdminRequests, names_in, read_json
-from .stats import TopicStats, decode_cursors, decode_topic_stats, segments_to_ask
+from .requests import CLASSIC, AdminRequests, names_in, read_json
+from .stats import TopicStats, decode_topic_stats
 
-_PARALLEL_REQUESTS = 8
 # How clients name their readers. That of Go takes five letters, and the others hex digits.
 _READER = re.compile(r"reader-(?:[0-9a-f]{8,}|fence)|\breader-[a-z]{5}$", re.IGNORECASE)
 
@@ -91,28 +88,6 @@ class SubscriptionCalls(AdminRequests):
         target = f"{CLASSIC}/{topic.path}/subscriptions"
         response = await self._demand("GET", target, f"the subscriptions of {topic.classic}")
         return read_json(response, names_in)
-
-    async def _add_segment_stats(self, stats: TopicStats) -> TopicStats:
-        """Replace estimates in a topic's statistics with the exact figures of single segments."""
-        topic = TopicName.parse(stats.topic)
-        todo = {n for each in stats.subscriptions.values() for n in segments_to_ask(stats, each)}
-
-        async def work() -> None:
-            nonlocal stats
-            while todo:
-                n = todo.pop()
-                response = await self._request("GET", f"{SCALABLE}/{topic.path}/segments/{n}/stats")
-                # If it was pruned or moved meanwhile, the topic's coarser figures have to do.
-                if response.status == 200:
-                    stats = stats.with_cursors(n, read_json(response, partial(decode_cursors, n)))
-
-        try:
-            async with trio.open_nursery() as nursery:
-                for _ in range(_PARALLEL_REQUESTS):
-                    nursery.start_soon(work)
-        except BaseExceptionGroup as group:
-            raise first_error(group.subgroup(KeyboardInterrupt) or group) from None
-        return stats
 
 
 def quote_subscription(subscription: str) -> str:

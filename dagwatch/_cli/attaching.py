@@ -10,10 +10,12 @@ from contextlib import asynccontextmanager, suppress
 import click
 import trio
 
+from .._admin.samples import take_sample
 from .._admin.stalls import enumerate_briefly
 from .._client import Client
 from .._cursors.entries import StoredMessage
 from .._model.errors import BrokerError, DagwatchError, TopicNotFoundError
+from .._model.names import TopicName
 from .._protocol.refusals import is_subscription_missing
 from .connect import ADMIN, BROKERS, Cluster
 from .finding import find_stats, find_subscription
@@ -86,7 +88,8 @@ async def _find_holders(cluster: Cluster, topic: str, subscription: str) -> dict
     async with cluster.open_admin() as admin:
         stats = await find_stats(admin, topic)
         if not stats.classic:
-            stats = await admin._add_segment_stats(stats)
+            name = TopicName.parse(topic)
+            stats = (await take_sample(admin, name, classic=False, exact=True)).stats
     found = find_subscription(stats, subscription)
     return {
         n: [f"{each.name} at {each.host}" if each.host else each.name for each in cursor.attached]
