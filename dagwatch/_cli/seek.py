@@ -9,7 +9,7 @@ from typing import NamedTuple
 import click
 
 from .._admin.client import Admin
-from .._admin.positions import Position, Target, read_positions, why_not_moved
+from .._admin.positions import Position, Target, read_positions, targets_by_segment, why_not_moved
 from .._admin.seeking import require_seekable
 from .._admin.stalls import enumerate_briefly
 from .._admin.stats import SubscriptionStats, TopicStats
@@ -100,9 +100,10 @@ def seek(
         try:
             stats = await find_stats(admin, topic)  # a segment may have been split or pruned
             after = await read_positions(admin, stats, subscription)
+            targets = await targets_by_segment(admin, stats, target)
         except DagwatchError as error:
             raise click.ClickException(f"the seek is made, but not checked: {error}") from None
-        return stats, target, [_compare(n, target, before, after) for n in stats.segments]
+        return stats, target, [_compare(n, targets[n], before, after) for n in stats.segments]
 
     stats, target, moves = cluster.ask_admin(work, changes=not dry_run)
     if as_json:

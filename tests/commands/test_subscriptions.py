@@ -81,8 +81,11 @@ async def test_a_seek_that_the_broker_confirms_and_ignores_fails(sim, cli, monke
     await cli("seek t s --to latest")
     assert "No backlog has grown" in (await cli("seek t s --to 0s")).stderr
     monkeypatch.setattr("broker_sim._model.cursor.Cursor.seek", lambda *_: None)
-    error = (await cli("seek t s --to earliest", 1)).stderr
-    assert "not confirmed on segment 0 (its backlog does not reach its beginning)" in error
+    for to in "earliest", "1h":
+        error = (await cli(f"seek t s --to {to}", 1)).stderr
+        assert "not confirmed on segment 0 (its backlog does not reach its beginning)" in error
+    sim.append("t", 0, [b"b"])
+    assert "it still has a backlog" in (await cli("seek t s --to 2999-01-01", 1)).stderr
 
 
 def at(backlog, stored=100, *, by=None):

@@ -84,7 +84,8 @@ async def test_a_seek_is_announced_and_checked(cli, backend, client, admin, name
         done = await cli(f"seek {topic} work --to {between.isoformat()} --json")
         assert backlogs(done) == [(0, 1)]
         assert values(await take(consumer, 1, ack=False)) == [b"new"]
-    assert backlogs(await cli(f"seek {topic} work --to earliest --json")) == [(1, 3)]
+    assert backlogs(await cli(f"seek {topic} work --to 1h --json")) == [(1, 3)]
+    assert backlogs(await cli(f"seek {topic} work --to earliest --json")) == [(3, 3)]
     done = await cli(f"seek {topic} work --to latest")
     assert "dropped unread (entries: 3)" in done.stderr
     assert done.stdout.splitlines()[1].split() == ["0", "3", "0", "3", "fewer"]
@@ -101,3 +102,4 @@ async def test_a_seek_fails_on_a_segment_without_a_cursor(cli, backend, admin, t
     error = (await cli(f"seek {topic} work --to latest", 1)).stderr
     assert "It has no cursor to move on segment" in error
     assert "not confirmed on segment" in error
+    await cli(f"seek {topic} work --to 1h")  # its consumers will start at the beginning anyway
