@@ -87,7 +87,7 @@ class LineSplitter:
             # A CRLF may be cut in two, and its CR has then ended the line already.
             rest_of_crlf, self._after_cr = self._after_cr and text[0] == "\n", text[-1] == "\r"
             text = text[1:] if rest_of_crlf else text
-        *complete, rest = _LINE_END.split(text)
+        *complete, rest = _LINE_END.split(text) if "\r" in text else text.split("\n")  # faster
         for piece in complete:
             self._append(piece)
             yield from self._end_line()

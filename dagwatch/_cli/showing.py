@@ -6,10 +6,12 @@ A message that names a schema version is decoded here, so it must come from a ca
 
 import json
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from .._model.errors import DecodeError
 from .._model.message import Message
+from .._model.times import time_from_ms
 from .json_values import base64_of, to_json
 from .output import explain, printable
 
@@ -21,7 +23,7 @@ def as_facts(message: Message[Any]) -> dict[str, Any]:
         "key": message.key,
         "value": None,
         "properties": dict(message.properties),
-        "publish_time": message.publish_time.isoformat(timespec="milliseconds"),
+        "publish_time": _time_as_text(message._info.publish_ms),
         "event_time": event_time and event_time.isoformat(timespec="milliseconds"),
         "id": str(message.id),
     }
@@ -42,6 +44,11 @@ def as_facts(message: Message[Any]) -> dict[str, Any]:
         except DecodeError as error:
             facts["decode_error"] = explain(error)
     return facts
+
+
+@lru_cache(maxsize=1)  # the messages of a batch share their publish time
+def _time_as_text(milliseconds: int) -> str:
+    return time_from_ms(milliseconds).isoformat(timespec="milliseconds")
 
 
 def as_json_line(message: Message[Any]) -> str:
