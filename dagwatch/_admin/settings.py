@@ -14,13 +14,20 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
+from .._model.errors import AuthError
 from .._model.names import TopicName
 from .._net.http import Response
+from .._protocol.refusals import lacks_permission, permission_error
 from .policies import Retention, decode_retention
 from .requests import CLASSIC, NAMESPACES, AdminRequests, read_json
 
 T = TypeVar("T")
 Level: TypeAlias = Literal["topic", "namespace", "broker"]
+SET_BY: dict[Level, str] = {
+    "topic": "the topic's policy",
+    "namespace": "the namespace's policy",
+    "broker": "the broker's default",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +118,9 @@ class SettingsReader:
             places += [("topic", own), ("topic", f"{own}?isGlobal=true")]
         places.append(("namespace", f"{NAMESPACES}/{self._namespace}/{policy.route}"))
         for level, target in places:
-            response = await self._get(target, f"the {level}'s policies")
+            response = await self._get(
+                target, f"the {level}'s policies", "a tenant's administrator"
+            )
             if response.body and (value := read_json(response, policy.decode)) is not None:
                 return Setting(value, level)
         return Setting(await self.of_the_broker(policy.default), "broker")
@@ -124,9 +133,14 @@ class SettingsReader:
     async def of_the_broker(self, pick: Callable[[Mapping[str, str]], T]) -> T:
         """Return what `pick` takes from broker.conf. Never show the rest, which has secrets."""
         target = "/admin/v2/brokers/configuration/runtime"
-        return read_json(await self._get(target, "the broker's settings"), pick)
+        return read_json(await self._get(target, "the broker's settings", "a superuser"), pick)
 
-    async def _get(self, target: str, what: str) -> Response:
+    async def _get(self, target: str, what: str, who_may: str) -> Response:
         if target not in self._answers:
-            self._answers[target] = await self._admin._demand("GET", target, f"reading {what}")
+            try:
+                self._answers[target] = await self._admin._demand("GET", target, f"reading {what}")
+            except AuthError as error:
+                if lacks_permission(error):  # the broker's words name only its own methods
+                    raise permission_error(f"it takes {who_may} to read {what}") from None
+                raise
         return self._answers[target]

@@ -131,6 +131,13 @@ def _checked_name(source: str, name: str | None) -> str | None:
         raise click.UsageError(str(error)) from None
 
 
+def _lasting_path(path: Path) -> str:
+    """Return a path that another command can read too, or for a pipe a word to fill in."""
+    whole = os.path.abspath(path)
+    is_ours_alone = whole.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/"))
+    return whole if path.is_file() and not is_ours_alone else "FILE"
+
+
 class Cluster:
     """The connection options of one command, from which it opens a client or an admin."""
 
@@ -220,7 +227,7 @@ class Cluster:
             for service, first in firsts.items()
         }
 
-    def options_for(self, service: Service) -> dict[str, str]:
+    def flags_for(self, service: Service) -> dict[str, str]:
         """Return the flags with which a command that we print reaches the same service.
 
         They hold no secret, and work in a shell that has other variables or another directory.
@@ -233,10 +240,7 @@ class Cluster:
             "--config": self._conf.path,
         }
         return ({service.flag: url.strip()} if url else {}) | {
-            # A pipe cannot be read again, so the user has to fill that one in.
-            flag: os.path.abspath(path) if os.path.isfile(path) else "FILE"
-            for flag, path in files.items()
-            if path is not None
+            flag: _lasting_path(path) for flag, path in files.items() if path is not None
         }
 
     def _chosen_listener(self) -> str | None:

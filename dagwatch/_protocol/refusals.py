@@ -95,7 +95,7 @@ def refusal(number: int, reason: str, *, by: object, of: str) -> DagwatchError:
     # The broker reports a failure of its own permission check as a denial with this text.
     check_failed = reason.startswith("Exception occurred")
     if code is ServerError.AuthorizationError and not check_failed:
-        return AuthError(f"{message}; {_ASK_FOR_PERMISSION}")
+        return permission_error(message)
     if code is ServerError.AuthenticationError:
         return AuthError(message)
     return BrokerError(
@@ -126,11 +126,15 @@ def cluster_move(notice: schema.TopicMigrated, *, by: object, of: str) -> Broker
     return BrokerError(message, code="TopicMigrated", reason=reason, retryable=False)
 
 
+def permission_error(fault: str) -> AuthError:
+    return AuthError(f"{fault}; {_ASK_FOR_PERMISSION}")
+
+
 def admin_refusal(status: int, reason: str, *, by: object, of: str) -> DagwatchError:
     """Return the error for an HTTP status and reason of the admin service. See `refusal`."""
     message = f"{by} refused {of}: {reason} (HTTP {status})"
     if status in (401, 403):
-        return AuthError(f"{message}; {_ASK_FOR_PERMISSION}")
+        return permission_error(message)
     # The reason is needed too: a broker without these routes also answers 404, and 409 is also
     # the answer to a migration while classic clients are attached.
     if status == 404 and re.search(r"topic (not found|does not exist)", reason, re.IGNORECASE):

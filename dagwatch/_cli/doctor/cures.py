@@ -12,7 +12,7 @@ class Cures:
     """Writes commands for a POSIX shell. All of them talk to the admin service."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._options = cluster.options_for(ADMIN)
+        self._options = cluster.flags_for(ADMIN)
 
     def dagwatch(self, command: str, *arguments: str) -> str:
         """`command` is the fixed words, with any flags. `arguments` may be any text."""

@@ -13,9 +13,11 @@ from ..._admin.settings import (
     DEDUPLICATION,
     EXPIRY_MINUTES,
     RETENTION,
+    SET_BY,
     SIZE_QUOTA,
     TTL_SECONDS,
     Policy,
+    Quota,
     Setting,
     SettingsReader,
 )
@@ -32,18 +34,14 @@ T = TypeVar("T")
 SETTINGS_CHECKS = (
     "retention",
     "message TTL",
-    "backlog quota",
+    "size quota",
+    "age quota",
     "expiry",
     "deduplication",
     "batch acks",
     "subscriptions",
     "dead letters",
 )
-_LEVELS = {
-    "topic": "the topic's policy",
-    "namespace": "the namespace's policy",
-    "broker": "the broker's default",
-}
 # A check makes several requests, and has the time for this many that are slow.
 _TIMEOUTS_PER_CHECK = 3
 _DAY = 86400
@@ -76,7 +74,8 @@ async def check_settings(
     checks: list[Callable[[], Awaitable[list[Finding]]]] = [
         policies.retention,
         policies.message_ttl,
-        policies.backlog_quota,
+        policies.size_quota,
+        policies.age_quota,
         policies.expiry,
         policies.deduplication,
         policies.batch_acks,
@@ -144,21 +143,22 @@ class _PolicyChecks:
         harm = "an older message is dropped unread, and no consumer is told"
         return [_risk(ttl, format_duration(ttl.value), harm, cure)]
 
-    async def backlog_quota(self) -> list[Finding]:
-        size, age = await self._read(SIZE_QUOTA), await self._read(AGE_QUOTA)
-        findings = []
-        for quota, describe, flags in (
-            (size, format_size, "--type destination_storage --limit"),
-            (age, format_duration, "--type message_age --limitTime"),
-        ):
-            if quota.value.evicts:
-                limit = quota.value.limit
-                command = f"set-backlog-quota {flags} {limit} --policy producer_request_hold"
-                harm = (
-                    "beyond it unread messages are dropped, where producers could be held instead"
-                )
-                findings.append(_risk(quota, describe(limit), harm, self._set(quota, command)))
-        return findings or [Finding(Status.OK, "none that drops messages")]
+    async def size_quota(self) -> list[Finding]:
+        return await self._quota(SIZE_QUOTA, format_size, "--type destination_storage --limit")
+
+    async def age_quota(self) -> list[Finding]:
+        return await self._quota(AGE_QUOTA, format_duration, "--type message_age --limitTime")
+
+    async def _quota(
+        self, policy: Policy[Quota], describe: Callable[[int], str], flags: str
+    ) -> list[Finding]:
+        quota = await self._read(policy)
+        limit = quota.value.limit
+        if not quota.value.evicts:
+            return [_ok(quota, "none" if limit < 0 else f"producers stop at {describe(limit)}")]
+        cure = self._set(quota, f"set-backlog-quota {flags} {limit} --policy producer_request_hold")
+        harm = "a backlog beyond that is dropped unread, where producers could be held instead"
+        return [_risk(quota, describe(limit), harm, cure)]
 
     async def expiry(self) -> list[Finding]:
         expiry = await self._read(EXPIRY_MINUTES)
@@ -193,8 +193,8 @@ class _PolicyChecks:
 
 
 def _ok(setting: Setting[Any], seen: str) -> Finding:
-    return Finding(Status.OK, f"{seen} ({_LEVELS[setting.level]})")
+    return Finding(Status.OK, f"{seen} ({SET_BY[setting.level]})")
 
 
 def _risk(setting: Setting[Any], seen: str, harm: str, cure: str) -> Finding:
-    return Finding(Status.RISK, f"{seen} ({_LEVELS[setting.level]}): {harm}", cure)
+    return Finding(Status.RISK, f"{seen} ({SET_BY[setting.level]}): {harm}", cure)

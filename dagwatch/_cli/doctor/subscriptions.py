@@ -52,9 +52,10 @@ class SubscriptionChecks:
     async def subscriptions(self) -> list[Finding]:
         if self._topic is None:
             return [Finding(Status.UNCHECKED, "name a topic")]
-        if findings := await self._judge(self._topic):
-            return findings
-        return [Finding(Status.UNUSED, "there is none, so only retention keeps the messages")]
+        findings = await self._judge(self._topic, await is_classic(self._admin, self._topic))
+        return findings or [
+            Finding(Status.UNUSED, "there is none, so only retention keeps messages")
+        ]
 
     async def dead_letters(self) -> list[Finding]:
         topics = await self._dead_letter_topics()
@@ -68,13 +69,19 @@ class SubscriptionChecks:
         findings = []
         for topic in topics[:_MOST_DEAD_LETTER_TOPICS]:
             try:
-                findings += await self._judge(topic) or [await self._judge_unsubscribed(topic)]
+                classic = await is_classic(self._admin, topic)
+                found = await self._judge(topic, classic)
+                findings += found or [await self._judge_unsubscribed(topic, classic)]
+            except ValueError as error:  # another client has chosen a name that we do not take
+                findings.append(Finding(Status.UNCHECKED, str(error)))
             except DagwatchError as error:
                 if not (lacks_permission(error) or isinstance(error, TopicNotFoundError)):
                     raise
                 findings.append(Finding(Status.UNCHECKED, str(error)))
         if others := [topic.path for topic in topics[_MOST_DEAD_LETTER_TOPICS:]]:
-            findings.append(Finding(Status.UNCHECKED, f"name {enumerate_briefly(others)} singly"))
+            findings.append(
+                Finding(Status.UNCHECKED, f"too many; name one of {enumerate_briefly(others)}")
+            )
         return findings
 
     async def _dead_letter_topics(self) -> list[TopicName]:
@@ -90,9 +97,8 @@ class SubscriptionChecks:
             if local.startswith(begins) and _DEAD_LETTER_NAME.search(local)
         ]
 
-    async def _judge(self, topic: TopicName) -> list[Finding]:
+    async def _judge(self, topic: TopicName, classic: bool) -> list[Finding]:
         """Return a finding for each subscription that keeps messages, which readers do not."""
-        classic = await is_classic(self._admin, topic)
         names = sorted(await self._admin._subscriptions(topic, classic=classic))
         if not names:
             return []
@@ -120,19 +126,19 @@ class SubscriptionChecks:
         if lacking := [str(s.id) for s in active if s.served and s.id not in each.cursors]:
             message = (
                 f"{who} is not registered: it has no position in segment "
-                f"{enumerate_briefly(lacking)}, so it can miss the messages there"
+                f"{enumerate_briefly(lacking)}, and can miss messages. Delete it if nobody reads "
+                "it, or else register it:"
             )
             return Finding(Status.RISK, message, cure)
         if keeps_all:
             return Finding(Status.OK, f"retention keeps every sealed segment for {who}")
         message = (
             f"a broker does not reveal whether {who} is registered; if not, a sealed segment can "
-            "be deleted unread. Registering again is harmless"
+            "be deleted unread. Registering again is harmless:"
         )
         return Finding(Status.UNCHECKED, message, cure)
 
-    async def _judge_unsubscribed(self, topic: TopicName) -> Finding:
-        classic = await is_classic(self._admin, topic)
+    async def _judge_unsubscribed(self, topic: TopicName, classic: bool) -> Finding:
         if await self._keeps_for_ever(topic if classic else None):
             return Finding(Status.OK, f"retention keeps the letters in {topic.path} for ever")
         if classic:

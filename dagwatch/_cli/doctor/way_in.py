@@ -208,7 +208,11 @@ class WayIn:
         is_missing = isinstance(error, TopicNotFoundError) and not is_namespace_missing(error)
         if self._topic is None and lacks_permission(error):
             # A role with permissions on single topics needs none on their namespace.
-            self._report.add(step, Status.UNCHECKED, f"{error}, or name a topic")
+            self._report.add(
+                step,
+                Status.UNCHECKED,
+                f"the role may not use {self._namespace} as a whole; name one of your topics",
+            )
         elif self._topic is not None and is_missing and step == "watch":
             self.is_topic_missing = True
             missing = f"there is no {self._topic}; check the name, or create it:"
