@@ -29,7 +29,9 @@ def _title(trial: Trial) -> str:
     mode = f", {trial.mode}" if trial.role in ("consume", "copy") else ""
     values = "orders" if trial.schema else f"of {trial.size:,} B"
     load = f" ({trial.count:,} {values}{mode})"
-    return trial.description + (load if trial.role in ("produce", "consume", "copy") else "")
+    return trial.description + (
+        load if trial.role in ("produce", "consume", "read", "copy") else ""
+    )
 
 
 async def _run(runner: Runner, trial: Trial, label: str) -> Figures:

@@ -207,6 +207,16 @@ def _idle(trial: Trial) -> Trial:
     return replace(trial, count=12_000, max_rounds=1)
 
 
+def _command(name: str, ours: Trial, base: Trial) -> list[Row]:
+    """Its CPU beside a plainer command's, and its memory beside that for a tenth as much."""
+    ours, base = (replace(each, count=1_000_000, max_rounds=3) for each in (ours, base))
+    counted = replace(ours, calls=f"{ours.calls} of {{count:,}}")
+    return [
+        Row(f"{name}-cpu", ours, base, 2),
+        Row(f"{name}-memory", counted, replace(counted, count=100_000), FLAT, figure="peak MiB"),
+    ]
+
+
 TARGETS = [
     Row("produce-100B", ENQUEUE, PULSAR_SEND_ASYNC, 0.6, 0.33),
     Row("produce-rate", ENQUEUE, PULSAR_SEND_ASYNC, 1.3, 3, "rate"),
@@ -317,4 +327,17 @@ GROWTH = [
     ),
 ]
 
-TABLES = {"targets": TARGETS, "others": OTHERS, "growth": GROWTH}
+COMMANDS = [
+    *_command(
+        "export",
+        Trial("blocking", "read", "commands.export", "`export`"),
+        Trial("blocking", "read", "commands.consume", "`consume --json`"),
+    ),
+    *_command(
+        "import",
+        Trial("blocking", "produce", "commands.import_", "`import`"),
+        Trial("blocking", "produce", "commands.produce", "`produce`"),
+    ),
+]
+
+TABLES = {"targets": TARGETS, "others": OTHERS, "growth": GROWTH, "commands": COMMANDS}

@@ -66,6 +66,16 @@ async def _fill_by_peer(job: Job, topic: str) -> None:
     await _work(Job(trial, job.url, topic=topic))
 
 
+async def _with_backlogs(job: Job, topics: Topics) -> Job:
+    """The job with a topic of its messages, and a smaller one to warm up with."""
+    trial, fill = job.trial, partial(_fill_by_peer, job)
+    return replace(
+        job,
+        topic=await topics.backlog(trial, fill),
+        warm_up_topic=await topics.backlog(replace(trial, count=trial.warm_up_count), fill),
+    )
+
+
 class Runner:
     """The simulator serves from this process, which does nothing else while a worker runs."""
 
@@ -112,14 +122,10 @@ class Runner:
             job = replace(job, topic=topic, warm_up_topic=backlog)
             figures = await _work(job, partial(topics.feed, topic, trial) if trial.rate else None)
             await topics.require_acknowledged(topic, job.subscription)
+        elif trial.role == "read":  # with no subscription, so the worker checks what it has got
+            figures = await _work(await _with_backlogs(job, topics))
         elif trial.role == "copy":
-            fill = partial(_fill_by_peer, job)
-            job = replace(
-                job,
-                topic=await topics.backlog(trial, fill),
-                warm_up_topic=await topics.backlog(replace(trial, count=trial.warm_up_count), fill),
-                sink=await topics.target(trial),
-            )
+            job = replace(await _with_backlogs(job, topics), sink=await topics.target(trial))
             figures = await _work(job)
             await topics.require_stored(job.sink, trial)
             await topics.require_acknowledged(job.topic, job.subscription)

@@ -78,7 +78,8 @@ class Topics:
             while batch := await consumer.receive_batch(_FILL_GROUP):
                 for message in batch:
                     value: Any = message.value
-                    tally[message.key] += value["quantity"] if trial.schema else len(value)
+                    key = message.key or value[: len(traffic.KEYS[0])].decode()
+                    tally[key] += value["quantity"] if trial.schema else len(value)
             self._read_up_to[topic] = consumer.checkpoint()
         traffic.require_all(tally, trial.size, trial.warm_up_count, trial.count)
 

@@ -21,7 +21,7 @@ class Trial:
     """One side of a row. Rows that name the same trial share its runs."""
 
     client: Client
-    role: Literal["produce", "consume", "copy", "watches", "layout", "idle", "import"]
+    role: Literal["produce", "consume", "read", "copy", "watches", "layout", "idle", "import"]
     workload: str  # module.function, in benchmarks.workloads
     calls: str = field(compare=False)
     count: int = 300_000  # messages, or watches, segments or idle milliseconds

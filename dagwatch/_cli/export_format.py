@@ -194,7 +194,7 @@ def copy_in(record: Record, schemas: Schemas) -> Copy:
         _number_in(record, "event_time_ms", range(2**64)),
         _number_in(record, "deliver_at_ms", range(-(2**63), 2**63)),
         None if version is None else schemas[version],
-        raw and {_unbase("properties", name): _unbase("properties", raw[name]) for name in raw},
+        {_unbase("properties", name): _unbase("properties", raw[name]) for name in raw},
     )
 
 
