@@ -13,7 +13,7 @@ from tests.support.chunks import altered, cut, store
 from tests.support.interleaving import expected
 from tests.support.peeking import id_of, peek, shown
 from tests.support.raw_consuming import first_segment, open_line
-from tests.support.waiting import take, values
+from tests.support.waiting import take, until, values
 
 
 @pytest.fixture
@@ -127,7 +127,8 @@ async def test_waiting_gets_in_between_two_runs_of_a_crashing_member(sim, client
         while True:
             async with client.open_stream_consumer("orders", "work") as consumer:
                 received.append((await consumer.receive()).value)
-                await trio.sleep(45)  # longer than any attempt to attach may take
+                # The first run is longer than any attempt to attach may take.
+                await trio.sleep(45 if len(received) == 1 else 3)
             await trio.sleep(1)
 
     received = []
@@ -140,7 +141,7 @@ async def test_waiting_gets_in_between_two_runs_of_a_crashing_member(sim, client
         assert shown(await peek(client, wait=60)) == [b"a", b"b"]
         await trio.sleep(2)
         assert await skip(client, id_of(log.ids["ab"]), wait=60)
-        await trio.sleep(2)
+        await until(lambda: len(received) == 3)
         nursery.cancel_scope.cancel()
     assert received == [b"a", b"a", b"b"]
 
