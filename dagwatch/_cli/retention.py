@@ -8,7 +8,7 @@ import click
 
 from .._admin.client import Admin
 from .._admin.policies import Retention, round_retention
-from .._admin.settings import RETENTION, SettingsReader
+from .._admin.settings import RETENTION, SET_BY, Level, SettingsReader
 from .._model.names import parse_namespace
 from .asking import confirm, if_permitted
 from .connect import ADMIN, Cluster, connects_to
@@ -18,18 +18,12 @@ from .units import format_duration, format_size, parse_size
 
 Limit: TypeAlias = float | Literal["unlimited"]
 
-_SOURCES = {
-    "topic": "the topic's policy",
-    "namespace": "the namespace's policy",
-    "broker": "the broker's default",
-}
-
 
 class Kept(NamedTuple):
     """A retention and the level that sets it. It is None if that level may not be read."""
 
     value: Retention | None
-    level: str
+    level: Level
 
     @property
     def is_nothing(self) -> bool:
@@ -41,11 +35,11 @@ class Kept(NamedTuple):
 
     def __str__(self) -> str:
         if self.value is None:
-            return f"{_SOURCES[self.level]}, which this role may not read"
+            return f"{SET_BY[self.level]}, which this role may not read"
         seconds, max_bytes = self.value
         age = "for ever" if seconds is None else format_duration(seconds)
         size = "any size" if max_bytes is None else f"up to {format_size(max_bytes)} a segment"
-        return f"{'none' if self.is_nothing else f'{age}, {size}'} ({_SOURCES[self.level]})"
+        return f"{'none' if self.is_nothing else f'{age}, {size}'} ({SET_BY[self.level]})"
 
 
 def _limit(parse: Callable[[str], float]) -> Callable[[Any, Any, str | None], Limit | None]:
