@@ -22,7 +22,6 @@ from .._model.errors import DagwatchError
 from .._model.events import Disconnected, Event, Reconnected, Reconnecting
 from .._produce.producer import Producer
 from .._topic.watches import Watch
-from ..testing import force_close
 from .client_conf import ClientConf
 from .connect import ADMIN, BROKERS, Cluster, connects_to
 from .output import describe_layout, examples, json_option, print_line, warn
@@ -229,6 +228,8 @@ class _Scenario:
         return self._tally.count(self._watch.statistics().reconnects)
 
     async def _run_steps(self) -> None:
+        from ..testing import force_close  # imported late, since it brings asyncio with it
+
         topic, admin, step = self._topic, self._admin, self._reporter.step
         await self._let_traffic_flow()
 

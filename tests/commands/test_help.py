@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 
 import click
 import pytest
@@ -50,7 +51,11 @@ def test_the_help_of_a_command_has_examples_of_it_that_parse(name, tmp_path, mon
     examples = [line for line in shown.split("Examples:\n")[1].splitlines() if "eval" not in line]
     assert examples
     for example in examples:
-        assert parse(shlex.split(example.rpartition("|")[2])).startswith(name)
+        stages = [
+            shlex.split(re.sub(r" [<>] \S+", "", s), comments=True) for s in example.split("|")
+        ]
+        ours = [parse(words) for words in stages if words[0] in PROGRAMS]
+        assert any(command.startswith(name) for command in ours), example
 
 
 @pytest.mark.parametrize("name", [n for n, c in COMMANDS.items() if not isinstance(c, click.Group)])
@@ -60,6 +65,7 @@ def test_every_option_is_explained_in_the_help_and_in_the_manual(name):
             assert option.help, option.opts
             assert option.opts[0] in MANUAL
             assert (option.envvar or "") in MANUAL
+    assert any("--json" in option.opts for option in COMMANDS[name].params)
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
@@ -125,3 +131,9 @@ def test_no_remedy_asks_for_a_python_argument_at_a_shell(path):
     texts = [n.value for n in nodes if isinstance(n, ast.Constant) and n not in docstrings]
     for text in (explain(each) for each in texts if isinstance(each, str) and " " in each):
         assert not re.search(r"\b[a-z_]+=|\bAdmin\.\w|\bmax_\w+", text), text
+
+
+def test_loading_the_commands_imports_nothing_heavy():
+    heavy = "{'asyncio', 'broker_sim', 'cryptography', 'fastavro', 'rich', 'trio_websocket'}"
+    code = f"import sys, dagwatch._cli; print({heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

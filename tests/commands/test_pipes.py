@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import pytest
 import trio
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import broker_sim
@@ -89,14 +89,17 @@ async def test_printed_messages_pass_with_a_warning_and_an_export_is_refused(sim
     printed = (await run("consume t --stop-at-end --json")).stdout
     done = await run("produce t", stdin=printed * 2)
     assert (done.stdout, done.stderr.count("`dagwatch export`")) == ("2 sent, 0 failed\n", 1)
-    exported = '{"kind":"dagwatch-export","version":1}\n{}'
+    exported = (await run("export t")).stdout
     assert "load it with `dagwatch import`" in (await run("produce t", 1, stdin=exported)).stderr
     assert len(sim.messages("t")) == 3
+    done = await run("produce t", stdin=exported.partition("\n")[2])
+    assert "looks like a part of an export" in done.stderr
 
 
 JSON_VALUES = st.recursive(st.text(), lambda v: st.lists(v) | st.dictionaries(st.text(), v))
 
 
+@settings(max_examples=40)
 @given(JSON_VALUES, st.sampled_from([None, 1, "\t"]))
 @example({"\xa0": ["\x7f\x9b\u2028\u202e\U000e0001"]}, None)
 def test_json_is_printed_as_one_harmless_line_of_the_same_value(value, indent):

@@ -17,6 +17,7 @@ from tests.support.processes import environment, read_line
 from tests.support.waiting import PATIENCE, until
 
 ACKING = "consume t --mode queue --subscription s --ack"
+CREATED = "created the subscription 's'"
 IN_DOUBT = (
     "0 sent, 2 failed; lines that may be stored: 1-2; stopped, and sent nothing after line 2\n"
 )
@@ -152,6 +153,7 @@ async def test_a_signal_that_was_ignored_at_the_start_stays_ignored(sim):
 async def test_consume_acknowledges_what_it_has_printed(sim, number, status):
     sim.append("t", 0, [b"a"])
     async with started(sim, ACKING) as process:
+        assert (await read_line(process.stderr)).startswith(CREATED)
         await read_line(process.stdout)
         process.send_signal(number)
         assert await outcome(process) == (status, "", "")
@@ -174,6 +176,7 @@ async def test_consume_says_that_acks_are_unconfirmed(sim, number, status):
     sim.append("t", 0, [b"a"])
     with sim.delay("ack_receipts"):
         async with started(sim, ACKING, grace=0) as process:
+            assert (await read_line(process.stderr)).startswith(CREATED)
             await read_line(process.stdout)
             await until(lambda: sim.backlog("t", "s") == 0)
             process.send_signal(number)
@@ -188,6 +191,7 @@ async def test_consume_says_that_acks_are_unconfirmed(sim, number, status):
 async def test_consume_ends_although_nobody_reads_its_output_and_acknowledges_none_of_it(sim):
     sim.append("t", 0, [b"a" * 2_000_000])
     async with started(sim, ACKING, grace=0) as process:
+        assert (await read_line(process.stderr)).startswith(CREATED)
         await process.stdout.receive_some(1)
         process.send_signal(SIGTERM)
         status, _, errors = await outcome(process)

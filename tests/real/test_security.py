@@ -188,7 +188,8 @@ async def test_the_command_line_logs_in_with_a_client_conf_or_with_options(broke
     )
     assert output("produce", topic, tmp_path / "lines") == (0, "1 sent, 0 failed\n")
     joining = ["--mode", "queue", "--subscription", "s", "--count", "1"]
-    assert output("consume", topic, *joining) == (0, "paid\n")
+    status, said = output("consume", topic, *joining)
+    assert (status, said.startswith("paid\ncreated the subscription 's', and")) == (0, True), said
     status, said = output("topics", "split", topic, "0")
     assert (status, "grant your role" in said) == (1, True), said
     assert output("topics", "split", topic, "0", *as_holder_of(broker.token("admin")))[0] == 0
