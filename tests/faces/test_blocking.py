@@ -72,6 +72,7 @@ def test_a_send_that_times_out_says_whether_it_may_yet_be_stored(client, sim):
             with pytest.raises(dagwatch.SendError, match=r"within 0\.01 s") as raised:
                 producer.send(value, timeout=0.01)
             assert (raised.value.value, raised.value.maybe_stored) == (value, maybe_stored)
+            assert ("not confirmed" if maybe_stored else "no room for it") in str(raised.value)
         with pytest.raises(TimeoutError):
             producer.flush(timeout=0)
         with pytest.raises(TimeoutError):
