@@ -72,13 +72,14 @@ def export(start: str | None, until: str | None, as_json: bool, **options: Any) 
     """
     shutdown = Shutdown()
     run = _Export(shutdown, **options)
-    with shutdown, ExitStack() as stack:
-        run.prepare(stack, start, until)
-        try:
-            shutdown.run(run.work)
-        finally:
-            if run.has_begun or shutdown.signal:
-                run.report(as_json=as_json)
+    with ExitStack() as output:
+        run.prepare(output, start, until)  # which can block, so a signal must still interrupt it
+        with shutdown, output:  # the output is closed before a signal ends the process
+            try:
+                shutdown.run(run.work)
+            finally:
+                if run.has_begun or shutdown.signal:
+                    run.report(as_json=as_json)
 
 
 @dataclass

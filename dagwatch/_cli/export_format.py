@@ -129,14 +129,14 @@ class NotJsonError(ValueError):
 def parse_line(line: bytes) -> Record:
     try:
         record, end = _parse_the_start(text := line.decode().strip())
-        if end < len(text):
-            raise json.JSONDecodeError("Extra data", text, end)
     except UnicodeDecodeError:
         raise NotJsonError("it is not UTF-8; save the file as UTF-8 or UTF-16") from None
     except json.JSONDecodeError as error:
         raise NotJsonError(f"it is not JSON ({error.msg}: column {error.colno})") from None
     except (RecursionError, ValueError):
         raise ValueError("it is nested too deeply, or has too long a number") from None
+    if end < len(text):
+        raise ValueError(f"something follows its JSON value, at column {end + 1}")
     if type(record) is not dict:
         raise ValueError("it is not a JSON object")
     return record

@@ -144,7 +144,7 @@ class _Import:
         text, line = f"{self._sent:,} imported", None
         if not self._is_complete:
             line = self._failed_line or max(self._next_line, self.from_line)
-            text += f"; stopped at line {line}. To go on, run it again with --from-line {line}"
+            text += f"; stopped. To go on, import the same export with --from-line {line}"
         if self._repeats:
             text += f", which may repeat {self._repeats:,} of the messages"
         facts = {

@@ -349,7 +349,7 @@ async def test_a_pipe_stops_at_a_bad_line_and_goes_on_from_it(sim, run, monkeypa
     assert "line 12 of standard input: it is not JSON" in done.stderr
     assert (
         done.stdout
-        == "10 imported; stopped at line 12. To go on, run it again with --from-line 12\n"
+        == "10 imported; stopped. To go on, import the same export with --from-line 12\n"
     )
     await run("import t --from-line 12", stdin="\n".join(lines))
     assert stored(sim, "t") == list(range(20))

@@ -117,7 +117,7 @@ def test_from_line_passes_over_messages_and_bad_lines_but_not_schemas():
     ("line", "words"),
     [
         ("oops", "it is not JSON (Expecting value: column 1)"),
-        (MESSAGE + MESSAGE, "it is not JSON (Extra data: column 14)"),
+        (MESSAGE + MESSAGE, "something follows its JSON value, at column 14"),
         ("[]", "it is not a JSON object"),
         pytest.param("[" * 100_000, "it is nested too deeply", id="deep"),
         ('{"key":"a"}', 'it has no field "value"'),
