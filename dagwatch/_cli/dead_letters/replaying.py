@@ -56,7 +56,7 @@ class Replay:
             async with AsyncExitStack() as stack:
                 await self._prepare(letters, stack)
                 await self._send_all(letters)
-            if not self._is_stopping:
+            if self._replayed and not self._is_stopping:
                 await self._confirm(letters)
         if staying := sum(map(len, plan.staying.values())):
             raise click.ClickException(f"{count_letters(staying)} cannot be replayed")
@@ -121,7 +121,7 @@ class Replay:
             where += "" if letters.exists else f", which it {will} create"
             texts = [
                 *(text for text, _ in lines if text),
-                f"{will} then acknowledge them in {where}",
+                f"{will} then acknowledge each in {where}",
             ]
             await write_lines([one_line(text) for text in texts])
 
@@ -142,7 +142,10 @@ class Replay:
                 raise click.ClickException(f"nothing was replayed: {error}") from None
         if not letters.exists:
             creator = SubscriptionCreator(client._pool, letters.topic, letters.admin)
-            await creator.create(letters.subscription, unless_there_is_another=False)
+            try:
+                await creator.create(letters.subscription, unless_there_is_another=False)
+            except DagwatchError as error:  # the replay itself creates the cursors that it needs
+                warn(f"{letters.subscription!r} may not keep later letters: {error}")
 
     async def _send_all(self, letters: Letters) -> None:
         def stop() -> None:
@@ -193,10 +196,12 @@ class Replay:
 
     async def _confirm(self, letters: Letters) -> None:
         """Read the backlog again, since a broker can confirm an ack and drop it."""
-        waiting = set()
+        waiting, last = set(), max(self._replayed)
         async with aclosing(letters.backlog.batches()) as batches:
             async for batch in batches:
                 waiting |= self._replayed.intersection(each.id for each in batch)
+                if batch and batch[-1].id >= last:
+                    break
         if waiting:
             self._replayed -= waiting
             self._in_doubt = len(waiting)

@@ -5,9 +5,11 @@ from dataclasses import make_dataclass
 import click
 import pytest
 import trio
+from click.testing import CliRunner
 
 import dagwatch
 from dagwatch import schemas
+from dagwatch._cli import main
 from dagwatch._cli.dead_letters import listing, replaying
 from dagwatch._cli.dead_letters.plan import Request
 from dagwatch._cli.dead_letters.waiting import open_letters
@@ -343,6 +345,23 @@ async def test_all_is_listed_of_a_long_topic_without_a_subscription(
     await operator.admin.delete_subscription("dead", "dead-letters")
     assert "6 letters in topic://" in await operator.list()
     assert await operator.admin.backlog("dead") == {}
+
+
+async def test_a_subscription_that_cannot_be_registered_still_keeps_the_acks(sim, operator, six):
+    await operator.admin.delete_subscription("dead", "dead-letters")
+    await operator.admin.aclose()
+    said = await operator.replay(subscription="dead-letters", all_subscriptions=True)
+    assert "may not keep later letters" in said
+    assert (arrived(sim), sim.backlog("dead", "dead-letters")) == (VALUES, 0)
+
+
+@pytest.mark.parametrize(
+    ("words", "why"),
+    [("3:209", "is not a message id"), ("--to dead", "itself"), ("--to a/b", "must be a name")],
+)
+def test_wrong_usage_is_refused_before_anything_is_dialled(words, why):
+    done = CliRunner().invoke(main, f"dead-letters replay dead {words} --url pulsar://")
+    assert (done.exit_code, why in done.stderr) == (2, True)
 
 
 # Encryption and schemas.
