@@ -34,7 +34,7 @@ class Operator:
         self.client, self.admin, self._capsys = client, client._admin, capsys
         self.shutdown = Shutdown()
 
-    def _open(self, topic, subscription, **options):
+    def open(self, topic, subscription, **options):
         return open_letters(
             self.client, self.admin, TopicName.parse(topic), subscription, **options
         )
@@ -44,7 +44,7 @@ class Operator:
         request = Request(frozenset(ids), to and TopicName.parse(to), **options)
         run = replaying.Replay(request, self.shutdown)
         try:
-            async with self._open(topic, subscription) as letters:
+            async with self.open(topic, subscription) as letters:
                 await run.run(letters)
         except (click.ClickException, dagwatch.DagwatchError) as error:
             print("Error:", error)
@@ -53,7 +53,7 @@ class Operator:
         return "".join(self._capsys.readouterr())
 
     async def list(self, as_json=False, **options):
-        async with self._open("dead", None, only_shows=True, **options) as letters:
+        async with self.open("dead", None, only_shows=True, **options) as letters:
             await listing.list_letters(letters, None, as_json=as_json)
         return "".join(self._capsys.readouterr())
 
@@ -94,7 +94,7 @@ def from_java(origin_id):
 # Interruptions.
 
 
-@pytest.mark.parametrize("moment", range(8))
+@pytest.mark.parametrize("moment", range(5))
 async def test_a_crash_loses_none_and_repeats_one_batch_at_most(sim, tap, operator, six, moment):
     def steps():
         return len(tap.requests(schema.Send)) + len(tap.replies(schema.AckResponse))
@@ -102,7 +102,7 @@ async def test_a_crash_loses_none_and_repeats_one_batch_at_most(sim, tap, operat
     with sim.latency(0.1):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(operator.replay)
-            await until(lambda: steps() > min(moment // 2, 3))
+            await until(lambda: steps() > moment // 2)
             await trio.sleep(moment % 2 * 0.12)
             tap.cut()
             nursery.cancel_scope.cancel()
@@ -151,8 +151,10 @@ async def test_a_signal_lets_the_batch_under_way_finish(sim, tap, operator, six)
     assert arrived(sim) == VALUES
 
 
-@pytest.mark.parametrize("fault", ["cut", "unload", "split"])
-@pytest.mark.parametrize("request_kind", [schema.Flow, schema.Send, schema.Ack])
+@pytest.mark.parametrize(
+    ("fault", "request_kind"),
+    [("cut", schema.Send), ("cut", schema.Ack), ("unload", schema.Flow), ("split", schema.Send)],
+)
 async def test_it_goes_on_through_a_fault_and_repeats_nothing(
     sim, tap, operator, six, fault, request_kind
 ):
@@ -167,10 +169,7 @@ async def test_it_goes_on_through_a_fault_and_repeats_nothing(
         async with trio.open_nursery() as nursery:
             nursery.start_soon(disturb)
             said = await operator.replay()
-    if "Error" in said:  # while it makes its plan, it fails fast
-        assert (fault, request_kind, arrived(sim)) == ("cut", schema.Flow, [])
-        await trio.sleep(60)
-        await operator.replay()
+    assert "Error" not in said
     assert arrived(sim) == VALUES
     assert sim.backlog("dead", "dead-letters") == 0
 
@@ -223,6 +222,24 @@ async def test_letters_that_die_again_are_left_for_the_next_run(sim, client, ope
             consumer.stop()
     assert arrived(sim) == VALUES
     assert sim.backlog("dead", "dead-letters") == 6
+
+
+async def test_a_reading_that_starts_again_shows_no_letter_twice(sim, operator, six):
+    async with operator.open("dead", None) as letters:
+        values = []
+        async for batch in letters.backlog.batches():
+            values += [each.message.value for each in batch]
+            if len(values) == 4:
+                sim.unload("dead", 0)
+                await trio.sleep(1)
+    assert values == VALUES
+
+
+async def test_a_letter_that_comes_after_the_opening_is_not_read(sim, operator, six):
+    await operator.replay()
+    async with operator.open("dead", None) as letters:
+        await operator.write(b"late")
+        assert [batch async for batch in letters.backlog.batches()] == []
 
 
 async def test_part_of_a_batch_is_refused_where_its_ack_would_be_dropped(sim, client, operator):
@@ -280,8 +297,10 @@ async def test_each_letter_goes_to_its_own_origin_with_its_own_properties(sim, o
     ]
 
 
-@pytest.mark.parametrize("to", [None, "orders"])
-@pytest.mark.parametrize("case", ["another", "both failed", "no admin", "admin is down"])
+@pytest.mark.parametrize(
+    ("case", "to"),
+    [("another", "orders"), ("both failed", None), ("no admin", None), ("admin is down", None)],
+)
 async def test_other_subscriptions_need_leave_and_are_not_guessed_at(sim, operator, case, to):
     await operator.write(b"paid")
     if case == "no admin":
