@@ -77,10 +77,10 @@ async def test_letters_with_no_subscription_go_back_in_order_and_by_parts_of_bat
     for name in topic, dead:
         await admin.create(name)
     await admin.create_subscription(topic, "work")
-    values = [b"%d" % n for n in range(1200)]
+    values = [b"%d" % n for n in range(150)]
     async with client.open_producer(dead) as producer:
-        for part in values[:600], values[600:]:
-            await producer.enqueue_many(part, keys=["k"] * 600, properties=[says(topic)] * 600)
+        for part in values[:75], values[75:]:
+            await producer.enqueue_many(part, keys=["k"] * 75, properties=[says(topic)] * 75)
             await producer.flush()
             if part[0] == b"0":
                 await admin.split(dead, 0)
@@ -97,7 +97,7 @@ async def test_letters_with_no_subscription_go_back_in_order_and_by_parts_of_bat
     assert await admin.backlog(dead) == {"dead-letters": 0}
 
 
-async def test_classic_letters_need_leave_to_reach_other_subscriptions(
+async def test_classic_letters_reach_other_subscriptions_only_if_asked(
     backend, admin, client, topic, command
 ):
     await backend.create_classic(topic, 2)

@@ -301,7 +301,7 @@ async def test_each_letter_goes_to_its_own_origin_with_its_own_properties(sim, o
     ("case", "to"),
     [("another", "orders"), ("both failed", None), ("no admin", None), ("admin is down", None)],
 )
-async def test_other_subscriptions_need_leave_and_are_not_guessed_at(sim, operator, case, to):
+async def test_other_subscriptions_need_the_flag_and_are_not_guessed_at(sim, operator, case, to):
     await operator.write(b"paid")
     if case == "no admin":
         operator.admin = None
