@@ -1,4 +1,4 @@
-"""What `produce` and `consume` do about a topic's schema: encode by it, or warn of it."""
+"""What the commands do about a topic's schema: encode by it, or warn that they pass it over."""
 
 from contextlib import suppress
 
@@ -38,6 +38,15 @@ async def warn_of_unchecked_lines(client: Client, topic: str) -> None:
             f"the topic has a schema of type {type_name(kind)}, but lines are sent as they are, "
             "unchecked and with no schema version, so consumers may misread them; --encode "
             "encodes lines of JSON by that schema"
+        )
+
+
+async def warn_of_untyped_export(client: Client, topic: str) -> None:
+    """Warn if the topic has a schema, since the export that goes to it has none."""
+    if (kind := await _schema_type(client, topic)) is not None:
+        warn(
+            f"the topic has a schema of type {type_name(kind)}, and the export has none, "
+            "so consumers may misread its messages"
         )
 
 
