@@ -39,14 +39,13 @@ class ExportReader:
         warn: Is told what the export lacks.
 
     Attributes:
-        has_begun: Whether a header has been read.
         next_line: The number of the first line that has not been dealt with.
     """
 
     def __init__(
         self, name: str, *, from_line: int, allow_incomplete: bool, warn: Callable[[str], None]
     ) -> None:
-        self.has_begun, self.next_line = False, 1
+        self._has_begun, self.next_line = False, 1
         self._name, self._from_line = name, from_line
         self._allow_incomplete, self._warn = allow_incomplete, warn
         self._splitter, self._bytes_read = LineSplitter(MAX_LINE_BYTES), 0
@@ -68,9 +67,9 @@ class ExportReader:
                 yield line.number, item
         if self._unparsed is None:
             self.next_line = self._splitter.count + 1
-        if not self.has_begun and not data:
+        if not self._has_begun and not data:
             self._refuse("it is empty")
-        if not self.has_begun and self._bytes_read > _MOST_BYTES_BEFORE_A_HEADER:
+        if not self._has_begun and self._bytes_read > _MOST_BYTES_BEFORE_A_HEADER:
             self._refuse("it does not begin with an export's header")
         if self._splitter.is_over_limit and self.next_line >= self._from_line:
             raise self._unparsed or self._bad_line(f"it is longer than {MAX_LINE_BYTES:,} bytes")
@@ -79,7 +78,7 @@ class ExportReader:
             self._lacks(f"is truncated: {cut}no end line follows its {self._messages:,} messages")
 
     def _read(self, line: Line) -> Copy | SchemaInfo | None:
-        if not self.has_begun:
+        if not self._has_begun:
             self._require_header(line)
         record: Record = {}
         try:
@@ -109,7 +108,7 @@ class ExportReader:
             check_header(record)
             if not self._has_ended:
                 self._lacks(f"is truncated: another export begins at {where}, before an end line")
-            self.has_begun, self._has_ended, self._messages, self._schemas = True, False, 0, {}
+            self._has_begun, self._has_ended, self._messages, self._schemas = True, False, 0, {}
         elif kind == "schema":
             version = required(record, "version", int)
             schema = self._schemas[version] = schema_in(record)

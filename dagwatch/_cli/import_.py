@@ -10,7 +10,6 @@ import os
 import stat
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
@@ -22,7 +21,7 @@ from .._model.names import TopicName
 from .._produce.copies import Copier, Copy
 from .._produce.options import ClassicHashing, CompressionName
 from .._produce.producer import Receipt
-from .._schemas.base import SchemaInfo, type_name
+from .._schemas.base import SchemaInfo
 from .connect import BROKERS, Cluster, connects_to
 from .copying import open_copier
 from .export_reader import BadExportError, ExportReader
@@ -32,8 +31,7 @@ from .reading import report_event
 from .sending import classic_hashing_option, compression_option, create_option
 from .shutdown import Shutdown
 from .streams import read_piece
-
-_PATIENCE_SECONDS = 5  # no warning is worth holding up the messages for longer
+from .typed_topics import warn_of_untyped_export
 
 
 @click.command(
@@ -99,7 +97,6 @@ class _Import:
     _receipts: deque[tuple[int, Receipt]] = field(default_factory=deque)
     _failed_line: int | None = None  # the first
     _repeats: int = 0  # how many messages from that line on are stored, or may be
-    _has_looked_at_schemas: bool = False
 
     async def work(self) -> None:
         TopicName.parse(self.topic, create=self.create)  # before anything is dialled
@@ -109,11 +106,12 @@ class _Import:
             reader = self._new_reader(lambda _: None)
         # Nothing is dialled, or created, for a pipe that brings no export.
         first: list[tuple[int, Copy | SchemaInfo]] = []
-        data: bytes | None = b""
-        while not reader.has_begun:
+        size, is_last = 0, False
+        while not (first or is_last):
             if (data := await read_piece(self.file, self.shutdown)) is None:
                 return
             first += reader.feed(data)
+            size, is_last = size + len(data), not data
         try:
             async with (
                 self.cluster.open_client(on_event=report_event) as client,
@@ -126,16 +124,18 @@ class _Import:
                 ) as copier,
             ):
                 self.has_begun = True
-                items: Iterable[tuple[int, Copy | SchemaInfo]] = first
+                if first and not isinstance(first[0][1], SchemaInfo):  # which would come first
+                    await warn_of_untyped_export(client, copier._status.topic or self.topic)
                 with progress_bar("sent", reads=self.file) as advance:
-                    while data is not None:
-                        await self._send(copier, reader, items)
+                    await self._send(copier, reader, first)
+                    advance(size, self._sent)
+                    while not is_last:
+                        if (data := await read_piece(self.file, self.shutdown)) is None:
+                            return
+                        await self._send(copier, reader, reader.feed(data))
                         advance(len(data), self._sent)
-                        if not data:
-                            self._is_complete = True
-                            break
-                        data = await read_piece(self.file, self.shutdown)
-                        items = reader.feed(data or b"")
+                        is_last = not data
+                self._is_complete = True
         finally:
             with trio.CancelScope(shield=True):  # the producer is closed, so this does not wait
                 await self._settle()
@@ -192,8 +192,6 @@ class _Import:
                 if isinstance(item, SchemaInfo):
                     await self._register(copier, item)
                     continue
-                if not self._has_looked_at_schemas:
-                    await self._warn_if_typed(copier)
                 self._receipts.append((number, copier.add(item)))
         except BadExportError:
             self._next_line = reader.next_line
@@ -206,21 +204,10 @@ class _Import:
         self._receipts.clear()
 
     async def _register(self, copier: Copier, schema: SchemaInfo) -> None:
-        self._has_looked_at_schemas = True
         try:
             await copier.register(schema)
         except SchemaError as error:
             raise click.ClickException(f"line {self._next_line} of {self._name}: {error}") from None
-
-    async def _warn_if_typed(self, copier: Copier) -> None:
-        """Warn if the messages of a topic without a schema go to a topic with one."""
-        self._has_looked_at_schemas = True
-        with suppress(DagwatchError), trio.move_on_after(_PATIENCE_SECONDS):
-            if latest := await copier.writers.fetch(copier._status.topic or "", None):
-                warn(
-                    f"the topic has a schema of type {type_name(latest[0].type)}, and the export "
-                    "has none, so consumers may misread its messages"
-                )
 
     async def _settle(self) -> None:
         """Count the outcomes of the piece at which the import has stopped."""

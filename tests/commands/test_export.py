@@ -380,16 +380,16 @@ async def test_a_line_that_no_broker_would_take_is_named(sim, run):
     assert (json.loads(done.stdout)["next_line"], stored(sim, "t")) == (3, [0])
 
 
-async def test_a_split_and_a_lost_connection_during_an_import_repeat_nothing(
-    sim, client, run, file
-):
+@pytest.mark.parametrize("splits", [False, True])
+async def test_lost_receipts_during_an_import_repeat_nothing(splits, sim, client, run, file):
     file.write_text("\n".join(export_of(30)))
     async with trio.open_nursery() as nursery:
         with sim.drop("send_receipts"):
             nursery.start_soon(run, "import t t.jsonl")
             await until(lambda: sim.messages("t"))
             sim.cut()
-        sim.split("t", 0)
+        if splits:
+            sim.split("t", 0)
     assert await held_by(client, "t") == by_key(numbered(0, 30))
 
 
