@@ -55,7 +55,8 @@ async def test_java_reads_in_a_copy_what_it_reads_in_the_source(standalone, tmp_
         await store(client, source, AWKWARD)
         await admin.merge(source, 1, 2)
         await store(client, source, AWKWARD)
-        assert await held_by(client, copy := await copy_of(source)) == by_key(AWKWARD * 3)
+        copy = await copy_of(source)
+        assert await held_by(client, copy) == by_key(AWKWARD * 3)
         options = ["--mode", "checkpoint", "--subscription", "s", "--count", 3 * len(AWKWARD)]
         lines = (await run_java("consume", url, copy, *options)).lines
         read = {each["value"]: (each["key"], each["event_time"]) for each in lines}
