@@ -1,4 +1,9 @@
-"""Errors that say what to type, for an `open_*` call that is used without `async with`."""
+"""Errors that say what to type, for an `open_*` call that is used without `async with`.
+
+Python's errors for a wrong `await`, `with` or `async for` name the object's class, so the advice is
+that class's name. Methods such as `__await__` could word it better, but `inspect.isawaitable` and
+the abstract base classes would take them at their word, and so mislead the frameworks that ask.
+"""
 
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
@@ -11,21 +16,23 @@ OpenerT = TypeVar("OpenerT", bound=Callable[..., AbstractAsyncContextManager[Any
 def opener(function: OpenerT) -> OpenerT:
     """Mark a public function or method whose result is only for `async with`."""
     name = function.__name__
-    receiver = "client." if "." in function.__qualname__ else ""
-    usage = f"`async with {receiver}{name}(...) as {name.rpartition('_')[2]}:`"
+    receiver, noun = "client." if "." in function.__qualname__ else "", name.rpartition("_")[2]
+    # Python quotes only the first 100 characters of a class's name.
+    advice = f"unopened {noun} (write `async with {receiver}{name}(...) as {noun}:`)"
+    unopened = type(advice, (_Unopened,), {})
 
     @wraps(function)
-    def call(*arguments: Any, **options: Any) -> _Unopened:
-        return _Unopened(function(*arguments, **options), usage)
+    def call(*arguments: Any, **options: Any) -> Any:
+        return unopened(function(*arguments, **options))
 
     return cast(OpenerT, call)
 
 
 class _Unopened:
-    """An async context manager that explains any other use of itself."""
+    """An async context manager that stands in for another."""
 
-    def __init__(self, block: AbstractAsyncContextManager[Any], usage: str) -> None:
-        self._block, self._usage = block, usage
+    def __init__(self, block: AbstractAsyncContextManager[Any]) -> None:
+        self._block = block
 
     # These two are not async, so that they add no frame in which Ctrl-C could strike.
     def __aenter__(self) -> Coroutine[Any, Any, Any]:
@@ -34,19 +41,6 @@ class _Unopened:
     def __aexit__(self, *outcome: Any) -> Coroutine[Any, Any, bool | None]:
         return self._block.__aexit__(*outcome)
 
-    def __await__(self) -> NoReturn:
-        raise TypeError(f"this call is not awaited; write {self._usage}")
-
-    def __aiter__(self) -> NoReturn:
-        raise TypeError(f"nothing is open yet; write {self._usage}, and loop inside that block")
-
-    def __enter__(self) -> NoReturn:
-        raise TypeError(f"write {self._usage}, or use dagwatch.blocking for a plain `with`")
-
-    def __exit__(self, *outcome: object) -> None:
-        """Python looks for this before it calls `__enter__`."""
-
     def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        raise AttributeError(f"nothing is open yet, so there is no {name!r}; write {self._usage}")
+        # Python 3.11's own error would cut the class's name at 50 characters.
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")

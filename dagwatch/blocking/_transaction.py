@@ -7,10 +7,10 @@ from typing import Self
 from .._model.errors import DagwatchError
 from .._model.log import log
 from .._threads.transaction import TransactionBridge, TransactionFace
-from ._waiting import ABORT_SECONDS, CallTimeout, NotAwaitable, await_done
+from ._waiting import ABORT_SECONDS, CallTimeout, await_done
 
 
-class Transaction(TransactionFace, NotAwaitable):
+class Transaction(TransactionFace):
     """Sends and acks that take effect together, or not at all.
 
     Get one from `Client.open_transaction`, and pass it as `transaction=` to the sends and acks of

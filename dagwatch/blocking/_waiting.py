@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import trio
 
@@ -63,22 +63,7 @@ async def unless_idle(is_idle: Callable[[], bool], work: Callable[[], Awaitable[
         await work()
 
 
-class NotAwaitable:
-    """Says what to type if the result of an opener is awaited, as a mistaken import would have it.
-
-    It offers no `__aenter__` to the same end, since frameworks choose by that how to enter it.
-    """
-
-    if not TYPE_CHECKING:  # a type checker should still refuse the `await`
-
-        def __await__(self):
-            raise TypeError(
-                "dagwatch.blocking is not awaited; leave out `await` and `async`, or use "
-                "dagwatch.aio with `async with`"
-            )
-
-
-class Closable(Face[CoreT], NotAwaitable):
+class Closable(Face[CoreT]):
     """An open object of `blocking`: a context manager that also has `close`."""
 
     def __enter__(self) -> Self:

@@ -1,7 +1,12 @@
 """An `open_*` call that is used in the wrong way says what to type."""
 
 import asyncio
+import inspect
+import pickle
 import re
+from collections.abc import AsyncIterable, Awaitable
+from contextlib import AbstractContextManager, AsyncExitStack
+from unittest.mock import create_autospec
 
 import pytest
 
@@ -44,6 +49,10 @@ async def misuse_every_opener(face, sim):
                 aiter(unopened)
             with pytest.raises(AttributeError, match=usage):
                 unopened.statistics()
+            # Frameworks choose by these how to use what a factory returns.
+            assert not isinstance(unopened, Awaitable | AbstractContextManager | AsyncIterable)
+            async with AsyncExitStack() as stack:
+                await stack.enter_async_context(unopened)
 
 
 async def test_on_trio(sim):
@@ -54,11 +63,17 @@ def test_on_asyncio(sim):
     asyncio.run(misuse_every_opener(dagwatch.aio, sim))
 
 
-def test_on_the_blocking_face(sim):
-    async def wait_for(opened):
-        await opened
-
+def test_nothing_of_the_blocking_face_passes_for_awaitable(sim):
     with dagwatch.blocking.open_client(sim.pulsar_url) as client:
         for _, opened in openers(dagwatch.blocking, client, sim):
-            with opened, pytest.raises(TypeError, match="leave out `await` and `async`"):
-                wait_for(opened).send(None)
+            with opened:
+                assert not inspect.isawaitable(opened)
+
+
+@pytest.mark.parametrize("face", [dagwatch, dagwatch.aio])
+def test_an_opener_is_still_an_ordinary_function(face):
+    method = face.Client.open_producer
+    assert pickle.loads(pickle.dumps(method)) is method
+    assert ("topic" in inspect.signature(method).parameters, bool(method.__doc__)) == (True, True)
+    with pytest.raises(TypeError, match="no_such_option"):
+        create_autospec(face.Client, instance=True).open_producer("t", no_such_option=1)
