@@ -5,6 +5,7 @@ pair as an object of `key` and `value`. A decimal is text or a number, and a flo
 "Infinity" or "-Infinity".
 """
 
+import re
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from typing import Any, TypeAlias
@@ -22,6 +23,22 @@ from .protobuf.from_json import protobuf_writer
 from .scalars import FLOATS, INTEGERS, TIME_LAYOUTS
 
 Writer: TypeAlias = Callable[[Any], bytes]
+
+# The checks name Python's types, which mean nothing to someone who writes JSON.
+_WRONG_TYPE = re.compile(r"must be (.+), not (\w+)")
+_IN_JSON = {
+    "None": "null",
+    "bool": "true or false",
+    "int": "an integer",
+    "float": "a number",
+    "Decimal": "a decimal number",
+    "str": "a string",
+    "bytes": "a string of base64",
+    "UUID": "a UUID in a string",
+    **dict.fromkeys(["datetime", "date", "time"], "a string in ISO 8601"),
+    **dict.fromkeys(["list", "a list"], "an array"),
+    **dict.fromkeys(["dict", "a dict"], "an object"),
+}
 
 
 class JsonEncoder:
@@ -59,7 +76,12 @@ class JsonEncoder:
                 return _write_parts(self._writers, value)
             return None, None if value is None else self._writers[0](value)
         except Exception as error:
-            raise ValueError(as_misfit(error).describe("it")) from None
+            misfit = as_misfit(error)
+            if types := _WRONG_TYPE.fullmatch(misfit.reason):
+                expected, found = (_IN_JSON.get(name, name) for name in types.groups())
+                misfit.reason = f"must be {expected}, not {found}"
+            # The caller knows which line of its input this is.
+            raise ValueError(misfit.describe("it").replace(" at line 1, ", " at ")) from None
 
 
 def _writer_of(schema: SchemaInfo, depth: int) -> Writer:

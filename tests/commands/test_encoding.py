@@ -53,6 +53,17 @@ AWKWARD = {
 }
 
 
+def union(*branches):
+    return SchemaInfo(Type.AVRO, json.dumps(branches).encode())
+
+
+ID, NOTE = {"name": "id", "type": "int"}, {"name": "note", "type": ["null", "string"]}
+CREATED = {"type": "record", "name": "Created", "fields": [ID]}
+DELETED = CREATED | {"name": "Deleted"}
+NOTED = {"type": "record", "name": "Noted", "fields": [ID, NOTE]}
+INTS, DAY = {"type": "map", "values": "int"}, AWKWARD_TYPES["day"]
+
+
 def decoded(schema, key, payload):
     value = java.decode(Auto(), schema, payload, key)
     return json.loads(json.dumps(to_json(value), allow_nan=False))
@@ -113,6 +124,31 @@ def test_a_value_comes_back_as_it_was_given(schema, value):
     )
 
 
+@pytest.mark.parametrize(
+    ("branches", "value", "index"),
+    [
+        ([NOTED, CREATED], {"id": 1}, 1),
+        ([CREATED, NOTED], {"id": 1, "note": None}, 1),
+        ([CREATED, DELETED], {"Deleted": {"id": 1}}, 1),
+        (["string", "bytes"], {"bytes": "APv/"}, 1),
+        (["bytes", "string"], "APv/", 1),
+        (["string", {"type": "enum", "name": "E", "symbols": ["A"]}], "A", 1),
+        (["bytes", DAY], "2024-01-02", 1),
+        (["bytes", "double"], "NaN", 1),
+        ([AWKWARD_TYPES["price"], "float", "double"], 1.5, 2),
+        (["double", "long", "int"], 2**31, 1),
+        (["float", "double"], 2**24 + 1, 1),
+    ],
+)
+def test_a_value_takes_the_branch_that_it_means_wherever_that_stands(branches, value, index):
+    assert encode(union(*branches), value)[1][0] == 2 * index  # as Avro writes an int
+
+
+def test_the_default_of_a_union_is_of_its_first_branch():
+    event = {"name": "event", "type": [CREATED, DELETED], "default": {"id": 1}}
+    assert encode(record(Type.AVRO, event), {}) == (None, b"\x00\x02")
+
+
 @pytest.mark.parametrize("native", [True, False])
 def test_a_protobuf_message_keeps_its_maps_its_enums_and_its_oneof(native):
     schema, order = Protobuf(java.Order, native)._info, java.full_order()
@@ -131,23 +167,32 @@ def test_a_decimal_may_be_a_number_and_a_field_with_a_default_may_be_left_out():
 @pytest.mark.parametrize(
     ("schema", "line", "words"),
     [
-        (STRING, "paid", "it is not valid JSON"),
-        (STRING, "1", "it must be str, not int"),
+        (STRING, "paid", "it is not valid JSON, at column 1"),
+        (STRING, "1", "it must be a string, not an integer"),
         (STRING, '"\\ud800"', "not valid Unicode"),
         (STRING, "[" * 100_000, "nested more than"),
         (SchemaInfo(Type.INT8), "128", "signed integer of 8 bits"),
-        (INT32, "true", "must be int, not bool"),
-        (INT32, "1.5", "must be int"),
+        (INT32, "true", "must be an integer, not true or false"),
+        (INT32, "1.5", "must be an integer, not a decimal number"),
         (SchemaInfo(Type.FLOAT), "1e39", "out of range"),
         (SchemaInfo(Type.DOUBLE), "1e309", "out of range"),
         (SchemaInfo(Type.INSTANT), '"2024-01-02T03:04:05"', "needs a time zone"),
         (record(Type.AVRO, a="bytes"), '{"a": "?"}', "the field 'a' is not base64"),
+        (SchemaInfo(Type.NONE), '"order-17"', "it is not base64"),
+        (SchemaInfo(Type.TIMESTAMP), "1700000000000", "must be a string in ISO 8601, not an int"),
+        (union(CREATED, DELETED), '{"id": 1}', 'could be "Created" or "Deleted" of its union'),
+        (union(INTS, CREATED), '{"id": 1}', 'could be "Created" or "map" of its union'),
+        (union(AWKWARD_TYPES["local"], DAY), '"2024-01-02"', 'as in {"long": ...}'),
+        (union(CREATED, NOTED), '{"id": 1, "note": 2}', "the field 'note' must be a string"),
+        (union(CREATED, DELETED), '{"Deleted": {}}', "the field 'id' is missing"),
+        (union("null", "int", "string"), "true", "one of the types of its union, not true"),
+        (union("string", "int"), str(2**31), "does not fit a signed integer of 32 bits"),
         (record(Type.AVRO, a="int"), "{}", "the field 'a' is missing"),
         (record(Type.JSON, a="int"), '{"a": 1, "b": 2}', "has the key 'b'"),
         (record(Type.AVRO, a=AWKWARD_TYPES["price"]), '{"a": 0.001}', "2 digits after the point"),
         (NATIVE, '{"total": -1}', "the field 'total' is out of range"),
         (NATIVE, '{"ratio": 1e39}', "the field 'ratio' is out of range"),
-        (NATIVE, '{"lines": [{"sku": 1}]}', "the field 'lines.sku' must be str"),
+        (NATIVE, '{"lines": [{"sku": 1}]}', "the field 'lines.sku' must be a string"),
         (NATIVE, '{"status": "LOST"}', "no symbol of the enum 'Status'"),
         (NATIVE, '{"by_position": {"x": {}}}', "has a key of the wrong type"),
         (NATIVE, '{"card": "a", "voucher": 1}', "is in one oneof with 'card'"),

@@ -21,6 +21,10 @@ class MisfitError(Exception):
         self._steps.append(field)
         return self
 
+    @property
+    def is_of_a_field(self) -> bool:
+        return bool(self._steps)
+
     def describe(self, whole: str) -> str:
         """The sentence, which is about `whole` if no field is known."""
         steps = self._steps[::-1]
