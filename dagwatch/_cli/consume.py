@@ -204,9 +204,9 @@ class _Request:
             decrypt=self.decrypt,
         )
         is_new = await joining.is_new(client, self.topic, subscription)
-        if self.count is not None and not is_new:
-            joining.warn_of_joining_for_a_look(self.topic, subscription, ack=self.ack)
         async with opening as consumer:
+            if self.count is not None and not is_new:
+                joining.warn_of_joining_for_a_look(self.topic, subscription, ack=self.ack)
             if is_new is not False:
                 joining.warn_of_new_subscription(self.topic, subscription, is_certain=bool(is_new))
             try:

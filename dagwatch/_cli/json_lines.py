@@ -1,7 +1,6 @@
 """What `produce` looks for in a line of JSON: its key, and signs of a file of another kind."""
 
 import json
-from typing import Any
 
 import click
 
@@ -46,19 +45,15 @@ def key_of(line: bytes, field: str) -> str | None:
 def check_first_line(line: bytes, *, reads_json: bool) -> None:
     """Refuse input whose lines are not values, or warn of it if someone could want them stored."""
     text = line.decode(errors="replace").strip()
+    if _goes_on(text):
+        # Some of its lines may be JSON by themselves, such as an array's last element.
+        finding = "the input is JSON that spans several lines"
+        if reads_json:
+            raise click.ClickException(f"{finding}, so nothing is sent; {_ONE_A_LINE}")
+        warn(f"{finding}, and each line is sent as a message; for whole values, {_ONE_A_LINE}")
     try:
-        record: Any = json.loads(text, parse_int=str)
-    except json.JSONDecodeError as error:
-        if _goes_on(text, error.pos):
-            # Some of its lines may be JSON by themselves, such as an array's last element.
-            finding = "the input is JSON that spans several lines"
-            if reads_json:
-                raise click.ClickException(
-                    f"{finding}, so nothing is sent; {_ONE_A_LINE}"
-                ) from None
-            warn(f"{finding}, and each line is sent as a message; for whole values, {_ONE_A_LINE}")
-        return
-    except RecursionError:
+        record = json.loads(text, parse_int=str)
+    except (ValueError, RecursionError):
         return
     if not isinstance(record, dict):
         return
@@ -75,9 +70,24 @@ def check_first_line(line: bytes, *, reads_json: bool) -> None:
             )
 
 
-def _goes_on(text: str, error_position: int) -> bool:
+def refuse_an_array(number: int, line: bytes) -> None:
+    """Stop at a bad line that begins an array, whose last element would pass for a good line."""
+    text = line.decode(errors="replace").strip()
+    if text.startswith("[") and _goes_on(text):
+        raise click.ClickException(
+            f"line {number} begins an array that spans several lines, so nothing more is sent; "
+            f"{_ONE_A_LINE}"
+        )
+
+
+def _goes_on(text: str) -> bool:
     """Whether it is sound JSON as far as it goes, and ends where a writer would break a line."""
-    rest = text[error_position:].strip()
-    if rest:
-        return rest == "," and text.startswith("{")  # an element of an array without its brackets
-    return text.startswith("[") or text.endswith(("[", "{", ",", ":"))
+    try:
+        json.loads(text, parse_int=str)
+    except json.JSONDecodeError as error:
+        if rest := text[error.pos :].strip():
+            return rest == "," and text.startswith("{")  # an array's element, with no brackets
+        return text.startswith("[") or text.endswith(("[", "{", ",", ":"))
+    except RecursionError:
+        pass
+    return False

@@ -25,7 +25,7 @@ from .._produce.producer import Producer, Receipt
 from .._schemas.from_json import JsonEncoder
 from .connect import BROKERS, Cluster, connects_to
 from .input import LineSplitter, parse_pairs
-from .json_lines import check_first_line, key_of
+from .json_lines import check_first_line, key_of, refuse_an_array
 from .output import examples, explain, json_option, print_summary
 from .progress import progress_bar
 from .sending import classic_hashing_option, compression_option, create_option
@@ -168,10 +168,11 @@ class _Sender:
         """Send until the input ends, a send fails or a signal comes. `advance` is told of bytes."""
         splitter, fields, summary = LineSplitter(), self._fields, self._summary
         properties, is_first = fields.properties or None, True
+        reads_json = fields.encoder is not None or fields.key_field is not None
         while (data := await read_piece(self._file, self._shutdown)) is not None:
             for number, line, fault in splitter.feed(data):
                 if is_first:
-                    is_first, reads_json = False, bool(fields.encoder or fields.key_field)
+                    is_first = False
                     check_first_line(line, reads_json=reads_json)
                 try:
                     if fault:
@@ -179,6 +180,8 @@ class _Sender:
                     key, value = fields.of(line)
                     receipt = await producer.enqueue(value, key=key, properties=properties)
                 except ValueError as error:
+                    if reads_json:
+                        refuse_an_array(number, line)
                     summary.note_bad(number, error)
                 else:
                     self._receipts.append((number, receipt))

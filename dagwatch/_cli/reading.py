@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import AsyncIterator
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +71,7 @@ def parse_range(start: str | None, until: str | None) -> tuple[End | datetime, d
             f"--until must be a time such as 2026-01-31T09:30:00Z, or a while ago such as 10m, "
             f"not {until!r}"
         ) from None
-    if isinstance(first, datetime) and first >= end:
+    if first != "earliest" and (datetime.now(UTC) if first == "latest" else first) >= end:
         raise ValueError(f"--start {start} is not before --until {until}, so nothing lies between")
     return first, end
 

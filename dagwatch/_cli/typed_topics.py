@@ -6,7 +6,7 @@ import click
 import trio
 
 from .._client import Client
-from .._model.errors import ConnectError, DagwatchError
+from .._model.errors import ConnectError, DagwatchError, TopicNotFoundError
 from .._protocol.codes import SchemaType
 from .._schemas.base import SchemaInfo, type_name
 from .._schemas.from_json import JsonEncoder
@@ -18,8 +18,11 @@ _PATIENCE_SECONDS = 5  # no warning is worth holding up the messages for longer
 
 async def find_encoder(client: Client, topic: str) -> tuple[SchemaInfo, JsonEncoder]:
     """Return the topic's latest schema and its encoder, for `--encode`."""
-    async with client.open_watch(topic) as watch:
-        topic = watch.layout.topic  # a schema is asked for by the full name, with its kind
+    try:
+        async with client.open_watch(topic) as watch:
+            topic = watch.layout.topic  # a schema is asked for by the full name, with its kind
+    except TopicNotFoundError as error:  # creating it is no remedy, as it would have no schema
+        raise click.ClickException(str(error).partition(", or create it")[0]) from None
     if (schema := await _latest_schema(client, topic)) is None:
         raise click.ClickException(
             f"{topic} has no schema to encode by; leave out --encode to send the lines as they are"

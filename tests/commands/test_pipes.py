@@ -66,6 +66,7 @@ def test_a_key_field_may_be_nested_and_a_name_with_dots_wins():
         '{"orders": [\n{"id": 1},\n{"id": 2}\n]}',
         '{\n"customer":\n{"id": 1}\n}',
         '[{"id": 1}, {"id": 2}]',
+        'HTTP/1.1 200 OK\n\n[\n{"id": 1},\n{"id": 2}\n]',
     ],
 )
 async def test_no_part_of_a_json_document_is_taken_for_a_line(sim, run, text):
@@ -77,6 +78,12 @@ async def test_no_part_of_a_json_document_is_taken_for_a_line(sim, run, text):
 async def test_a_first_line_that_is_merely_bad_stops_no_other(sim, run, first):
     done = await run("produce t --key-field id", 1, stdin=first + '\n{"id": 2}')
     assert done.stdout == "1 sent, 1 failed; lines not sent: 1\n"
+
+
+async def test_an_array_after_good_lines_stops_the_command_and_those_are_counted(sim, run):
+    done = await run("produce t --key-field id", 1, stdin='{"id": 0}\n[{"id": 1},\n{"id": 2}\n]')
+    assert done.stdout == "1 sent, 0 failed; stopped, and sent nothing after line 1\n"
+    assert ([m.key for m in sim.messages("t")], "line 2 begins" in done.stderr) == (["0"], True)
 
 
 async def test_a_json_document_still_passes_as_plain_lines_with_a_warning(run):
@@ -171,6 +178,9 @@ async def test_joining_says_when_it_creates_a_subscription_and_points_to_peek_an
 async def test_a_missing_topic_names_what_this_command_can_do_about_it(run):
     assert "or create it with --create" in (await run("produce none", 1)).stderr
     assert "or create it with `dagwatch topics create`" in (await run("consume none", 1)).stderr
+    assert (await run("produce none --encode", 1)).stderr.endswith("none; check the name\n")
+    joining = "consume none --mode queue --subscription s --count 1"
+    assert (await run(joining, 1)).stderr.startswith("Error: ")
 
 
 @pytest.mark.parametrize(
@@ -186,6 +196,7 @@ async def test_a_missing_topic_names_what_this_command_can_do_about_it(run):
         ("consume t --id 1:2", "is not a message id"),
         ("consume t --id 0:1:2:3 --count 0", "--id names the messages"),
         ("consume t --until latest", "--until must be a time"),
+        ("consume t --start latest --until 2h", "is not before --until 2h"),
         ("consume t --start 1h --until 2h", "is not before --until 2h"),
         ("consume t --mode queue --subscription s --until 1h", "the broker keeps the position"),
     ],
