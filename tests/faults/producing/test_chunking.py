@@ -249,7 +249,8 @@ async def test_a_timeout_is_in_doubt_only_once_the_last_chunk_is_written(
 ):
     async with client.open_producer("orders", chunking=True, send_timeout=5) as producer:
         written.lose = lambda chunk: chunk.chunk_id == lost
-        with pytest.raises(dagwatch.SendError, match="not confirmed") as caught:
+        why = "not confirmed" if maybe_stored else "could not be sent"
+        with pytest.raises(dagwatch.SendError, match=why) as caught:
             await producer.send(LARGE, key="k")
         assert (caught.value.maybe_stored, caught.value.value) == (maybe_stored, LARGE)
         await producer.send(b"after", key="k")
