@@ -150,7 +150,7 @@ async def test_a_message_that_times_out_stops_the_producer_before_a_later_one_pa
             first = await producer.enqueue(b"1", sequence_id=1)
             await trio.sleep(4)
             await producer.enqueue(b"2", sequence_id=2)
-            with pytest.raises(dagwatch.SendError, match="not confirmed"):
+            with pytest.raises(dagwatch.SendError, match="could not be sent"):
                 await first.wait()
         with pytest.raises(dagwatch.DagwatchError, match="send from sequence id 1 on"):
             await producer.flush()
