@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import fields
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
@@ -22,6 +23,8 @@ from .._topic.dag_watch import DagWatch
 from .._topic.segment import Job, JobSession
 
 T = TypeVar("T")
+
+_plain_part = attrgetter(*(field.name for field in fields(EntryInfo)))
 
 
 class TopicCall(Resource):
@@ -88,7 +91,7 @@ class TopicCall(Resource):
         # Only the plain part of a delivery is kept, so that the messages lead back to no session.
         source = cast(MessageSource, SimpleNamespace(status=self._status, segment=segment))
         delivery = Delivery(source, entry, 0)
-        info = EntryInfo(*[getattr(delivery, field.name) for field in fields(EntryInfo)])
+        info = EntryInfo(*_plain_part(delivery))
         return make_messages(payloads, keys, extras, info)
 
     def _release(self, cause: DagwatchError) -> None:

@@ -13,7 +13,7 @@ A refusal disturbs nobody. Neither does a consumer without permits, since it is 
 
 import math
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 import tenacity
@@ -29,10 +29,11 @@ from .._model.errors import BrokerError, RequestTimeoutError
 from .._model.layout import Segment
 from .._net.connection import Connection
 from .._protocol import schema
+from .._protocol.batches import to_words
 from .._protocol.codes import AckType, InitialPosition, ServerError
 from .._protocol.frames import Frame
 from .._protocol.refusals import is_held_by_another, is_subscription_type_disabled
-from .._topic.readers import EntryId, count_backlog, get_last_message_id
+from .._topic.readers import EntryId, count_backlog, get_last_message_id, message_id
 from .._topic.segment import SegmentSession
 
 _POLL_SECONDS = 0.05
@@ -73,7 +74,9 @@ class Cursor:
         """
         backlog, received, permits = await self.backlog(), 0, ahead
         while received < backlog:
-            self._connection.send_from(flow_frames(self.consumer_id, [permits]))
+            if 2 * permits >= ahead:  # a write for each entry would cost more than its reading
+                self._connection.send_from(flow_frames(self.consumer_id, [permits]))
+                permits = 0
             deadline = trio.current_time() + _SILENCE_SECONDS
             while (entry := await self._poll()) is None:
                 # The broker acknowledges the entries of an aborted transaction as it passes them.
@@ -86,10 +89,12 @@ class Cursor:
                         f"{self._session.about} in {_SILENCE_SECONDS} s; an open transaction or a "
                         "limit on the dispatch rate may hold it back"
                     )
-            received, permits = received + 1, entry.permits
+            received, permits = received + 1, permits + entry.permits
             yield entry
 
     async def _poll(self) -> ReceivedEntry | None:
+        with suppress(trio.WouldBlock):
+            return self._arrived.receive_nowait()
         with trio.move_on_after(_POLL_SECONDS):
             return await self._arrived.receive()
         return None
@@ -149,6 +154,19 @@ async def open_cursor(
     # The answer is awaited, since until then this consumer would exclude our next one.
     close = schema.CloseConsumer(consumer_id=consumer_id)
     await connection.call(close, session.about, schema.Success)
+
+
+def ids_to_acknowledge(
+    entry_ids: Iterable[EntryId], size: int, staying: int
+) -> list[schema.MessageIdData]:
+    """The ack of an entry of `size` messages, or of one message's chunks.
+
+    `staying` has a bit for each message of the batch that the ack leaves as it is.
+    """
+    ids = [message_id(entry_id) for entry_id in entry_ids]
+    if staying:
+        ids[0].ack_set.extend(to_words(staying, size))
+    return ids
 
 
 def is_held(error: BaseException) -> bool:

@@ -6,15 +6,19 @@ is sound, but encrypted or too large to read here  one for each message that it 
 is corrupt                                         one, since nobody gets any of its messages
 """
 
+import base64
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .._checkpoint.call import TopicCall
+from .._consume.assembly import Assembly
 from .._consume.options import MAX_MESSAGE_BYTES, SubscriptionOptions
 from .._consume.received_entry import ReceivedEntry
 from .._model.layout import Segment
 from .._model.message import Message
 from .._model.message_id import MessageId
+from .._protocol import schema
 from .._protocol.entries import UnreadableEntryError, UnsupportedEntryError
 from .._schemas.base import Schema
 
@@ -23,11 +27,16 @@ _MAX_CLAIMED_MESSAGES = 1_000_000
 
 
 class StoredMessage(NamedTuple):
-    """A message's id, with either the message or the reason why it cannot be read."""
+    """A message's id, with either the message or the reason why it cannot be read.
+
+    Attributes:
+        entry_key: For a message that is sound but cannot be read, any routing key of its entry.
+    """
 
     id: MessageId
     message: Message[Any] | None
     fault: str | None = None
+    entry_key: bytes | None = None
 
 
 class Contents(NamedTuple):
@@ -81,6 +90,26 @@ async def stored_messages(
     """The messages of an entry that have these indexes."""
     if contents.fault is not None:
         ids = (MessageId(segment.id, *entry.reported_id, index) for index in indexes)
-        return [StoredMessage(message_id, None, contents.fault) for message_id in ids]
+        key = None if contents.is_corrupt else _routing_key(entry.metadata)
+        return [StoredMessage(message_id, None, contents.fault, key) for message_id in ids]
     messages = await call.decode(segment, entry)
     return [StoredMessage(messages[index].id, messages[index]) for index in indexes]
+
+
+def incomplete_messages(segment: Segment, assembly: Assembly) -> Iterator[StoredMessage]:
+    """Once all of a segment's entries have been added, the messages that lack chunks."""
+    for each in assembly:
+        message_id = MessageId(segment.id, *each.first_entry_id, 0)
+        yield StoredMessage(message_id, None, f"it is only {each}")
+
+
+def _routing_key(metadata: schema.MessageMetadata) -> bytes | None:
+    if metadata.HasField("ordering_key"):
+        return metadata.ordering_key
+    if not metadata.HasField("partition_key"):
+        return None
+    key: str | bytes = metadata.partition_key  # bytes if it is not UTF-8
+    if metadata.partition_key_b64_encoded:
+        with suppress(ValueError):
+            return base64.b64decode(key, validate=True)
+    return key.encode() if isinstance(key, str) else key

@@ -33,7 +33,14 @@ from .._session.pool import ConnectionPool
 from .._topic.readers import EARLIEST, EntryId, find_end
 from .._topic.segment import SegmentSession
 from .cursor import find_cursors, is_held, no_such_subscription, open_cursor
-from .entries import Contents, StoredMessage, examine, stored_messages, unacknowledged_indexes
+from .entries import (
+    Contents,
+    StoredMessage,
+    examine,
+    incomplete_messages,
+    stored_messages,
+    unacknowledged_indexes,
+)
 
 
 @dataclass
@@ -65,10 +72,10 @@ class _FirstMessages:
         self.entries: dict[EntryId, tuple[ReceivedEntry, Contents, list[int]]] = {}
         self.left = count
         self.is_beside_consumers = False
-        self._options, self._assembly = options, Assembly(options.max_message_bytes)
+        self._options, self.assembly = options, Assembly(options.max_message_bytes)
 
     def add(self, entry: ReceivedEntry) -> None:
-        whole = self._assembly.add(entry) if entry.is_chunk else entry
+        whole = self.assembly.add(entry) if entry.is_chunk else entry
         # Each further chunk of a message that cannot be read fails in the name of the same one.
         if whole is None or whole.reported_id in self.entries:
             return
@@ -78,15 +85,6 @@ class _FirstMessages:
         indexes = list(islice(unacknowledged_indexes(whole, contents), limit))
         self.entries[whole.reported_id] = whole, contents, indexes
         self.left = max(self.left - len(indexes), 0)
-
-    def incomplete(self, segment: Segment) -> list[StoredMessage]:
-        """Once all entries have been added, the messages that lack chunks."""
-        return [
-            StoredMessage(
-                MessageId(segment.id, *each.first_entry_id, 0), None, f"it is only {each}"
-            )
-            for each in islice(self._assembly, self.left)
-        ]
 
 
 class Peek(TopicCall):
@@ -126,7 +124,9 @@ class Peek(TopicCall):
                 peeked.messages += messages
                 if first.is_beside_consumers and contents.size > 1:
                     peeked.uncertain.update(each.id for each in messages)
-            peeked.messages += first.incomplete(peeked.segment)
+            peeked.messages += islice(
+                incomplete_messages(peeked.segment, first.assembly), first.left
+            )
             peeked.messages.sort(key=lambda each: each.id)
             self.segments.append(peeked)
 

@@ -25,11 +25,11 @@ from .._model.message_id import MessageId
 from .._model.names import TopicName
 from .._net.connection import Connection
 from .._protocol import schema
-from .._protocol.batches import all_bits, to_words
+from .._protocol.batches import all_bits
 from .._session.pool import ConnectionPool
-from .._topic.readers import EntryId, message_id
+from .._topic.readers import EntryId
 from .._topic.segment import SegmentSession
-from .cursor import find_cursors, is_held, no_such_subscription, open_cursor
+from .cursor import find_cursors, ids_to_acknowledge, is_held, no_such_subscription, open_cursor
 from .entries import Contents, StoredMessage, examine, stored_messages
 
 
@@ -154,9 +154,6 @@ class Skip(MessageCall):
         )
 
     def _ack_ids(self) -> list[schema.MessageIdData]:
-        ids = [message_id(entry_id) for entry_id in self.entry_ids]
-        if self.is_part_of_batch:
-            # The set names the messages that stay as they are.
-            size = self.contents.size
-            ids[0].ack_set.extend(to_words(all_bits(size) - (1 << self._id._index), size))
-        return ids
+        size = self.contents.size
+        staying = all_bits(size) - (1 << self._id._index) if self.is_part_of_batch else 0
+        return ids_to_acknowledge(self.entry_ids, size, staying)
