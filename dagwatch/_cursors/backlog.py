@@ -12,6 +12,7 @@ A lost connection starts the job again, and the broker then delivers all that is
 what must outlast an attempt is in a `_Progress`: no message is offered twice, and no ack is lost.
 """
 
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Collection
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -32,13 +33,21 @@ from .._model.message_id import MessageId
 from .._model.names import TopicName
 from .._net.connection import Connection
 from .._protocol import schema
-from .._protocol.batches import to_words
+from .._protocol.batches import all_bits
+from .._protocol.entries import UnreadableEntryError
 from .._session.pool import ConnectionPool
-from .._topic.readers import EARLIEST, EntryId, find_end, message_id
+from .._topic.readers import EARLIEST, EntryId, find_end
 from .._topic.segment import JobSession, SegmentSession
 from .._topic.writers import Writers
-from .cursor import Cursor, find_cursors, is_held, open_cursor
-from .entries import Contents, StoredMessage, examine, stored_messages, unacknowledged_indexes
+from .cursor import Cursor, find_cursors, ids_to_acknowledge, is_held, open_cursor
+from .entries import (
+    Contents,
+    StoredMessage,
+    examine,
+    incomplete_messages,
+    stored_messages,
+    unacknowledged_indexes,
+)
 
 # A batch ends with the entry that takes it to either limit.
 _BATCH_MESSAGES, _BATCH_BYTES = 500, 8 * 1024 * 1024
@@ -47,29 +56,14 @@ _WAIT_FOR_OTHERS_SECONDS = 1  # enough for a consumer that is just leaving
 
 
 @dataclass
-class _Entry:
-    """An entry of a batch, with the indexes of its messages that are not acknowledged."""
-
-    entry: ReceivedEntry
-    contents: Contents
-    indexes: list[int]
-
-    def ack_ids(self, done: Collection[int]) -> list[schema.MessageIdData]:
-        ids = [message_id(each) for each in (self.entry.entry_id, *self.entry.other_chunks)]
-        # The set names the messages that stay unacknowledged.
-        if staying := sum(1 << index for index in self.indexes if index not in done):
-            ids[0].ack_set.extend(to_words(staying, self.contents.size))
-        return ids
-
-
-@dataclass
 class _Progress:
     """How far one segment has got."""
 
-    offered: list[_Entry] = field(default_factory=list)  # until the caller asks for the next
+    offered: list[ReceivedEntry] = field(default_factory=list)  # until the caller wants more
     acks: list[schema.MessageIdData] = field(default_factory=list)  # until they are confirmed
     last_offered: EntryId = EARLIEST
     last_read: EntryId = EARLIEST
+    incomplete: list[StoredMessage] = field(default_factory=list)  # known only at the end
     obstacle: DagwatchError | None = None  # what ended the latest attempt
 
 
@@ -104,6 +98,7 @@ class Backlog(TopicCall):
     ) -> AsyncGenerator[list[StoredMessage], None]:
         """Yield the messages in batches, which never divide an entry. Close it after use.
 
+        Those that lack chunks come last of their segment, and cannot be acknowledged.
         With `to_acknowledge`, it creates the cursors that are missing. Otherwise it creates none.
 
         Raises:
@@ -121,16 +116,15 @@ class Backlog(TopicCall):
 
     async def acknowledge(self, ids: Collection[MessageId]) -> None:
         """Acknowledge these messages of the latest batch, and wait for the broker's receipt."""
-        done: dict[EntryId, set[int]] = {}
+        done: defaultdict[EntryId, int] = defaultdict(int)  # a bit for each message
         for each in ids:
-            done.setdefault((each._ledger, each._entry), set()).add(each._index)
+            done[each._ledger, each._entry] |= 1 << each._index
         progress = self._progress
-        progress.acks = [
-            ack
-            for each in progress.offered
-            if each.entry.entry_id in done
-            for ack in each.ack_ids(done[each.entry.entry_id])
-        ]
+        for entry in progress.offered:
+            if bits := done.get(entry.entry_id):
+                staying = all_bits(entry.count) & (entry.unacked_bits or -1) & ~bits
+                entry_ids = entry.entry_id, *entry.other_chunks
+                progress.acks += ids_to_acknowledge(entry_ids, entry.count, staying)
         self._status.wake()
         job = self._jobs[-1]
         await self._wait_for(lambda: not progress.acks or job.has_ended)
@@ -162,9 +156,7 @@ class Backlog(TopicCall):
         progress = self._progress = _Progress()
         job = JobSession(self._watch, segment, partial(self._attempt, progress), self._status.wake)
         self._jobs.append(job)
-        self._status.fails_fast = (
-            False  # so that an outage is waited out, up to `_wait_for`'s limit
-        )
+        self._status.fails_fast = False  # an outage is waited out, up to `_wait_for`'s limit
         job.start()
         try:
             while True:
@@ -172,18 +164,25 @@ class Backlog(TopicCall):
                 if job.result is not None:
                     raise job.result
                 if not progress.offered:
-                    return
-                yield [
-                    message
-                    for each in progress.offered
-                    for message in await stored_messages(
-                        self, segment, each.entry, each.contents, each.indexes
-                    )
-                ]
+                    break
+                yield [m for each in progress.offered for m in await self._messages(segment, each)]
                 progress.offered = []
                 self._status.wake()
         finally:
             job.stop()
+        if progress.incomplete:
+            yield progress.incomplete
+
+    async def _messages(self, segment: Segment, entry: ReceivedEntry) -> list[StoredMessage]:
+        """The messages of an entry that are not acknowledged."""
+        try:
+            messages = await self.decode(segment, entry)
+        except UnreadableEntryError:  # examining each entry first would decode it twice
+            contents = examine(entry, self._options)
+            indexes = list(unacknowledged_indexes(entry, contents))
+            return await stored_messages(self, segment, entry, contents, indexes)
+        waiting = unacknowledged_indexes(entry, Contents(len(messages)))
+        return [StoredMessage(messages[index].id, messages[index]) for index in waiting]
 
     async def _wait_for(self, condition: Callable[[], object]) -> None:
         settings, progress = self._pool.settings, self._progress
@@ -208,13 +207,14 @@ class Backlog(TopicCall):
         end, wait = self._ends[session.segment.id], _WAIT_FOR_OTHERS_SECONDS
         try:
             if session.segment.id not in self._cursors:
-                await self._offer_all(progress, _read_stored(session, connection, end), end, None)
+                entries = _read_stored(session, connection, end)
+                await self._offer_all(progress, session.segment, entries, None)
                 return None
             async with open_cursor(
                 session, connection, self._options, EXCLUSIVE, wait=wait
             ) as cursor:
                 await self._send_acks_until_the_next(progress, cursor)
-                await self._offer_all(progress, cursor.entries(_PERMITS), end, cursor)
+                await self._offer_all(progress, session.segment, cursor.entries(_PERMITS), cursor)
         except DagwatchError as error:
             if isinstance(error, BrokerError) and is_held(error):
                 return error
@@ -225,8 +225,8 @@ class Backlog(TopicCall):
     async def _offer_all(
         self,
         progress: _Progress,
+        segment: Segment,
         entries: AsyncGenerator[ReceivedEntry, None],
-        end: EntryId,
         cursor: Cursor | None,
     ) -> None:
         async def offer() -> None:
@@ -236,7 +236,8 @@ class Backlog(TopicCall):
             await self._send_acks_until_the_next(progress, cursor)
 
         assembly, count, size, last = Assembly(self._options.max_message_bytes), 0, 0, EARLIEST
-        batch: dict[EntryId, _Entry] = {}
+        batch: dict[EntryId, ReceivedEntry] = {}
+        end = self._ends[segment.id]
         async with aclosing(entries):
             async for entry in entries:
                 if entry.entry_id > end:
@@ -246,10 +247,9 @@ class Backlog(TopicCall):
                 whole = assembly.add(entry) if entry.is_chunk else entry
                 # Each further chunk of a message that cannot be read fails in the same one's name.
                 if whole is not None and whole.reported_id > progress.last_offered:
-                    contents = examine(whole, self._options)
-                    indexes = list(unacknowledged_indexes(whole, contents))
-                    batch[whole.reported_id] = _Entry(whole, contents, indexes)
-                    count, size = count + len(indexes), size + whole.size + whole.value_bytes
+                    batch[whole.reported_id] = whole
+                    count += whole.permits
+                    size += whole.size + whole.metadata.uncompressed_size
                 if last == end:
                     break
                 if count >= _BATCH_MESSAGES or size >= _BATCH_BYTES:
@@ -257,6 +257,7 @@ class Backlog(TopicCall):
                     batch, count, size = {}, 0, 0
         if batch:
             await offer()
+        progress.incomplete = list(incomplete_messages(segment, assembly))
 
     async def _send_acks_until_the_next(self, progress: _Progress, cursor: Cursor | None) -> None:
         """Send the caller's acks, until it asks for the next batch."""
@@ -273,7 +274,6 @@ async def _read_stored(
     session: SegmentSession, connection: Connection, end: EntryId
 ) -> AsyncGenerator[ReceivedEntry, None]:
     """Yield a segment's entries. A reader cannot be held back, so each stretch has its own."""
-
     stretch: list[ReceivedEntry] = []
     start, size = EARLIEST, 0
 

@@ -6,11 +6,11 @@ the error and the schema version, so in another client's letter those names are 
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 from .._model.message import Message
-from .._model.message_id import MessageId
+from .._model.names import PARTITION_SUFFIX, TopicName
 
 TOPIC, SUBSCRIPTION, MESSAGE_ID = "REAL_TOPIC", "REAL_SUBSCRIPTION", "ORIGIN_MESSAGE_ID"
 ERROR, SCHEMA_VERSION = "ERROR", "ORIGIN_SCHEMA_VERSION"
@@ -20,6 +20,7 @@ _OURS = frozenset([TOPIC, SUBSCRIPTION, MESSAGE_ID, ERROR, SCHEMA_VERSION])
 _OTHER_CLIENTS = frozenset([TOPIC, SUBSCRIPTION, MESSAGE_ID, "RECONSUMETIMES", "DELAY_TIME"])
 _MAX_ERROR_CHARACTERS = 1000
 _VERSION = re.compile(r"[0-9]{1,18}")
+_OUR_ID = re.compile(r"[0-9]+(?::[0-9]+){3}")
 
 
 def letter_properties(
@@ -56,14 +57,29 @@ class Origin(NamedTuple):
     @classmethod
     def of(cls, properties: Mapping[str, str]) -> Self:
         common = properties.get(TOPIC), properties.get(SUBSCRIPTION), properties.get(MESSAGE_ID)
-        with suppress(KeyError, ValueError):
-            MessageId.parse(properties[MESSAGE_ID])
-            version = _VERSION.fullmatch(properties.get(SCHEMA_VERSION, ""))
-            number = int(version[0]) if version else None
-            return cls(*common, properties[ERROR], number, is_from_dagwatch=True)
-        return cls(*common)
+        if ERROR not in properties or not _OUR_ID.fullmatch(common[2] or ""):
+            return cls(*common)
+        version = _VERSION.fullmatch(properties.get(SCHEMA_VERSION, ""))
+        number = int(version[0]) if version else None
+        return cls(*common, properties[ERROR], number, is_from_dagwatch=True)
+
+    @property
+    def topic_name(self) -> TopicName | None:
+        """The origin, or None if the letter names none that is valid."""
+        return None if self.topic is None else _parse_topic(self.topic)
 
     def own_properties(self, properties: Mapping[str, str]) -> dict[str, str]:
         """The letter's properties without those that it gained as a letter."""
         gained = _OURS if self.is_from_dagwatch else _OTHER_CLIENTS
         return {name: text for name, text in properties.items() if name not in gained}
+
+
+@lru_cache(maxsize=64)
+def _parse_topic(text: str) -> TopicName | None:
+    # Classic clients name the partition. A scalable topic has none, so there it is another topic.
+    if not text.startswith("topic://"):
+        text = PARTITION_SUFFIX.sub("", text)
+    try:
+        return TopicName.parse(text)
+    except ValueError:
+        return None

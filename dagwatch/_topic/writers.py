@@ -30,19 +30,25 @@ class Writers:
 
     async def schema_of(self, message: Message[object]) -> SchemaInfo | None:
         """The writer's schema, or None if the message names none, or one that is deleted."""
-        info = message._info
         if message.schema_version is None:
             return None
-        if info.decoder is not None and isinstance(info.decoder.writer, tuple):
-            return SchemaInfo(*info.decoder.writer)  # the consumer has fetched it
-        key = info.topic, info.ledger, info.schema_version
+        if (schema := self.known(message)) is not None:
+            return schema
+        key = _key_of(message)
         async with self._fetching:
             if key not in self._known:
                 if len(self._known) >= _MAX_KNOWN_SCHEMAS:
                     del self._known[next(iter(self._known))]
-                found = await self.fetch(info.topic, message.schema_version)
+                found = await self.fetch(message.topic, message.schema_version)
                 self._known[key] = None if found is None else found[0]
             return self._known[key]
+
+    def known(self, message: Message[object]) -> SchemaInfo | None:
+        """The writer's schema, if it has been fetched already."""
+        decoder = message._info.decoder
+        if decoder is not None and isinstance(decoder.writer, tuple):
+            return SchemaInfo(*decoder.writer)  # by the consumer
+        return self._known.get(_key_of(message))
 
     def explain(self) -> str | None:
         return self._waiting_for
@@ -71,3 +77,8 @@ class Writers:
                 await trio.sleep(delays.take())
         finally:
             self._waiting_for = None
+
+
+def _key_of(message: Message[object]) -> tuple[str, int, bytes]:
+    info = message._info
+    return info.topic, info.ledger, info.schema_version

@@ -3,6 +3,7 @@
     waiting.py    finds the letters that wait on a topic
     listing.py    shows them
     plan.py       decides where each goes and under which schema, and changes nothing
+    id_set.py     holds a plan's ids in little memory
     writers.py    finds the schema that a letter's message was written with
     replaying.py  carries a plan out
 
@@ -32,6 +33,12 @@ _subscription_option = click.option(
     metavar="S",
     help="The subscription of TOPIC in which they wait. Default: dead-letters, or the only one.",
 )
+_schema_version_option = click.option(
+    "--schema-version",
+    type=click.IntRange(0, 2**63 - 1),
+    metavar="N",
+    help="The version of the origin's schema, for letters whose own cannot be found out.",
+)
 
 
 @click.group(
@@ -54,6 +61,7 @@ def dead_letters() -> None:
 @click.argument("topic")
 @_subscription_option
 @click.option("--count", type=click.IntRange(min=1), metavar="N", help="End after N letters.")
+@_schema_version_option
 @decrypt_option
 @connects_to(BROKERS, optional=(ADMIN,))
 @json_option
@@ -61,6 +69,7 @@ def list_(
     topic: str,
     subscription: str | None,
     count: int | None,
+    schema_version: int | None,
     decrypt: dict[str, str] | None,
     cluster: Cluster,
     as_json: bool,
@@ -78,7 +87,7 @@ def list_(
                 client, admin, name, subscription, schema=Auto(), decrypt=decrypt, only_shows=True
             ) as letters,
         ):
-            await list_letters(letters, count, as_json=as_json)
+            await list_letters(letters, count, as_json=as_json, schema_version=schema_version)
 
     with suppress(BrokenPipeError):
         run(work)
@@ -101,12 +110,7 @@ def list_(
 @click.option("--to", metavar="TOPIC", help="Send them to this topic, and not to their origins.")
 @click.option("--dry-run", is_flag=True, help="Say what it would do, and change nothing.")
 @_subscription_option
-@click.option(
-    "--schema-version",
-    type=click.IntRange(0, 2**63 - 1),
-    metavar="N",
-    help="The version of the origin's schema, for letters whose own cannot be found out.",
-)
+@_schema_version_option
 @classic_hashing_option
 @connects_to(BROKERS, optional=(ADMIN,))
 @json_option

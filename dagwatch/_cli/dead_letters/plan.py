@@ -6,13 +6,14 @@ tenant that exists already. A letter that cannot be sent stays, and so do the la
 key, which would otherwise overtake it.
 """
 
-import re
+from collections import defaultdict
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import click
 
+from ..._admin.settings import RETENTION, SettingsReader
 from ..._admin.stalls import enumerate_briefly
 from ..._cursors.entries import StoredMessage
 from ..._dead_letters.properties import TOPIC, Origin
@@ -28,13 +29,13 @@ from ..._model.message_id import MessageId
 from ..._model.names import TopicName
 from ..._produce.options import ClassicHashing
 from ..._schemas.base import SchemaInfo
-from ..output import warn
+from ..asking import if_permitted
+from ..output import explain, warn
 from ..progress import progress_bar
+from .id_set import IdSet
 from .listing import shorten
 from .waiting import Letters, subscriptions_of
 from .writers import LetterSchemas, UnknownSchemaError
-
-_PARTITION = re.compile(r"-partition-[0-9]+$")  # classic clients name the partition as the origin
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,8 @@ class Target:
 
     topic: TopicName
     subscriptions: list[str] | str
+    is_classic: bool
     count: int = 0
-    schemas: set[SchemaInfo | None] = field(default_factory=set)
     failed_in: set[str | None] = field(default_factory=set)
 
     def objection(self) -> str | None:
@@ -84,11 +85,22 @@ class Route(NamedTuple):
 
 @dataclass
 class Plan:
-    """The route of each letter to send, and the ids of the requested ones that stay, by reason."""
+    """The letters to send by their route, and the requested ones that stay by their reason."""
 
-    routes: dict[MessageId, Route] = field(default_factory=dict)
+    routes: defaultdict[Route, IdSet] = field(default_factory=lambda: defaultdict(IdSet))
     staying: dict[str, list[MessageId]] = field(default_factory=dict)
     targets: list[Target] = field(default_factory=list)
+
+    @property
+    def count(self) -> int:
+        """How many letters it sends."""
+        return sum(target.count for target in self.targets)
+
+    def route_of(self, letter_id: MessageId) -> Route | None:
+        for route, ids in self.routes.items():
+            if letter_id in ids:
+                return route
+        return None
 
 
 async def make_plan(letters: Letters, request: Request) -> Plan:
@@ -105,7 +117,8 @@ class _Planner:
         self._plan = Plan()
         self._schemas = LetterSchemas(letters, request.schema_version)
         self._targets: dict[TopicName, Target | str] = {}  # a text says why there is none
-        self._stopped_keys: set[tuple[Target, bytes]] = set()
+        # The keys of letters that stay, each with its target unless that is unknown.
+        self._stopped_keys: set[tuple[Target | None, bytes | None]] = set()
         self._unseen = set(request.ids)
         self._by_origin_id: dict[str, MessageId] = {}  # the letters of messages that were named
         self._in_a_divided_batch: MessageId | None = None
@@ -113,10 +126,7 @@ class _Planner:
     async def make(self) -> Plan:
         request, letters, read = self._request, self._letters, 0
         if request.to is not None:
-            try:
-                self._targets[request.to] = await self._look_at(request.to)
-            except TopicNotFoundError:
-                raise click.ClickException(f"there is no {request.to}") from None
+            self._targets[request.to] = await self._check_named(request.to)
         with progress_bar("read") as advance:
             async with aclosing(letters.backlog.batches()) as batches:
                 async for batch in batches:
@@ -141,46 +151,49 @@ class _Planner:
     async def _add(self, batch: list[StoredMessage]) -> None:
         plan, ids = self._plan, self._request.ids
         named = set(map(str, self._unseen))
+        sent: list[MessageId] = []
         for letter in batch:
             if not ids or letter.id in ids:
                 self._unseen.discard(letter.id)
                 try:
-                    plan.routes[letter.id] = await self._route(letter)
+                    route = await self._route(letter)
                 except (_StaysError, UnknownSchemaError) as why:
                     plan.staying.setdefault(str(why), []).append(letter.id)
+                else:
+                    plan.routes[route].add(letter.id)
+                    sent.append(letter.id)
             elif (
                 letter.message and (was := Origin.of(letter.message.properties).message_id) in named
             ):
                 self._by_origin_id[was or ""] = letter.id
-        staying = {_entry_of(each.id) for each in batch if each.id not in plan.routes}
-        for letter in batch:
-            if letter.id in plan.routes and _entry_of(letter.id) in staying:
-                self._in_a_divided_batch = letter.id
+        if len(sent) < len(batch):
+            staying = set(map(_entry_of, {each.id for each in batch}.difference(sent)))
+            for letter_id in sent:
+                if _entry_of(letter_id) in staying:
+                    self._in_a_divided_batch = letter_id
 
     async def _route(self, letter: StoredMessage) -> Route:
         if (message := letter.message) is None:
-            fault = (letter.fault or "").partition("; pass a private key")[0]
+            self._stopped_keys.add((None, letter.entry_key))
+            fault = explain((letter.fault or "").partition("; pass a private key")[0])
             raise _StaysError(f"{shorten(fault)}, and a replay sends only what it can read")
         origin = Origin.of(message.properties)
-        topic = _parse_origin(origin)
-        target = await self._target_for(origin, topic)
+        target = await self._target_for(origin)
         key = _routing_key(message)
-        if (target, key) in self._stopped_keys:
+        if key is not None and not self._stopped_keys.isdisjoint([(target, key), (None, key)]):
             raise _StaysError("it would overtake an earlier letter of its key that stays")
         try:
-            schema = await self._schemas.find(message, origin, topic)
+            schema = await self._schemas.find(message, origin)
         except UnknownSchemaError:
-            if key is not None:
-                self._stopped_keys.add((target, key))
+            self._stopped_keys.add((target, key))
             raise
         target.count += 1
-        target.schemas.add(schema)
-        if target.topic == topic:
+        if target.topic == origin.topic_name:
             target.failed_in.add(origin.subscription)
         return Route(target, schema)
 
-    async def _target_for(self, origin: Origin, topic: TopicName | None) -> Target:
-        request = self._request
+    async def _target_for(self, origin: Origin) -> Target:
+        request, topic = self._request, origin.topic_name
         if origin.topic is None:
             if not (request.to and (request.ids or self._letters.is_made_for_letters)):
                 raise _StaysError(f"it lacks the property {TOPIC}; give its id and --to TOPIC")
@@ -213,10 +226,32 @@ class _Planner:
             return "has no subscription, so the broker may delete what is sent there"
         return target
 
+    async def _check_named(self, topic: TopicName) -> Target:
+        """The target of `--to`, which must keep the messages, since their letters will be gone."""
+        try:
+            target = await self._look_at(topic)
+        except TopicNotFoundError:
+            raise click.ClickException(f"there is no {topic}") from None
+        if target.subscriptions == [] and not await self._has_retention(target):
+            raise click.ClickException(
+                f"nothing was replayed: {topic} has no subscription and no retention that can be "
+                "read, so the broker may delete what is sent there. First create a subscription "
+                "with `dagwatch subscriptions create`"
+            )
+        return target
+
+    async def _has_retention(self, target: Target) -> bool:
+        admin, topic = self._letters.admin, target.topic
+        assert admin is not None  # it has listed the subscriptions
+        reader = SettingsReader(admin, topic.namespace)
+        found = await if_permitted(reader.in_force(RETENTION, topic if target.is_classic else None))
+        return found is not None and 0 not in found.value
+
     async def _look_at(self, topic: TopicName) -> Target:
         found = await subscriptions_of(self._letters.admin, topic)
-        async with self._letters.client.open_watch(str(topic)):  # which needs no admin service
-            return Target(topic, found if isinstance(found, str) else list(found))
+        names = found if isinstance(found, str) else list(found)
+        async with self._letters.client.open_watch(str(topic)) as watch:  # needs no admin service
+            return Target(topic, names, watch.layout.classic)
 
     async def _account_for_unseen_ids(self) -> None:
         """Pass over those that are acknowledged, so that a run can be repeated. Refuse the rest."""
@@ -236,13 +271,6 @@ class _Planner:
             raise click.ClickException(
                 f"{letters.topic} has no letter {enumerate_briefly(unknown)}; nothing was replayed"
             )
-
-
-def _parse_origin(origin: Origin) -> TopicName | None:
-    try:
-        return None if origin.topic is None else TopicName.parse(_PARTITION.sub("", origin.topic))
-    except ValueError:
-        return None
 
 
 def _routing_key(message: Message[object]) -> bytes | None:

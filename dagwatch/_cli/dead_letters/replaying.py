@@ -7,8 +7,8 @@ run. A signal lets the batch under way finish.
 
 import json
 from collections import Counter
-from contextlib import AsyncExitStack, aclosing
-from typing import Any
+from contextlib import AsyncExitStack, aclosing, suppress
+from typing import Any, NamedTuple
 
 import click
 
@@ -32,6 +32,12 @@ from .waiting import Letters
 _MOST_LISTED = 5
 
 
+class _Send(NamedTuple):
+    letter_id: MessageId
+    target: Target
+    receipt: Receipt
+
+
 class Replay:
     """One run of `dagwatch dead-letters replay`. Call `report` after `run`, however that ends."""
 
@@ -40,7 +46,8 @@ class Replay:
         self._plan = Plan()
         self._copiers: dict[Target, Copier] = {}
         self._has_begun = self._is_stopping = False
-        self._replayed: set[MessageId] = set()
+        self._replayed: Counter[Target] = Counter()
+        self._last: MessageId | None = None  # the highest id that is replayed
         self._in_doubt = 0  # letters that may be stored, and whose ack is not confirmed
 
     async def run(self, letters: Letters) -> None:
@@ -56,8 +63,15 @@ class Replay:
             async with AsyncExitStack() as stack:
                 await self._prepare(letters, stack)
                 await self._send_all(letters)
-            if self._replayed and not self._is_stopping:
-                await self._confirm(letters)
+            if self._is_stopping:
+                return
+            if self._last is not None:
+                await self._confirm(letters, self._last)
+            if gone := plan.count - self._replayed.total():
+                raise click.ClickException(
+                    f"{count_letters(gone)} left {letters.place} before this run came to them; "
+                    "another run or consumer has taken them, or the broker has let them expire"
+                )
         if staying := sum(map(len, plan.staying.values())):
             raise click.ClickException(f"{count_letters(staying)} cannot be replayed")
         if not (plan.routes or self._request.ids):
@@ -75,9 +89,9 @@ class Replay:
                 f"{count_letters(self._in_doubt)} may have been sent without being acknowledged, "
                 "and the next run would then send them a second time"
             )
-        if left := len(plan.routes) - len(self._replayed):
-            warn(f"this run has not replayed {left:,} of its {count_letters(len(plan.routes))}")
-        counts = Counter(plan.routes[each].target for each in self._replayed)
+        counts = self._replayed
+        if left := plan.count - counts.total():
+            warn(f"this run has not replayed {left:,} of its {count_letters(plan.count)}")
         for target in plan.targets:
             print_line(
                 f"replayed {count_letters(counts[target])} to {target.topic}",
@@ -132,7 +146,7 @@ class Replay:
             opening = open_copier(client, str(target.topic), classic_hashing=hashing)
             try:
                 copier = self._copiers[target] = await stack.enter_async_context(opening)
-                for schema in target.schemas:
+                for schema in (each.schema for each in self._plan.routes if each.target is target):
                     if schema is not None:
                         await copier.register(schema)
                     else:
@@ -152,57 +166,73 @@ class Replay:
             self._is_stopping = True
 
         self._has_begun, self._shutdown.on_stop = True, stop
-        total = len(self._plan.routes)
+        total = self._plan.count
         with progress_bar("replayed", total=total) as advance:
             async with aclosing(letters.backlog.batches(to_acknowledge=True)) as batches:
                 async for batch in batches:
                     if self._is_stopping:
                         return
-                    before = len(self._replayed)
+                    before = self._replayed.total()
                     await self._send(letters, batch)
-                    advance(len(self._replayed) - before, len(self._replayed))
-                    if self._is_stopping or len(self._replayed) == total:
+                    done = self._replayed.total()
+                    advance(done - before, done)
+                    if self._is_stopping or done == total:
                         return
 
     async def _send(self, letters: Letters, batch: list[StoredMessage]) -> None:
-        receipts: dict[MessageId, Receipt] = {}
+        sends: list[_Send] = []
         failures: dict[MessageId, Exception] = {}
         for letter in batch:
-            if letter.message is None or (route := self._plan.routes.get(letter.id)) is None:
+            if letter.message is None or (route := self._plan.route_of(letter.id)) is None:
                 continue
             copy = Copy.of(letter.message, route.schema)
             own = Origin.of(copy.properties).own_properties(copy.properties)
             try:
-                receipts[letter.id] = self._copiers[route.target].add(
+                receipt = self._copiers[route.target].add(
                     copy._replace(properties=own, deliver_at_ms=None)
                 )
             except (ValueError, DagwatchError) as error:
                 failures[letter.id] = error
                 break
-        self._in_doubt = len(receipts)
-        for letter_id, receipt in receipts.items():
-            try:
-                await receipt.wait()
-            except DagwatchError as error:
-                failures[letter_id] = error
-                self._in_doubt -= isinstance(error, SendError) and not error.maybe_stored
-        stored = receipts.keys() - failures.keys()
-        await letters.backlog.acknowledge(stored)
-        self._replayed |= stored
+            sends.append(_Send(letter.id, route.target, receipt))
+        self._in_doubt = len(sends)
+        stored = await self._wait_for_receipts(sends, failures)
+        if ids := [each.letter_id for each in stored]:
+            await letters.backlog.acknowledge(ids)
+            self._last = ids[-1]
+        self._replayed.update(each.target for each in stored)
         self._in_doubt -= len(stored)
         if failures:
             first = min(failures)
             raise click.ClickException(f"stopped at the letter {first}: {failures[first]}")
 
-    async def _confirm(self, letters: Letters) -> None:
+    async def _wait_for_receipts(
+        self, sends: list[_Send], failures: dict[MessageId, Exception]
+    ) -> list[_Send]:
+        """Return the sends that are stored, and add the others to `failures`."""
+        with suppress(DagwatchError):  # only then is each one asked, which costs far more
+            for target in {each.target for each in sends}:
+                await self._copiers[target].flush()
+            return sends
+        for each in sends:
+            try:
+                await each.receipt.wait()
+            except DagwatchError as error:
+                failures[each.letter_id] = error
+                self._in_doubt -= isinstance(error, SendError) and not error.maybe_stored
+        return [each for each in sends if each.letter_id not in failures]
+
+    async def _confirm(self, letters: Letters, last: MessageId) -> None:
         """Read the backlog again, since a broker can confirm an ack and drop it."""
-        waiting, last = set(), max(self._replayed)
+        first = None
         async with aclosing(letters.backlog.batches()) as batches:
             async for batch in batches:
-                waiting |= self._replayed.intersection(each.id for each in batch)
+                for each in batch:
+                    if route := self._plan.route_of(each.id):
+                        first = first or each.id
+                        self._replayed[route.target] -= 1
+                        self._in_doubt += 1
                 if batch and batch[-1].id >= last:
                     break
-        if waiting:
-            self._replayed -= waiting
-            self._in_doubt = len(waiting)
-            raise click.ClickException(f"the broker has not kept the ack of {min(waiting)}")
+        if first is not None:
+            raise click.ClickException(f"the broker has not kept the ack of {first}")

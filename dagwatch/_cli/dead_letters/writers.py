@@ -53,14 +53,14 @@ class LetterSchemas:
         self._fallback = fallback
         self._versions: dict[tuple[TopicName, int | None], _Version | str] = {}  # or a refusal
         self._segments: dict[TopicName, list[int]] = {}  # that of the latest message comes first
+        self._latest: tuple[object, Message[object] | None] = None, None  # an entry, its message
 
-    async def find(
-        self, letter: Message[object], origin: Origin, topic: TopicName | None
-    ) -> SchemaInfo | None:
-        """The schema, or None for bare bytes. `topic` is the origin, if its name is valid."""
-        if (schema := await self._in_time(self._writers.schema_of(letter))) is not None:
+    async def find(self, letter: Message[object], origin: Origin) -> SchemaInfo | None:
+        """The schema, or None for bare bytes."""
+        topic, number = origin.topic_name, origin.schema_version
+        names_one = letter.schema_version is not None
+        if names_one and (schema := await self._schema_of(letter)) is not None:
             return schema
-        number, names_one = origin.schema_version, letter.schema_version is not None
         if topic is not None:
             if number is None and not (names_one or origin.is_from_dagwatch):
                 return await self._find_for_another_client(origin, topic)
@@ -76,7 +76,7 @@ class LetterSchemas:
         if version_number(latest[1]) == 0:
             return latest[0]
         if (message := await self._fetch_message(origin, topic)) is not None:
-            schema = await self._in_time(self._writers.schema_of(message))
+            schema = await self._schema_of(message)
             if schema is not None or message.schema_version is None:
                 return schema
         why = f"it names no schema, {topic} has had several, and the message is gone from there"
@@ -101,6 +101,9 @@ class LetterSchemas:
             raise UnknownSchemaError(answer)
         return answer
 
+    async def _schema_of(self, message: Message[object]) -> SchemaInfo | None:
+        return self._writers.known(message) or await self._in_time(self._writers.schema_of(message))
+
     async def _in_time(self, fetching: Awaitable[T]) -> T:
         """Give a deadline to a call of `Writers`, which would wait out any outage."""
         timeout = settings_of(self._client).request_timeout
@@ -112,6 +115,14 @@ class LetterSchemas:
         """The first message of the original's entry, all of whose messages have one schema."""
         if (match := _JAVA_ID.fullmatch(origin.message_id or "")) is None:
             return None
+        entry = topic, int(match[1]), int(match[2])
+        if self._latest[0] != entry:  # the letters of one batch tend to come together
+            self._latest = entry, await self._fetch_entry(*entry)
+        return self._latest[1]
+
+    async def _fetch_entry(
+        self, topic: TopicName, ledger: int, entry: int
+    ) -> Message[object] | None:
         if topic not in self._segments:
             self._segments[topic] = []
             with suppress(TopicNotFoundError, AuthError):
@@ -120,7 +131,7 @@ class LetterSchemas:
         segments = self._segments[topic]
         for segment_id in segments:  # a ledger's id is unique in its cluster
             with suppress(MessageNotFoundError, CorruptError, AuthError):
-                message_id = MessageId(segment_id, int(match[1]), int(match[2]), 0)
+                message_id = MessageId(segment_id, ledger, entry, 0)
                 message = await self._client.fetch(str(topic), message_id)
                 segments.sort(key=segment_id.__ne__)
                 return message

@@ -1,5 +1,8 @@
 """A replay of dead letters, when the letters, the topics or the brokers are at fault."""
 
+import json
+import pickle
+import re
 from dataclasses import make_dataclass
 
 import click
@@ -11,14 +14,18 @@ import dagwatch
 from dagwatch import schemas
 from dagwatch._cli import main
 from dagwatch._cli.dead_letters import listing, replaying
+from dagwatch._cli.dead_letters.id_set import IdSet
 from dagwatch._cli.dead_letters.plan import Request
 from dagwatch._cli.dead_letters.waiting import open_letters
 from dagwatch._cli.shutdown import Shutdown
 from dagwatch._cursors import backlog
 from dagwatch._model.names import TopicName
 from dagwatch._protocol import schema
+from tests.support.chunks import altered, cut, store
 from tests.support.dead_letters import says, stored
 from tests.support.keys import key_pair
+from tests.support.poison import make_dead_letters
+from tests.support.raw_consuming import first_segment, open_line
 from tests.support.waiting import until
 
 Old = make_dataclass("Order", [("a", int)])
@@ -52,9 +59,9 @@ class Operator:
             run.report()
         return "".join(self._capsys.readouterr())
 
-    async def list(self, as_json=False, **options):
+    async def list(self, as_json=False, version=None, **options):
         async with self.open("dead", None, only_shows=True, **options) as letters:
-            await listing.list_letters(letters, None, as_json=as_json)
+            await listing.list_letters(letters, None, as_json=as_json, schema_version=version)
         return "".join(self._capsys.readouterr())
 
     async def write(self, value, properties=None, key="k", topic="dead", **options):
@@ -198,12 +205,41 @@ async def test_a_schema_that_never_comes_ends_the_run(sim, operator):
         assert "has not sent a letter's schema" in await operator.replay()
 
 
-async def test_two_replays_at_once_repeat_nothing(sim, operator, six):
-    with sim.latency(0.01):
-        async with trio.open_nursery() as nursery:
+async def test_a_second_replay_is_kept_out_while_the_first_sends(sim, tap, operator, six):
+    async with trio.open_nursery() as nursery:
+        with sim.drop("send_receipts"):
             nursery.start_soon(operator.replay)
-            nursery.start_soon(operator.replay)
+            await until(lambda: tap.requests(schema.Send))
+            assert "is in use by" in await operator.replay()
+        tap.cut()
     assert arrived(sim) == VALUES
+
+
+async def test_letters_that_go_between_the_plan_and_the_sending_are_reported(
+    sim, operator, six, monkeypatch
+):
+    prepare = replaying.Replay._prepare
+
+    async def lose_one_and_prepare(*arguments):
+        first = (await stored(operator.client, "dead"))[0]
+        await operator.client.skip("dead", "dead-letters", first.id)
+        await prepare(*arguments)
+
+    monkeypatch.setattr(replaying.Replay, "_prepare", lose_one_and_prepare)
+    assert "Error: 1 letter left 'dead-letters'" in await operator.replay()
+    assert arrived(sim) == VALUES[1:]
+
+
+async def test_nothing_is_acknowledged_if_the_origin_is_deleted_meanwhile(sim, tap, operator, six):
+    async def delete():
+        await until(lambda: tap.requests(schema.Send))
+        await operator.admin.delete("orders")
+
+    with sim.drop("send_receipts"):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(delete)
+            assert "stopped at the letter" in await operator.replay()
+    assert sim.backlog("dead", "dead-letters") == 6
 
 
 async def test_letters_that_die_again_are_left_for_the_next_run(sim, client, operator, six):
@@ -251,36 +287,61 @@ async def test_part_of_a_batch_is_refused_where_its_ack_would_be_dropped(sim, cl
     assert arrived(sim) == VALUES
 
 
+async def test_letters_that_lack_chunks_or_are_too_large_are_named_and_stay(sim, operator):
+    huge = [altered(each, total_chunk_msg_size=2**30) for each in cut(b"abcdef", 3, key="huge")]
+    async with open_line(sim.pulsar_url) as line:
+        await store(line, first_segment("dead"), *cut(b"abcdef", 3, key="k")[:2], *huge)
+    await operator.write(b"whole")
+    await operator.write(b"later", key="huge")
+    for said in await operator.list(), await operator.replay():
+        assert said.count("only 2 of the 3 chunks") == said.count("this command's limit") == 1
+    assert "Error: 3 letters cannot be replayed" in said
+    assert arrived(sim) == [b"whole"]
+
+
+def test_a_plan_tells_its_ids_from_their_neighbours_in_a_few_bits_each():
+    ids = IdSet()
+    for entry in range(0, 10_000, 2):
+        ids.add(dagwatch.MessageId(1, 2, entry, 3))
+    asked = (1, 2, 4096, 3), (0, 2, 4096, 3), (1, 3, 4096, 3), (1, 2, 4097, 3), (1, 2, 4096, 0)
+    assert [dagwatch.MessageId(*each) in ids for each in asked] == [True, *[False] * 4]
+    assert dagwatch.MessageId(1, 2, 3 * 4096, 3) not in ids
+    assert len(pickle.dumps(ids)) < 2000
+
+
 # Origins.
 
 
-@pytest.mark.parametrize(
-    ("origin", "why"),
-    [
-        (None, "lacks the property REAL_TOPIC"),
-        ("topic://public/default/gone", "does not exist"),
-        ("topic://public/default/dead", "is the dead-letter topic itself"),
-        ("persistent://public/default/__change_events", "is a system topic"),
-        ("topic://bank/default/payments", "belongs to another tenant"),
-        ("topic://public/default/unread", "has no subscription"),
-        ("topic://public/../x?y", "is no topic's name"),
-        ("\x1b[2J\nreplayed" * 1000, "is no topic's name"),
-    ],
-)
-async def test_a_letter_with_a_bad_origin_stays_and_holds_up_no_other(sim, operator, origin, why):
+async def test_a_letter_with_a_bad_origin_stays_and_holds_up_no_other(sim, operator):
     sim.create("unread")
-    bad = await operator.write(b"bad", says() | {"REAL_TOPIC": origin} if origin else {})
+    reasons = {
+        None: "lacks the property REAL_TOPIC",
+        "topic://public/default/gone": "does not exist",
+        "topic://public/default/dead": "is the dead-letter topic itself",
+        "persistent://public/default/dead-partition-0": "is the dead-letter topic itself",
+        "persistent://public/default/__change_events": "is a system topic",
+        "topic://bank/default/payments": "belongs to another tenant",
+        "topic://public/default/unread": "has no subscription",
+        "topic://public/default/orders-partition-1": "is no topic's name",
+        "topic://public/../x?y": "is no topic's name",
+        "\x1b[2J\nreplayed" * 1000: "is no topic's name",
+    }
+    for origin in reasons:
+        sim.append("dead", 0, [b"bad"], properties=[says(REAL_TOPIC=origin) if origin else {}])
     await operator.write(b"good")
     listed, said = await operator.list(), await operator.replay()
-    assert f"will leave {bad}: " in said
-    assert why in said
-    assert "Error: 1 letter cannot be replayed" in said
+    for letter, why in zip(await stored(operator.client, "dead"), reasons.values(), strict=False):
+        assert re.search(f"will leave .*{letter.id}.*{why}", said)
+    assert "Error: 10 letters cannot be replayed" in said
     assert all(line.isprintable() and len(line) < 600 for line in (listed + said).split("\n"))
     assert "\nreplayed\\" not in listed + said
     assert (arrived(sim), arrived(sim, "unread")) == ([b"good"], [])
 
+    assert "the broker may delete what is sent there" in await operator.replay(to="unread")
+    assert not arrived(sim, "unread")
+    await operator.admin.set_retention("public/default", seconds=3600)
     assert "only its retention keeps them" in await operator.replay(to="unread")
-    assert (arrived(sim, "unread"), sim.backlog("dead", "dead-letters")) == ([b"bad"], 0)
+    assert (arrived(sim, "unread"), sim.backlog("dead", "dead-letters")) == ([b"bad"] * 10, 0)
 
 
 async def test_each_letter_goes_to_its_own_origin_with_its_own_properties(sim, operator):
@@ -396,6 +457,21 @@ async def test_an_encrypted_letter_is_shown_with_its_key_and_never_sent(sim, ope
     assert (arrived(sim), sim.backlog("dead", "dead-letters")) == ([b"plain"], 1)
 
 
+@pytest.mark.parametrize("keys", [{"key": "k"}, {"key": b"\xff"}, {"ordering_key": b"o"}])
+async def test_a_plain_letter_overtakes_an_encrypted_one_only_if_it_is_named(
+    sim, client, operator, keys
+):
+    async with client.open_producer("orders") as producer:
+        await producer.send(b"secret", **keys)
+    encrypted = dagwatch.DeadLetter("dead", encrypt={"ops": key_pair("p256").public})
+    await make_dead_letters(client, "orders", encrypted, 1)
+    async with client.open_producer("dead") as producer:
+        plain = await producer.send(b"plain", properties=says(), **keys)
+    assert f"will leave {plain}: it would overtake" in await operator.replay()
+    assert "replayed 1 letter" in await operator.replay(plain)
+    assert arrived(sim) == [b"secret", b"plain"]
+
+
 @pytest.fixture
 async def original(operator):
     """A message of the first of its topic's two schemas."""
@@ -411,6 +487,19 @@ async def test_each_kind_of_letter_gets_its_writer_s_version_back(sim, operator,
     await operator.write(b"bare")
     await operator.replay()
     assert [each.schema_version for each in sim.messages("orders")[2:]] == [1, 0, 0, None]
+
+
+async def test_a_letter_that_names_no_schema_is_shown_by_its_origin_s(sim, operator, original):
+    await operator.write(b"\x0e", from_java(f"{original._ledger}:{original._entry}:-1:0"))
+    await operator.write(b"\x02\x04", from_java("77:0:-1"))
+    said = await operator.list(schema=schemas.Auto())
+    assert 'value   {"a": 7}' in said
+    assert "(not decoded: it names no schema" in said
+    lines = (await operator.list(as_json=True, version=1)).splitlines()
+    assert [json.loads(line)["decoded"] for line in lines] == [{"a": 7}, {"a": 1, "b": 2}]
+    with sim.drop("schemas"):
+        said = await operator.list()
+    assert (said.count("shown as they are stored"), "2 letters in" in said) == (1, True)
 
 
 @pytest.mark.parametrize("properties", [from_java("77:0:-1"), says(ORIGIN_SCHEMA_VERSION="7")])
