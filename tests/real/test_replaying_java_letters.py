@@ -34,7 +34,9 @@ async def test_java_reads_its_letters_again_by_the_schemas_that_they_were_writte
                 missing.discard((await take(letters, 1, ack=False))[0].properties["index"])
 
         urls = "--url", url, "--admin-url", standalone.admin_url
-        assert "subscription java" in await run(["dead-letters", "list", dead, *urls])
+        listed = await run(["dead-letters", "list", dead, *urls])
+        assert "subscription java" in listed
+        assert listed.count("  value   {") + listed.count("(null)") == listed.count("  origin  ")
         await run(["dead-letters", "replay", dead, *urls])
         messages = await stored(client, topic)
     versions = Counter((int(each.properties["index"]), each.schema_version) for each in messages)

@@ -45,7 +45,7 @@ class _Values:
     def __init__(self, schemas: LetterSchemas) -> None:
         self._schemas, self._has_failed = schemas, False
 
-    async def decode(self, letter: Message[object] | None) -> dict[str, Any]:
+    async def decode(self, letter: Message[Any] | None) -> dict[str, Any]:
         """The field `decoded` or `decode_error`, if either applies."""
         if letter is None or letter.schema_version is not None or self._has_failed:
             return {}
