@@ -24,7 +24,7 @@ from .._model.errors import GapError
 from .._model.layout import Segment
 from .._model.log import log
 from .._model.message import Message, make_messages
-from .._protocol.entries import Contents, UnreadableEntryError
+from .._protocol.entries import Contents, UnreadableEntryError, entry_fields_in
 from .._topic.readers import EntryId
 from .._topic.segment import JobSession
 from .chunks import ReaderChunks, is_last_chunk
@@ -172,6 +172,8 @@ class SegmentReader(ReaderSession):
             first = before.last_index + 1 if is_batch else 1
         self._advance_past(entry)
         delivery = ReaderDelivery(self, entry, before, self.progress.delivered)
+        if self.context.inbox.keeps_entry_fields:
+            delivery.entry_fields = entry_fields_in(entry.metadata)
         return make_messages(payloads, keys, extras, delivery)[first:]
 
     def _skip(self, entry: ReceivedEntry) -> None:

@@ -118,13 +118,17 @@ class _Export:
             raise click.UsageError("--resume needs FILE, and goes on with FILE.partial")
         if not is_stream:
             self._partial = PartialFile(self.file)
-            self._output = stack.enter_context(self._partial.opened(resume=self.resume))
+            opened = self._partial.opened(resume=self.resume, private=bool(self.decrypt))
+            self._output = stack.enter_context(opened)
         elif str(self.file) != "-":  # a device or a named pipe, which must not be replaced
             self._output = stack.enter_context(self.file.open("wb"))
         if self._partial and self.resume:
             self._contents = self._partial.read()
             if start or until:
                 warn(f"{self._partial.name} keeps the --start and --until that it began with")
+        if self.decrypt:
+            where = ", to a file that only you may read" if self._partial else ""
+            warn(f"values are written decrypted{where}, and an import does not encrypt them again")
 
     async def work(self) -> None:
         contents = self._contents

@@ -6,11 +6,11 @@ stopped is valid up to its last checkpoint line, from which `--resume` goes on.
 """
 
 import os
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
@@ -29,6 +29,8 @@ from .export_format import (
 from .export_writer import Contents
 from .output import one_line
 
+_OWNER_ONLY = 0o600
+
 
 class PartialFile:
     """FILE.partial, which one export at a time may have open.
@@ -45,10 +47,14 @@ class PartialFile:
         self._valid_bytes = 0
 
     @contextmanager
-    def opened(self, *, resume: bool) -> Iterator[BinaryIO]:
-        """Create it, or open the one that is there. If it is left empty, it is deleted."""
+    def opened(self, *, resume: bool, private: bool = False) -> Iterator[BinaryIO]:
+        """Create it, or open the one that is there. If it is left empty, it is deleted.
+
+        Only its owner may read a `private` one. Any other takes the mode of the file to replace.
+        """
+        opener = partial(os.open, mode=_OWNER_ONLY if private else 0o666)
         try:
-            self._file = self._path.open("r+b" if resume else "xb")
+            self._file = open(self._path, "r+b" if resume else "xb", opener=opener)  # noqa: SIM115
         except FileExistsError:
             raise click.ClickException(
                 f"{self.name} is there from an export that has not finished; "
@@ -60,9 +66,11 @@ class PartialFile:
             raise click.ClickException(f"cannot write {self.name}: {error.strerror}") from None
         with self._file:
             self._lock()
-            with suppress(OSError):  # the file to replace may be a private one, or there is none
-                shutil.copymode(self._target, self._path)
-                os.chmod(self._path, self._path.stat().st_mode | 0o600)
+            with suppress(OSError):  # there may be no file to replace, or no modes
+                if private:
+                    self._path.chmod(_OWNER_ONLY)
+                elif not resume:  # an earlier run may have made it private
+                    self._path.chmod(self._target.stat().st_mode & 0o777 | _OWNER_ONLY)
             try:
                 yield self._file
             finally:

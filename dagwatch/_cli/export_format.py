@@ -9,10 +9,12 @@ message. docs/commands/export.md defines the fields, and tests/vectors/export-1.
     checkpoint  where an export that stops later can go on
     end         the last line, without which the export is truncated
 
-Lines are written in ASCII, which no editor or terminal takes for anything else.
+Lines are written in ASCII, which no editor or terminal takes for anything else. A time that a
+double cannot hold is written as text, since `jq` and JavaScript would round it.
 """
 
 import json
+import re
 from base64 import b64decode
 from collections.abc import Mapping
 from datetime import datetime
@@ -35,15 +37,21 @@ MAX_LINE_BYTES = 128 * 1024 * 1024
 # Escapes can make text six times as long, so a longer value is measured before it is written so.
 _SHORT_TEXT_BYTES = 1024 * 1024
 _LONGEST_TEXT_BYTES = 80 * 1024 * 1024
+_MOST_EXACT_DOUBLE = 2**53
+_DIGITS = re.compile(r"-?[0-9]{1,20}")
 
 # An import ignores the last five, which a broker or a producer assigns anew.
 _MESSAGE_FIELDS = frozenset(
     {"key", "key_base64", "value", "value_base64", "ordering_key", "ordering_key_base64"}
     | {"properties", "properties_base64", "event_time_ms", "deliver_at_ms", "schema_version"}
+    | {"replicate_to", "schema_id_base64"}
     | {"id", "publish_time_ms", "producer_name", "sequence_id", "replicated_from"}
 )
+_SCHEMA_FIELDS = frozenset(
+    {"kind", "version", "type", "name", "definition", "definition_base64", "properties"}
+)
 _USUAL_FIELDS = frozenset({"key", "value", "id", "publish_time_ms", "producer_name", "sequence_id"})
-_TYPE_NAMES = {str: "text", int: "a whole number", dict: "an object"}
+_TYPE_NAMES = {str: "text", int: "a whole number", dict: "an object", list: "an array"}
 
 _as_line = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _parse_the_start = json.JSONDecoder().raw_decode  # a quarter cheaper than `json.loads`
@@ -67,7 +75,8 @@ def schema_line(version: int, schema: SchemaInfo | None) -> str:
 
 
 def message_line(message: Message[object]) -> str:
-    value, key, ordering_key, properties, event_ms, deliver_at_ms, _, raw = Copy.of(message)
+    copy = Copy.of(message)
+    value, key, ordering_key, properties, event_ms, deliver_at_ms, _, raw, clusters, _ = copy
     record: Record = {"key_base64": base64_of(key)} if isinstance(key, bytes) else {"key": key}
     if value is None:
         record["value"] = None
@@ -80,9 +89,13 @@ def message_line(message: Message[object]) -> str:
     if raw:
         record["properties_base64"] = {base64_of(name): base64_of(raw[name]) for name in raw}
     if event_ms is not None:
-        record["event_time_ms"] = event_ms
+        record["event_time_ms"] = _exact(event_ms)
     if deliver_at_ms is not None:
-        record["deliver_at_ms"] = deliver_at_ms
+        record["deliver_at_ms"] = _exact(deliver_at_ms)
+    if clusters:
+        record["replicate_to"] = clusters
+    if copy.schema_id is not None:
+        record["schema_id_base64"] = base64_of(copy.schema_id)
     info = message._info
     if info.schema_version and (version := message.schema_version) is not None:
         record["schema_version"] = version
@@ -104,6 +117,10 @@ def checkpoint_line(messages: int, checkpoint: Checkpoint) -> str:
 
 def end_line(messages: int) -> str:
     return _as_line({"kind": "end", "messages": messages})
+
+
+def _exact(number: int) -> int | str:
+    return number if abs(number) <= _MOST_EXACT_DOUBLE else str(number)
 
 
 def _put_bytes(record: Record, name: str, data: bytes) -> None:
@@ -155,6 +172,7 @@ def check_header(record: Record) -> None:
 
 def schema_in(record: Record) -> SchemaInfo | None:
     """The schema of a schema line, or None if the topic no longer had it."""
+    _refuse_unknown_fields(record, _SCHEMA_FIELDS, "a schema")
     if "type" in record and record["type"] is None:
         return None
     name = required(record, "type", str)
@@ -180,8 +198,7 @@ def copy_in(record: Record, schemas: Schemas) -> Copy:
             return Copy(_encode("value", value), key)
     if "value" not in record and "value_base64" not in record:
         raise ValueError('it has no field "value"; a null message has "value": null')
-    if unknown := record.keys() - _MESSAGE_FIELDS:  # a misspelt field would be lost in silence
-        raise ValueError(f"a message has no field {min(unknown)[:80]!r}")
+    _refuse_unknown_fields(record, _MESSAGE_FIELDS, "a message")
     version = _optional(record, "schema_version", int)
     if version is not None and version not in schemas:
         raise ValueError(f"it names schema version {version}, which no line before it defines")
@@ -195,6 +212,8 @@ def copy_in(record: Record, schemas: Schemas) -> Copy:
         _number_in(record, "deliver_at_ms", range(-(2**63), 2**63)),
         None if version is None else schemas[version],
         {_unbase("properties", name): _unbase("properties", raw[name]) for name in raw},
+        _texts_in(record, "replicate_to"),
+        _bytes_in(record, "schema_id"),
     )
 
 
@@ -210,8 +229,15 @@ def _optional(record: Record, name: str, kind: type[T]) -> T | None:
     raise ValueError(f'its field "{name}" must be {_TYPE_NAMES[kind]}')
 
 
+def _refuse_unknown_fields(record: Record, known: frozenset[str], of: str) -> None:
+    if unknown := record.keys() - known:  # a misspelt field would be lost in silence
+        raise ValueError(f"{of} has no field {min(unknown)[:80]!r}")
+
+
 def _number_in(record: Record, name: str, allowed: range) -> int | None:
-    if (number := _optional(record, name, int)) is not None and number not in allowed:
+    is_text = type(text := record.get(name)) is str and _DIGITS.fullmatch(text)
+    number = int(record[name]) if is_text else _optional(record, name, int)
+    if number is not None and number not in allowed:
         raise ValueError(f'its field "{name}" must be from {allowed[0]} to {allowed[-1]}')
     return number or None
 
@@ -220,6 +246,13 @@ def _text_in(record: Record, name: str) -> str | None:
     if (text := _optional(record, name, str)) and not text.isascii():
         _encode(name, text)
     return text
+
+
+def _texts_in(record: Record, name: str) -> tuple[str, ...]:
+    if not (texts := _optional(record, name, list)):
+        return ()
+    _require_texts(name, texts)
+    return tuple(texts)
 
 
 def _bytes_in(record: Record, name: str) -> bytes | None:
@@ -234,11 +267,15 @@ def _bytes_in(record: Record, name: str) -> bytes | None:
 def _properties_in(record: Record, name: str) -> Record:
     if not (properties := _optional(record, name, dict)):
         return {}
+    _require_texts(name, [*properties, *properties.values()])
+    return properties
+
+
+def _require_texts(name: str, values: list[Any]) -> None:
     try:
-        _encode(name, "".join([*properties, *properties.values()]))
+        _encode(name, "".join(values))
     except TypeError:
         raise ValueError(f'each value in its field "{name}" must be text') from None
-    return properties
 
 
 def _encode(name: str, text: str) -> bytes:

@@ -40,12 +40,13 @@ class ExportReader:
 
     Attributes:
         next_line: The number of the first line that has not been dealt with.
+        passed_over: How many messages and bad lines it has passed over for `from_line`.
     """
 
     def __init__(
         self, name: str, *, from_line: int, allow_incomplete: bool, warn: Callable[[str], None]
     ) -> None:
-        self._has_begun, self.next_line = False, 1
+        self._has_begun, self.next_line, self.passed_over = False, 1, 0
         self._name, self._from_line = name, from_line
         self._allow_incomplete, self._warn = allow_incomplete, warn
         self._splitter, self._bytes_read = LineSplitter(MAX_LINE_BYTES), 0
@@ -76,6 +77,10 @@ class ExportReader:
         if not data and not self._has_ended:
             cut = f"line {self.next_line} is cut short, and " if self._unparsed else ""
             self._lacks(f"is truncated: {cut}no end line follows its {self._messages:,} messages")
+        if not data and self._from_line > (last := self._splitter.count):
+            raise click.UsageError(
+                f"--from-line is {self._from_line}, but {self._name} has {last} lines"
+            )
 
     def _read(self, line: Line) -> Copy | SchemaInfo | None:
         if not self._has_begun:
@@ -93,13 +98,17 @@ class ExportReader:
         except ValueError as error:
             if line.number < self._from_line and record.get("kind") != HEADER:
                 self._messages += "kind" not in record
+                self.passed_over += 1
             elif isinstance(error, NotJsonError) and not self._has_ended:
                 self._unparsed = self._bad_line(error)
             else:
                 raise self._bad_line(error) from None
             return None
         self._messages += 1
-        return copy if line.number >= self._from_line else None
+        if line.number >= self._from_line:
+            return copy
+        self.passed_over += 1
+        return None
 
     def _read_about(self, record: Record) -> SchemaInfo | None:
         """Read a line that is no message."""

@@ -63,6 +63,7 @@ class ExportWriter:
         losses: list[Gap | Corrupt],
     ) -> None:
         self._consumer, self._output = consumer, output
+        consumer._inbox.keeps_entry_fields = True
         self._contents, self._losses = contents, losses
         self._writers = Writers(consumer._reader.watch)
         # The position after all that is written, or None if a write may have been cut short.

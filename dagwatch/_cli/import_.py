@@ -9,7 +9,8 @@ since it would overtake a message of its key.
 import os
 import stat
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
@@ -93,6 +94,7 @@ class _Import:
     has_begun: bool = False
     _is_complete: bool = False
     _sent: int = 0
+    _passed_over: int = 0
     _next_line: int = 1  # the first from which nothing has been queued
     _receipts: deque[tuple[int, Receipt]] = field(default_factory=deque)
     _failed_line: int | None = None  # the first
@@ -110,7 +112,8 @@ class _Import:
         while not (first or is_last):
             if (data := await read_piece(self.file, self.shutdown)) is None:
                 return
-            first += reader.feed(data)
+            with _before_any_send():
+                first += reader.feed(data)
             size, is_last = size + len(data), not data
         try:
             async with (
@@ -137,11 +140,14 @@ class _Import:
                         is_last = not data
                 self._is_complete = True
         finally:
+            self._passed_over = reader.passed_over
             with trio.CancelScope(shield=True):  # the producer is closed, so this does not wait
                 await self._settle()
 
     def report(self, *, as_json: bool) -> None:
         text, line = f"{self._sent:,} imported", None
+        if self._passed_over:
+            text += f", and {self._passed_over:,} before line {self.from_line} passed over"
         if not self._is_complete:
             line = self._failed_line or max(self._next_line, self.from_line)
             text += f"; stopped. To go on, import the same export with --from-line {line}"
@@ -149,6 +155,7 @@ class _Import:
             text += f", which may repeat {self._repeats:,} of the messages"
         facts = {
             "sent": self._sent,
+            "passed_over": self._passed_over,
             "complete": self._is_complete,
             "next_line": line,
             "may_repeat": self._repeats,
@@ -170,16 +177,11 @@ class _Import:
         start = os.lseek(self.file.fileno(), 0, os.SEEK_CUR)
         with progress_bar("lines checked", reads=self.file) as advance:
             while (data := await read_piece(self.file, self.shutdown)) is not None:
-                try:
+                with _before_any_send():
                     deque(reader.feed(data), maxlen=0)
-                except BadExportError as error:
-                    raise BadExportError(f"{error.message}. Nothing was sent") from None
                 advance(len(data), reader.next_line - 1)
                 if not data:
                     break
-        if data is not None and self.from_line >= reader.next_line:
-            last = reader.next_line - 1
-            raise ValueError(f"--from-line is {self.from_line}, but {self._name} has {last} lines")
         os.lseek(self.file.fileno(), start, os.SEEK_SET)
 
     async def _send(
@@ -195,6 +197,9 @@ class _Import:
                 self._receipts.append((number, copier.add(item)))
         except BadExportError:
             self._next_line = reader.next_line
+            raise
+        except click.UsageError:  # --from-line is beyond the end, so there is nowhere to go on
+            self.has_begun = False
             raise
         except ValueError as error:
             raise click.ClickException(f"line {self._next_line} of {self._name}: {error}") from None
@@ -221,6 +226,15 @@ class _Import:
             else:
                 self._sent += 1
                 self._repeats += self._failed_line is not None
+
+
+@contextmanager
+def _before_any_send() -> Iterator[None]:
+    """Say so of a bad line, or the user might go on from that line and lose those before it."""
+    try:
+        yield
+    except BadExportError as error:
+        raise BadExportError(f"{error.message}. Nothing was sent") from None
 
 
 def _is_regular(file: BinaryIO) -> bool:

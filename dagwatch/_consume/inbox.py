@@ -87,7 +87,7 @@ class Delivery(EntryInfo):
         self.segment_id = source.segment.id
         self.ledger, self.entry = entry.entry_id
         metadata = entry.metadata
-        self.publish_ms, self.deliver_at_ms = metadata.publish_time, metadata.deliver_at_time
+        self.publish_ms, self.entry_fields = metadata.publish_time, None
         self.id_form = id_form(source.segment, is_batch=metadata.HasField("num_messages_in_batch"))
         self.producer_name = name = metadata.producer_name
         self.replicated_from = cluster = metadata.replicated_from
@@ -144,6 +144,8 @@ class Inbox:
         self.errors: deque[DagwatchError] = deque()
         # Set by `process`, which holds messages of its own that a withdrawal must reach too.
         self.on_withdrawal: Callable[[MessageSource], None] | None = None
+        # Set by an export, before its first receive. Only a checkpoint consumer heeds it.
+        self.keeps_entry_fields = False
         self.max_bytes, self._wake = max_bytes, wake
         self._turns: Turns[MessageSource] = Turns()
         self._topics: dict[str, InboxTopic] = {}

@@ -28,6 +28,14 @@ class Extras(NamedTuple):
     raw_properties: Mapping[bytes, bytes] | None = None
 
 
+class EntryFields(NamedTuple):
+    """What a producer has set for a whole entry, and only a copy of its messages needs."""
+
+    deliver_at_ms: int | None = None
+    replicate_to: tuple[str, ...] = ()
+    schema_id: bytes | None = None  # in the registry of an EXTERNAL schema
+
+
 class ValueDecoder:
     """How the values of one writer are read, and what a pickle needs to make that function again.
 
@@ -82,7 +90,7 @@ class EntryInfo:
     sequence_ids: IdsByIndex | int = 0  # one for each message, or the entry's own
     schema_version: bytes = b""
     decoder: ValueDecoder | None = None  # None without `schema=`
-    deliver_at_ms: int = 0
+    entry_fields: EntryFields | None = None  # None unless `Inbox.keeps_entry_fields`
 
 
 def version_number(schema_version: bytes) -> int | None:

@@ -144,7 +144,7 @@ class BatchAccumulator:
             batch.greatest_point = point
         batch.size += size
         context.memory.used += size + MESSAGE_OVERHEAD_BYTES
-        if options is not None and options.is_for_one_message:
+        if options is not None and options.transaction is None and options.is_for_one_message:
             self._close(group)
         return batch
 

@@ -7,10 +7,12 @@ pass, so a copy is not checked as the arguments of a `send` are.
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import trio
 
+from .._model.entry_info import EntryFields
 from .._model.message import Message
 from .._model.names import TopicName
 from .._model.text import text_of
@@ -31,6 +33,11 @@ from .messages import (
 from .options import ClassicHashing, CompressionName, ProducerOptions
 from .producer import Producer, Receipt
 
+_NO_ENTRY_FIELDS = EntryFields()
+# No size limit counts these fields, so they must fit well within the padding of a frame.
+_MOST_ENTRY_FIELDS_BYTES = 4096
+_MOST_SHARED_OPTIONS = 256
+
 
 class Copy(NamedTuple):
     """All that a producer has set in a message, and that can be set again."""
@@ -43,13 +50,21 @@ class Copy(NamedTuple):
     deliver_at_ms: int | None = None
     schema: SchemaInfo | None = None
     raw_properties: Mapping[bytes, bytes] = {}  # those that are not UTF-8
+    replicate_to: tuple[str, ...] = ()
+    schema_id: bytes | None = None
 
     @classmethod
     def of(cls, message: Message[object], schema: SchemaInfo | None = None) -> Self:
-        """The copy of a received message, without any changes that the application has made."""
-        deliver_at_ms = message._info.deliver_at_ms or None
+        """The copy of a received message, without any changes that the application has made.
+
+        It has the `EntryFields` only if the message's consumer keeps them.
+        """
+        deliver_at_ms, replicate_to, schema_id = message._info.entry_fields or _NO_ENTRY_FIELDS
         if message._extras is None:
-            return cls(message._payload, message._key, None, {}, None, deliver_at_ms, schema)
+            value, key = message._payload, message._key
+            return cls(
+                value, key, None, {}, None, deliver_at_ms, schema, {}, replicate_to, schema_id
+            )
         sent = message._extras_as_sent()
         properties = sent.properties
         if raw := sent.raw_properties:
@@ -65,11 +80,13 @@ class Copy(NamedTuple):
             deliver_at_ms,
             schema,
             raw or {},
+            replicate_to,
+            schema_id,
         )
 
     def to_outgoing(self, options: EntryOptions | None = None) -> OutgoingMessage:
-        """The message for a producer. Its schema and its delay are for `options` to bring."""
-        value, key, ordering_key, properties, event_ms, _, _, raw = self
+        """The message for a producer. Its schema and `EntryFields` are for `options` to bring."""
+        value, key, ordering_key, properties, event_ms, _, _, raw, _, _ = self
         if type(key) is str and not (properties or event_ms or raw) and ordering_key is None:
             text = key.encode()  # the usual message, which this way takes half the time
             return outgoing_message(value, text, text, b"", options)
@@ -118,22 +135,22 @@ class Copier(Producer):
         self._topic = topic
         self.writers = Writers(self._session)
         # Messages share a batch only if their options are the very same object.
-        self._options_by_schema: dict[SchemaInfo, EntryOptions] = {}
+        self._shared_options = lru_cache(_MOST_SHARED_OPTIONS)(_options_of_copies)
 
     @trio.lowlevel.enable_ki_protection
     def add(self, copy: Copy) -> Receipt:
         """Queue a copy.
 
         Raises:
-            ValueError: Its keys and properties are too large for the broker, or are not Unicode.
+            ValueError: Its other fields than the value are too large, or are not Unicode.
             ClosedError: The producer is closed. After a fatal error, that is raised instead.
         """
         self._status.check_open()
         options = None
-        if (schema := copy.schema) and not (options := self._options_by_schema.get(schema)):
-            options = self._options_by_schema[schema] = EntryOptions(writer=schema)
+        if copy.schema or copy.replicate_to or copy.schema_id is not None:
+            options = self._shared_options(copy.schema, copy.replicate_to, copy.schema_id)
         if copy.deliver_at_ms is not None:
-            options = EntryOptions(copy.deliver_at_ms, writer=schema)
+            options = (options or EntryOptions())._replace(deliver_at_ms=copy.deliver_at_ms)
         message = copy.to_outgoing(options)
         if self._checker.needs_chunks(message):
             options = (options or EntryOptions())._replace(chunk_bytes=ANY_CHUNK_BYTES)
@@ -153,6 +170,18 @@ class Copier(Producer):
         )
         async with opened(Producer(self._pool, self._topic, options, create=False)):
             pass
+
+
+def _options_of_copies(
+    writer: SchemaInfo | None, replicate_to: tuple[str, ...], schema_id: bytes | None
+) -> EntryOptions:
+    size = len(schema_id or b"") + sum(len(name.encode()) + 3 for name in replicate_to)
+    if size > _MOST_ENTRY_FIELDS_BYTES:
+        raise ValueError(
+            f"its schema id and clusters to replicate to take {size:,} bytes, over the limit of "
+            f"{_MOST_ENTRY_FIELDS_BYTES:,}"
+        )
+    return EntryOptions(writer=writer, replicate_to=replicate_to, schema_id=schema_id)
 
 
 class StoredSchema(Schema[bytes | None]):

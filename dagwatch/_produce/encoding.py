@@ -40,6 +40,12 @@ class EntryEncoder:
             entry_hash_min=batch.least_point,
             entry_hash_max=batch.greatest_point,
         )
+        if options and (options.replicate_to or options.schema_id is not None):
+            metadata.MergeFrom(
+                schema.MessageMetadata(
+                    replicate_to=options.replicate_to, schema_id=options.schema_id
+                )
+            )
         if batch.sequence_ids:
             metadata.sequence_id, metadata.highest_sequence_id = batch.sequence_ids[0], sequence_id
         if (transaction := batch.transaction) is not None:  # this hides it after an abort

@@ -32,10 +32,12 @@ class EntryOptions(NamedTuple):
     writer: SchemaInfo | None = None  # the schema that a copy's original was written with
     transaction: "TransactionalSends | None" = None
     sequence_id: int | None = None  # the application's, which its batch takes out of here
+    replicate_to: tuple[str, ...] = ()  # this and the next are those of a copy's original
+    schema_id: bytes | None = None
 
     @property
     def is_for_one_message(self) -> bool:
-        """Whether it asks for more than a transaction or a schema, which a batch can share."""
+        """Whether it asks for anything that the messages of a batch cannot share."""
         return not (self.deliver_at_ms is None and self.packed is None and self.chunk_bytes is None)
 
 

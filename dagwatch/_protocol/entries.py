@@ -24,7 +24,7 @@ from typing import NamedTuple
 import google_crc32c
 from google.protobuf.message import DecodeError
 
-from .._model.entry_info import Extras
+from .._model.entry_info import EntryFields, Extras
 from .._model.text import text_of
 from .batches import SequenceIds, join_messages, read_usual_messages
 from .codes import Compression
@@ -117,6 +117,14 @@ def broker_index(entry: bytes) -> int | None:
     except (struct.error, DecodeError):
         return None
     return about.index if about.HasField("index") else None
+
+
+def entry_fields_in(metadata: MessageMetadata) -> EntryFields:
+    return EntryFields(
+        metadata.deliver_at_time or None,
+        tuple(map(text_of, metadata.replicate_to)),
+        metadata.schema_id if metadata.HasField("schema_id") else None,
+    )
 
 
 def decode_batch(metadata: MessageMetadata, data: bytes, start: int = 0) -> Contents:

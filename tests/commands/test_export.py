@@ -13,7 +13,7 @@ import trio
 
 import broker_sim
 import dagwatch
-from dagwatch._cli import export_writer, streams
+from dagwatch._cli import export_writer, reading, streams
 from dagwatch._produce.copies import Copy
 from dagwatch.schemas import Avro, Int32, String
 from tests.support.command_line import invoke
@@ -92,6 +92,7 @@ def export_of(count):
 
 async def test_a_copy_has_every_field_and_each_key_in_order(sim, client, run):
     large = Copy(bytes(range(256)) * 100, "k1", properties={"in": "chunks"})
+    large = large._replace(raw_properties={b"c": b"\xfe"}, replicate_to=("west",), schema_id=b"7")
     parts = [AWKWARD + numbered(0, 30), [large, *numbered(30, 60)], numbered(60, 90) + AWKWARD]
     await store(client, "t", parts[0])
     sim.split("t", 0)
@@ -233,19 +234,49 @@ async def test_an_encrypted_entry_is_never_skipped_and_needs_its_key(client, run
     done = await run("export t t.jsonl --on-corrupt skip", 1)
     assert "encrypted for the key 'ops'" in done.stderr
     (tmp_path / "ops.key").write_text(key_pair("p256").private)
-    assert (await run("export t t.jsonl --resume --decrypt ops=ops.key")).stdout == "1 exported\n"
+    done = await run("export t t.jsonl --resume --decrypt ops=ops.key")
+    assert (done.stdout, file.stat().st_mode & 0o777) == ("1 exported\n", 0o600)
+    assert "values are written decrypted, to a file that only you may read" in done.stderr
     assert (values(file.read_text()), of_kind("loss", file.read_text())) == (["0"], [])
+
+
+async def test_decrypted_values_stay_private_whatever_file_they_replace(sim, client, run, file):
+    await store(client, "t", numbered(0, 1), encrypt={"ops": key_pair("p256").public})
+    sim.append("t", 0, [b"1"])
+    sim.corrupt("t", 0, 1)
+    file.with_name("ops.key").write_text(key_pair("p256").private)
+    file.touch()
+    file.chmod(0o644)
+    await run("export t t.jsonl --decrypt ops=ops.key", 1)
+    await run("export t t.jsonl --resume --on-corrupt skip")
+    assert (values(file.read_text()), file.stat().st_mode & 0o777) == (["0"], 0o600)
+
+
+async def test_a_resume_keeps_its_start_and_until(sim, run, file):
+    def append(segment, value, hours):
+        sim.append("t", segment, [value], publish_time=datetime.now(UTC) - timedelta(hours=hours))
+
+    for value, hours in ((b"old", 5), (b"0", 3), (b"damaged", 3)):
+        append(0, value, hours)
+    sim.corrupt("t", 0, 2)
+    sim.split("t", 0)
+    append(1, b"1", 3)
+    append(2, b"late", 1)
+    await run("export t t.jsonl --start 4h --until 2h", 1)
+    await run("export t t.jsonl --resume --on-corrupt skip")
+    assert values(file.read_text()) == ["0", "1"]
 
 
 @pytest.mark.parametrize("interval", [0, 999])
 async def test_an_export_goes_on_after_a_full_disk_has_cut_a_line(
     interval, sim, client, run, file, monkeypatch
 ):
-    await store(client, "t", copies := numbered(0, 2500, String()._info))
+    await store(client, "t", copies := numbered(0, 250, String()._info))
+    monkeypatch.setattr(reading, "_BATCH_MESSAGES", 100)
     write_all = streams._write_all
 
     def write_until_full(output, data):
-        room = 300_000 - os.fstat(output.fileno()).st_size
+        room = 30_000 - os.fstat(output.fileno()).st_size
         write_all(output, data[:room])
         if len(data) > room:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -257,7 +288,7 @@ async def test_an_export_goes_on_after_a_full_disk_has_cut_a_line(
     assert "cannot write t.jsonl.partial: No space left" in done.stderr
     assert (json.loads(done.stdout)["exported"] > 0) == (interval == 0)
     sim.split("t", 0)
-    assert (await run("export t t.jsonl --resume")).stdout == "2,500 exported\n"
+    assert (await run("export t t.jsonl --resume")).stdout == "250 exported\n"
     assert len(of_kind("schema", file.read_text())) == 1
     await run("import copy t.jsonl --create")
     assert await held_by(client, "copy") == by_key(copies)
@@ -327,19 +358,33 @@ async def test_what_consume_prints_is_refused_by_name_and_creates_nothing(sim, r
     assert "has no topic" in (await run("export copy", 1)).stderr
 
 
-async def test_nothing_is_sent_of_a_file_with_a_bad_line_or_without_an_end(sim, run, file):
-    lines = export_of(10_000)  # more than one piece
+async def test_nothing_is_sent_of_a_file_with_a_bad_line_or_without_an_end(
+    sim, run, file, monkeypatch
+):
+    monkeypatch.setattr(streams, "_READ_BYTES", 1000)
+    lines = export_of(100)  # more than one piece
     file.write_text("\n".join([*lines[:-2], '{"vaule": ""}', lines[-1]]))
     done = await run("import t t.jsonl", 1)
-    assert "line 10001 of t.jsonl: " in done.stderr
+    assert "line 101 of t.jsonl: " in done.stderr
     file.write_text("\n".join(export_of(2)))
     assert "has 4 lines" in (await run("import t t.jsonl --from-line 5", 2)).stderr
     file.write_text("\n".join(lines)[:-40])
-    assert "t.jsonl is truncated: line 10001 is cut" in (await run("import t t.jsonl", 1)).stderr
+    assert "t.jsonl is truncated: line 101 is cut" in (await run("import t t.jsonl", 1)).stderr
     assert stored(sim, "t") == []
-    done = await run("import t t.jsonl --allow-incomplete --from-line 9992")
+    done = await run("import t t.jsonl --allow-incomplete --from-line 92")
     assert done.stderr.count("is truncated") == 1
-    assert stored(sim, "t") == list(range(9990, 9999))
+    assert done.stdout == "9 imported, and 90 before line 92 passed over\n"
+    assert stored(sim, "t") == list(range(90, 99))
+
+
+async def test_a_pipe_of_which_nothing_is_sent_says_so(sim, run):
+    lines = export_of(3)
+    schema = '{"kind":"schema","version":0,"type":"STRING"}'  # for which the topic is dialled
+    done = await run("import t --from-line 7", 2, "\n".join([lines[0], schema, *lines[1:]]))
+    assert ("has 6 lines" in done.stderr, done.stdout) == (True, "")
+    done = await run("import t", 1, "\n".join([*lines[:3], "{}", *lines[4:]]))
+    assert "line 4 of standard input: " in done.stderr
+    assert ("Nothing was sent" in done.stderr, stored(sim, "t")) == (True, [])
 
 
 async def test_a_pipe_stops_at_a_bad_line_and_goes_on_from_it(sim, run, monkeypatch):
@@ -372,11 +417,18 @@ async def test_after_a_failed_send_going_on_loses_nothing_and_repeats_what_it_sa
     assert len(stored(sim, "t")) == 40 + facts["may_repeat"]
 
 
-async def test_a_line_that_no_broker_would_take_is_named(sim, run):
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"properties": {"p": "x" * LIMIT}}, "the message has"),
+        ({"replicate_to": ["x" * LIMIT]}, "its schema id and clusters to replicate to take"),
+    ],
+)
+async def test_a_line_that_no_broker_would_take_is_named(fields, words, sim, run):
     lines = export_of(3)
-    lines[2] = json.dumps({"value": "1", "properties": {"p": "x" * LIMIT}})
+    lines[2] = json.dumps({"value": "1"} | fields)
     done = await run("import t --json", 1, "\n".join(lines))
-    assert "line 3 of standard input: the message has" in done.stderr
+    assert f"line 3 of standard input: {words}" in done.stderr
     assert (json.loads(done.stdout)["next_line"], stored(sim, "t")) == (3, [0])
 
 

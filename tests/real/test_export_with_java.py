@@ -12,17 +12,20 @@ from tests.support.java import run_java
 
 pytestmark = [pytest.mark.pulsar, pytest.mark.xdist_group("values")]
 
-# The options of Java's writer before the split and after it, and the schema of its reader.
+# Java reads a message that has a schema id only with that schema's registry.
+EXTERNALLY_TYPED = [copy for copy in AWKWARD if copy.schema_id]
+OTHERS = [copy for copy in AWKWARD if not copy.schema_id]
+
+# The options of each of Java's writers, with a split between them, and the schema of its reader.
+# Each costs a JVM, and a copy's bytes are compared, so one type of schema stands for most others.
 CASES = {
-    "nulls and chunks": ("--null-every 3", "--size 5500000 --chunk 2000000 --count 1", "bytes"),
-    "two versions": ("--schema avro", "--schema avro-next --compression lz4", "auto"),
-    "protobuf": ("--schema protobuf-native", "--schema protobuf-native", "auto"),
-    "pairs": ("--schema pair", "--schema pair", "pair"),
-    "separated pairs": ("--schema pair-separated", "--schema pair-separated", "pair-separated"),
+    "nulls and chunks": (["--null-every 2 --size 5500000 --chunk 2000000 --count 2"], "bytes"),
+    "two versions": (["--schema avro", "--schema avro-next --compression lz4"], "auto"),
+    "separated pairs": (["--schema pair-separated"], "pair-separated"),
 }
 
 
-async def test_java_reads_in_a_copy_what_it_reads_in_the_source(standalone, tmp_path):
+async def test_a_copy_has_the_bytes_that_java_wrote_and_java_decodes_them(standalone, tmp_path):
     url = standalone.url
 
     async def copy_of(source):
@@ -32,32 +35,35 @@ async def test_java_reads_in_a_copy_what_it_reads_in_the_source(standalone, tmp_
         assert await admin.schemas(copy) == await admin.schemas(source)
         return copy
 
-    async def as_java_reads(topic, schema, count):
-        options = ["--schema", schema, "--count", count, "--mode", "queue"]
-        lines = (await run_java("read", url, topic, *options)).lines
-        return {each["properties"]["index"]: (each["key"], each["value"]) for each in lines}
-
-    async def written_by_java(before, after, schema):
-        source = (await admin.create(fresh_name("source"))).topic
-        sent = (await run_java("write", url, source, "--count", 6, *before.split())).lines
-        await admin.split(source, 0)
-        options = ["--first", 6, *after.split(), *([] if "--count" in after else ["--count", 6])]
-        sent += (await run_java("write", url, source, *options)).lines
+    async def written_by_java(writers, schema):
+        source, sent = (await admin.create(fresh_name("source"))).topic, []
+        for options in writers:
+            if sent:
+                await admin.split(source, 0)
+            count = [] if "--count" in options else ["--count", 6]
+            options = ["--first", len(sent), *options.split(), *count]
+            sent += (await run_java("write", url, source, *options)).lines
         copy = await copy_of(source)
         assert await held_by(client, copy) == await held_by(client, source)
-        read = await as_java_reads(copy, schema, len(sent))
-        assert len(read) == len(sent)
-        assert read == await as_java_reads(source, schema, len(sent))
+        options = ["--schema", schema, "--count", len(sent), "--mode", "queue"]
+        read = (await run_java("read", url, copy, *options)).lines
+        values = {int(each["properties"]["index"]): each["value"] for each in read}
+        assert sorted(values) == [each["index"] for each in sent]
+        assert len({repr(each) for each in values.values()}) == len(sent)
+
+    async def with_a_schema_id():
+        await store(client, source := fresh_name("source"), EXTERNALLY_TYPED)
+        assert await held_by(client, await copy_of(source)) == by_key(EXTERNALLY_TYPED)
 
     async def what_java_cannot_write():
-        await store(client, source := fresh_name("source"), AWKWARD)
+        await store(client, source := fresh_name("source"), OTHERS)
         await admin.split(source, 0)
-        await store(client, source, AWKWARD)
+        await store(client, source, OTHERS)
         await admin.merge(source, 1, 2)
-        await store(client, source, AWKWARD)
+        await store(client, source, OTHERS)
         copy = await copy_of(source)
-        assert await held_by(client, copy) == by_key(AWKWARD * 3)
-        options = ["--mode", "checkpoint", "--subscription", "s", "--count", 3 * len(AWKWARD)]
+        assert await held_by(client, copy) == by_key(OTHERS * 3)
+        options = ["--mode", "checkpoint", "--subscription", "s", "--count", 3 * len(OTHERS)]
         lines = (await run_java("consume", url, copy, *options)).lines
         read = {each["value"]: (each["key"], each["event_time"]) for each in lines}
         assert read["event time"] == ("t", 1_767_225_600_123)
@@ -68,4 +74,5 @@ async def test_java_reads_in_a_copy_what_it_reads_in_the_source(standalone, tmp_
         dagwatch.open_admin(standalone.admin_url) as admin,
     ):
         cases = {name: partial(written_by_java, *case) for name, case in CASES.items()}
-        await side_by_side(cases | {"every field": what_java_cannot_write})
+        cases |= {"every field": what_java_cannot_write, "a schema id": with_a_schema_id}
+        await side_by_side(cases)

@@ -32,6 +32,8 @@ AWKWARD = [
     Copy(b"event time", "t", event_ms=1_767_225_600_123),
     Copy(b"in nanoseconds", "t", event_ms=NANOSECONDS),
     Copy(b"delayed", "t", deliver_at_ms=1_000),
+    Copy(b"replicated", "t", replicate_to=("__local__", "west")),
+    Copy(b"externally typed", "t", schema_id=b"\x00\x00\x00\x00\x07"),
 ]
 
 
@@ -45,6 +47,7 @@ async def held_by(client, topic, **options):
     """Its messages, each with its schema, by the key that keeps them in order."""
     copies = []
     async with client.open_checkpoint_consumer(topic, stop_at_end=True, **options) as consumer:
+        consumer._inbox.keeps_entry_fields = True
         writers = Writers(consumer._reader.watch)
         async for message in consumer:
             copies.append(Copy.of(message, await writers.schema_of(message)))

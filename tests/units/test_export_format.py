@@ -47,7 +47,7 @@ def test_the_vector_of_version_1_reads_as_it_was_written():
     typed = [Copy(b"\x08paid", "typed", schema=avro), Copy(b"\x08paid", b"pair", schema=pair)]
     assert by_key(copies) == by_key(typed + AWKWARD)
     assert warnings == [
-        "line 25: not exported: entry 1:2 of segment 0 cannot be read: its checksum does not match"
+        "line 27: not exported: entry 1:2 of segment 0 cannot be read: its checksum does not match"
     ]
 
 
@@ -80,6 +80,12 @@ def reformatted():
 )
 def test_an_export_that_was_saved_again_reads_alike(saved, piece):
     assert read(saved, piece=piece) == read(TEXT.encode())
+
+
+def test_a_tool_that_sorts_fields_and_has_only_doubles_changes_no_message():
+    parsed = (json.loads(line, parse_int=lambda n: int(float(n))) for line in TEXT.splitlines())
+    saved = [json.dumps(each, sort_keys=True, ensure_ascii=False) for each in parsed]
+    assert read(saved)[4:] == read(TEXT.encode())[4:]  # after the schemas and their messages
 
 
 def test_an_export_that_is_cut_anywhere_is_truncated():
@@ -133,6 +139,11 @@ def test_from_line_passes_over_messages_and_bad_lines_but_not_schemas():
         ('{"value":"a","event_time_ms":1.7e18}', 'its field "event_time_ms" must be a whole'),
         ('{"value":"a","event_time_ms":true}', 'its field "event_time_ms" must be a whole'),
         ('{"value":"a","event_time_ms":-1}', 'its field "event_time_ms" must be from 0 to'),
+        ('{"value":"a","event_time_ms":"-1"}', 'its field "event_time_ms" must be from 0 to'),
+        ('{"value":"a","event_time_ms":"1_0"}', 'its field "event_time_ms" must be a whole'),
+        ('{"value":"a","replicate_to":"west"}', 'its field "replicate_to" must be an array'),
+        ('{"value":"a","replicate_to":[1]}', 'each value in its field "replicate_to" must be text'),
+        ('{"kind":"schema","version":0,"type":"AVRO","schema":""}', "a schema has no field"),
         ('{"value":"a","schema_version":3}', "it names schema version 3, which no line before"),
         ('{"kind":"schema","version":0,"type":"XML"}', "there is no type of schema called 'XML'"),
         ('{"kind":"\\u001b"}', "an export has no lines of the kind '\\x1b'"),
