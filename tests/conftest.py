@@ -6,7 +6,8 @@ import hypothesis
 import pytest
 
 from tests.support.credentials import SecuredStandalone
-from tests.support.pulsar import Standalone, skip_without_java
+from tests.support.pulsar import TRANSACTIONS, Standalone, skip_without_java
+from tests.support.shared_broker import shared_standalone
 from tests.support.waiting import Events
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -19,6 +20,9 @@ os.environ.setdefault(
     "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-PrintWarnings "
     "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
 )
+
+# By default a broker looks at its cache every 10 ms, which is a third of its CPU while it is idle.
+CALM_CACHE = "managedLedgerCacheEvictionIntervalMs=1000"
 
 # A shell's background job ignores Ctrl-C, and so would every command that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -39,8 +43,10 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def standalone(tmp_path_factory):
-    """One real broker for all the tests that leave it running."""
-    with Standalone(tmp_path_factory.mktemp("standalone")) as broker:
+    """One real broker, which the tests of all workers use at once."""
+    ours = tmp_path_factory.getbasetemp()
+    common = ours.parent if "PYTEST_XDIST_WORKER" in os.environ else ours
+    with shared_standalone(common / "standalone", CALM_CACHE) as broker:
         yield broker
 
 
@@ -53,6 +59,7 @@ def strict_standalone(tmp_path_factory):
     """
     with SecuredStandalone(
         tmp_path_factory.mktemp("strict"),
+        CALM_CACHE,
         "anonymousUserRole=admin",
         "acknowledgmentAtBatchIndexLevelEnabled=false",
         "backlogQuotaCheckIntervalInSeconds=1",
@@ -68,11 +75,7 @@ def transactional_standalone(tmp_path_factory):
 
     Its tests are in the xdist group "transactions", so that only one worker starts it.
     """
-    with Standalone(
-        tmp_path_factory.mktemp("transactional"),
-        "transactionCoordinatorEnabled=true",
-        "transactionCoordinatorScalableTopicsTimeoutSweepIntervalSeconds=1",
-    ) as broker:
+    with Standalone(tmp_path_factory.mktemp("transactional"), CALM_CACHE, *TRANSACTIONS) as broker:
         yield broker
 
 

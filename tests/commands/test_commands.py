@@ -12,13 +12,14 @@ import termios
 import pytest
 
 from dagwatch._cli.output import printable
+from tests.support.command_line import call
 from tests.support.processes import BIN, ROOT, dagwatch, environment, running, simulator
 from tests.support.pulsar import free_ports
 
 
 def topics(sim, *arguments):
-    done = dagwatch("topics", *arguments, DAGWATCH_ADMIN_URL=sim.admin_url)
-    assert (done.returncode, done.stderr) == (0, "")
+    done = call(["topics", *arguments], DAGWATCH_ADMIN_URL=sim.admin_url)
+    assert done.stderr == ""
     return done.stdout
 
 
@@ -115,10 +116,9 @@ def test_a_mistake_gets_a_message_and_an_exit_status_but_no_traceback(sim, refus
         (f"topics split t 0 --admin-url {sim.admin_url}", 1, "not found"),
         (f"demo --url {sim.url}", 2, "--admin-url"),
     ]:
-        done = dagwatch(*arguments.split())
-        assert (done.returncode, done.stdout) == (status, ""), arguments
+        done = call(arguments, status)
+        assert done.stdout == "", arguments
         assert words in done.stderr
-        assert "Traceback" not in done.stderr
 
 
 def test_a_brokers_words_cannot_drive_the_terminal():

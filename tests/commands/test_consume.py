@@ -1,16 +1,15 @@
 import base64
 import json
 import signal
-import subprocess
 from datetime import UTC, datetime, timedelta
 
 import pytest
-import trio
 
 import broker_sim
 import dagwatch
 from dagwatch._cli.input import parse_duration, parse_time
-from tests.support.processes import BIN, environment, started
+from tests.support.command_line import call, invoke
+from tests.support.processes import BIN, started
 from tests.support.waiting import until
 
 
@@ -27,16 +26,8 @@ def command(sim, *arguments):
 
 
 async def consume(sim, *arguments, status=0):
-    done = await trio.run_process(
-        command(sim, *arguments),
-        capture_stdout=True,
-        capture_stderr=True,
-        check=False,
-        env=environment(),
-    )
-    assert done.returncode == status, done.stderr
-    assert b"Traceback" not in done.stderr
-    return done.stdout.decode().splitlines(), done.stderr.decode()
+    done = await invoke(command(sim, *arguments)[1:], status)
+    return done.stdout.splitlines(), done.stderr
 
 
 async def test_text_cannot_drive_the_terminal_and_json_keeps_every_byte(sim):
@@ -148,12 +139,7 @@ async def test_a_held_entry_fails_a_read_to_the_end(sim):
     ],
 )
 def test_wrong_usage_is_explained_before_anything_is_dialled(options, text):
-    done = subprocess.run(
-        [BIN / "dagwatch", "consume", "t", "--url", "pulsar://127.0.0.1:1", *options.split()],
-        capture_output=True,
-        text=True,
-    )
-    assert (done.returncode, text in done.stderr) == (2, True)
+    assert text in call(f"consume t --url pulsar://127.0.0.1:1 {options}", 2).stderr
 
 
 def test_times_are_read_as_people_type_them():

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 import pytest
@@ -17,12 +18,15 @@ from tests.support.tap import open_tap
 SLOW_TESTS = bool(os.environ.get("DAGWATCH_SLOW_TESTS"))
 collect_ignore = [] if SLOW_TESTS else ["test_heartbeat.py"]
 
+_NAMESPACE = pytest.StashKey()
+
 
 class Backend(NamedTuple):
     url: str
     admin_url: str
     violations: list
     sim: broker_sim.Simulator | None = None
+    namespace: str | None = None  # that of `topic`, in a test with the mark `unloads`
 
     async def rest(self, method, path, body=b""):
         http = HttpClient(parse_admin_url(self.admin_url), 30, 30)
@@ -33,8 +37,19 @@ class Backend(NamedTuple):
         suffix, body = ("/partitions", b"%d" % partitions) if partitions else ("", b"")
         await self.rest("PUT", f"persistent/public/default/{topic}{suffix}", body)
 
-    async def unload(self, namespace="public/default"):
+    async def create_namespace(self, name):
+        await self.rest("PUT", f"namespaces/{name}", b'{"bundles": {"numBundles": 1}}')
+
+    async def unload(self, namespace=None):
+        namespace = namespace or self.namespace
+        assert namespace, "other tests are using public/default, so mark this one `unloads`"
         await self.rest("PUT", f"namespaces/{namespace}/unload")
+
+
+def _namespace_to_unload(test):
+    if test.get_closest_marker("unloads"):
+        return test.stash.setdefault(_NAMESPACE, f"public/unloads-{secrets.token_hex(6)}")
+    return None
 
 
 @pytest.fixture(params=["sim-ws", "sim-pulsar", pytest.param("real", marks=pytest.mark.pulsar)])
@@ -43,13 +58,18 @@ def backend_choice(request):
 
 
 @pytest.fixture
-async def backend(backend_choice):
-    if not isinstance(backend_choice, str):
-        yield Backend(backend_choice.url, backend_choice.admin_url, [])
-        return
-    async with broker_sim.open_simulator() as sim:
-        url = sim.url if backend_choice == "sim-ws" else sim.pulsar_url
-        yield Backend(url, sim.admin_url, sim.violations, sim)
+async def backend(backend_choice, request):
+    namespace = _namespace_to_unload(request.node)
+    async with AsyncExitStack() as stack:
+        if isinstance(backend_choice, str):
+            sim = await stack.enter_async_context(broker_sim.open_simulator())
+            url = sim.url if backend_choice == "sim-ws" else sim.pulsar_url
+            backend = Backend(url, sim.admin_url, sim.violations, sim, namespace)
+        else:
+            backend = Backend(backend_choice.url, backend_choice.admin_url, [], None, namespace)
+        if namespace:
+            await backend.create_namespace(namespace)
+        yield backend
 
 
 @pytest.fixture
@@ -85,12 +105,13 @@ async def segment(admin, topic):
 
 
 @pytest.fixture
-def topic():
-    return f"topic-{secrets.token_hex(6)}"
+def topic(request):
+    namespace = _namespace_to_unload(request.node)
+    return f"{namespace}/t" if namespace else f"topic-{secrets.token_hex(6)}"
 
 
 @pytest.fixture
 async def namespace(backend, topic):
     """One of the test's own, which it may unload or give policies."""
-    await backend.rest("PUT", f"namespaces/public/{topic}", b'{"bundles": {"numBundles": 1}}')
+    await backend.create_namespace(f"public/{topic}")
     return f"public/{topic}"

@@ -5,14 +5,11 @@ import pytest
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import InitialPosition, ServerError, SubType
 from tests.support.raw import open_raw
+from tests.support.raw_consuming import first_segment
 
 
 def watch(name, **fields):
     return schema.ScalableTopicLookup(session_id=1, topic=name, **fields)
-
-
-def first_segment(topic):
-    return f"segment://public/default/{topic}/0000-ffff-0"
 
 
 @pytest.mark.parametrize(
@@ -60,6 +57,7 @@ async def test_a_seal_closes_a_producer_and_refuses_the_next(backend, admin, top
     assert reply.error == ServerError.TopicTerminatedError
 
 
+@pytest.mark.unloads
 async def test_an_empty_sealed_segment_cannot_be_read_from_its_start_after_a_reload(
     backend, admin, topic
 ):

@@ -24,6 +24,7 @@ async def send_round(producer, number):
     await producer.flush()
 
 
+@pytest.mark.unloads
 async def test_checkpoints_inside_batches_survive_splits_merges_and_reloads(
     backend, client, admin, topic, producer
 ):
@@ -41,6 +42,7 @@ async def test_checkpoints_inside_batches_survive_splits_merges_and_reloads(
     assert len(received) == 4 * len(KEYS)
 
 
+@pytest.mark.unloads
 async def test_a_segment_sealed_just_after_a_reload_is_not_taken_for_empty(
     backend, client, admin, topic, producer
 ):
@@ -56,6 +58,7 @@ async def test_a_segment_sealed_just_after_a_reload_is_not_taken_for_empty(
     assert (await read_to_end(client, topic, start="latest"))[0] == []
 
 
+@pytest.mark.unloads
 @pytest.mark.parametrize("history", [[], [b"history"]])
 async def test_a_checkpoint_at_latest_gets_exactly_the_later_messages(
     backend, client, topic, producer, history
@@ -71,6 +74,7 @@ async def test_a_checkpoint_at_latest_gets_exactly_the_later_messages(
     assert (await read_to_end(client, topic, start=start))[0] == [b"new"] * 5
 
 
+@pytest.mark.unloads
 async def test_a_live_reader_follows_splits_and_rollovers_with_no_gap(
     backend, client, admin, topic, producer
 ):
@@ -85,6 +89,7 @@ async def test_a_live_reader_follows_splits_and_rollovers_with_no_gap(
     assert_keys_in_order(received)
 
 
+@pytest.mark.unloads
 async def test_a_time_and_a_window_start_at_the_right_message(
     backend, client, admin, topic, producer
 ):

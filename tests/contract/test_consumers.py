@@ -82,6 +82,7 @@ async def test_a_delayed_message_comes_when_it_is_due(client, topic, producer):
         assert datetime.now(UTC) >= due - timedelta(seconds=1.1)
 
 
+@pytest.mark.unloads
 async def test_a_stream_reads_empty_and_reloaded_generations_in_order(
     backend, client, admin, topic, producer
 ):

@@ -213,6 +213,7 @@ async def test_an_old_holders_leave_removes_a_namesake_with_its_id(
         assert segment_ids(await peer.repeat()) == ([0, 1] if new_id == 1 else [1])
 
 
+@pytest.mark.unloads
 async def test_an_unload_leaves_the_members_alone(backend, admin, line, topic):
     await admin.create(topic)
     member = await line.join(topic, "a")

@@ -71,6 +71,7 @@ async def test_a_late_consumer_reads_sealed_segments_and_lets_go_of_them(
     }
 
 
+@pytest.mark.unloads
 async def test_a_new_subscription_gets_past_an_empty_sealed_segment_that_was_reloaded(
     backend, client, admin, topic
 ):

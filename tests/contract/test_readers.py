@@ -18,6 +18,8 @@ from tests.support.waiting import PATIENCE
 END = schema.ReachedEndOfTopic
 NOTHING = (-1, -1, -1)
 
+pytestmark = pytest.mark.unloads
+
 
 @pytest.fixture
 def now():

@@ -106,6 +106,7 @@ async def test_anyone_may_ack_any_entry_and_the_holes_outlast_a_change_of_type(l
     assert await exclusive.entries(2) == [ids[0], ids[2]]
 
 
+@pytest.mark.unloads
 async def test_an_unload_closes_a_consumer_and_its_entries_come_again(backend, line, segment):
     ids = await line.publish(segment, 1, 1)
     closed = await line.subscribe(segment, permits=10)

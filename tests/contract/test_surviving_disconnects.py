@@ -1,3 +1,5 @@
+import pytest
+
 import dagwatch
 from dagwatch._protocol import schema
 from dagwatch.testing import force_close
@@ -121,6 +123,7 @@ async def test_keepalive_finds_a_silent_connection(tap, admin, topic, events):
     assert "answered no ping" in str(events[0].cause)
 
 
+@pytest.mark.unloads
 async def test_traffic_loses_nothing_through_changes_cuts_and_an_unload(
     backend, client, tap, admin, topic
 ):

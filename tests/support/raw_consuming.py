@@ -30,8 +30,12 @@ EARLIEST = (-1, -1)
 LATEST = (2**63 - 1, 2**63 - 1)
 
 
+def _path(topic, namespace):
+    return topic if "/" in topic else f"{namespace}/{topic}"
+
+
 def first_segment(topic, namespace="public/default"):
-    return f"segment://{namespace}/{topic}/0000-ffff-0"
+    return f"segment://{_path(topic, namespace)}/0000-ffff-0"
 
 
 def by_bucket(ranges=QUARTERS, *, flag=True):
@@ -206,7 +210,7 @@ class Line:
 
     async def join(self, topic, name, *, namespace="public/default", **fields):
         usual = {
-            "topic": f"topic://{namespace}/{topic}",
+            "topic": f"topic://{_path(topic, namespace)}",
             "subscription": "work",
             "consumer_id": 1000 + next(self._ids),
             "consumer_type": MemberType.STREAM,
