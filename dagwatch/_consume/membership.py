@@ -9,14 +9,14 @@ repeated every few seconds, and a member that stays cut off drops its assignment
 
 One broker is a topic's controller, and the others refuse a join without saying where to go. So an
 attempt first joins at the service URL. If that is refused, it works out where the controller may
-be (`_find_controller`), and tries those brokers in turn until one accepts.
+be (`find_controller`), and tries those brokers in turn until one accepts.
 """
 
 import enum
 import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import trio
 
@@ -188,7 +188,7 @@ class Membership(Session):
     ) -> None:
         assert self._watch.layout is not None
         try:
-            self._untried = await _find_controller(self, connection, self._watch.layout)
+            self._untried = (await find_controller(self, connection, self._watch.layout)).routes
         except ValueError as error:
             raise ProtocolError(f"{connection.address} named no controller: {error}") from None
         except DagwatchError as error:
@@ -217,8 +217,16 @@ class Membership(Session):
 # Finding the controller.
 
 
-async def _find_controller(session: Session, connection: Connection, layout: Layout) -> list[Route]:
-    """The routes on which the controller may be, likeliest first. There may be none.
+class Candidates(NamedTuple):
+    """The routes on which the controller may be, likeliest first. There may be none."""
+
+    routes: list[Route]
+    # Whether there is one route, and it is known to be the controller's without a join.
+    is_certain: bool = False
+
+
+async def find_controller(session: Session, connection: Connection, layout: Layout) -> Candidates:
+    """Work out where the controller may be, from a new layout and from lookups.
 
     Pulsar 5.0.1 names the controller by the plaintext address of its internal listener. That will
     do where lookups name brokers in the same way. Under TLS or another listener, the candidates are
@@ -228,7 +236,7 @@ async def _find_controller(session: Session, connection: Connection, layout: Lay
     dag = await _ask_for_layout(session, connection)
     settings = session.pool.settings
     if dag is None or not (dag.controller_broker_url or settings.security.requires_tls):
-        return []
+        return Candidates([])
     # The layout's owners may be out of date, so they only say which candidate to ask first.
     at_controller = {
         layout.segments[each.segment_id]._name
@@ -242,10 +250,10 @@ async def _find_controller(session: Session, connection: Connection, layout: Lay
                 session.pool.lookup_service.command(name), session.about, schema.LookupResponse
             )
             if route := _certain_route(session, dag, owner):
-                return [route]
+                return Candidates([route], is_certain=True)
             route = session.pool.lookup_service.route_to_owner(owner)
             is_likely[route] = is_likely.get(route, False) or name in at_controller
-    return _rank_candidates(session, dag, is_likely)
+    return Candidates(_rank_candidates(session, dag, is_likely))
 
 
 def _certain_route(session: Session, dag: schema.Dag, owner: schema.LookupResponse) -> Route | None:

@@ -1,5 +1,6 @@
 """`dagwatch doctor`: where the way in breaks, what it prints, and that it ends in time."""
 
+import errno
 import json
 import math
 import os
@@ -14,6 +15,8 @@ import trio.testing
 import broker_sim
 import dagwatch
 from dagwatch._cli.doctor import way_in
+from dagwatch._cli.doctor.report import Report, Status
+from dagwatch._model.addresses import parse_service_url
 from dagwatch._net.auth.tokens import TokenSource
 from dagwatch._net.http import HttpClient
 from dagwatch._protocol import schema
@@ -23,7 +26,8 @@ from tests.support.credentials import TOKEN_PLUGIN, Authority
 from tests.support.doctor import apply, examine, urls_of
 from tests.support.tap import open_listener, open_tap
 
-WAY_IN = ["name", "TCP", "TLS", "handshake", "token", "proxy", "watch", "lookup", "admin"]
+WAY_IN = ["name", "TCP", "TLS", "handshake", "token", "proxy", "watch", "lookup"]
+WAY_IN += ["controller", "admin"]
 SETTINGS = ["retention", "message TTL", "size quota", "age quota", "expiry", "deduplication"]
 SETTINGS += ["batch acks", "subscriptions", "dead letters"]
 
@@ -71,7 +75,7 @@ async def test_the_whole_way_through_a_proxy_with_tls_and_a_token():
         sim.split("t", 0)
         findings = await examine(f"t {urls_of(sim)} {LOGIN}", 1)
     assert [each.check for each in findings] == WAY_IN + SETTINGS
-    assert findings.checks("ok")[:9] == WAY_IN
+    assert findings.checks("ok")[:10] == WAY_IN
     assert findings.checks("risk") == ["retention", "deduplication"]
     assert " and " in findings.of("lookup").message
 
@@ -81,12 +85,13 @@ async def test_people_get_a_line_for_each_finding_and_one_for_its_cure():
         done = await invoke(f"doctor {urls_of(sim)}", 1)
         alone = await invoke(f"doctor --url {sim.url}")
     lines = done.stdout.splitlines()
-    assert lines[9].startswith("RISK         retention      none (the broker's default): ")
-    assert lines[10] == (
+    assert lines[10].startswith("RISK         retention      none (the broker's default): ")
+    assert lines[10].endswith(". To keep 1d of messages, for all of public/default:")
+    assert lines[11] == (
         "    dagwatch topics retention public/default --time 1d --size unlimited "
         f"--admin-url {sim.admin_url}"
     )
-    assert done.stderr == "0 broken, 2 at risk, 2 not checked, 12 ok\n"
+    assert done.stderr == "0 broken, 2 at risk, 3 not checked, 12 ok\n"
     assert alone.stdout.splitlines()[-2:] == [
         "not checked  admin          give --admin-url",
         f"not checked  {', '.join(SETTINGS)}: they need the admin service",
@@ -97,7 +102,7 @@ async def test_with_an_admin_url_alone_no_default_broker_is_dialled(monkeypatch)
     monkeypatch.delattr(way_in, "_resolve")
     async with broker_sim.open_simulator() as sim:
         findings = await examine(f"--admin-url {sim.admin_url}", 1)
-    assert findings.checks("unchecked")[:8] == WAY_IN[:8]
+    assert findings.checks("unchecked")[:9] == WAY_IN[:9]
     assert findings.of("retention").status == "risk"
 
 
@@ -280,7 +285,7 @@ async def test_an_admin_service_that_falls_silent_is_not_asked_again(let_time_pa
     async with broker_sim.open_simulator() as sim:
         findings = await examine(urls_of(sim), 1)
     assert findings.checks("broken") == ["message TTL"]
-    assert findings.checks("unchecked") == SETTINGS[2:]
+    assert findings.checks("unchecked") == ["controller", *SETTINGS[2:]]
 
 
 async def test_a_lookup_that_is_refused_for_a_moment_is_no_break():
@@ -290,13 +295,75 @@ async def test_a_lookup_that_is_refused_for_a_moment_is_no_break():
         assert (await examine(f"t --url {sim.url}", 0)).of("lookup").status == "ok"
 
 
+async def test_a_controller_that_cannot_be_reached_although_every_segment_can(monkeypatch):
+    dial = trio.open_tcp_stream
+
+    async def refuse_the_controller(host, port, **options):
+        if port == controller:
+            raise ConnectionRefusedError(errno.ECONNREFUSED, "Connection refused")
+        return await dial(host, port, **options)
+
+    async with broker_sim.open_simulator(brokers=2) as sim:
+        sim.create("t")
+        sim.move_controller("t", to=1)
+        first, second = parse_service_url(sim.pulsar_url)
+        found = (await examine(f"t --url {first}", 0)).of("controller")
+        assert (found.status, found.message.split()[-1]) == ("ok", second.authority)
+        controller = second.port
+        monkeypatch.setattr(trio, "open_tcp_stream", refuse_the_controller)
+        assert second.authority in await breaks_at("controller", f"t --url {first}")
+
+
+async def test_a_controller_that_only_a_join_would_find_is_not_checked():
+    async with broker_sim.open_simulator(listeners=True, brokers=2) as sim:
+        sim.create("t")
+        sim.move_controller("t", to=1)
+        sim.create_classic("c")
+        options = f"--url {sim.pulsar_url} --listener external"
+        found = (await examine(f"t {options}", 0)).of("controller")
+        assert (await examine(f"c {options}", 0)).of("controller").status == "unused"
+    assert found.status == "unchecked"
+    assert "list every broker in --url" in found.message
+
+
+async def test_subscriptions_on_a_segment_without_a_broker_are_not_called_absent(monkeypatch):
+    layout = {"segments": {"0": {"state": "ACTIVE", "ownerBroker": None}}}
+    answer_with(monkeypatch, "/stats", 200, json.dumps({"layout": layout}).encode())
+    async with broker_sim.open_simulator() as sim:
+        sim.create("t-dead")
+        findings = await examine(f"t-dead {urls_of(sim)}", 1)
+    for check in ("subscriptions", "dead letters"):
+        assert findings.of(check).status == "unchecked"
+        assert findings.of(check).message.startswith("no broker serves segment 0")
+
+
+async def test_a_cure_goes_to_no_default_url_and_repeats_no_misplaced_token():
+    async with broker_sim.open_simulator() as sim:
+        cure = (await examine(f"t --url {sim.url}", 1)).of("watch").cure
+        assert cure == "dagwatch topics create public/default/t --admin-url URL"
+        findings = await examine(f"eyJhbGc.eyJzdWI.s3cret {urls_of(sim)}", 1)
+    assert findings.of("watch").cure is None
+
+
+def test_a_terminal_gets_whole_words_and_a_cure_on_one_line(monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "80")
+    cure = "dagwatch " + "word " * 30
+    Report(as_json=False).add("expiry", Status.RISK, "some-name " * 8, cure)
+    assert capsys.readouterr().out.splitlines() == [
+        "RISK         expiry        " + " some-name" * 5,
+        " " * 27 + " some-name" * 3,
+        f"    {cure}",
+    ]
+
+
 async def test_urls_of_two_clusters():
     async with broker_sim.open_simulator() as one, broker_sim.open_simulator() as other:
         one.create("t")
-        findings = await examine(f"t --url {one.url} --admin-url {other.admin_url}", 1)
+        findings = await examine(f"t --url {one.pulsar_url} --admin-url {other.admin_url}", 1)
     (broken,) = (each for each in findings if each.status == "broken")
     assert "of one cluster" in broken.message
-    assert findings.checks("unchecked") == SETTINGS
+    assert findings.checks("unchecked") == ["controller", *SETTINGS]  # a new topic has none
 
 
 @pytest.mark.parametrize(
@@ -360,8 +427,9 @@ async def test_a_namespace_has_all_its_dead_letter_topics_checked_up_to_a_limit(
         for n in range(22):
             sim.create(f"t{n:02}-DLQ")
         letters = [each for each in await examine(urls_of(sim), 1) if each.check == "dead letters"]
-    assert [each.status for each in letters] == [*["risk"] * 20, "unchecked"]
-    assert "t20-DLQ and public/default/t21-DLQ" in letters[-1].message
+    assert [each.status for each in letters] == [*["risk"] * 20, "unchecked", "unchecked"]
+    assert "t20-DLQ and public/default/t21-DLQ" in letters[-2].message
+    assert letters[-1].message.startswith("only topics named like orders-dead or ...-DLQ were")
 
 
 async def test_a_dead_letter_topic_with_an_odd_name_or_just_deleted_is_not_checked(monkeypatch):
@@ -370,7 +438,7 @@ async def test_a_dead_letter_topic_with_an_odd_name_or_just_deleted_is_not_check
     async with broker_sim.open_simulator() as sim:
         sim.create("t-dead")
         letters = [each for each in await examine(urls_of(sim), 1) if each.check == "dead letters"]
-    assert [each.status for each in letters] == ["unchecked", "unchecked", "risk"]
+    assert [each.status for each in letters] == ["unchecked", "unchecked", "risk", "unchecked"]
 
 
 async def test_a_cure_has_the_connection_options_and_no_secret(tmp_path, monkeypatch):

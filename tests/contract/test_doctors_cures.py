@@ -51,12 +51,15 @@ async def test_the_cures_of_a_namespace_and_its_subscriptions(backend, admin, na
 
     expected += ["expiry", "deduplication", "subscriptions", "dead letters"]
     findings = await cure_all(backend, orders, expected)
-    assert findings.checks("unchecked") == ["subscriptions", "subscriptions", "dead letters"]
+    assert findings.checks("unchecked") == [*["subscriptions"] * 2, *["dead letters"] * 2]
+    assert findings.of("controller").status == "ok"
+    unsure = (each for each in findings if each.check == "subscriptions")
+    assert all(each.message.endswith("with --mode stream if it is one:") for each in unsure)
     assert "the namespace's policy" in findings.of("retention").message
 
     await admin.set_retention(namespace, seconds=None)
     findings = await examine(f"{orders} {urls_of(backend)}", 0)
-    assert not findings.checks("unchecked")
+    assert findings.checks("unchecked") == ["dead letters"]  # those under other names
 
 
 async def test_the_cures_of_a_classic_topics_own_policies(backend, admin, namespace):

@@ -100,7 +100,8 @@ async def test_a_wrong_port_scheme_authority_token_or_listener(broker, namespace
 
 async def test_a_missing_namespace_is_a_break(broker):
     findings = await examine(f"public/missing {urls_of(broker)}", 1)
-    assert findings.checks("broken") == ["lookup", "retention"]
+    assert findings.checks("broken") == ["lookup"]
+    assert findings.of("lookup").message == "there is no namespace public/missing"
     assert "batch acks" in findings.checks("unchecked")
 
 
@@ -108,6 +109,6 @@ async def test_through_a_proxy(broker, namespace):
     behind = [[url.split("//")[1]] for url in (broker.url, broker.admin_url)]
     with StandInProxy(*behind) as proxy:
         findings = await examine(f"{namespace}/t {urls_of(proxy)}", 1)
-    assert findings.of("proxy").status == findings.of("lookup").status == "ok"
+    assert findings.of("proxy").status == findings.of("controller").status == "ok"
     assert findings.checks("risk") == ["deduplication", "batch acks"]
     assert not proxy.unserved

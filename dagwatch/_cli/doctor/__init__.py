@@ -1,7 +1,7 @@
 """`dagwatch doctor`, which only reads.
 
 way_in.py         the steps from a host's name to a segment's broker, and the admin service
-owners.py         the lookups among those steps
+owners.py         the lookups among those steps, and the search for the controller
 risks.py          the settings that can lose or repeat messages
 subscriptions.py  what keeps a topic's messages, and its dead letters
 cures.py          the commands to paste
@@ -57,8 +57,8 @@ def doctor(topic: str, timeout: float, cluster: Cluster, as_json: bool) -> None:
         await way.check_brokers()
         if (admin := await way.check_admin()) is None:
             report.skip(SETTINGS_CHECKS, "they need the admin service")
-        elif way.is_topic_missing:
-            report.skip(SETTINGS_CHECKS, "they need the topic")
+        elif way.missing:
+            report.skip(SETTINGS_CHECKS, f"they need the {way.missing}")
         else:
             await check_settings(admin, namespace, name, timeout, report, cures)
 

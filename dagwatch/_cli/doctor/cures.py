@@ -12,7 +12,9 @@ class Cures:
     """Writes commands for a POSIX shell. All of them talk to the admin service."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._options = cluster.flags_for(ADMIN)
+        # Without a URL, a cure would go with its token to the default, which is another cluster's.
+        blank = {} if cluster.is_given(ADMIN) else {ADMIN.flag: "URL"}
+        self._options = blank | cluster.flags_for(ADMIN)
 
     def dagwatch(self, command: str, *arguments: str) -> str:
         """`command` is the fixed words, with any flags. `arguments` may be any text."""

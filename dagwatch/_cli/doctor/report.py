@@ -1,5 +1,8 @@
 """The doctor's findings. Each is printed as soon as it is known."""
 
+import shutil
+import sys
+import textwrap
 from collections import Counter
 from collections.abc import Awaitable, Sequence
 from enum import Enum
@@ -9,9 +12,12 @@ import click
 import trio
 
 from ..._model.errors import RequestTimeoutError
-from ..output import one_line, print_line, reword, warn
+from ..output import explain, one_line, print_line, reword, warn
 
 T = TypeVar("T")
+
+# In a narrower terminal, a message that goes on under its own beginning would have no room.
+_LEAST_WIDTH_FOR_COLUMNS = 70
 
 
 class Status(Enum):
@@ -47,7 +53,9 @@ class Report:
         self._counts[status] += 1
         # A finding may quote a broker or an argument, as an error does.
         words = reword(click.ClickException(str(message))).message
-        text = f"{status.value:<11}  {check:<13}  {one_line(words)}"
+        if words != explain(message):  # a token was given as a name, so the cure would show it
+            cure = None
+        text = _wrap(f"{status.value:<11}  {check:<13}  ", words)
         facts = {"check": check, "status": status.name.lower(), "message": words, "cure": cure}
         print_line(f"{text}\n    {one_line(cure)}" if cure else text, facts, as_json=self._as_json)
 
@@ -58,7 +66,7 @@ class Report:
                 self.add(check, Status.UNCHECKED, why)
         else:
             self._counts[Status.UNCHECKED] += len(checks)
-            click.echo(f"{Status.UNCHECKED.value}  {', '.join(checks)}: {one_line(why)}")
+            click.echo(_wrap(f"{Status.UNCHECKED.value}  ", f"{', '.join(checks)}: {why}"))
 
     def summarize(self) -> None:
         shown = {
@@ -68,6 +76,18 @@ class Report:
             Status.OK: "ok",
         }
         warn(", ".join(f"{self._counts[status]} {words}" for status, words in shown.items()))
+
+
+def _wrap(head: str, message: str) -> str:
+    """Break a finding between its words for a terminal. A cure is left whole, to be pasted."""
+    line = head + one_line(message)
+    if not sys.stdout.isatty():
+        return line
+    width = shutil.get_terminal_size().columns
+    indent = " " * (len(head) if width >= _LEAST_WIDTH_FOR_COLUMNS else 2)
+    return textwrap.fill(
+        line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
 
 
 async def within(seconds: float, step: Awaitable[T], fault: str, remedy: str) -> T:

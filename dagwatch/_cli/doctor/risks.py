@@ -88,7 +88,7 @@ async def check_settings(
         except DagwatchError as error:
             report.add(name, *(failure := _without_an_answer(error)))
             if failure.status is Status.BROKEN:
-                report.skip(SETTINGS_CHECKS[done:], "the admin service has failed")
+                report.skip(SETTINGS_CHECKS[done:], f"the check of {name} has failed")
                 return
         else:
             for finding in findings:
@@ -132,7 +132,7 @@ class _PolicyChecks:
             command = f"topics retention --time {days}d --size unlimited"
             cure = self._cures.dagwatch(command, self._namespace)
         harm = "what no subscription waits for is deleted, and nothing can be read again"
-        return [_risk(retention, "none", harm, cure)]
+        return [self._risk(retention, "none", harm, f"keep {days}d of messages", cure)]
 
     async def message_ttl(self) -> list[Finding]:
         ttl = await self._read(TTL_SECONDS)
@@ -141,7 +141,9 @@ class _PolicyChecks:
         flag = "--ttl" if ttl.level == "topic" else "--messageTTL"
         cure = self._set(ttl, f"set-message-ttl {flag} 0")
         harm = "an older message is dropped unread, and no consumer is told"
-        return [_risk(ttl, format_duration(ttl.value), harm, cure)]
+        return [
+            self._risk(ttl, format_duration(ttl.value), harm, "let backlogs grow instead", cure)
+        ]
 
     async def size_quota(self) -> list[Finding]:
         return await self._quota(SIZE_QUOTA, format_size, "--type destination_storage --limit")
@@ -157,8 +159,8 @@ class _PolicyChecks:
         if not quota.value.evicts:
             return [_ok(quota, "none" if limit < 0 else f"producers stop at {describe(limit)}")]
         cure = self._set(quota, f"set-backlog-quota {flags} {limit} --policy producer_request_hold")
-        harm = "a backlog beyond that is dropped unread, where producers could be held instead"
-        return [_risk(quota, describe(limit), harm, cure)]
+        harm, effect = "a backlog beyond that is dropped unread", "stop the producers there instead"
+        return [self._risk(quota, describe(limit), harm, effect, cure)]
 
     async def expiry(self) -> list[Finding]:
         expiry = await self._read(EXPIRY_MINUTES)
@@ -166,14 +168,16 @@ class _PolicyChecks:
             return [_ok(expiry, "subscriptions do not expire")]
         cure = self._set(expiry, "set-subscription-expiration-time --time 0")
         harm = "a subscription that has no consumer for so long loses its position and its backlog"
-        return [_risk(expiry, format_duration(60 * expiry.value), harm, cure)]
+        effect = "keep idle subscriptions and their backlogs"
+        return [self._risk(expiry, format_duration(60 * expiry.value), harm, effect, cure)]
 
     async def deduplication(self) -> list[Finding]:
         switch = await self._read(DEDUPLICATION)
         if switch.value:
             return [_ok(switch, "on")]
         cure = self._set(switch, "set-deduplication --enable")
-        return [_risk(switch, "off", "a send whose receipt is lost can be stored twice", cure)]
+        harm = "a send whose receipt is lost can be stored twice"
+        return [self._risk(switch, "off", harm, "turn it on", cure)]
 
     async def batch_acks(self) -> list[Finding]:
         if await self._reader.keeps_acks_within_batches():
@@ -191,10 +195,12 @@ class _PolicyChecks:
         own = self._classic if setting.level == "topic" else None
         return self._cures.set_policy(command, own or self._namespace)
 
+    def _risk(self, setting: Setting[Any], seen: str, harm: str, effect: str, cure: str) -> Finding:
+        """The message ends with what the cure does, and how far that reaches."""
+        reach = "this topic" if setting.level == "topic" else f"all of {self._namespace}"
+        message = f"{seen} ({SET_BY[setting.level]}): {harm}. To {effect}, for {reach}:"
+        return Finding(Status.RISK, message, cure)
+
 
 def _ok(setting: Setting[Any], seen: str) -> Finding:
     return Finding(Status.OK, f"{seen} ({SET_BY[setting.level]})")
-
-
-def _risk(setting: Setting[Any], seen: str, harm: str, cure: str) -> Finding:
-    return Finding(Status.RISK, f"{seen} ({SET_BY[setting.level]}): {harm}", cure)

@@ -58,15 +58,7 @@ class SubscriptionChecks:
         ]
 
     async def dead_letters(self) -> list[Finding]:
-        topics = await self._dead_letter_topics()
-        if not topics:
-            like = f"{self._topic.local if self._topic else 'orders'}-dead"
-            why = (
-                f"no topic is named like {like} or ...-DLQ; if your dead letters go to another, "
-                "check that one for a subscription"
-            )
-            return [Finding(Status.UNCHECKED, why)]
-        findings = []
+        topics, findings = await self._dead_letter_topics(), []
         for topic in topics[:_MOST_DEAD_LETTER_TOPICS]:
             try:
                 classic = await is_classic(self._admin, topic)
@@ -82,6 +74,11 @@ class SubscriptionChecks:
             findings.append(
                 Finding(Status.UNCHECKED, f"too many; name one of {enumerate_briefly(others)}")
             )
+        if topics != [self._topic]:
+            like = f"{self._topic.local if self._topic else 'orders'}-dead or ...-DLQ"
+            seen = "only topics named like {} were seen" if topics else "no topic is named like {}"
+            advice = "if your dead letters go to another, check that one for a subscription"
+            findings.append(Finding(Status.UNCHECKED, f"{seen.format(like)}; {advice}"))
         return findings
 
     async def _dead_letter_topics(self) -> list[TopicName]:
@@ -98,20 +95,24 @@ class SubscriptionChecks:
         ]
 
     async def _judge(self, topic: TopicName, classic: bool) -> list[Finding]:
-        """Return a finding for each subscription that keeps messages, which readers do not."""
+        """Judge each subscription that keeps messages. The list is empty only if there is none."""
         names = sorted(await self._admin._subscriptions(topic, classic=classic))
-        if not names:
-            return []
         if classic:
             keepers = enumerate_briefly([repr(name) for name in names])
-            return [Finding(Status.OK, f"{topic.path} keeps its messages for {keepers}")]
+            kept = Finding(Status.OK, f"{topic.path} keeps its messages for {keepers}")
+            return [kept] if names else []
         stats = await self._admin._stats(topic)
         keeps_all = await self._keeps_for_ever(None)
-        return [
+        findings = [
             self._judge_registration(topic, stats, stats.subscriptions[name], keeps_all=keeps_all)
             for name in names
             if name in stats.subscriptions
         ]
+        if unserved := [str(n) for n, segment in stats.segments.items() if not segment.served]:
+            where = f"segment {enumerate_briefly(unserved)} of {topic.path}"
+            why = f"no broker serves {where}, so the subscriptions there cannot be seen"
+            findings.append(Finding(Status.UNCHECKED, why))
+        return findings
 
     def _judge_registration(
         self, topic: TopicName, stats: TopicStats, each: SubscriptionStats, *, keeps_all: bool
@@ -122,19 +123,22 @@ class SubscriptionChecks:
             cure = self._cures.dagwatch(command, topic.path, parse_subscription(each.name))
         except ValueError:  # another client has chosen a name that cannot be registered
             cure = None
+        # The broker keeps the mode for good, and labels a stream without members as a queue.
+        is_guess = each.mode == "queue" and not each.consumers
+        how = ", with --mode stream if it is one:" if is_guess else ":"
         active = [segment for segment in stats.segments.values() if not segment.sealed]
         if lacking := [str(s.id) for s in active if s.served and s.id not in each.cursors]:
             message = (
                 f"{who} is not registered: it has no position in segment "
                 f"{enumerate_briefly(lacking)}, and can miss messages. Delete it if nobody reads "
-                "it, or else register it:"
+                f"it, or else register it{how}"
             )
             return Finding(Status.RISK, message, cure)
         if keeps_all:
             return Finding(Status.OK, f"retention keeps every sealed segment for {who}")
         message = (
             f"a broker does not reveal whether {who} is registered; if not, a sealed segment can "
-            "be deleted unread. Registering again is harmless:"
+            f"be deleted unread. If it is in use, register it, which moves no position{how}"
         )
         return Finding(Status.UNCHECKED, message, cure)
 

@@ -1,7 +1,7 @@
 """Follows the way into a cluster one step at a time, to say where it breaks.
 
     name -> TCP -> TLS -> handshake -> token -> proxy     for each address of the URL
-    watch -> lookup                                       if any of them got through
+    watch -> lookup -> controller                         if any of them got through
     admin                                                 for each address of the admin URL
 
 Each step runs the code that a client runs there, so its error and remedy are the client's too.
@@ -20,6 +20,7 @@ from ..._admin.stalls import enumerate_briefly
 from ..._client import Client
 from ..._model.addresses import Address
 from ..._model.errors import AuthError, ConnectError, DagwatchError, TopicNotFoundError
+from ..._model.layout import Layout
 from ..._model.names import TopicName
 from ..._net.auth.security import require_no_downgrade
 from ..._net.auth.tokens import Token
@@ -31,13 +32,13 @@ from ..._net.timers import Timers
 from ..._protocol.refusals import is_namespace_missing, lacks_permission
 from ..connect import ADMIN, BROKERS, Cluster
 from .cures import Cures
-from .owners import find_owners
-from .report import Report, Status, within
+from .owners import find_owners, reach_controller
+from .report import Finding, Report, Status, within
 
 T = TypeVar("T")
 
 _ADDRESS_STEPS = ("name", "TCP", "TLS", "handshake", "token", "proxy")
-_CLUSTER_STEPS = ("watch", "lookup")
+_CLUSTER_STEPS = ("watch", "lookup", "controller")
 _ASK_THE_NETWORK = "check the address, the route and any firewall"
 
 
@@ -63,7 +64,8 @@ class WayIn:
         report: Report,
         cures: Cures,
     ) -> None:
-        self.is_topic_missing = False
+        # "topic" or "namespace", once the brokers have said that there is no such thing.
+        self.missing: str | None = None
         self._cluster, self._namespace, self._topic = cluster, namespace, topic
         self._timeout, self._report, self._cures = timeout, report, cures
         # Beside a URL that is given, the other's default may be another cluster.
@@ -82,12 +84,15 @@ class WayIn:
         async with AsyncExitStack() as stack:
             try:
                 client = await stack.enter_async_context(self._client)
-                names = await self._watch(client)
+                layout = await self._watch(client)
             except DagwatchError as error:
                 self._report_refusal("watch", error)
-                self._report.skip(["lookup"], "it needs the watch")
+                self._report.skip(_CLUSTER_STEPS[1:], "they need the watch")
                 return
-            await self._look_up(client, names)
+            if await self._look_up(client, layout):
+                await self._reach_controller(client, layout)
+            else:
+                self._report.skip(["controller"], "it needs the lookup")
 
     async def check_admin(self) -> Admin | None:
         """Return an admin for the addresses that answer, if any does."""
@@ -137,7 +142,7 @@ class WayIn:
         add("handshake", Status.OK, f"Pulsar answers at {address.authority}")
         if isinstance(failure, AuthError):
             raise _BreakError("token", failure)
-        add("token", Status.OK, f"let in {_describe_token(token)}")
+        add("token", *_judge_accepted(token))
         if not isinstance(failure, ProxyFoundError):
             add("proxy", Status.UNUSED, f"{address.authority} is a broker with scalable topics")
         elif refusal := await self._shake_hands(address, token, ANY_BROKER):
@@ -178,14 +183,14 @@ class WayIn:
 
     # The steps within the cluster.
 
-    async def _watch(self, client: Client) -> list[str]:
-        """Return the names to look up."""
+    async def _watch(self, client: Client) -> Layout | None:
         if self._topic is None:
             async with client.open_namespace_watch(self._namespace) as topics:
-                seen = f"{self._namespace} has scalable topics: {len(topics.names):,}"
-            self._report.add("watch", Status.OK, seen)
-            # A lookup names the broker that would own a topic, and does not create it.
-            return [TopicName(self._namespace, "dagwatch-doctor").classic]
+                count = len(topics.names)
+            # A broker lists no topics for a namespace that does not exist. The lookup finds out.
+            seen = f"the broker lists {count or 'no'} scalable topic{'s' * (count != 1)}"
+            self._report.add("watch", Status.OK, f"{seen} under {self._namespace}")
+            return None
         async with client.open_watch(str(self._topic)) as watch:
             layout = watch.layout
         if layout.classic:
@@ -193,28 +198,58 @@ class WayIn:
         else:
             seen = f"{self._topic} has active segments: {len(layout.active):,}"
         self._report.add("watch", Status.OK, seen)
-        return [segment._name for segment in layout.segments.values()]
+        return layout
 
-    async def _look_up(self, client: Client, names: list[str]) -> None:
+    async def _look_up(self, client: Client, layout: Layout | None) -> bool:
+        if layout is None:
+            # A lookup names the broker that would own a topic, and does not create it.
+            names = [TopicName(self._namespace, "dagwatch-doctor").classic]
+        else:
+            names = [segment._name for segment in layout.segments.values()]
         try:
             owners = await find_owners(client._pool, names)
         except DagwatchError as error:
             self._report_refusal("lookup", error)
-            return
+            return False
         whose = "every segment's broker" if self._topic else "one of the namespace's brokers"
         self._report.add("lookup", Status.OK, f"reached {whose}: {enumerate_briefly(owners)}")
+        return True
+
+    async def _reach_controller(self, client: Client, layout: Layout | None) -> None:
+        add = partial(self._report.add, "controller")
+        if layout is None:
+            add(Status.UNCHECKED, "name a topic")
+            return
+        if layout.classic:
+            add(Status.UNUSED, "a classic topic has none")
+            return
+        try:
+            broker = await reach_controller(client._pool, layout)
+        except DagwatchError as error:
+            add(Status.BROKEN, f"streams and checkpoint groups need it: {error}")
+            return
+        if broker:
+            add(Status.OK, f"reached the broker that a stream's members join: {broker}")
+        else:
+            add(
+                Status.UNCHECKED,
+                "the topic has none until it is needed, or Pulsar names only an internal address; "
+                "with TLS or a listener, list every broker in --url, so that members can ask each",
+            )
 
     def _report_refusal(self, step: str, error: DagwatchError) -> None:
-        is_missing = isinstance(error, TopicNotFoundError) and not is_namespace_missing(error)
-        if self._topic is None and lacks_permission(error):
+        if is_namespace_missing(error):
+            self.missing = "namespace"
+            self._report.add(step, Status.BROKEN, f"there is no namespace {self._namespace}")
+        elif self._topic is None and lacks_permission(error):
             # A role with permissions on single topics needs none on their namespace.
             self._report.add(
                 step,
                 Status.UNCHECKED,
                 f"the role may not use {self._namespace} as a whole; name one of your topics",
             )
-        elif self._topic is not None and is_missing and step == "watch":
-            self.is_topic_missing = True
+        elif self._topic is not None and isinstance(error, TopicNotFoundError) and step == "watch":
+            self.missing = "topic"
             missing = f"there is no {self._topic}; check the name, or create it:"
             cure = self._cures.dagwatch("topics create", self._topic.path)
             self._report.add(step, Status.BROKEN, missing, cure)
@@ -261,10 +296,12 @@ async def _resolve(address: Address) -> str:
     return f"{address.host} is {meaning}"
 
 
-def _describe_token(token: Token) -> str:
+def _judge_accepted(token: Token) -> Finding:
     if not token:
-        return "without a token"
+        return Finding(Status.OK, "let in without a token")
     if token.expired_at():
-        return "although the token has expired, so the broker does not seem to check it"
+        why = "the token has expired and was let in, so the broker does not seem to check it"
+        return Finding(Status.UNCHECKED, why)
     expiry = token.expires_at()
-    return "with the token" + (f", which expires at {expiry:%Y-%m-%d %H:%M} UTC" if expiry else "")
+    until = f", which expires at {expiry:%Y-%m-%d %H:%M} UTC" if expiry else ""
+    return Finding(Status.OK, f"let in with the token{until}")
