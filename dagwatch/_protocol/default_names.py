@@ -21,13 +21,19 @@ def default_name() -> str:
 
 
 def owner() -> str:
-    """Return `<host>-<pid>`, in characters that need no quoting in a URL or a shell.
+    """Return `<host>-<pid>`, or the prefix that the environment gives to keep the host private.
 
     It is not cached, since a forked child has another pid.
     """
+    if prefix := os.environ.get("DAGWATCH_NAME_PREFIX"):
+        return _plain(prefix)
     host = platform.node()
     # A producer's name is stored with every entry, so a domain is left out. An IP address has none.
     if not host.replace(".", "").isdecimal():
         host = host.partition(".")[0]
-    host = re.sub(r"[^A-Za-z0-9_]+", "-", host)[:_MAX_HOST_LENGTH].strip("-")
-    return f"{host or 'unknown'}-{os.getpid()}"
+    return f"{_plain(host)}-{os.getpid()}"
+
+
+def _plain(text: str) -> str:
+    """Shorten text, and keep only characters that need no quoting in a URL or a shell."""
+    return re.sub(r"[^A-Za-z0-9_]+", "-", text)[:_MAX_HOST_LENGTH].strip("-") or "unknown"

@@ -27,6 +27,11 @@ def test_any_host_gives_a_name_that_needs_no_quoting(monkeypatch, host, part):
     assert re.fullmatch(f"{part}-{os.getpid()}-[0-9a-f]{{16}}", default_name())
 
 
+def test_a_prefix_keeps_the_host_out_and_the_name_unique(monkeypatch):
+    monkeypatch.setenv("DAGWATCH_NAME_PREFIX", "billing/eu")
+    assert re.fullmatch("billing-eu-[0-9a-f]{16}", default_name())
+
+
 def test_each_name_is_new_and_has_the_pid_of_that_moment_as_after_a_fork(monkeypatch):
     assert default_name() != default_name()
     with monkeypatch.context() as patch:
