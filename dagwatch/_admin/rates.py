@@ -2,7 +2,8 @@
 
 A rate is the sum of a figure's steps from one sample to the next, over the time that they took.
 A step is left out if either end is unknown, or if a total has fallen: a counter restarts when its
-topic is unloaded, and storage shrinks when a ledger is deleted. With no step there is no rate.
+topic is unloaded, and storage shrinks when a ledger is deleted. With no step there is no rate,
+and nor is there if the latest figure is unknown, since earlier steps would pass for the present.
 """
 
 from collections import deque
@@ -31,9 +32,14 @@ class Rates:
     backlog_changes: Mapping[str, Mapping[int, float]]
 
     def backlog_change(self, subscription: str) -> float | None:
-        """Return the change of a subscription's whole backlog."""
+        """Return the change of a subscription's whole backlog, unless a part of it is unknown.
+
+        A sealed segment in which it has no position cannot change that backlog.
+        """
         changes = self.backlog_changes[subscription]
-        return sum(changes.values()) if changes else None
+        segments = self.stats.segments.values()
+        is_whole = all(each.id in changes or (each.sealed and each.served) for each in segments)
+        return sum(changes.values()) if changes and is_whole else None
 
 
 class History:
@@ -67,9 +73,7 @@ class History:
             subscription = sample.stats.subscriptions.get(name)
             return subscription.backlog_of(segment_id) if subscription else None
 
-        latest = self._samples[-1]
-        counted = [n for n in latest.stats.segments if backlog(latest, n) is not None]
-        return self._rates(counted, backlog, may_fall=True)
+        return self._rates(self._samples[-1].stats.segments, backlog, may_fall=True)
 
     def _rates(
         self,
@@ -80,6 +84,8 @@ class History:
     ) -> dict[int, float]:
         rates = {}
         for n in segment_ids:
+            if figure(self._samples[-1], n) is None:
+                continue
             change = seconds = 0.0
             for before, after in pairwise(self._samples):
                 if n not in after.stats.segments:

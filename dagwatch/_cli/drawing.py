@@ -36,6 +36,8 @@ _MAX_GENERATIONS = 5
 _REDRAW_SECONDS = 0.1
 _ROWS_FOR_EACH_SUBSCRIPTION = 10
 _MOST_LINES_OF_A_CAUSE = 3
+# Older figures are shown with their age, as between the looks of a long interval.
+_FRESH_SECONDS = 10
 # The title, two blank lines, and the line that the cursor is left on.
 _LINES_AROUND_THE_DRAWING = 4
 
@@ -105,20 +107,22 @@ class _View:
     def _footer(self, console: Console) -> Iterator[Text]:
         if self.rates:
             yield from _sum_up(self.rates, console, "dim" if self.unavailable else "")
+        if staleness := self._staleness():
+            yield Text(staleness, "yellow" if self.unavailable else "dim")
         if self.unavailable:
-            yield Text(self._staleness(), "yellow")
             cause = Text(one_line(explain(self.unavailable.cause)), "dim")
             cause.truncate(_MOST_LINES_OF_A_CAUSE * console.width, overflow="ellipsis")
             yield cause
         yield self._status()
 
     def _staleness(self) -> str:
-        if self.unavailable is None:
-            return ""
         if self.rates is None:
-            return "○ no rates or backlogs"
-        age = describe_duration(trio.current_time() - self.rates_came_at)
-        return f"○ stale: these figures are {age} old"
+            return "○ no rates or backlogs" if self.unavailable else ""
+        seconds = trio.current_time() - self.rates_came_at
+        age = f"these figures are {describe_duration(seconds)} old"
+        if self.unavailable:
+            return f"○ stale: {age}"
+        return age if seconds >= _FRESH_SECONDS else ""
 
     def _status(self) -> Text:
         if self.outage is None:

@@ -50,7 +50,7 @@ class Poller:
         self._opening, self._send = opening, send
         self._subscription, self._interval = subscription, interval
         self._history = History()
-        self._failure: Unavailable | None = None
+        self.failure: Unavailable | None = None
 
     async def run(self, watch: Watch) -> None:
         async with self._opening as admin:
@@ -66,20 +66,22 @@ class Poller:
     async def run_once(self, watch: Watch) -> None:
         """Take the two samples that the first rates need, or stop at a failure."""
         async with self._opening as admin:
-            with trio.move_on_after(self._interval + _ONCE_SECONDS):
-                if await self._poll(admin, watch):
-                    await trio.sleep(self._interval)
+            for pause in (0, self._interval):
+                await trio.sleep(pause)
+                with trio.move_on_after(_ONCE_SECONDS):  # by then it has been reported as late
                     await self._poll(admin, watch)
+                if self.failure:
+                    return
 
     async def _poll(self, admin: Admin, watch: Watch) -> Rates | None:
         def fail(cause: str) -> None:
-            if self._failure != (failure := Unavailable(cause)):
-                self._failure = failure
+            if self.failure != (failure := Unavailable(cause)):
+                self.failure = failure
                 self._send(failure)
 
         async def report_lateness() -> None:
             await trio.sleep(_LATE_SECONDS)
-            if self._failure is None:
+            if self.failure is None:
                 fail(f"the admin service has not answered within {_LATE_SECONDS} s")
 
         layout, rates = watch.layout, None
@@ -93,7 +95,7 @@ class Poller:
                 self._history = History()  # or the next rates would be averaged over the outage
                 fail(str(error))
             else:
-                self._failure = None
+                self.failure = None
                 self._send(rates)
             nursery.cancel_scope.cancel()
         return rates

@@ -12,7 +12,7 @@ from .output import format_count
 _BAR = ""  # the column that has no title
 # Each column's least width. That is enough for most figures, so the columns seldom move.
 _WIDTHS = {"IN": 8, _BAR: 10, "MSG/S": 7, "BACKLOG": 7, "CHANGE": 8}
-_LEFT_OUT_FIRST = ("MSG/S", _BAR)
+_LEFT_OUT_FIRST = ("MSG/S", _BAR, "CHANGE")
 _GAP = "  "
 FIGURES_COLUMNS = sum(len(_GAP) + width for width in _WIDTHS.values())
 

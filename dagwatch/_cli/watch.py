@@ -18,6 +18,7 @@ from .._admin.rates import Rates
 from .._model.events import Disconnected, Reconnected, Reconnecting
 from .._model.layout import Layout
 from .._model.names import TopicName
+from .._net.auth.security import require_no_downgrade
 from .._topic.watches import Watch
 from .connect import ADMIN, BROKERS, Cluster, connects_to
 from .figures import (
@@ -48,7 +49,7 @@ Updates = trio.MemoryReceiveChannel[Update]
 )
 @click.argument("topic")
 @click.argument("subscription", required=False)
-@click.option("--once", is_flag=True, help="Show the current layout and exit.")
+@click.option("--once", is_flag=True, help="Show the current layout, with any rates, and exit.")
 @click.option("--create", is_flag=True, help="Create the topic if there is none.")
 @interval_option(2, "Ask the admin service this often. With 0, show no rates or backlogs.")
 @connects_to(BROKERS, optional=(ADMIN,))
@@ -76,14 +77,20 @@ def watch(
     is_asked_for = ParameterSource.COMMANDLINE in map(
         source, ("subscription", "interval", "admin_url")
     )
+    if subscription is not None and not interval:
+        raise click.UsageError("--interval 0 shows no backlog; leave out it or the subscription")
     if interval and is_asked_for and not cluster.is_given(ADMIN):
         raise click.UsageError("rates and backlogs come from the admin service; give --admin-url")
-    # A script that reads the one line of --once gets no more because its environment has the URL.
-    polls = interval and cluster.is_given(ADMIN) and (is_asked_for or is_drawn or not once)
 
     def make_poller(send: Send) -> Poller | None:
+        # A script that reads layouts gets no other lines because its environment has the URL.
+        if not (interval and (is_asked_for or is_drawn)):
+            return None
         try:
-            return Poller(cluster.open_admin(), subscription, interval, send) if polls else None
+            if not cluster.is_given(ADMIN):
+                return None
+            _require_tls_for_both(cluster)
+            return Poller(cluster.open_admin(), subscription, interval, send)
         except click.UsageError as error:
             if is_asked_for:
                 raise
@@ -91,7 +98,17 @@ def watch(
             send(Unavailable(error.message))
             return None
 
-    run(partial(_watch, cluster, topic, make_poller, show, once=once, create=create))
+    failure = run(partial(_watch, cluster, topic, make_poller, show, once=once, create=create))
+    if failure and is_asked_for:
+        raise click.ClickException(failure.cause)
+
+
+def _require_tls_for_both(cluster: Cluster) -> None:
+    """Refuse, as a client does, to show the token of an encrypted URL to a plaintext admin URL."""
+    try:
+        require_no_downgrade(*(each.parse(cluster.url(each))[0] for each in (BROKERS, ADMIN)))
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
 
 
 async def _watch(
@@ -102,7 +119,8 @@ async def _watch(
     *,
     once: bool,
     create: bool,
-) -> None:
+) -> Unavailable | None:
+    """Only with `once` does it return, and then with the reason why there were no rates, if any."""
     TopicName.parse(topic, create=create)  # before anything is dialled
     sender, updates = trio.open_memory_channel[Update](math.inf)
     poller = make_poller(sender.send_nowait)
@@ -130,6 +148,7 @@ async def _watch(
             if poller is not None:
                 nursery.start_soon(poller.run, watch)
         await show(watch.layout, updates)
+    return poller.failure if poller else None
 
 
 async def _print_lines(first: Layout, updates: Updates, *, as_json: bool) -> None:

@@ -18,6 +18,7 @@ from dagwatch._cli.figures import describe_backlog, describe_traffic, format_byt
 from dagwatch._cli.lag_report import report
 from dagwatch._cli.polling import Poller, Unavailable
 from dagwatch._model.names import TopicName
+from tests.support.admin_faults import DENIED, answering
 from tests.support.tap import open_listener
 from tests.support.waiting import take
 
@@ -83,6 +84,33 @@ async def test_a_backlog_that_moves_on_to_new_segments_is_not_shrinking(sim, con
     rates = await look()
     assert trend(rates) == "backlog 20, steady"
     assert describe_traffic(rates).endswith(" ~40 messages/s, 100% of it to segment 1")
+
+
+async def test_a_backlog_that_is_partly_unknown_has_no_trend(sim, look):
+    async with dagwatch.open_client(sim.url) as client:
+        async with client.open_queue_consumer("orders", "work", create=True):
+            pass  # which leaves it unregistered, so that it gets no position in the children
+    append(sim, 20)
+    sim.split("orders", 0)
+    await look()
+    append(sim, 500, 1)
+    assert trend(await look()) == "backlog 20+"
+
+
+async def test_a_segment_that_gives_no_figures_any_more_has_no_rate(sim, consumer, look):
+    await look()
+    append(sim, 9)
+    assert (await look()).bytes_in
+    with answering("/segments/0/stats", lambda: DENIED):
+        assert describe_traffic(await look()) == "in: not known"
+
+
+async def test_figures_show_their_age_between_the_looks_of_a_long_interval(watch, look):
+    view = _View(watch.layout)
+    view.apply(await look())
+    assert "old" not in "".join(screen(view, 80))
+    await trio.sleep(300)
+    assert "these figures are 5 min old" in screen(view, 80)
 
 
 @pytest.mark.parametrize("classic", [False, True])
@@ -186,6 +214,8 @@ async def test_the_busiest_segment_and_the_one_furthest_behind_stay_on_any_scree
         assert " 41 " in busy
         assert busy.split()[-2:] == ["10", "+10/s"]
         assert [line.split()[-2:] for line in lines if "· 7" in line] == [["30", "0/s"]]
+    (busy,) = (line for line in screen(_View(layout, rates=rates), 30) if " kB/s " in line)
+    assert (busy.split()[1], busy.split()[-1]) == ("41", "10")
     assert screen(_View(layout, rates=rates), 1, 1)
 
 
