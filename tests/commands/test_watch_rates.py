@@ -85,7 +85,7 @@ async def test_a_plaintext_admin_url_in_the_environment_does_not_end_an_encrypte
     ("arguments", "error"),
     [
         ("s", "give --admin-url"),
-        ("s --interval 0", "--interval 0 shows no backlog"),
+        ("s --once --interval 0", "--interval 0 shows no backlog"),
         ("--interval 5", "give --admin-url"),
         ("--interval nan", "from 0 to 3600 seconds"),
         ("--admin-url nonsense", "--admin-url"),

@@ -106,9 +106,11 @@ async def test_a_missing_namespace_is_a_break(broker):
 
 
 async def test_through_a_proxy(broker, namespace):
+    # A topic has no controller until one is needed.
+    await rest(broker, "PUT", f"scalable/{namespace}/t/subscriptions/work", {})
     behind = [[url.split("//")[1]] for url in (broker.url, broker.admin_url)]
     with StandInProxy(*behind) as proxy:
         findings = await examine(f"{namespace}/t {urls_of(proxy)}", 1)
-    assert findings.of("proxy").status == findings.of("controller").status == "ok"
+    assert {"proxy", "lookup", "controller"} <= set(findings.checks("ok"))
     assert findings.checks("risk") == ["deduplication", "batch acks"]
     assert not proxy.unserved
