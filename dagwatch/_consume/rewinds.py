@@ -36,7 +36,7 @@ from .._net.timers import Timer
 from .._protocol import schema
 from .._protocol.codes import InitialPosition
 from .._protocol.refusals import is_forbidden, is_held_by_another, is_of_another_type
-from .._session.reconnect import Verdict
+from .._session.reconnect import GracePeriod, Verdict
 from .._session.status import State, Status
 from .._topic.dag_watch import DagWatch
 from .._topic.readers import get_last_message_id, has_backlog
@@ -48,6 +48,8 @@ from .subscription_type import EXCLUSIVE
 
 # A parent whose storage is lost for good must not stop its children for good.
 _CHECK_TIMEOUT_SECONDS = 60.0
+# An operator's peek or skip is a Shared consumer for a few round trips, and classic clients stay.
+_SHARED_FOR_GOOD_SECONDS = 1.0
 
 
 class Rewinds:
@@ -231,6 +233,7 @@ class _DrainCheck(SegmentSession):
         self._options, self._on_result, self._on_unavailable = options, on_result, on_unavailable
         self._consumer_id = 0
         self._refused_since: float | None = None
+        self._of_another_type = GracePeriod()
 
     def attach(self, connection: Connection) -> None:
         self._consumer_id = self.pool.new_id()
@@ -242,7 +245,11 @@ class _DrainCheck(SegmentSession):
 
     def classify(self, error: DagwatchError) -> Verdict:
         # Members may share a rewound segment, but they hold a rewound partition Exclusive.
-        is_with_classic_clients = is_of_another_type(error) and self.segment._is_partition
+        is_with_classic_clients = (
+            is_of_another_type(error)
+            and self.segment._is_partition
+            and self._of_another_type.has_lasted(_SHARED_FOR_GOOD_SECONDS)
+        )
         if (is_forbidden(error) and not error.retryable) or is_with_classic_clients:
             log.info("%s is taken to be drained, since it cannot be checked: %s", self.about, error)
             self._on_result(False, False)

@@ -42,6 +42,7 @@ from .releasable_segment import Phase, Progress, ReleasableSegment
 from .seek_guard import SeekGuard
 from .segment_consumer import ConsumerContext
 from .stand_in import StandIn
+from .subscribing import OUTWAIT_PEEK_SECONDS
 from .subscription_type import EXCLUSIVE, SHARED
 from .throttle_check import ThrottleCheck
 from .transactional.hidden_messages import HiddenMessages
@@ -228,6 +229,7 @@ class SubscribedSegment(ReleasableSegment):
         self._early_entries.forget()
         await self.subscribe(connection, chosen.subscribe(self, self.consumer_id, options, start))
         self._has_cursor, self.obstacle = True, None
+        self._held_by_another.reset()
         if chosen != wanted:
             self.stand_in.start_checks(connection, wanted.subscribe(self, 0, options, start))
         # Pulsar 5.0.1 tells of a drained segment's end only once after loading it, so we ask.
@@ -294,6 +296,8 @@ class SubscribedSegment(ReleasableSegment):
             self._has_cursor |= is_held_by_another(error)
             self._step_soon()
             return Verdict.WAIT
+        if is_held_by_another(error) and not self._held_by_another.has_lasted(OUTWAIT_PEEK_SECONDS):
+            return Verdict.RETRY_QUIETLY
         if is_subscription_missing(error) and self.is_sealed:
             # No cursor may be made here, and the admin service makes none on a sealed segment.
             if not self.was_drained:

@@ -38,6 +38,11 @@ from .subscription_type import CLASSIC_TYPES, EXCLUSIVE, SHARED, SubscriptionTyp
 
 Mode: TypeAlias = Literal["queue", "stream"]
 
+# `dagwatch subscriptions peek` keeps a segment's consumers out for at most this long, and they
+# outwait that before they take a refusal for an error.
+MAX_PEEK_SECONDS = 5
+OUTWAIT_PEEK_SECONDS = MAX_PEEK_SECONDS + 1
+
 # Each is a connection of its own, and a namespace may have thousands of topics.
 _MAX_REGISTRATIONS_AT_ONCE = 32
 

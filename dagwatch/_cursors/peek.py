@@ -4,7 +4,8 @@ A broker tells exactly what is unacknowledged only by delivering it. So the way 
 messages depends on who else is there:
 
     no cursor          A reader gets them from the start, since none is acknowledged.
-    no consumer        An Exclusive consumer gets them, and leaves without an ack.
+    no consumer        An Exclusive consumer gets them, and leaves without an ack. It keeps others
+                       out meanwhile, so its time is limited.
     queue consumers    What they hold would not be delivered, and what they do not hold is not ours
                        to take. So a reader gets the entries after the cursor's mark. The first is
                        certainly in the backlog, and the others if the backlog has no holes. Which
@@ -23,6 +24,7 @@ from .._checkpoint.look_back import MAX_WINDOW_ENTRIES, read_through
 from .._consume.assembly import Assembly, uuid_of
 from .._consume.options import SubscriptionOptions
 from .._consume.received_entry import ReceivedEntry
+from .._consume.subscribing import MAX_PEEK_SECONDS
 from .._consume.subscription_type import EXCLUSIVE, SHARED
 from .._model.errors import BrokerError, RequestTimeoutError
 from .._model.layout import Segment
@@ -41,6 +43,8 @@ from .entries import (
     stored_messages,
     unacknowledged_indexes,
 )
+
+_MOST_AHEAD = 100
 
 
 @dataclass
@@ -156,14 +160,19 @@ class Peek(TopicCall):
         if not peeked.backlog:
             return
         try:
-            async with (
-                open_cursor(session, connection, options, EXCLUSIVE) as cursor,
-                aclosing(cursor.entries()) as entries,
-            ):
-                async for entry in entries:
-                    first.add(entry)
-                    if not first.left:
-                        break
+            async with open_cursor(session, connection, options, EXCLUSIVE) as cursor:
+                with trio.move_on_after(MAX_PEEK_SECONDS):
+                    async with aclosing(cursor.entries(min(self._count, _MOST_AHEAD))) as entries:
+                        async for entry in entries:
+                            first.add(entry)
+                            if not first.left:
+                                break
+                    return
+                raise RequestTimeoutError(
+                    f"{connection.address} has not sent the rest of {session.about} in the "
+                    f"{MAX_PEEK_SECONDS} s for which a peek may keep consumers out; an open "
+                    "transaction or a limit on the dispatch rate may hold it back"
+                )
         except BrokerError as error:
             if not is_held(error):
                 raise

@@ -247,6 +247,29 @@ async def test_a_parent_that_other_members_share_is_not_taken_to_be_drained(sim,
     assert await read(member) == ALL
 
 
+async def test_a_partition_that_an_operator_peeks_at_is_not_taken_to_be_drained(sim, tap, client):
+    def refuse_the_first_check(line, frame):
+        if frame.command.topic.startswith("persistent:") and frame.command.durable and not refused:
+            refused.append(request_id := frame.command.request_id)
+            code, words = ServerError.ConsumerBusy, "Subscription is of different type"
+            line.to_client(schema.Error(request_id=request_id, error=code, message=words))
+        else:
+            line.to_broker(frame)
+
+    refused = []
+    sim.create_classic("old")
+    async with client.open_stream_consumer("old", "s") as member:
+        sim.append("old", 0, [b"parent"], keys=["k"])
+        sim.migrate("old")
+        sim.append("old", 1, [b"child"], keys=["k"])
+        assert await read(member) == ALL
+        await trio.sleep(60)
+        with tap.on_request(schema.Subscribe, refuse_the_first_check):
+            sim.seek("old", "s", "earliest")
+            assert await read(member) == ALL
+    assert refused
+
+
 async def test_a_parent_that_a_late_ack_drains_again_does_not_hide_its_own_rewound_parent(
     sim, member
 ):
