@@ -13,16 +13,21 @@ from .._consume.options import ConsumerOptions
 from .._consume.received_entry import ReceivedEntry
 from .._consume.writer_schemas import WriterSchemas
 from .._model.entry_info import EntryInfo
-from .._model.errors import DagwatchError
+from .._model.errors import DagwatchError, RequestTimeoutError
 from .._model.layout import Layout, Segment
 from .._model.message import Message, make_messages
 from .._model.names import TopicName
+from .._net.connection import Connection
 from .._session.lifecycle import Resource
 from .._session.pool import ConnectionPool
+from .._session.reconnect import GracePeriod
 from .._topic.dag_watch import DagWatch
-from .._topic.segment import Job, JobSession
+from .._topic.segment import Job, JobSession, SegmentSession
 
 T = TypeVar("T")
+
+# A long job may be cut off a few times without being hopeless.
+_LEAST_RUNS = 5
 
 _plain_part = attrgetter(*(field.name for field in fields(EntryInfo)))
 
@@ -68,7 +73,9 @@ class TopicCall(Resource):
 
         self._status.check_open()
         self._status.fails_fast = True
-        jobs = [JobSession(self._watch, segment, job, self._status.wake) for segment in segments]
+        jobs = [
+            JobSession(self._watch, each, self._limit(job), self._status.wake) for each in segments
+        ]
         self._jobs += jobs
         for each in jobs:
             each.start()
@@ -78,6 +85,25 @@ class TopicCall(Resource):
                 await self._status.wait_until(lambda: have_ended() or self._status.is_closed)
             await self._wait_for_sessions()
         return {each.segment.id: each.result for each in jobs if each.result is not None}
+
+    def _limit(self, job: Job[T]) -> Job[T]:
+        """End a job that keeps failing after it has attached, which resets an open's time limit."""
+        settings, failing = self._pool.settings, GracePeriod()
+        timeout = settings.connect_timeout + settings.request_timeout
+        runs, cause = 0, "the broker closed it, or its connection was lost"
+
+        async def run(session: SegmentSession, connection: Connection) -> T:
+            nonlocal runs, cause
+            runs += 1
+            if runs > 1 and failing.has_lasted(timeout) and runs > _LEAST_RUNS:
+                raise RequestTimeoutError(f"{session.about} has failed {runs - 1} times: {cause}")
+            try:
+                return await job(session, connection)
+            except DagwatchError as error:
+                cause = str(error)
+                raise
+
+        return run
 
     async def decode(self, segment: Segment, entry: ReceivedEntry) -> list[Message[Any]]:
         """Make all the messages of an entry, or raise UnreadableEntryError."""

@@ -122,6 +122,16 @@ async def test_a_cursor_that_never_loads_is_a_timeout(tap, client, log):
             await client.skip("orders", "work", id_of(log.ids["a"]))
 
 
+async def test_a_skip_that_attaches_and_fails_each_time_gives_up(tap, client, log):
+    await log.store("a")
+    with (
+        tap.refusing_requests(schema.Ack, ServerError.UnknownError, "no disk"),
+        trio.fail_after(600),
+        pytest.raises(dagwatch.RequestTimeoutError, match="no disk"),
+    ):
+        await client.skip("orders", "work", id_of(log.ids["a"]))
+
+
 async def test_waiting_gets_in_between_two_runs_of_a_crashing_member(sim, client, log):
     async def crash_again_and_again():
         while True:
@@ -173,6 +183,27 @@ async def test_a_peek_passes_aborted_entries_and_reports_those_held_back(sim, cl
     [seen] = await peek(client)
     assert shown([seen]) == [b"a"]
     assert "an open transaction" in str(seen.timeout)
+
+
+async def test_a_queue_consumer_that_opens_during_a_peek_waits_for_it(sim, client, events):
+    sim.append("orders", 0, [b"a"])
+    sim.append("orders", 0, [b"open"], transaction="open")  # so the peek stays as long as it may
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(peek, client)
+        await trio.sleep(0.1)
+        async with client.open_queue_consumer("orders", "work") as consumer:
+            assert values(await take(consumer, 1)) == [b"a"]
+    assert not events
+
+
+async def test_a_peek_lets_go_of_a_segment_whose_entries_trickle_in(sim, client):
+    sim.set_policies("public/default", dispatch_rate=(1, 1))
+    for _ in range(30):
+        sim.append("orders", 0, [b"a"])
+    with trio.fail_after(6):
+        [seen] = await peek(client)
+    assert 0 < len(seen.messages) < 30
+    assert "may keep consumers out" in str(seen.timeout)
 
 
 async def test_they_work_where_a_policy_forbids_shared_consumers(sim, client, log):
