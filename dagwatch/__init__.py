@@ -60,6 +60,7 @@ from ._model.exports import claim_exports as _claim_exports
 from ._model.layout import Layout, LayoutChange, Segment
 from ._model.message import Message
 from ._model.message_id import MessageId
+from ._model.retention import Retention
 from ._model.retries import Reject, RetryLater
 from ._model.schema_version import SchemaVersion
 from ._model.sources import Namespace
@@ -119,6 +120,7 @@ __all__ = [
     "Reconnecting",
     "Reject",
     "RequestTimeoutError",
+    "Retention",
     "RetryLater",
     "Revoked",
     "SchemaError",

@@ -2,14 +2,12 @@
 
 import json
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 from .._model.arguments import require_bool, require_int, require_seconds_or_zero
 from .._model.names import TopicName, parse_namespace
+from .._model.retention import Retention
 from .requests import NAMESPACES, AdminRequests, read_json
-
-# The seconds and the bytes for which acknowledged messages are kept. None is no limit.
-Retention: TypeAlias = tuple[int | None, int | None]
 
 # A broker counts retention in these units, and writes no limit as -1.
 _MINUTE, _MEGABYTE = 60, 1024 * 1024
@@ -19,12 +17,12 @@ _MOST_SECONDS, _MOST_BYTES = (2**31 - 1) * _MINUTE, 2**63 - _MEGABYTE
 class PolicyCalls(AdminRequests):
     """The part of `Admin` that reads and sets policies."""
 
-    async def retention(self, namespace: str) -> tuple[int | None, int | None] | None:
+    async def retention(self, namespace: str) -> Retention | None:
         """Fetch how long, and up to what size, a namespace keeps acknowledged messages.
 
         Returns:
-            `(seconds, max_bytes)`, in which None is no limit and `(0, 0)` keeps nothing. Or None
-            if the namespace has no such policy. The brokers' default then applies, which keeps
+            Its `seconds` and `max_bytes`, each None for no limit. Or None if the namespace has no
+            such policy, which is not the same: the brokers' default then applies, and that keeps
             nothing unless it was changed.
 
         Raises:
@@ -118,14 +116,14 @@ def round_retention(seconds: float | None, max_bytes: int | None) -> Retention:
     if max_bytes is not None:
         require_int("max_bytes", max_bytes, 0, _MOST_BYTES)
     if seconds == 0 and not max_bytes:
-        return 0, 0
+        return Retention(0, 0)
     # Whoever gives one limit and a zero means "no limit" by it, and must not lose every message.
     if seconds == 0 or max_bytes == 0:
         raise ValueError(
             "a limit of 0 keeps nothing, whatever the other one is; "
             "give None for no limit, or seconds=0 alone to keep nothing"
         )
-    return (
+    return Retention(
         None if seconds is None else max(math.ceil(seconds / _MINUTE), 1) * _MINUTE,
         None if max_bytes is None else max_bytes + -max_bytes % _MEGABYTE,
     )
@@ -137,7 +135,9 @@ def _retention_path(namespace: str) -> str:
 
 def decode_retention(document: Any) -> Retention:
     minutes, megabytes = int(document["retentionTimeInMinutes"]), int(document["retentionSizeInMB"])
-    return (
+    if 0 in (minutes, megabytes):  # the other limit would suggest that something is kept
+        return Retention(0, 0)
+    return Retention(
         None if minutes < 0 else minutes * _MINUTE,
         None if megabytes < 0 else megabytes * _MEGABYTE,
     )

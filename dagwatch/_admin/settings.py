@@ -16,9 +16,10 @@ from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from .._model.errors import AuthError
 from .._model.names import TopicName
+from .._model.retention import Retention
 from .._net.http import Response
 from .._protocol.refusals import lacks_permission, permission_error
-from .policies import Retention, decode_retention
+from .policies import decode_retention
 from .requests import CLASSIC, NAMESPACES, AdminRequests, read_json
 
 T = TypeVar("T")

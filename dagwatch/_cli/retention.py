@@ -7,9 +7,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import click
 
 from .._admin.client import Admin
-from .._admin.policies import Retention, round_retention
+from .._admin.policies import round_retention
 from .._admin.settings import RETENTION, SET_BY, Level, SettingsReader
 from .._model.names import parse_namespace
+from .._model.retention import Retention
 from .asking import confirm, if_permitted
 from .connect import ADMIN, Cluster, connects_to
 from .input import parse_duration
@@ -30,7 +31,7 @@ class Kept(NamedTuple):
         return self.value is not None and 0 in self.value
 
     def facts(self) -> dict[str, Any]:
-        limits = self.value and dict(zip(("seconds", "max_bytes"), self.value, strict=True))
+        limits = self.value and self.value._asdict()
         return {"retention": limits, "retention_set_by": self.level}
 
     def __str__(self) -> str:
@@ -40,6 +41,14 @@ class Kept(NamedTuple):
         age = "for ever" if seconds is None else format_duration(seconds)
         size = "any size" if max_bytes is None else f"up to {format_size(max_bytes)} a segment"
         return f"{'none' if self.is_nothing else f'{age}, {size}'} ({SET_BY[self.level]})"
+
+
+def _parse_age(text: str) -> float:
+    seconds = parse_duration(text)
+    # Elsewhere a bare number is seconds, but Pulsar's policy counts minutes, and people days.
+    if seconds and not text.strip()[-1].isalpha():
+        raise ValueError(f"{text!r} is not a time with a unit, such as 90m or 7d")
+    return seconds
 
 
 def _limit(parse: Callable[[str], float]) -> Callable[[Any, Any, str | None], Limit | None]:
@@ -68,7 +77,7 @@ def _limit(parse: Callable[[str], float]) -> Callable[[Any, Any, str | None], Li
     "--time",
     "age",
     metavar="TIME",
-    callback=_limit(parse_duration),
+    callback=_limit(_parse_age),
     help="Keep messages this long, such as 7d, or unlimited. With 0, keep nothing.",
 )
 @click.option(
@@ -175,7 +184,7 @@ async def _change(admin: Admin, namespace: str, wanted: Retention | None) -> Non
     if wanted is None:
         await admin._remove_retention(namespace)
     else:
-        await admin.set_retention(namespace, seconds=wanted[0], max_bytes=wanted[1])
+        await admin.set_retention(namespace, seconds=wanted.seconds, max_bytes=wanted.max_bytes)
     if not await confirm(lambda: admin.retention(namespace), wanted):
         raise click.ClickException(
             f"the broker accepted the change, but shows {await _in_force(admin, namespace)}"

@@ -67,7 +67,7 @@ class Admin(Closable[core.Admin]):
     """Move a subscription to "earliest", "latest" or a publish time."""
 
     retention = _across(core.Admin.retention)
-    """Return a namespace's retention as `(seconds, max_bytes)`, or None if it has no policy."""
+    """Return a namespace's `Retention`, or None if the brokers' default applies."""
 
     set_retention = _across(core.Admin.set_retention)
     """Set how long, and up to what size, a namespace keeps acknowledged messages."""

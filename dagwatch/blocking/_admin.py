@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from .._admin import client as core
 from .._model.layout import Layout
+from .._model.retention import Retention
 from .._model.schema_version import SchemaVersion
 from .._net.auth.oauth2 import OAuth2
 from .._schemas.base import Schema
@@ -166,10 +167,8 @@ class Admin(Closable[core.Admin]):
         """
         self._ask(partial(self._core.seek, topic, subscription, to, force=force), timeout)
 
-    def retention(
-        self, namespace: str, *, timeout: float | None = None
-    ) -> tuple[int | None, int | None] | None:
-        """Return a namespace's retention as `(seconds, max_bytes)`, or None if it has no policy.
+    def retention(self, namespace: str, *, timeout: float | None = None) -> Retention | None:
+        """Return a namespace's `Retention`, or None if the brokers' default applies.
 
         It is `dagwatch.Admin.retention`, and also raises TimeoutError after `timeout` seconds.
         """

@@ -143,6 +143,7 @@ async def test_a_default_that_cannot_be_read_may_keep_everything(sim):
 async def test_a_mistake_in_a_retention_is_named(sim):
     for flags, words in [
         ("--time soon", "not a duration"),
+        ("--time 7", "not a time with a unit"),
         ("--size 10", "not a size such as 500M"),
         ("--time 1d --size 0", "keeps nothing"),
         ("--time 0 --size unlimited", "keeps nothing"),

@@ -145,7 +145,8 @@ async def test_retention_is_rounded_up_and_unset_differs_from_none(admin, namesp
         ({"seconds": None}, (None, None)),
     ]:
         await admin.set_retention(namespace, **limits)
-        assert await admin.retention(namespace) == stored
+        found = await admin.retention(namespace)
+        assert (found.seconds, found.max_bytes) == stored
     await admin._remove_retention(namespace)
     assert await admin.retention(namespace) is None
 

@@ -50,6 +50,7 @@ def _make_later_values():
     return {
         "Namespace": dagwatch.Namespace("shop/live", properties={"team": "pay"}, pattern="o.*"),
         "Reject": dagwatch.Reject("no customer"),
+        "Retention": dagwatch.Retention(3600, None),
         "RetryLater": dagwatch.RetryLater(2.5),
         "SchemaVersion": dagwatch.SchemaVersion(2, "STRING", "", {"owner": "pay"}),
     }

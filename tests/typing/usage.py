@@ -152,15 +152,12 @@ def exactly_once_in_plain_code(client: blocking.Client, of_asyncio: aio.Transact
     client.open_checkpoint_consumer("t", group="g", store=PlainStore(), name="a").save(timeout=1)
 
 
-Retention = tuple[int | None, int | None] | None
-
-
 async def operating_on_trio(client: dagwatch.Client, admin: dagwatch.Admin, bad: Message) -> None:
     await client.skip("t", "s", bad.id)
     await client.skip("t", "s", "3:209:17:0")  # type: ignore[arg-type]
     await admin.seek("t", "s", datetime.now(UTC), force=True)
     await admin.seek("t", "s", "first")  # type: ignore[arg-type]
-    assert_type(await admin.retention("a/b"), Retention)
+    assert_type(await admin.retention("a/b"), dagwatch.Retention | None)
     assert_type(await admin.auto_scaling("t"), bool)
 
 
@@ -168,14 +165,14 @@ async def operating_on_asyncio(client: aio.Client, admin: aio.Admin, bad: Messag
     await client.skip("t", "s", bad.id)
     await admin.seek("t", "s", "first")  # type: ignore[arg-type]
     await admin.set_retention("a/b", seconds=None, max_bytes=2**30)
-    assert_type(await admin.retention("a/b"), Retention)
+    assert_type(await admin.retention("a/b"), dagwatch.Retention | None)
 
 
 def operating_in_plain_code(client: blocking.Client, admin: blocking.Admin, bad: Message) -> None:
     client.skip("t", "s", bad.id, timeout=1)
     admin.seek("t", "s", "earliest", timeout=1)
     admin.set_auto_scaling("t", enabled="off")  # type: ignore[arg-type]
-    assert_type(admin.retention("a/b"), Retention)
+    assert_type(admin.retention("a/b"), dagwatch.Retention | None)
 
 
 # Without a schema, the bare names mean what they always have.
