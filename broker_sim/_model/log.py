@@ -172,16 +172,18 @@ class Log:
         self.storage.unload(list(self.producers.values()))
         self._dispatch_and_notify()
 
-    def seek(self, subscription: str, publish_ms: int) -> None:
-        """Move a cursor to a publish time, which disconnects its consumers.
+    def seek(self, subscription: str, publish_ms: int | None) -> None:
+        """Move a cursor to a publish time, or else to the end, which disconnects its consumers.
 
         Even a reader's cursor is kept, so that the reader finds it when it subscribes again.
         """
-        if (index := self.ledgers.index_at_time(publish_ms)) is None:
+        ledgers = self.ledgers
+        index = len(ledgers.entries) if publish_ms is None else ledgers.index_at_time(publish_ms)
+        if index is None:
             reason = "Reset subscription to publish time error: Incorrect parameter input"
             raise RefusalError(ServerError.UnknownError, reason)
         cursor = self.cursors[subscription]
-        cursor.seek(self.ledgers.read_position_at(index))
+        cursor.seek(ledgers.read_position_at(index))
         cursor.fenced = self._env.rng.random() < _CHANCE_OF_A_LATE_FENCE
         # A reader's cursor was deleted when its consumer was disconnected, so it is put back.
         self.cursors[subscription] = cursor

@@ -121,7 +121,8 @@ class Consumers:
 
     def seek(self, command: schema.Seek) -> None:
         log, subscription, _, _ = self._require(command.consumer_id)
-        if not command.HasField("message_publish_time"):
+        is_to_latest = Position.of(command.message_id) == Position(2**63 - 1, 2**63 - 1)
+        if not (is_to_latest or command.HasField("message_publish_time")):
             reason = "Message id and message publish time were not present"
             raise RefusalError(ServerError.MetadataError, reason)
         if log.ledgers.has_no_ledger:
@@ -129,7 +130,7 @@ class Consumers:
                 f"a seek on {log.name}, which is sealed, empty and loaded anew, "
                 "makes Pulsar 5.0.1 close the connection"
             )
-        log.seek(subscription, command.message_publish_time)
+        log.seek(subscription, None if is_to_latest else command.message_publish_time)
         self._peer.send(schema.Success(request_id=command.request_id))
 
     def get_last_message_id(self, command: schema.GetLastMessageId) -> None:

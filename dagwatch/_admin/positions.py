@@ -7,8 +7,8 @@ the bytes stored. A seek has failed in a segment if they show one of these after
     to latest      there is a backlog, and it cannot be of messages that were sent meanwhile
     to earliest    the backlog is less than what is stored, and no consumer can have lessened it
 
-A time is "earliest" for a segment that was created after it, and "latest" if it is yet to come. In
-any other segment it can leave any backlog, so only the first of these can refute it.
+A time is "earliest" for a segment that was created after it. In any other segment it can leave any
+backlog, so only the first of these can refute it.
 """
 
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from functools import partial
 from typing import Any, Literal, TypeAlias
 
 from .._model.names import TopicName
-from .._model.times import now_ms, time_to_ms
+from .._model.times import time_to_ms
 from .client import Admin
 from .requests import SCALABLE, read_json
 from .stats import Cursor, TopicStats, decode_cursors, partitions_in
@@ -67,12 +67,11 @@ async def read_positions(admin: Admin, stats: TopicStats, subscription: str) -> 
 
 
 async def targets_by_segment(admin: Admin, stats: TopicStats, to: Target) -> dict[int, Target]:
-    """What a seek comes to in each segment, which for a time may be one of its ends."""
+    """What a seek comes to in each segment, which for a time may be its beginning."""
     targets = dict.fromkeys(stats.segments, to)
     if isinstance(to, str):
         return targets
-    if (time_ms := time_to_ms("to", to)) > now_ms():
-        return dict.fromkeys(targets, "latest")
+    time_ms = time_to_ms("to", to)
     if not stats.classic:
         for n, segment in (await admin.layout(stats.topic)).segments.items():
             if (segment._created_ms or 0) > time_ms:

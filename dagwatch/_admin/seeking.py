@@ -9,18 +9,19 @@ faults, both in a sealed segment that a broker has loaded anew, as after a resta
 - If it has one ledger, a search for a time within it fails.
 
 Nothing shows whether a segment was loaded anew. So where there is an empty one, or once a search
-has failed, the segments are moved one by one, through routes that only a superuser may call.
+has failed, the segments are moved one by one, through routes that only a superuser may call. The
+command can have the brokers do that for any role that may consume (`_cursors/seek.py`).
 """
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import trio
 
 from .._model.arguments import require_bool
-from .._model.errors import AdminError, AuthError, DagwatchError, TopicNotFoundError
+from .._model.errors import AdminError, AuthError, BrokerError, DagwatchError, TopicNotFoundError
 from .._model.layout import Segment
 from .._model.names import TopicName, parse_subscription
 from .._model.times import time_from_ms, time_to_ms
@@ -35,6 +36,10 @@ _ATTEMPTS, _PAUSE_SECONDS = 3, 0.5
 # The route for skipping everything closes no consumer, so they would still hand out what they have
 # prefetched. A seek to a time in the far future has the same result, and closes them.
 _NAMED_TIMES = {"earliest": 0, "latest": 2**62}
+MOVED_IN_PART = "The subscription may have moved in part; repeat the seek."
+
+# Moves the subscription in one segment to a time, or with None to the end.
+SegmentMover: TypeAlias = Callable[[Segment, int | None], Awaitable[None]]
 
 
 class _Seek(NamedTuple):
@@ -49,7 +54,7 @@ class _Seek(NamedTuple):
 class _Segments(NamedTuple):
     """The segments in which a subscription may have a position, by what a seek has to do there."""
 
-    # Sealed by the time asked for.
+    # Sealed by the time asked for, and not known to be without a backlog.
     past: list[Segment]
     # Sealed later, and with nothing to move over.
     empty: list[Segment]
@@ -87,7 +92,7 @@ class SeekCalls(SubscriptionCalls):
             subscription: The subscription's name.
             to: "earliest", "latest", or a publish time as a datetime with a time zone.
             force: Whether to move a stream that has members. Those of dagwatch follow, but Java's
-                do not read again the sealed segments that they have finished.
+                drop all that they have acknowledged before, so for them a rewind is lost.
 
         Raises:
             TopicNotFoundError: There is no such topic.
@@ -99,6 +104,18 @@ class SeekCalls(SubscriptionCalls):
         Example:
             await admin.seek("orders", "billing", datetime.now(UTC) - timedelta(hours=1))
         """
+        await self._seek(topic, subscription, to, force=force)
+
+    async def _seek(
+        self,
+        topic: str,
+        subscription: str,
+        to: str | datetime,
+        *,
+        force: bool,
+        mover: SegmentMover | None = None,
+    ) -> None:
+        """Like `seek`. The `mover` takes over if the role may not move single segments."""
         seek = _Seek(TopicName.parse(topic), parse_subscription(subscription), _seek_time(to))
         require_bool("force", force)
         async with self._lock(seek.topic):
@@ -110,7 +127,7 @@ class SeekCalls(SubscriptionCalls):
                 await self._seek_classic(seek)
             else:
                 require_seekable(stats, subscription, force=force)
-                await self._seek_scalable(seek, stats)
+                await self._seek_scalable(seek, stats, mover)
 
     async def _seek_classic(self, seek: _Seek) -> None:
         known = await self._classic_subscriptions(seek.topic)
@@ -118,7 +135,9 @@ class SeekCalls(SubscriptionCalls):
             raise _no_subscription(seek.topic.classic, seek.subscription, known)
         await self._move(seek, _route(seek.topic.classic, seek.subscription, seek.time_ms))
 
-    async def _seek_scalable(self, seek: _Seek, stats: TopicStats) -> None:
+    async def _seek_scalable(
+        self, seek: _Seek, stats: TopicStats, mover: SegmentMover | None
+    ) -> None:
         segments = await self._sort_segments(seek, stats)
         if segments.empty:
             last = max(segments.sealed_ms[segment.id] for segment in segments.empty)
@@ -139,9 +158,18 @@ class SeekCalls(SubscriptionCalls):
                 "only the others; seek to 'earliest', or to a time outside that segment"
             )
         try:
-            await self._seek_each(seek, segments)
+            return await _seek_each(seek, segments, partial(self._move_in, seek))
         except AuthError as error:
-            raise AuthError(f"{obstacle}, or repeat this seek as a superuser") from error
+            if mover is None:
+                raise AuthError(
+                    f"{obstacle}. Or repeat this seek as a superuser, or by `dagwatch "
+                    "subscriptions seek` with --url, once a stream's members have been stopped"
+                ) from error
+        try:
+            await _seek_each(seek, segments, mover)
+        except DagwatchError as error:
+            error.add_note(MOVED_IN_PART)
+            raise
 
     async def _sort_segments(self, seek: _Seek, stats: TopicStats) -> _Segments:
         response = await self._call(seek.topic, "GET", "", "reading")
@@ -156,7 +184,8 @@ class SeekCalls(SubscriptionCalls):
             if not segment.sealed:
                 segments.to_search.append(segment)
             elif segments.sealed_ms[segment.id] <= seek.time_ms:
-                segments.past.append(segment)
+                if subscription.backlog_of(segment.id) != 0:
+                    segments.past.append(segment)
             elif subscription.backlog_of(segment.id) or await self._has_entries(seek, segment):
                 segments.to_search.append(segment)
             else:
@@ -170,22 +199,11 @@ class SeekCalls(SubscriptionCalls):
             response, lambda stats: bool(stats["storageSize"] or stats.get("offloadedStorageSize"))
         )
 
-    async def _seek_each(self, seek: _Seek, segments: _Segments) -> None:
-        """Do what the topic's route does, but leave out the searches that would fail."""
-        for segment in segments.past:
-            await self._move_in(segment, seek, None)
-        for segment in segments.to_search:
-            # A younger segment is read whole, even if a producer's clock was behind.
-            is_younger = segment._created_ms is not None and segment._created_ms >= seek.time_ms
-            await self._move_in(segment, seek, 0 if is_younger else seek.time_ms)
-
-    async def _move_in(self, segment: Segment, seek: _Seek, time_ms: int | None) -> None:
+    async def _move_in(self, seek: _Seek, segment: Segment, time_ms: int | None) -> None:
         try:
             await self._move(seek, _route(segment._name, seek.subscription, time_ms))
         except AdminError as error:
-            if time_ms and _is_failed_search(error):
-                await self._move_in(segment, seek, 0)  # repeats some messages, and loses none
-            elif not (error.status == 404 and error.reason.startswith("Subscription")):
+            if not (error.status == 404 and error.reason.startswith("Subscription")):
                 raise  # unless it has no position there
 
     async def _move(self, seek: _Seek, target: str) -> None:
@@ -196,9 +214,24 @@ class SeekCalls(SubscriptionCalls):
                 return
             except DagwatchError as error:
                 if attempt == _ATTEMPTS or not _may_pass(error):
-                    error.add_note("The subscription may have moved in part; repeat the seek.")
+                    error.add_note(MOVED_IN_PART)
                     raise
             await trio.sleep(_PAUSE_SECONDS)
+
+
+async def _seek_each(seek: _Seek, segments: _Segments, move: SegmentMover) -> None:
+    """Do what the topic's route does, but leave out the searches that would fail."""
+    for segment in segments.past:
+        await move(segment, None)
+    for segment in segments.to_search:
+        # A younger segment is read whole, even if a producer's clock was behind.
+        is_younger = segment._created_ms is not None and segment._created_ms >= seek.time_ms
+        try:
+            await move(segment, 0 if is_younger else seek.time_ms)
+        except DagwatchError as error:
+            if not _is_failed_search(error):
+                raise
+            await move(segment, 0)  # repeats some messages, and loses none
 
 
 def _route(name: str, subscription: str, time_ms: int | None) -> str:
@@ -215,7 +248,7 @@ def _route(name: str, subscription: str, time_ms: int | None) -> str:
 
 
 def _is_failed_search(error: DagwatchError) -> bool:
-    return isinstance(error, AdminError) and "Incorrect parameter" in error.reason
+    return isinstance(error, AdminError | BrokerError) and "Incorrect parameter" in error.reason
 
 
 def _may_pass(error: DagwatchError) -> bool:
@@ -254,7 +287,7 @@ def require_seekable(stats: TopicStats, subscription: str, *, force: bool) -> No
         members = enumerate_briefly([repr(member.name) for member in found.consumers])
         reason = f"the stream {subscription!r} has members: {members}"
         raise AdminError(
-            f"{reason}. They may miss part of a replay, or undo it with their acks; "
+            f"{reason}. Java's would miss the replay, and any can undo it with their acks; "
             "stop them all, seek, and start them again, or pass force=True",
             status=409,
             reason=reason,

@@ -10,13 +10,16 @@ import click
 
 from .._admin.client import Admin
 from .._admin.positions import Position, Target, read_positions, targets_by_segment, why_not_moved
-from .._admin.seeking import require_seekable
+from .._admin.seeking import MOVED_IN_PART, require_seekable
 from .._admin.stalls import enumerate_briefly
 from .._admin.stats import SubscriptionStats, TopicStats
+from .._cursors.entries import options_for
+from .._cursors.seek import Seek
 from .._model.errors import DagwatchError
+from .._model.layout import Segment
 from .._model.names import TopicName, parse_subscription
 from .._model.times import time_to_ms
-from .connect import ADMIN, Cluster, connects_to
+from .connect import ADMIN, BROKERS, Cluster, connects_to
 from .finding import describe_consumers, find_stats, find_subscription
 from .output import examples, format_count, format_table, json_option, one_line, warn
 from .reading import parse_start
@@ -58,7 +61,7 @@ class _Move(NamedTuple):
 )
 @click.option("--force", is_flag=True, help="Move a stream even though it has members.")
 @click.option("--dry-run", is_flag=True, help="Say what it would do, and change nothing.")
-@connects_to(ADMIN)
+@connects_to(ADMIN, optional=(BROKERS,))
 @json_option
 def seek(
     topic: str,
@@ -72,13 +75,26 @@ def seek(
     """Move SUBSCRIPTION back or forward, to a publish time or to either end of TOPIC.
 
     What lies before that place counts as acknowledged, and the rest is delivered again. Stop a
-    stream's members first. Queue consumers can keep running.
+    stream's members first. Queue consumers can keep running. Give --url too unless you are a
+    superuser, since the admin service cannot always move a subscription for other roles.
     """
+
+    async def move_as_a_consumer(segment: Segment, time_ms: int | None) -> None:
+        options = options_for(subscription, "dagwatch-seek")
+        async with cluster.open_client() as client:
+            call = Seek(client._pool, "seek", TopicName.parse(topic), options)
+            async with client._adopt(call):
+                await call.move(segment, time_ms)
 
     async def work(admin: Admin) -> tuple[TopicStats, Target, list[_Move]]:
         parse_subscription(subscription)  # before anything is dialled
         if isinstance(target := parse_start(to), datetime):
             time_to_ms("--to", target)
+            if target > datetime.now(UTC):  # which a mistaken time zone would make drop the backlog
+                raise click.UsageError(
+                    f"--to {_format(target)} is in the future; a time is local unless it names a "
+                    "zone, and --to latest drops the backlog"
+                )
         stats = await find_stats(admin, topic)
         found = find_subscription(stats, subscription)
         if not stats.classic:
@@ -91,10 +107,13 @@ def seek(
             return stats, target, [_Move(n, _backlog(before, n)) for n in stats.segments]
         # A duration would mean a later time on the next run.
         again = f"repeat it with --to {_format(target)}"
+        # A stream's members would keep us out of their segments, after others had been moved.
+        can_attach = cluster.is_given(BROKERS) and not (found.mode == "stream" and found.consumers)
         try:
-            await admin.seek(topic, subscription, target, force=force)
+            mover = move_as_a_consumer if can_attach else None
+            await admin._seek(topic, subscription, target, force=force, mover=mover)
         except DagwatchError as error:
-            if not hasattr(error, "__notes__"):  # it was refused before anything had moved
+            if MOVED_IN_PART not in getattr(error, "__notes__", ()):
                 raise
             raise click.ClickException(f"{error}; it may be partly made, so {again}") from None
         try:
@@ -135,7 +154,7 @@ def _plan(
 ) -> Iterator[str]:
     backlog = sum(each.backlog or 0 for each in positions.values())
     yield f"This {will} move {found.name!r} of {stats.topic} to {_format(to)}."
-    if to == "latest" or (isinstance(to, datetime) and to >= datetime.now(UTC)):
+    if to == "latest":
         yield f"All of its backlog {will} be dropped unread (entries: {backlog:,})."
     elif to == "earliest":
         yield f"Every message that is still stored {will} be delivered again. {retention}"
@@ -148,10 +167,10 @@ def _plan(
             f"It {will} disturb {describe_consumers(found.consumers)}. Consumers are closed and "
             "reconnect, and an ack of a message that one has received before still counts."
         )
-    if found.consumers and found.mode == "stream" and not stats.classic:
+    if found.consumers and found.mode == "stream" and to != "latest":
         yield (
-            "The controller takes no notice of a seek, so Java members get no sealed segment again "
-            "that they have finished, until all members have been stopped."
+            "Java members that keep running drop all that they have acknowledged before, and their "
+            "next ack undoes the rewind. Stop them first."
         )
     lacking = [str(n) for n, each in positions.items() if each.stored_bytes and not each.cursor]
     if lacking and to != "earliest":
@@ -168,7 +187,7 @@ async def _describe_retention(admin: Admin, topic: str) -> str:
         if (retention := await admin.retention(namespace)) is None:
             return f"{bound}: {namespace} sets none, and by default nothing acknowledged is kept."
         seconds, size = retention
-        if seconds == 0 or size == 0:
+        if seconds == 0:
             return f"{bound}: {namespace} keeps nothing that is acknowledged."
         age = "for ever" if seconds is None else f"for {format_duration(seconds)}"
         limit = "" if size is None else f", up to {format_size(size)} a segment"

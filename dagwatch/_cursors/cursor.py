@@ -33,7 +33,7 @@ from .._protocol.batches import to_words
 from .._protocol.codes import AckType, InitialPosition, ServerError
 from .._protocol.frames import Frame
 from .._protocol.refusals import is_held_by_another, is_subscription_type_disabled
-from .._topic.readers import EntryId, count_backlog, get_last_message_id, message_id
+from .._topic.readers import LATEST, EntryId, count_backlog, get_last_message_id, message_id
 from .._topic.segment import SegmentSession
 
 _POLL_SECONDS = 0.05
@@ -51,6 +51,7 @@ class Cursor:
         self.consumer_id = session.pool.new_id()
         self._put, self._arrived = trio.open_memory_channel[ReceivedEntry](math.inf)
         self._acknowledged = 0  # whole entries
+        self._is_seeking = False
 
     async def backlog(self) -> int:
         """How many entries have a message that is not acknowledged."""
@@ -65,6 +66,14 @@ class Cursor:
         ack = schema.Ack(consumer_id=self.consumer_id, ack_type=AckType.INDIVIDUAL, message_id=ids)
         await self._connection.call(ack, self._session.about, schema.AckResponse)
         self._acknowledged += sum(not each.ack_set for each in ack.message_id)
+
+    async def seek(self, time_ms: int | None) -> None:
+        """Move the cursor to a time, or else to the end. That closes its consumers, even ours."""
+        self._is_seeking = True
+        seek = schema.Seek(consumer_id=self.consumer_id, message_publish_time=time_ms)
+        if time_ms is None:
+            seek.message_id.CopyFrom(message_id(LATEST))
+        await self._connection.call(seek, self._session.about, schema.Success)
 
     async def entries(self, ahead: int = 1) -> AsyncGenerator[ReceivedEntry, None]:
         """Yield the backlog of this moment, in order. The consumer must be Exclusive.
@@ -100,7 +109,7 @@ class Cursor:
         return None
 
     def _on_frame(self, frame: Frame) -> None:
-        if isinstance(frame.command, schema.CloseConsumer):
+        if isinstance(frame.command, schema.CloseConsumer) and not self._is_seeking:
             self._session.restart("the broker closed its consumer, as it does for a seek or a move")
         elif isinstance(frame.command, schema.Message):
             self._put.send_nowait(ReceivedEntry(frame.command, frame.entry))

@@ -686,14 +686,16 @@ class Redeliver(_message.Message):
     def __init__(self, consumer_id: _Optional[int] = ..., message_ids: _Optional[_Iterable[_Union[MessageIdData, _Mapping]]] = ..., consumer_epoch: _Optional[int] = ...) -> None: ...
 
 class Seek(_message.Message):
-    __slots__ = ("consumer_id", "request_id", "message_publish_time")
+    __slots__ = ("consumer_id", "request_id", "message_id", "message_publish_time")
     CONSUMER_ID_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_ID_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_PUBLISH_TIME_FIELD_NUMBER: _ClassVar[int]
     consumer_id: int
     request_id: int
+    message_id: MessageIdData
     message_publish_time: int
-    def __init__(self, consumer_id: _Optional[int] = ..., request_id: _Optional[int] = ..., message_publish_time: _Optional[int] = ...) -> None: ...
+    def __init__(self, consumer_id: _Optional[int] = ..., request_id: _Optional[int] = ..., message_id: _Optional[_Union[MessageIdData, _Mapping]] = ..., message_publish_time: _Optional[int] = ...) -> None: ...
 
 class GetLastMessageId(_message.Message):
     __slots__ = ("consumer_id", "request_id")

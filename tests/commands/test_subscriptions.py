@@ -70,6 +70,7 @@ async def test_mistakes_are_explained(cli):
         ("peek tt s", 1, "public/default has 't'"),
         ("peek t s --wait soon", 2, "is not a duration"),
         ("peek t a/b", 2, "subscription"),
+        ("seek t s --to 2999-01-01", 2, "is in the future"),
         ("seek t s --to 90", 2, "a duration such as 10m"),
         ("seek t s --to 1960-01-01 --dry-run", 2, "--to must be after"),
     ]:
@@ -85,7 +86,7 @@ async def test_a_seek_that_the_broker_confirms_and_ignores_fails(sim, cli, monke
         error = (await cli(f"seek t s --to {to}", 1)).stderr
         assert "not confirmed on segment 0 (its backlog does not reach its beginning)" in error
     sim.append("t", 0, [b"b"])
-    assert "it still has a backlog" in (await cli("seek t s --to 2999-01-01", 1)).stderr
+    assert "it still has a backlog" in (await cli("seek t s --to latest", 1)).stderr
 
 
 def at(backlog, stored=100, *, by=None):

@@ -7,8 +7,10 @@ import pytest
 import trio
 
 import dagwatch
+from dagwatch._admin.seeking import SeekCalls
 from dagwatch.schemas import Int32
 from tests.support.command_line import invoke
+from tests.support.raw_consuming import first_segment, open_line
 from tests.support.traffic import KEYS
 from tests.support.waiting import take, values
 
@@ -103,3 +105,58 @@ async def test_a_seek_fails_on_a_segment_without_a_cursor(cli, backend, admin, t
     assert "It has no cursor to move on segment" in error
     assert "not confirmed on segment" in error
     await cli(f"seek {topic} work --to 1h")  # its consumers will start at the beginning anyway
+
+
+async def test_a_role_that_may_not_move_single_segments_has_the_brokers_do_it(
+    cli, backend, client, admin, namespace, monkeypatch
+):
+    async def denied(*_):
+        raise dagwatch.AuthError("This operation requires super-user access")
+
+    async def send(value):
+        """Return a time just after it."""
+        async with client.open_producer(topic) as producer:
+            await producer.send(value, key="k")
+        await trio.sleep(0.005)
+        return (datetime.now(UTC) - timedelta(milliseconds=2)).isoformat()
+
+    async def backlog_after(to):
+        await cli(f"seek {topic} work --to {to}")
+        return (await admin.backlog(topic))["work"]
+
+    topic = f"{namespace}/t"
+    await admin.create(topic)
+    await admin.create_subscription(topic, "work")
+    in_the_parent, _ = await send(b"a"), await send(b"b")
+    (empty,) = {1, 2} - {(await admin.split(topic, 0)).segment_for("k").id}
+    in_the_child, _ = await send(b"c"), await send(b"d")
+    await admin.split(topic, empty)
+    await backend.unload(namespace)
+    monkeypatch.setattr(SeekCalls, "_move_in", denied)
+    assert await backlog_after(in_the_child) == 1
+    assert await backlog_after(in_the_parent) == 4  # the search fails, so the parent comes whole
+    async with client.open_queue_consumer(topic, "work") as consumer:
+        await take(consumer, 4)
+        await consumer.commit()
+        await cli(f"seek {topic} work --to earliest")
+        assert sorted(values(await take(consumer, 4))) == [b"a", b"b", b"c", b"d"]
+    assert backend.violations == []
+    without_url = {"DAGWATCH_URL": None, "DAGWATCH_ADMIN_URL": backend.admin_url}
+    refused = await invoke(f"subscriptions seek {topic} work --to 1h", 1, **without_url)
+    assert "with --url" in refused.stderr
+
+
+async def test_a_delete_fails_if_a_consumer_slips_in_and_keeps_a_cursor(
+    cli, backend, admin, topic, monkeypatch
+):
+    async def delete_beside_a_consumer(self, *names):
+        async with open_line(backend.url) as line:
+            await line.subscribe(first_segment(topic), subscription="work")
+            await delete(self, *names)
+
+    delete = dagwatch.Admin.delete_subscription
+    await admin.create(topic)
+    await admin.create_subscription(topic, "work")
+    with monkeypatch.context() as patched:
+        patched.setattr(dagwatch.Admin, "delete_subscription", delete_beside_a_consumer)
+        assert "kept a part of 'work'" in (await cli(f"delete {topic} work", 1)).stderr
