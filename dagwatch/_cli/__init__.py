@@ -1,6 +1,7 @@
 """The `dagwatch` command.
 
-Each command has a module of its name. They share these:
+Each command has a module or a package of its name, but `export` and `import` are in `exports`, and
+`lag` and `watch` in `monitoring`. They share these:
 
     connect.py       the connection options, and the client or admin that they open
     client_conf.py   Pulsar's client.conf
@@ -12,10 +13,12 @@ Each command has a module of its name. They share these:
     json_values.py   the JSON form of a decoded value
     streams.py       bulk data to and from files and pipes
     progress.py      the progress bar
-    json_lines.py    a line's key, and input that is not lines of values
+    sending.py       the options of the commands that send
+    copying.py       the producer that sends stored messages again
+    attaching.py     a look at a subscription, and who is in its way
     typed_topics.py  encoding by a topic's schema, and the warnings without that
     finding.py       topics and subscriptions by name, and what exists instead
-    drawing.py       the live picture of a layout
+    units.py         durations and sizes for people
     shutdown.py      the event loop, and what a signal does to it
 
 The exit status is 0 on success, 1 on a failure and 2 on wrong usage. Only a bug shows a traceback.
@@ -34,15 +37,15 @@ from .consume import consume
 from .dead_letters import dead_letters
 from .demo import demo
 from .doctor import doctor
-from .export import export
-from .import_ import import_
-from .lag import lag
+from .exports.export import export
+from .exports.import_ import import_
+from .monitoring.lag import lag
+from .monitoring.watch import watch
 from .output import examples, explain, flush_or_discard, reword
 from .produce import produce
 from .schemas import schemas
 from .subscriptions import subscriptions
 from .topics import topics
-from .watch import watch
 
 
 class Program(click.Group):

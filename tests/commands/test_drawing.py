@@ -4,7 +4,7 @@ from rich.console import Console
 
 import broker_sim
 import dagwatch
-from dagwatch._cli.drawing import draw_layout
+from dagwatch._cli.monitoring.drawing import draw_layout
 
 
 def drawn(change, width, height):

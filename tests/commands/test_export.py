@@ -13,7 +13,8 @@ import trio
 
 import broker_sim
 import dagwatch
-from dagwatch._cli import export_writer, reading, streams
+from dagwatch._cli import reading, streams
+from dagwatch._cli.exports import writer as export_writer
 from dagwatch._produce.copies import Copy
 from dagwatch.schemas import Avro, Int32, String
 from tests.support.command_line import invoke

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import broker_sim
 import dagwatch
-from dagwatch._cli.json_lines import key_of
+from dagwatch._cli.produce.json_lines import key_of
 from dagwatch._cli.showing import as_text_line
 from dagwatch.testing import make_message
 from tests.support.command_line import invoke

@@ -8,7 +8,7 @@ import pytest
 import broker_sim
 import dagwatch
 from broker_sim._serving.http import DONE
-from dagwatch._cli import asking
+from dagwatch._cli.topics import asking
 from dagwatch.schemas import Json, String
 from tests.support.admin_faults import DENIED, answering
 from tests.support.command_line import invoke, run

@@ -61,7 +61,9 @@ def first_poller(monkeypatch):
     async def only_make_the_poller(_cluster, _topic, make_poller, *_, **__):
         made.append(make_poller(made.append))
 
-    monkeypatch.setattr(sys.modules["dagwatch._cli.watch"], "_watch", only_make_the_poller)
+    monkeypatch.setattr(
+        sys.modules["dagwatch._cli.monitoring.watch"], "_watch", only_make_the_poller
+    )
     return made
 
 

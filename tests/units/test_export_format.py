@@ -6,9 +6,10 @@ import shutil
 
 import pytest
 
-from dagwatch._cli import export_format, export_reader
-from dagwatch._cli.export_file import PartialFile
-from dagwatch._cli.export_reader import BadExportError, ExportReader
+from dagwatch._cli.exports import format as export_format
+from dagwatch._cli.exports import reader as export_reader
+from dagwatch._cli.exports.partial_file import PartialFile
+from dagwatch._cli.exports.reader import BadExportError, ExportReader
 from dagwatch._produce.copies import Copy
 from dagwatch._protocol.codes import SchemaType
 from dagwatch._schemas.base import SchemaInfo

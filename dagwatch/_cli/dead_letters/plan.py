@@ -29,9 +29,9 @@ from ..._model.message_id import MessageId
 from ..._model.names import TopicName
 from ..._produce.options import ClassicHashing
 from ..._schemas.base import SchemaInfo
-from ..asking import if_permitted
 from ..output import explain, warn
 from ..progress import progress_bar
+from ..topics.asking import if_permitted
 from .id_set import IdSet
 from .listing import shorten
 from .waiting import Letters, subscriptions_of

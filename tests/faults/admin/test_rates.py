@@ -13,10 +13,10 @@ from rich.console import Console
 import dagwatch
 from dagwatch._admin.rates import History, Rates
 from dagwatch._admin.samples import take_sample
-from dagwatch._cli.drawing import _View
-from dagwatch._cli.figures import describe_backlog, describe_traffic, format_bytes_in
-from dagwatch._cli.lag_report import report
-from dagwatch._cli.polling import Poller, Unavailable
+from dagwatch._cli.monitoring.drawing import _View
+from dagwatch._cli.monitoring.figures import describe_backlog, describe_traffic, format_bytes_in
+from dagwatch._cli.monitoring.lag_report import report
+from dagwatch._cli.monitoring.polling import Poller, Unavailable
 from dagwatch._model.names import TopicName
 from tests.support.admin_faults import DENIED, answering
 from tests.support.tap import open_listener

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from .._checkpoint.checkpoint import Checkpoint
-from .._model.errors import CheckpointError
+from ..._checkpoint.checkpoint import Checkpoint
+from ..._model.errors import CheckpointError
 
 
 class CheckpointFile:

@@ -20,12 +20,12 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, TypeAlias, TypeVar
 
-from .._checkpoint.checkpoint import Checkpoint
-from .._model.message import Message
-from .._produce.copies import Copy
-from .._protocol.codes import SchemaType
-from .._schemas.base import SchemaInfo, type_name
-from .json_values import base64_of
+from ..._checkpoint.checkpoint import Checkpoint
+from ..._model.message import Message
+from ..._produce.copies import Copy
+from ..._protocol.codes import SchemaType
+from ..._schemas.base import SchemaInfo, type_name
+from ..json_values import base64_of
 
 T = TypeVar("T")
 Record: TypeAlias = dict[str, Any]  # a parsed line

@@ -6,16 +6,16 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import click
 
-from .._admin.client import Admin
-from .._admin.policies import round_retention
-from .._admin.settings import RETENTION, SET_BY, Level, SettingsReader
-from .._model.names import parse_namespace
-from .._model.retention import Retention
+from ..._admin.client import Admin
+from ..._admin.policies import round_retention
+from ..._admin.settings import RETENTION, SET_BY, Level, SettingsReader
+from ..._model.names import parse_namespace
+from ..._model.retention import Retention
+from ..connect import ADMIN, Cluster, connects_to
+from ..input import parse_duration
+from ..output import examples, json_option, print_line, warn
+from ..units import format_duration, format_size, parse_size
 from .asking import confirm, if_permitted
-from .connect import ADMIN, Cluster, connects_to
-from .input import parse_duration
-from .output import examples, json_option, print_line, warn
-from .units import format_duration, format_size, parse_size
 
 Limit: TypeAlias = float | Literal["unlimited"]
 

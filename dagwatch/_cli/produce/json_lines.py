@@ -4,7 +4,7 @@ import json
 
 import click
 
-from .output import warn
+from ..output import warn
 
 _ONE_A_LINE = "write one a line, as `jq -c '.[]'` does for an array and `jq -c .` for the rest"
 _ENVELOPES = {

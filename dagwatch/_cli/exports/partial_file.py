@@ -16,8 +16,9 @@ from typing import BinaryIO, NoReturn
 
 import click
 
-from .._model.errors import CheckpointError
-from .export_format import (
+from ..._model.errors import CheckpointError
+from ..output import one_line
+from .format import (
     HEADER,
     MAX_LINE_BYTES,
     Record,
@@ -26,8 +27,7 @@ from .export_format import (
     parse_line,
     required,
 )
-from .export_writer import Contents
-from .output import one_line
+from .writer import Contents
 
 _OWNER_ONLY = 0o600
 

@@ -5,16 +5,16 @@ from typing import Any
 
 import click
 
-from .._cursors.entries import StoredMessage, options_for
-from .._cursors.peek import Peek, Peeked
-from .._model.names import TopicName
-from .._schemas.auto import Auto
-from .attaching import abridge, explain_held, open_client_for, wait_option
-from .connect import ADMIN, BROKERS, Cluster, connects_to
-from .output import examples, explain, format_table, json_option, warn
-from .reading import decrypt_option
-from .showing import as_facts
-from .shutdown import run
+from ..._cursors.entries import StoredMessage, options_for
+from ..._cursors.peek import Peek, Peeked
+from ..._model.names import TopicName
+from ..._schemas.auto import Auto
+from ..attaching import abridge, explain_held, open_client_for, wait_option
+from ..connect import ADMIN, BROKERS, Cluster, connects_to
+from ..output import examples, explain, format_table, json_option, warn
+from ..reading import decrypt_option
+from ..showing import as_facts
+from ..shutdown import run
 
 
 @click.command(

@@ -11,13 +11,16 @@ from typing import Any, BinaryIO
 
 import trio
 
-from .._checkpoint.checkpoint import Checkpoint
-from .._checkpoint.consumer import CheckpointConsumer
-from .._model.entry_info import version_number
-from .._model.events import Corrupt, Gap
-from .._model.message import Message
-from .._topic.writers import Writers
-from .export_format import (
+from ..._checkpoint.checkpoint import Checkpoint
+from ..._checkpoint.consumer import CheckpointConsumer
+from ..._model.entry_info import version_number
+from ..._model.events import Corrupt, Gap
+from ..._model.message import Message
+from ..._topic.writers import Writers
+from ..output import warn
+from ..reading import describe_loss
+from ..streams import write_lines
+from .format import (
     checkpoint_line,
     end_line,
     header_line,
@@ -25,9 +28,6 @@ from .export_format import (
     message_line,
     schema_line,
 )
-from .output import warn
-from .reading import describe_loss
-from .streams import write_lines
 
 _CHECKPOINT_INTERVAL_SECONDS = 1.0
 _LAST_WRITE_SECONDS = 1.0  # a pipe that nobody reads must not hold up the exit

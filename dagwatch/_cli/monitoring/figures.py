@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import click
 
-from .._admin.rates import Rates
-from .._admin.stalls import describe_duration
-from .._admin.stats import SubscriptionStats
-from .finding import format_backlog
+from ..._admin.rates import Rates
+from ..._admin.stalls import describe_duration
+from ..._admin.stats import SubscriptionStats
+from ..finding import format_backlog
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

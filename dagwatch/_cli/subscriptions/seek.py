@@ -8,22 +8,22 @@ from typing import NamedTuple
 
 import click
 
-from .._admin.client import Admin
-from .._admin.positions import Position, Target, read_positions, targets_by_segment, why_not_moved
-from .._admin.seeking import MOVED_IN_PART, require_seekable
-from .._admin.stalls import enumerate_briefly
-from .._admin.stats import SubscriptionStats, TopicStats
-from .._cursors.entries import options_for
-from .._cursors.seek import Seek
-from .._model.errors import DagwatchError
-from .._model.layout import Segment
-from .._model.names import TopicName, parse_subscription
-from .._model.times import time_to_ms
-from .connect import ADMIN, BROKERS, Cluster, connects_to
-from .finding import describe_consumers, find_stats, find_subscription
-from .output import examples, format_count, format_table, json_option, one_line, warn
-from .reading import parse_start
-from .units import format_duration, format_size
+from ..._admin.client import Admin
+from ..._admin.positions import Position, Target, read_positions, targets_by_segment, why_not_moved
+from ..._admin.seeking import MOVED_IN_PART, require_seekable
+from ..._admin.stalls import enumerate_briefly
+from ..._admin.stats import SubscriptionStats, TopicStats
+from ..._cursors.entries import options_for
+from ..._cursors.seek import Seek
+from ..._model.errors import DagwatchError
+from ..._model.layout import Segment
+from ..._model.names import TopicName, parse_subscription
+from ..._model.times import time_to_ms
+from ..connect import ADMIN, BROKERS, Cluster, connects_to
+from ..finding import describe_consumers, find_stats, find_subscription
+from ..output import examples, format_count, format_table, json_option, one_line, warn
+from ..reading import parse_start
+from ..units import format_duration, format_size
 
 
 class _Move(NamedTuple):

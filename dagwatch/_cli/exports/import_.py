@@ -17,22 +17,22 @@ from typing import Any, BinaryIO
 import click
 import trio
 
-from .._model.errors import DagwatchError, SchemaError
-from .._model.names import TopicName
-from .._produce.copies import Copier, Copy
-from .._produce.options import ClassicHashing, CompressionName
-from .._produce.producer import Receipt
-from .._schemas.base import SchemaInfo
-from .connect import BROKERS, Cluster, connects_to
-from .copying import open_copier
-from .export_reader import BadExportError, ExportReader
-from .output import examples, json_option, one_line, print_summary, warn
-from .progress import progress_bar
-from .reading import report_event
-from .sending import classic_hashing_option, compression_option, create_option
-from .shutdown import Shutdown
-from .streams import read_piece
-from .typed_topics import warn_of_untyped_export
+from ..._model.errors import DagwatchError, SchemaError
+from ..._model.names import TopicName
+from ..._produce.copies import Copier, Copy
+from ..._produce.options import ClassicHashing, CompressionName
+from ..._produce.producer import Receipt
+from ..._schemas.base import SchemaInfo
+from ..connect import BROKERS, Cluster, connects_to
+from ..copying import open_copier
+from ..output import examples, json_option, one_line, print_summary, warn
+from ..progress import progress_bar
+from ..reading import report_event
+from ..sending import classic_hashing_option, compression_option, create_option
+from ..shutdown import Shutdown
+from ..streams import read_piece
+from ..typed_topics import warn_of_untyped_export
+from .reader import BadExportError, ExportReader
 
 
 @click.command(

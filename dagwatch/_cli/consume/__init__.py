@@ -16,26 +16,26 @@ from typing import Any, get_args
 import click
 import trio
 
-from .._checkpoint.checkpoint import BeforeNewest
-from .._checkpoint.start import Start
-from .._client import Client
-from .._consume.consumer import Consumer
-from .._consume.options import ClassicMode, End, OnCorrupt, OnGap
-from .._model.errors import GapError
-from .._model.message import Message
-from .._model.message_id import MessageId
-from .._model.names import TopicName
-from .._schemas.auto import Auto
+from ..._checkpoint.checkpoint import BeforeNewest
+from ..._checkpoint.start import Start
+from ..._client import Client
+from ..._consume.consumer import Consumer
+from ..._consume.options import ClassicMode, End, OnCorrupt, OnGap
+from ..._model.errors import GapError
+from ..._model.message import Message
+from ..._model.message_id import MessageId
+from ..._model.names import TopicName
+from ..._schemas.auto import Auto
 from . import joining
+from ..connect import ADMIN, BROKERS, Cluster, connects_to
+from ..input import parse_duration
+from ..output import examples, json_option, warn
+from ..reading import Batches, decrypt_option, parse_range, report_event, start_option, until_option
+from ..showing import as_json_line, as_text_line
+from ..shutdown import Shutdown
+from ..streams import write_bytes, write_lines
+from ..typed_topics import warn_of_undecoded_values
 from .checkpoint_file import CheckpointFile
-from .connect import ADMIN, BROKERS, Cluster, connects_to
-from .input import parse_duration
-from .output import examples, json_option, warn
-from .reading import Batches, decrypt_option, parse_range, report_event, start_option, until_option
-from .showing import as_json_line, as_text_line
-from .shutdown import Shutdown
-from .streams import write_bytes, write_lines
-from .typed_topics import warn_of_undecoded_values
 
 _SAVE_INTERVAL_SECONDS = 1.0
 

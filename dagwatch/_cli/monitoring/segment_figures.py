@@ -4,10 +4,10 @@ from itertools import chain, zip_longest
 
 from rich.text import Text
 
-from .._admin.rates import Rates
-from .._model.layout import Layout
+from ..._admin.rates import Rates
+from ..._model.layout import Layout
+from ..output import format_count
 from .figures import format_bytes_in, format_change, format_messages_in, largest_backlog
-from .output import format_count
 
 _BAR = ""  # the column that has no title
 # Each column's least width. That is enough for most figures, so the columns seldom move.

@@ -2,16 +2,16 @@
 
 import click
 
-from .._admin.client import Admin
-from .._admin.stalls import enumerate_briefly
-from .._model.errors import AdminError, AuthError
-from .._model.names import TopicName
+from ..._admin.client import Admin
+from ..._admin.stalls import enumerate_briefly
+from ..._model.errors import AdminError, AuthError
+from ..._model.names import TopicName
+from ..connect import ADMIN, Cluster, connects_to
+from ..finding import find_stats, find_topic
+from ..output import examples, json_option, one_line, print_layout, print_line, warn
 from .asking import confirm, if_permitted
-from .connect import ADMIN, Cluster, connects_to
-from .finding import find_stats, find_topic
-from .output import examples, json_option, one_line, print_layout, print_line, warn
 from .retention import retention
-from .topic_details import show
+from .show import show
 
 _SEGMENT_ID = click.IntRange(min=0)
 _SETTINGS = {"on": True, "off": False, "default": None}

@@ -5,9 +5,11 @@ from typing import NoReturn
 
 import click
 
-from .._produce.copies import Copy
-from .._schemas.base import SchemaInfo
-from .export_format import (
+from ..._produce.copies import Copy
+from ..._schemas.base import SchemaInfo
+from ..input import Line, LineSplitter
+from ..output import one_line
+from .format import (
     HEADER,
     MAX_LINE_BYTES,
     NotJsonError,
@@ -18,8 +20,6 @@ from .export_format import (
     required,
     schema_in,
 )
-from .input import Line, LineSplitter
-from .output import one_line
 
 _MOST_BYTES_BEFORE_A_HEADER = 1024 * 1024
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"PK\x03\x04")

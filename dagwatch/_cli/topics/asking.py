@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import trio
 
-from .._model.errors import DagwatchError
-from .._protocol.refusals import lacks_permission
+from ..._model.errors import DagwatchError
+from ..._protocol.refusals import lacks_permission
 
 T = TypeVar("T")
 

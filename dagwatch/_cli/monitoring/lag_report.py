@@ -8,9 +8,11 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import groupby
 
-from .._admin.rates import Rates
-from .._admin.stalls import describe_duration, explain_stalls
-from .._admin.stats import AttachedConsumer, SegmentStats, SubscriptionStats
+from ..._admin.rates import Rates
+from ..._admin.stalls import describe_duration, explain_stalls
+from ..._admin.stats import AttachedConsumer, SegmentStats, SubscriptionStats
+from ..finding import describe_consumers
+from ..output import format_count, format_table, one_line
 from .figures import (
     describe_backlog,
     describe_traffic,
@@ -18,8 +20,6 @@ from .figures import (
     format_change,
     segment_noun,
 )
-from .finding import describe_consumers
-from .output import format_count, format_table, one_line
 
 Row = dict[str, str]
 

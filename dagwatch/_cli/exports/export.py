@@ -1,11 +1,7 @@
 """`dagwatch export`, which writes a topic's messages and schemas in the form that `import` reads.
 
 It reads with a checkpoint consumer, so each key's messages are in order and the broker keeps
-nothing. The work is in these modules:
-
-    export_format.py   the lines
-    export_writer.py   which lines are written when
-    export_file.py     FILE.partial, and how an export goes on with it
+nothing.
 """
 
 import json
@@ -18,18 +14,18 @@ from typing import Any, BinaryIO, Literal, get_args
 
 import click
 
-from .._checkpoint.consumer import CheckpointConsumer
-from .._consume.options import OnGap
-from .._model.errors import CorruptError, GapError
-from .._model.events import Corrupt, Event, Gap
-from .._model.names import TopicName
-from .connect import BROKERS, Cluster, connects_to
-from .export_file import PartialFile
-from .export_writer import Contents, ExportWriter
-from .output import examples, one_line, print_summary, warn
-from .progress import progress_bar
-from .reading import Batches, decrypt_option, parse_range, report_event, start_option, until_option
-from .shutdown import Shutdown
+from ..._checkpoint.consumer import CheckpointConsumer
+from ..._consume.options import OnGap
+from ..._model.errors import CorruptError, GapError
+from ..._model.events import Corrupt, Event, Gap
+from ..._model.names import TopicName
+from ..connect import BROKERS, Cluster, connects_to
+from ..output import examples, one_line, print_summary, warn
+from ..progress import progress_bar
+from ..reading import Batches, decrypt_option, parse_range, report_event, start_option, until_option
+from ..shutdown import Shutdown
+from .partial_file import PartialFile
+from .writer import Contents, ExportWriter
 
 
 @click.command(

@@ -12,17 +12,17 @@ from datetime import UTC, datetime
 import click
 import trio
 
-from .._admin.client import Admin
-from .._admin.rates import History, Rates
-from .._admin.samples import Sample, take_sample
-from .._admin.stalls import explain_stalls
-from .._admin.stats import AttachedConsumer, SubscriptionStats
-from .._model.names import TopicName
-from .connect import ADMIN, Cluster, connects_to
+from ..._admin.client import Admin
+from ..._admin.rates import History, Rates
+from ..._admin.samples import Sample, take_sample
+from ..._admin.stalls import explain_stalls
+from ..._admin.stats import AttachedConsumer, SubscriptionStats
+from ..._model.names import TopicName
+from ..connect import ADMIN, Cluster, connects_to
+from ..finding import find_stats, find_subscription
+from ..output import examples, json_option
 from .figures import backlog_facts, interval_option, traffic_facts
-from .finding import find_stats, find_subscription
 from .lag_report import report
-from .output import examples, json_option
 
 
 @click.command(

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import trio
 
-from .._client import Client
-from .._model.errors import DagwatchError
-from .finding import subscription_exists
-from .output import one_line, warn
+from ..._client import Client
+from ..._model.errors import DagwatchError
+from ..finding import subscription_exists
+from ..output import one_line, warn
 
 _PATIENCE_SECONDS = 5  # no warning is worth holding up the messages for longer
 

@@ -14,13 +14,23 @@ import click
 import trio
 from click.core import ParameterSource
 
-from .._admin.rates import Rates
-from .._model.events import Disconnected, Reconnected, Reconnecting
-from .._model.layout import Layout
-from .._model.names import TopicName
-from .._net.auth.security import require_no_downgrade
-from .._topic.watches import Watch
-from .connect import ADMIN, BROKERS, Cluster, connects_to
+from ..._admin.rates import Rates
+from ..._model.events import Disconnected, Reconnected, Reconnecting
+from ..._model.layout import Layout
+from ..._model.names import TopicName
+from ..._net.auth.security import require_no_downgrade
+from ..._topic.watches import Watch
+from ..connect import ADMIN, BROKERS, Cluster, connects_to
+from ..output import (
+    examples,
+    explain,
+    format_count,
+    json_option,
+    one_line,
+    print_layout,
+    print_line,
+)
+from ..shutdown import run
 from .figures import (
     backlog_facts,
     describe_backlog,
@@ -32,9 +42,7 @@ from .figures import (
     segment_noun,
     traffic_facts,
 )
-from .output import examples, explain, format_count, json_option, one_line, print_layout, print_line
 from .polling import Poller, Send, Unavailable, Update
-from .shutdown import run
 
 Updates = trio.MemoryReceiveChannel[Update]
 

@@ -15,13 +15,13 @@ from rich.styled import Styled
 from rich.table import Table
 from rich.text import Text
 
-from .._admin.rates import Rates
-from .._admin.stalls import describe_duration
-from .._model.events import Disconnected, Reconnected, Reconnecting
-from .._model.layout import Layout, Segment
-from .._model.routing import RING_END
+from ..._admin.rates import Rates
+from ..._admin.stalls import describe_duration
+from ..._model.events import Disconnected, Reconnected, Reconnecting
+from ..._model.layout import Layout, Segment
+from ..._model.routing import RING_END
+from ..output import explain, hash_range, one_line
 from .figures import describe_backlog, describe_traffic
-from .output import explain, hash_range, one_line
 from .polling import Unavailable, Update
 from .segment_figures import FIGURES_COLUMNS, add_figures, most_notable
 

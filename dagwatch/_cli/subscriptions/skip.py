@@ -2,17 +2,17 @@
 
 import click
 
-from .._cursors.cursor import is_held
-from .._cursors.entries import StoredMessage, options_for
-from .._cursors.skip import Skip
-from .._model.errors import BrokerError, ConnectError, RequestTimeoutError
-from .._model.message_id import MessageId
-from .._model.names import TopicName
-from .._schemas.auto import Auto
-from .attaching import abridge, explain_held, open_client_for, wait_option
-from .connect import ADMIN, BROKERS, Cluster, connects_to
-from .output import examples, json_option, print_line, warn
-from .shutdown import run
+from ..._cursors.cursor import is_held
+from ..._cursors.entries import StoredMessage, options_for
+from ..._cursors.skip import Skip
+from ..._model.errors import BrokerError, ConnectError, RequestTimeoutError
+from ..._model.message_id import MessageId
+from ..._model.names import TopicName
+from ..._schemas.auto import Auto
+from ..attaching import abridge, explain_held, open_client_for, wait_option
+from ..connect import ADMIN, BROKERS, Cluster, connects_to
+from ..output import examples, json_option, print_line, warn
+from ..shutdown import run
 
 _MOST_LISTED = 10
 

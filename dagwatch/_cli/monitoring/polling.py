@@ -11,14 +11,14 @@ from dataclasses import dataclass
 import click
 import trio
 
-from .._admin.client import Admin
-from .._admin.rates import History, Rates
-from .._admin.samples import take_sample
-from .._model.errors import DagwatchError
-from .._model.events import Event
-from .._model.layout import Layout
-from .._model.names import TopicName
-from .._topic.watches import Watch
+from ..._admin.client import Admin
+from ..._admin.rates import History, Rates
+from ..._admin.samples import take_sample
+from ..._model.errors import DagwatchError
+from ..._model.events import Event
+from ..._model.layout import Layout
+from ..._model.names import TopicName
+from ..._topic.watches import Watch
 from .lag import narrow_to
 
 _FIRST_INTERVAL_SECONDS = 1

@@ -15,23 +15,23 @@ from typing import BinaryIO
 import click
 import trio
 
-from .._client import Client
-from .._model.arguments import require_utf8
-from .._model.errors import DagwatchError
-from .._model.names import TopicName
-from .._produce.copies import StoredSchema
-from .._produce.options import ClassicHashing, CompressionName
-from .._produce.producer import Producer, Receipt
-from .._schemas.from_json import JsonEncoder
-from .connect import BROKERS, Cluster, connects_to
-from .input import LineSplitter, parse_pairs
+from ..._client import Client
+from ..._model.arguments import require_utf8
+from ..._model.errors import DagwatchError
+from ..._model.names import TopicName
+from ..._produce.copies import StoredSchema
+from ..._produce.options import ClassicHashing, CompressionName
+from ..._produce.producer import Producer, Receipt
+from ..._schemas.from_json import JsonEncoder
+from ..connect import BROKERS, Cluster, connects_to
+from ..input import LineSplitter, parse_pairs
+from ..output import examples, explain, json_option, print_summary
+from ..progress import progress_bar
+from ..sending import classic_hashing_option, compression_option, create_option
+from ..shutdown import Shutdown
+from ..streams import read_piece
+from ..typed_topics import find_encoder, warn_of_unchecked_lines
 from .json_lines import check_first_line, key_of, refuse_an_array
-from .output import examples, explain, json_option, print_summary
-from .progress import progress_bar
-from .sending import classic_hashing_option, compression_option, create_option
-from .shutdown import Shutdown
-from .streams import read_piece
-from .typed_topics import find_encoder, warn_of_unchecked_lines
 
 
 @click.command(

@@ -5,12 +5,12 @@ from typing import Literal
 
 import click
 
-from .._admin.client import Admin
-from .._admin.stats import SubscriptionStats, TopicStats
-from .._model.names import parse_subscription
-from .connect import ADMIN, Cluster, connects_to
-from .finding import describe_consumers, find_stats, find_subscription, find_topic, format_backlog
-from .output import examples, format_table, json_option, one_line, print_line
+from ..._admin.client import Admin
+from ..._admin.stats import SubscriptionStats, TopicStats
+from ..._model.names import parse_subscription
+from ..connect import ADMIN, Cluster, connects_to
+from ..finding import describe_consumers, find_stats, find_subscription, find_topic, format_backlog
+from ..output import examples, format_table, json_option, one_line, print_line
 from .peek import peek
 from .seek import seek
 from .skip import skip

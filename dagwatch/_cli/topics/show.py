@@ -6,16 +6,16 @@ from typing import Any
 
 import click
 
-from .._admin.client import Admin
-from .._admin.settings import RETENTION, SettingsReader
-from .._model.errors import TopicNotFoundError
-from .._model.layout import Layout
-from .._model.names import TopicName
-from .._model.schema_version import SchemaVersion
+from ..._admin.client import Admin
+from ..._admin.settings import RETENTION, SettingsReader
+from ..._model.errors import TopicNotFoundError
+from ..._model.layout import Layout
+from ..._model.names import TopicName
+from ..._model.schema_version import SchemaVersion
+from ..connect import ADMIN, Cluster, connects_to
+from ..finding import find_stats
+from ..output import examples, format_count, format_table, hash_range, json_option, segment_facts
 from .asking import if_permitted
-from .connect import ADMIN, Cluster, connects_to
-from .finding import find_stats
-from .output import examples, format_count, format_table, hash_range, json_option, segment_facts
 from .retention import Kept
 
 _DENIED = "this role may not read it"
