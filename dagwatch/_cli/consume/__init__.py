@@ -26,7 +26,6 @@ from ..._model.message import Message
 from ..._model.message_id import MessageId
 from ..._model.names import TopicName
 from ..._schemas.auto import Auto
-from . import joining
 from ..connect import ADMIN, BROKERS, Cluster, connects_to
 from ..input import parse_duration
 from ..output import examples, json_option, warn
@@ -35,6 +34,7 @@ from ..showing import as_json_line, as_text_line
 from ..shutdown import Shutdown
 from ..streams import write_bytes, write_lines
 from ..typed_topics import warn_of_undecoded_values
+from . import joining
 from .checkpoint_file import CheckpointFile
 
 _SAVE_INTERVAL_SECONDS = 1.0
