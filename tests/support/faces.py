@@ -64,7 +64,7 @@ class Awaited:
         async def call():
             async with asyncio.timeout(timeout):
                 result = function(*arguments, **options)
-                result = await result if inspect.iscoroutine(result) else result
+                result = await result if inspect.isawaitable(result) else result
                 if isinstance(result, AbstractAsyncContextManager):
                     return Awaited(await result.__aenter__(), self._loop, result)
             return Awaited(result, self._loop) if isinstance(result, aio.Receipt) else result

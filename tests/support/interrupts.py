@@ -1,5 +1,6 @@
 """Interrupts a blocking call at each of its lines in turn, as Ctrl-C or a signal handler could."""
 
+import dis
 import gc
 import itertools
 import linecache
@@ -17,6 +18,11 @@ _PACKAGES = tuple(str(Path(package.__file__).parent) for package in (dagwatch, t
 
 def ctrl_c():
     raise KeyboardInterrupt
+
+
+def _is_leaving_except(frame):
+    """CPython takes no signal there, and to raise there leaves the old exception set for good."""
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "POP_EXCEPT"
 
 
 class Interrupt:
@@ -49,7 +55,9 @@ class Interrupt:
         return self._on_line if is_ours and self.where is None else None
 
     def _on_line(self, frame, event, argument):
-        if event == "line" and self.where is None and not self._is_leaving_with(frame):
+        if event != "line" or self.where is not None:
+            return self._on_line
+        if not (self._is_leaving_with(frame) or _is_leaving_except(frame)):
             self.number -= self._once()
             if self.number < 0:
                 self.where = f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
