@@ -108,8 +108,8 @@ async def test_classic_letters_reach_other_subscriptions_only_if_asked(
         await producer.send(b"paid", key="k")
     await fail(client, topic, 1)
     assert "'proofreader-eu' of" in await command("replay", status=1)
-    async with client.open_queue_consumer(f"{topic}-dead", "dead-letters", name="reviewer"):
-        assert "in use by reviewer" in await command("replay", "--all-subscriptions", status=1)
+    async with client.open_queue_consumer(f"{topic}-dead", "dead-letters", name="on-call"):
+        assert "in use by on-call" in await command("replay", "--all-subscriptions", status=1)
     assert len(await stored(client, topic)) == 1
     await command("replay", "--all-subscriptions")
     assert [each.value for each in await stored(client, topic)] == [b"paid", b"paid"]

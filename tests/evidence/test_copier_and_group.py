@@ -20,7 +20,7 @@ CATCHES = {
     "transactional_entries_are_in_flight_together": (144, "order"),
     "send_in_doubt_is_written_again": (303, "outcome"),
     "commit_under_way_is_called_aborted": (106, "outcome"),
-    "acks_are_sent_only_after_the_commit": (168, "repeat"),
+    "acks_are_sent_only_after_the_commit": (713, "repeat"),
     "aborted_inputs_do_not_come_again": (3, ("delivery", "order")),
     "committed_ids_are_not_remembered": (667, "repeat"),
     "abort_leaves_a_shared_consumer_attached": (
