@@ -398,6 +398,11 @@ class SubscribedSegment(ReleasableSegment):
             entry_acks.add_chunks(entry.other_chunks)
         if self.acks.deliver(entry_acks, entry.unacked_bits):
             self.context.handed_out.has_lost_copies = True
+        if (
+            entry_acks.left_out
+        ):  # an abort brings the batch again, and that copy may be here already
+            copies = (each for each in self.prefetch if each.entry_id == entry.entry_id)
+            self._repeats |= dict.fromkeys(copies, entry_acks)
         states = entry_acks.states
         # Messages that are ACKED are not handed out again. The broker may have forgotten those
         # acks, and would then wait for them for ever, so they are sent once more.

@@ -6,6 +6,7 @@
     segment_transactions.py    what a segment and its transactions must know of each other
     hidden_messages.py         messages that a dead consumer's transaction keeps from this one
     pending_acks.py            how to ask the broker about those
+    refused_batches.py         how a batch comes again whose ack the broker has refused
 
 Start reading at `participant.py`.
 """

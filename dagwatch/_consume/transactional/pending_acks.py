@@ -6,6 +6,8 @@ does: an ack in a transaction that is opened for this, and always aborted. The b
 conflict either way, and its text names the cause.
 """
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 import trio
@@ -61,6 +63,22 @@ def id_for(entry_id: EntryId, batch_size: int, bits: int) -> schema.MessageIdDat
     return ack_id
 
 
+@asynccontextmanager
+async def open_trial(
+    segment: "SubscribedSegment", coordinator: Coordinator
+) -> AsyncIterator[TxnId]:
+    """A transaction that is aborted when its block ends."""
+    about = f"a trial transaction for {segment.about}"
+    with trio.move_on_after(segment.pool.settings.request_timeout) as limit:
+        txn_id, _ = await coordinator.begin(Request(about), _TRIAL_LIFETIME_SECONDS)
+    if limit.cancelled_caught:
+        raise DagwatchError(f"{about} could not be begun in time")
+    try:
+        yield txn_id
+    finally:
+        await coordinator.try_to_abort(about, txn_id, _TRIAL_LIFETIME_SECONDS)
+
+
 class PendingAckSearch:
     """One look, through a segment's present attachment."""
 
@@ -112,17 +130,10 @@ class PendingAckSearch:
         return (await last_message_id_at(self._segment, self._connection, (ledger, 0))).mark
 
     async def _try(self, ack_ids: list[schema.MessageIdData]) -> bool:
-        about = f"a trial transaction for {self._segment.about}"
-        with trio.move_on_after(self._segment.pool.settings.request_timeout) as limit:
-            txn_id, _ = await self._coordinator.begin(Request(about), _TRIAL_LIFETIME_SECONDS)
-        if limit.cancelled_caught:
-            raise DagwatchError(f"{about} could not be begun in time")
-        try:
+        async with open_trial(self._segment, self._coordinator) as txn_id:
             for ack_id in reversed(ack_ids):
                 if not await self._is_acknowledged(ack_in(txn_id, self._consumer_id, ack_id)):
                     return True
-        finally:
-            await self._coordinator.try_to_abort(about, txn_id, _TRIAL_LIFETIME_SECONDS)
         return False
 
     async def _is_acknowledged(self, trial: schema.Ack) -> bool:

@@ -37,6 +37,10 @@ def losing_plain_acks(tap):
     return tap.on_request(schema.Ack, answer)
 
 
+def entry_of(message):
+    return message.id._ledger, message.id._entry
+
+
 async def leave_pending(line, segment, *parts, committed=(), sub_type=SubType.EXCLUSIVE):
     """Be a consumer that dies in its commit. A part is an entry's number, with indexes or none."""
     consumer = await line.subscribe(segment, 100, subType=sub_type)
@@ -221,3 +225,63 @@ async def test_a_plain_ack_does_not_cover_what_is_pending_in_the_same_batch(
         assert values(messages) == sent[:2]
         consumer.ack_all(messages)
     assert await left_in(client, kind, topic) == []
+
+
+async def test_a_batch_that_comes_in_part_and_then_whole_is_handed_out_once(
+    client, tap, line, topic, segment
+):
+    sent = await publish(client, 4, 1, 1, topic=topic)
+    dead = await leave_pending(line, segment, [0, 0, 1], sub_type=SubType.SHARED)
+    async with open_consumer(client, "queue", topic) as consumer:
+        await until(lambda: len(tap.replies(schema.Message)) == 3)
+        await dead.abort()
+        await until(lambda: len(tap.replies(schema.Message)) == 4)
+        for expected in sent[2:4], sent[4:], sent[:2]:
+            messages = await receive(consumer, 2)
+            assert values(messages) == expected
+            await commit(client, consumer, messages)
+            await consumer.commit()
+    assert await left_in(client, "queue", topic) == []
+
+
+@pytest.mark.parametrize("size", [4, 64, 65])
+async def test_the_rest_of_a_refused_batch_comes_again_although_a_peer_stays(
+    client, line, topic, segment, size
+):
+    sent = await publish(client, size, topic=topic)
+    peer = await line.subscribe(segment)
+    async with open_consumer(client, "queue", topic) as consumer:
+        messages, other = await receive(consumer, size), await begin(line)
+        assert await other.ack(peer, entry_of(messages[0]), only=[0, 1], of=size) is None
+        await other.commit()
+        with pytest.raises(TransactionAbortedError, match="pending ack status"):
+            await commit(client, consumer, messages)
+        rest = await receive(consumer, size - 2)
+        assert values(rest) == sent[2:]
+        await commit(client, consumer, rest)
+    await peer.wait_for_backlog(0)
+
+
+@pytest.mark.parametrize("commits", [True, False], ids=["commits", "aborts"])
+async def test_a_refused_batch_that_is_pending_whole_is_left_to_its_transaction(
+    client, line, topic, segment, commits
+):
+    sent = await publish(client, 2, 2, topic=topic)
+    peer = await line.subscribe(segment)
+    async with open_consumer(client, "queue", topic) as consumer:
+        messages, other = await receive(consumer, 4), await begin(line)
+        assert await other.ack(peer, entry_of(messages[0])) is None
+        with pytest.raises(TransactionAbortedError, match="pending ack status"):
+            await commit(client, consumer, messages)
+        again = await receive(consumer, 2)
+        assert values(again) == sent[2:]
+        await commit(client, consumer, again)
+        if commits:
+            await other.commit()
+        else:
+            await peer.close()
+            await other.abort()
+            released = await receive(consumer, 2)
+            assert values(released) == sent[:2]
+            await commit(client, consumer, released)
+    await (await line.subscribe(segment)).wait_for_backlog(0)
