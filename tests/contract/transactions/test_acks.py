@@ -241,6 +241,7 @@ async def test_a_batch_that_comes_in_part_and_then_whole_is_handed_out_once(
             assert values(messages) == expected
             await commit(client, consumer, messages)
             await consumer.commit()
+        assert consumer.receive_nowait() is None
     assert await left_in(client, "queue", topic) == []
 
 
