@@ -28,6 +28,10 @@ CALM_CACHE = "managedLedgerCacheEvictionIntervalMs=1000"
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
 def pytest_collection_finish():
     # Thousands of tests and their modules live for the whole run, and scanning them at each
     # collection takes a tenth of its CPU.

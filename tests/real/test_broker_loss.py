@@ -13,7 +13,7 @@ from tests.support.rounds import all_clients_at_work
 from tests.support.traffic import traffic_between
 from tests.support.waiting import epoch, first
 
-pytestmark = pytest.mark.pulsar
+pytestmark = [pytest.mark.pulsar, pytest.mark.slow]
 
 
 @pytest.fixture

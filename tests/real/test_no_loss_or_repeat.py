@@ -16,7 +16,7 @@ from tests.support.pulsar import Standalone, java_peer
 from tests.support.tap import open_tap
 from tests.support.waiting import until
 
-pytestmark = [pytest.mark.pulsar, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.pulsar, pytest.mark.slow, pytest.mark.timeout(1200)]
 
 FULL = bool(os.environ.get("DAGWATCH_FULL_RUN"))
 MESSAGES, CHANGES, CUTS = (100_000, 50, 20) if FULL else (16_000, 8, 4)
