@@ -72,6 +72,7 @@ class Consumer:
     last_ack_ms: int = 0
     # A batch costs a permit for each message, so the balance can go below zero.
     permits: int = 0
+    has_had_permits: bool = False
     # The remaining fields are kept for Shared and Key_Shared only. `pending_acks` has the indexes
     # of entries, whereas `unacknowledged` counts messages.
     pending_acks: set[int] = field(default_factory=set)
@@ -85,6 +86,7 @@ class Consumer:
         return self.permits > 0 and not self.blocked
 
     def add_permits(self, permits: int) -> None:
+        self.has_had_permits = True
         if self.blocked:
             self.permits_while_blocked += permits
         else:

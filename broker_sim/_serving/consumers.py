@@ -220,6 +220,7 @@ class Consumers:
         if (
             transaction in cursor.pending_acks
             and consumer in cursor.consumers
+            and consumer.has_had_permits  # or the broker reads nothing for it
             and cursor.last_type == SubType.SHARED
             and not (
                 self._peer.is_silent or deployment.is_slowed or deployment.command_faults.latencies

@@ -39,6 +39,7 @@ from .pending_chunks import PendingChunks
 from .received_entry import ReceivedEntry
 from .redeliveries import Redeliveries
 from .releasable_segment import Phase, Progress, ReleasableSegment
+from .repeats import Repeats
 from .seek_guard import SeekGuard
 from .segment_consumer import ConsumerContext
 from .stand_in import StandIn
@@ -46,6 +47,7 @@ from .subscribing import OUTWAIT_PEEK_SECONDS
 from .subscription_type import EXCLUSIVE, SHARED
 from .throttle_check import ThrottleCheck
 from .transactional.hidden_messages import HiddenMessages
+from .transactional.refused_batches import RefusedBatches
 from .transactional.segment_transactions import SegmentTransactions
 
 if TYPE_CHECKING:
@@ -124,6 +126,7 @@ class SubscribedSegment(ReleasableSegment):
         self.seek_guard = SeekGuard(self, self._on_acks_lost)
         self.transactions = SegmentTransactions(self)
         self.hidden = HiddenMessages(self, owner.transactions)
+        self.refused_batches = RefusedBatches(self, owner.transactions)
         self.default_reader_prefix = owner.options.subscription
         if not ordered:
             self.reader_type = SHARED.sub_type
@@ -135,9 +138,7 @@ class SubscribedSegment(ReleasableSegment):
             on_confirmed=self._on_acks_confirmed,
             on_given_up=self._on_acks_given_up,
         )
-        # The acks of buffered entries that were delivered before. They are looked up when the entry
-        # comes, since the tracker may have forgotten them by the time that it is decoded.
-        self._repeats: dict[ReceivedEntry, EntryAcks] = {}
+        self._repeats = Repeats()
         self._early_entries = EarlyEntries(self.pool.timers, self._ask_for_rewind)
         self._has_cursor = False  # the subscription is known to exist on this segment
         self._held_by_another = GracePeriod()
@@ -180,6 +181,10 @@ class SubscribedSegment(ReleasableSegment):
         if self.phase is Phase.HOLDING:
             self.phase = Phase.RELEASING
         self.want(None)
+
+    def drop(self) -> None:
+        super().drop()
+        self.refused_batches.give_up()
 
     def _close(self) -> None:
         self.obstacle = self.held_at = None
@@ -232,6 +237,8 @@ class SubscribedSegment(ReleasableSegment):
         self._held_by_another.reset()
         if chosen != wanted:
             self.stand_in.start_checks(connection, wanted.subscribe(self, 0, options, start))
+        if self.refused_batches:
+            await self.refused_batches.bring_again(connection)
         # Pulsar 5.0.1 tells of a drained segment's end only once after loading it, so we ask.
         is_final = self.was_drained or not self.may_grow
         is_drained = is_final and not await has_backlog(self, connection, self.consumer_id)
@@ -363,6 +370,8 @@ class SubscribedSegment(ReleasableSegment):
         self.last_received = entry_id
         if entry_acks := self.acks.find(entry_id):
             self._repeats[entry] = entry_acks
+        elif entry.unacked_bits is not None or self._repeats.of_undecoded:
+            self._repeats.note_unknown(entry)
         super()._on_entry(entry)
         if entry.is_chunk or self.bound.awaited:
             self.bound.note_entry(entry)
@@ -374,7 +383,7 @@ class SubscribedSegment(ReleasableSegment):
         return joined
 
     def _on_corrupt(self, entry: ReceivedEntry, error: UnreadableEntryError) -> None:
-        self._repeats.pop(entry, None)
+        self._repeats.forget(entry)
         if isinstance(entry, JoinedEntry) and isinstance(error, CrowdedOutError):
             if self._ordered:
                 self._stop_fetching()
@@ -394,15 +403,12 @@ class SubscribedSegment(ReleasableSegment):
         is_repeat = entry_acks is not None
         if entry_acks is None or len(entry_acks.states) != len(keys):
             entry_acks = EntryAcks(entry.entry_id, len(keys))
+        if self._repeats.of_undecoded:
+            self._repeats.note_decoded(entry_acks)
         if entry.other_chunks:
             entry_acks.add_chunks(entry.other_chunks)
         if self.acks.deliver(entry_acks, entry.unacked_bits):
             self.context.handed_out.has_lost_copies = True
-        if (
-            entry_acks.left_out
-        ):  # an abort brings the batch again, and that copy may be here already
-            copies = (each for each in self.prefetch if each.entry_id == entry.entry_id)
-            self._repeats |= dict.fromkeys(copies, entry_acks)
         states = entry_acks.states
         # Messages that are ACKED are not handed out again. The broker may have forgotten those
         # acks, and would then wait for them for ever, so they are sent once more.

@@ -154,6 +154,14 @@ async def test_an_abort_beside_the_shared_consumer_that_acknowledged_is_a_violat
     assert (await consumer.next()).redelivery_count == 1
 
 
+async def test_an_abort_beside_a_consumer_without_permits_is_no_violation(cluster):
+    sim, line = cluster
+    (entry,) = await line.publish(SEGMENT, 1)
+    transaction = await begin(line)
+    assert await transaction.ack(await line.subscribe(SEGMENT), entry) is None
+    assert (await transaction.abort(), sim.violations) == (None, [])
+
+
 @pytest.mark.parametrize("case", ["a peer", "a sweep", "a silent link", "latency", "key_shared"])
 async def test_no_client_is_blamed_for_a_deadlock_that_it_cannot_prevent(cluster, case):
     sim, line = cluster

@@ -4,6 +4,7 @@ import pytest
 import trio
 
 from dagwatch._protocol import schema
+from tests.support.raw_transactions import begin
 from tests.support.waiting import take
 
 KINDS = ["queue", "stream"]
@@ -39,6 +40,17 @@ async def abort(client, consumer, messages):
     async with client.open_transaction() as transaction:
         consumer.ack_all(messages, transaction=transaction)
         transaction.abort()
+
+
+def entry_of(message):
+    return message.id._ledger, message.id._entry
+
+
+async def take_the_first_two(line, peer, batch):
+    """Have a peer commit those, as it can if the broker has delivered the batch twice."""
+    transaction = await begin(line)
+    assert await transaction.ack(peer, entry_of(batch[0]), only=[0, 1], of=len(batch)) is None
+    await transaction.commit()
 
 
 async def left_in(client, kind, topic="orders"):

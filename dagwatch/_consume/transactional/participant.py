@@ -42,7 +42,6 @@ from ..batch_index_acks import DROPPED
 from ..handed_out import Copies, Place
 from .aborted_inputs import Inputs, is_overtaking
 from .pending_acks import ack_in, id_for
-from .refused_batches import RefusedBatches
 
 if TYPE_CHECKING:
     from ..subscribed_segment import SubscribedSegment
@@ -70,7 +69,6 @@ class TransactionalAcks(Participant):
         self._marked: dict[SubscribedSegment, dict[EntryAcks, int]] = {}
         self._sent_to: list[SubscribedSegment] = []
         self._unanswered: Counter[SubscribedSegment] = Counter()  # it has no count of 0
-        self._refused = RefusedBatches()
         self._may_come_late = False  # an unanswered ack, which hides its message after ABORT
         self._is_aborted = self._is_undone = False
 
@@ -171,7 +169,7 @@ class TransactionalAcks(Participant):
         if isinstance(outcome, DagwatchError):
             self._may_come_late |= not isinstance(outcome, BrokerError)
             if whole is not None:
-                self._refused.note(segment, whole, outcome)
+                segment.refused_batches.note(whole, outcome)
             self.transaction._abort(f"an ack has failed: {outcome}", outcome)
         elif not self._unanswered:
             segment.served()
@@ -200,15 +198,13 @@ class TransactionalAcks(Participant):
 
     async def prepare_abort(self) -> None:
         """Wait for the acks' responses, since one that came after ABORT would hide its message."""
-        timeout = self._consumer._pool.settings.request_timeout
-        with trio.move_on_after(timeout):
-            await self._status.wait_until(lambda: not self._unanswered)
-        async with self._refused.coming_again(self.transaction._coordinator):
-            shared = [each for each in self._sent_to if each.transactions.must_close]
-            for segment in shared:
-                segment.transactions.close_for_abort(self)
-            with trio.move_on_after(timeout):
-                await self._status.wait_until(lambda: all(each.is_idle for each in shared))
+        shared = [each for each in self._sent_to if each.transactions.must_close]
+        for segment in shared:
+            segment.transactions.close_for_abort(self)
+        with trio.move_on_after(self._consumer._pool.settings.request_timeout):
+            await self._status.wait_until(
+                lambda: not self._unanswered and all(each.is_idle for each in shared)
+            )
 
     def bring_again(self) -> None:
         """Have the messages come again that were added since the abort."""

@@ -5,75 +5,77 @@ acknowledges all of it, and looks for a conflict only then. If just a part of th
 already, the rest is now with nobody: neither a nack nor a close brings it again, until the segment
 has had no consumer at all.
 
-An abort does, for each entry that its transaction has an ack for. So a trial transaction sends one
-that covers no message, which cannot conflict. It is not the refused transaction that does so, since
-the broker fails on such an ack if the entry is pending whole, and then on the abort too.
+An abort does bring again each entry that its transaction has an ack for. So a trial transaction
+sends an empty ack, which covers no message and cannot conflict, and is aborted. The segment's next
+attachment does that before it grants permits, since the abort can deadlock a broker that reads.
+
+Each batch has a trial of its own. If an entry is pending whole, the broker fails on the empty ack,
+and then on the abort of all that is in the same transaction.
 """
 
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import TYPE_CHECKING, NamedTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import trio
 
-from ..._model.errors import DagwatchError
+from ..._model.errors import BrokerError, DagwatchError
 from ..._model.log import log
+from ..._net.connection import Connection
 from ..._protocol import schema
 from ..._protocol.refusals import is_pending_ack
-from ..._transactions.coordinator import Coordinator, TxnId
+from ..._topic.readers import EntryId
 from ..acks import EntryAcks
 from .pending_acks import ack_in, id_for, open_trial
 
 if TYPE_CHECKING:
     from ..subscribed_segment import SubscribedSegment
+    from .consumer_transactions import ConsumerTransactions
 
 # An entry that is pending whole gets no answer, and needs none: that transaction decides on it.
 _ANSWER_SECONDS = 2.0
 
 
-class _Batch(NamedTuple):
-    segment: "SubscribedSegment"
-    entry_acks: EntryAcks
-
-
 class RefusedBatches:
-    """Those of one transaction."""
+    """Those of one segment, until the broker has taken their empty acks."""
 
-    def __init__(self) -> None:
-        self._batches: list[_Batch] = []
+    def __init__(self, segment: "SubscribedSegment", transactions: "ConsumerTransactions") -> None:
+        self._segment, self._transactions = segment, transactions
+        self._sizes: dict[EntryId, int] = {}
 
-    def note(
-        self, segment: "SubscribedSegment", entry_acks: EntryAcks, error: DagwatchError
-    ) -> None:
-        """An ack for all of this entry has failed."""
-        if segment.prefetch.is_shared and len(entry_acks.states) > 1 and is_pending_ack(error):
-            self._batches.append(_Batch(segment, entry_acks))
+    def __bool__(self) -> bool:
+        return bool(self._sizes)
 
-    @asynccontextmanager
-    async def coming_again(self, coordinator: Coordinator) -> AsyncIterator[None]:
-        """They come again when the block ends, in which their consumers may be closed."""
-        async with AsyncExitStack() as stack:
-            if self._batches:
-                try:
-                    trial = open_trial(self._batches[0].segment, coordinator)
-                    await self._acknowledge_nothing(await stack.enter_async_context(trial))
-                except DagwatchError as error:
-                    log.warning("a refused batch may wait until its consumers have left: %s", error)
-            yield
+    def note(self, entry_acks: EntryAcks, error: DagwatchError) -> None:
+        """A transaction's ack for all of this entry has failed."""
+        size = len(entry_acks.states)
+        if self._segment.prefetch.is_shared and size > 1 and is_pending_ack(error):
+            self._sizes[entry_acks.entry_id] = size
 
-    async def _acknowledge_nothing(self, txn_id: TxnId) -> None:
-        with trio.move_on_after(_ANSWER_SECONDS):
-            async with trio.open_nursery() as nursery:
-                for batch in self._batches:
-                    nursery.start_soon(_send_empty_ack, txn_id, batch)
+    def give_up(self) -> None:
+        if self._sizes:
+            self._warn("its consumer here was closed first")
+            self._sizes.clear()
 
+    async def bring_again(self, connection: Connection) -> None:
+        """Those for which it fails are kept for the next attachment."""
+        async with trio.open_nursery() as nursery:
+            for entry_id, size in self._sizes.items():
+                nursery.start_soon(self._bring_again, connection, entry_id, size)
 
-@trio.lowlevel.enable_ki_protection
-async def _send_empty_ack(txn_id: TxnId, batch: _Batch) -> None:
-    segment, entry_acks = batch
-    await segment.status.wait_until(lambda: segment.is_attached)
-    assert segment.connection is not None
-    nothing = id_for(entry_acks.entry_id, len(entry_acks.states), 0)
-    with suppress(DagwatchError):  # a conflict means that all of it is acknowledged by now
-        command = ack_in(txn_id, segment.consumer_id, nothing)
-        await segment.connection.call(command, segment.about, schema.AckResponse)
+    @trio.lowlevel.enable_ki_protection
+    async def _bring_again(self, connection: Connection, entry_id: EntryId, size: int) -> None:
+        segment, coordinator = self._segment, self._transactions.coordinator
+        assert coordinator is not None
+        try:
+            async with open_trial(segment, coordinator) as txn_id:
+                empty = ack_in(txn_id, segment.consumer_id, id_for(entry_id, size, 0))
+                # A conflict means that all of it is acknowledged by now.
+                with trio.move_on_after(_ANSWER_SECONDS), suppress(BrokerError):
+                    await connection.call(empty, segment.about, schema.AckResponse)
+                self._sizes.pop(entry_id, None)
+        except DagwatchError as error:
+            self._warn(str(error))
+
+    def _warn(self, why: str) -> None:
+        text = "part of a refused batch may stay in the backlog until %s has had no consumer: %s"
+        log.warning(text, self._segment.about, why)

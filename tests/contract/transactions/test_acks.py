@@ -15,10 +15,12 @@ from tests.support.transactional_acks import (
     acks_in_transactions,
     both_kinds,
     commit,
+    entry_of,
     left_in,
     open_consumer,
     publish,
     receive,
+    take_the_first_two,
 )
 from tests.support.waiting import until, values
 
@@ -35,10 +37,6 @@ def losing_plain_acks(tap):
             )
 
     return tap.on_request(schema.Ack, answer)
-
-
-def entry_of(message):
-    return message.id._ledger, message.id._entry
 
 
 async def leave_pending(line, segment, *parts, committed=(), sub_type=SubType.EXCLUSIVE):
@@ -252,9 +250,8 @@ async def test_the_rest_of_a_refused_batch_comes_again_although_a_peer_stays(
     sent = await publish(client, size, topic=topic)
     peer = await line.subscribe(segment)
     async with open_consumer(client, "queue", topic) as consumer:
-        messages, other = await receive(consumer, size), await begin(line)
-        assert await other.ack(peer, entry_of(messages[0]), only=[0, 1], of=size) is None
-        await other.commit()
+        messages = await receive(consumer, size)
+        await take_the_first_two(line, peer, messages)
         with pytest.raises(TransactionAbortedError, match="pending ack status"):
             await commit(client, consumer, messages)
         rest = await receive(consumer, size - 2)
@@ -267,15 +264,16 @@ async def test_the_rest_of_a_refused_batch_comes_again_although_a_peer_stays(
 async def test_a_refused_batch_that_is_pending_whole_is_left_to_its_transaction(
     client, line, topic, segment, commits
 ):
-    sent = await publish(client, 2, 2, topic=topic)
+    sent = await publish(client, 2, 4, topic=topic)
     peer = await line.subscribe(segment)
     async with open_consumer(client, "queue", topic) as consumer:
-        messages, other = await receive(consumer, 4), await begin(line)
+        messages, other = await receive(consumer, 6), await begin(line)
+        await take_the_first_two(line, peer, messages[2:])
         assert await other.ack(peer, entry_of(messages[0])) is None
         with pytest.raises(TransactionAbortedError, match="pending ack status"):
             await commit(client, consumer, messages)
         again = await receive(consumer, 2)
-        assert values(again) == sent[2:]
+        assert values(again) == sent[4:]
         await commit(client, consumer, again)
         if commits:
             await other.commit()
