@@ -44,6 +44,9 @@ class Books:
         # An open transaction hides all that is behind it.
         self._check_outcomes(outputs, is_all_visible=not self._sim.open_transactions)
         assert not (lost := self.missing()), f"delivery: the output lacks {lost}"
+        if self._sim.open_transactions:
+            # A reload of a new segment shows an open transaction's entries, until that is aborted.
+            outputs = [each for each in outputs if self.attempts[each[1]].outcome != "unknown"]
         if self._plan.is_exact:
             copies = Counter(number for number, _ in outputs)
             twice = [each for each in outputs if copies[each[0]] > 1]

@@ -63,6 +63,8 @@ class CopierRun(FleetRun):
         if count := self.sim.backlog(INPUT, SUBSCRIPTION):
             return f"there is a backlog of {count}"
         for worker in self._actors:
+            if worker.awaits_the_coordinator:
+                return f"{worker.name} waits for the transaction coordinator"
             consumer, producer = worker.object.statistics(), worker.producer.statistics()
             if consumer.unacked or consumer.buffered_bytes or producer.pending_bytes:
                 return f"{worker.name} still holds messages: {consumer}, {producer}"

@@ -17,6 +17,7 @@ from .books import OUTPUT
 
 SUBSCRIPTION = "copier"
 _MOST_SLOW_SENDS = 4
+_MOST_FAILURES_IN_CALM = 10
 _OUTLASTING_A_LINGER_SECONDS = 0.06
 # After each of these the application just goes on to its next receive.
 _SURVIVED = (
@@ -35,6 +36,12 @@ class Worker(Process):
         self.transactions = weakref.WeakSet()
         self._lifetime = self.rng.choice([5, 20, 60])
         self._plain_numbers = itertools.count() if self.rng.random() < 0.2 else None
+
+    @property
+    def awaits_the_coordinator(self):
+        """Whether a request is unanswered, or would have to wait for a connection."""
+        client = self._client
+        return client._transactions._coordinator.unanswered or not client._pool.service.connection
 
     @asynccontextmanager
     async def open(self, client):
@@ -63,10 +70,16 @@ class Worker(Process):
 
     async def _in_a_loop(self):
         rng, size = self.rng, self.rng.choice([1, 3, 3, 7, 7, 500])
+        failures = 0
         while not self.is_finishing:
             if batch := await self.object.receive_batch(size, max_wait=rng.choice([0, 0, 0.05])):
+                failures += self.run.is_calm
                 with suppress(*_SURVIVED):
                     await self._copy(batch)
+                    failures = 0
+            # With a small buffer and slow storage, a large batch never fits in its time limits.
+            if failures >= _MOST_FAILURES_IN_CALM:
+                size = min(size, _MOST_SLOW_SENDS)
 
     async def _under_process(self):
         async def handle(message):
