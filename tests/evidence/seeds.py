@@ -37,12 +37,14 @@ def failure_of(run):
     before = signal.signal(signal.SIGVTALRM, give_up)
     signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS_A_SEED, 1)
     try:
-        run.execute()
+        try:
+            run.execute()
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
     except (Exception, SpinError) as error:
         error.add_note(f"Replay it with: {_replay_command(type(run), run.seed)}")
         return error
     finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
     return None
 
