@@ -162,6 +162,8 @@ class Cursor:
 
     def acknowledge_in(self, transaction: Transaction, acks: list[Ack]) -> None:
         """Make the acks of one command pending, or raise RefusalError. Call `dispatch` next."""
+        # Pulsar records an ack before it looks for a conflict, so it hears of the end either way.
+        transaction.observers[self._settle_pending_acks] = None
         try:
             self.pending_acks.add(transaction, acks, self.acks, is_shared=self.is_shared)
         except RefusalError:
@@ -169,7 +171,6 @@ class Cursor:
                 for index in (ack.entry for ack in acks if ack.left_out is None):
                     self._dispatcher.lose(index)
             raise
-        transaction.observers[self._settle_pending_acks] = None
         if self._dispatcher:
             for ack in acks:
                 self._dispatcher.note_pending_ack(ack.entry)

@@ -4,6 +4,10 @@ No command says so. Before an attachment's first entry, the subscription's mark 
 stops at the first entry that is not acknowledged. Further on, and within a batch, only a *trial*
 does: an ack in a transaction that is opened for this, and always aborted. The broker answers with a
 conflict either way, and its text names the cause.
+
+A trial also ends a wait that nothing else would. An ack that came after its transaction's end stays
+pending until another transaction with an ack for this subscription ends, and a consumer that waits
+for hidden messages commits none. So there is one even where the mark has told enough.
 """
 
 from collections.abc import AsyncIterator
@@ -94,6 +98,7 @@ class PendingAckSearch:
         while jumps:
             previous, entry_id, batch_size, left_out = jumps.pop(0)
             if previous is None and await self._is_mark_before(entry_id):
+                await self._try([id_for(entry_id, batch_size, 0)])  # an ack of no message
                 return True
             ids = list(map(message_id, await self._between(previous, entry_id))) if previous else []
             last = indexes_of(left_out)[-_MAX_TRIALS_PER_JUMP:]

@@ -284,3 +284,25 @@ async def test_a_refused_batch_that_is_pending_whole_is_left_to_its_transaction(
             assert values(released) == sent[:2]
             await commit(client, consumer, released)
     await (await line.subscribe(segment)).wait_for_backlog(0)
+
+
+@pytest.mark.parametrize("size", [1, 4])
+@pytest.mark.parametrize("hidden", [0, 1], ids=["the first entry", "a later one"])
+async def test_a_successor_gets_what_a_dead_consumer_has_acknowledged_after_its_abort(
+    client, line, topic, segment, hidden, size
+):
+    sent = await publish(client, size, size, size, topic=topic)
+    dead, transaction = (
+        await line.subscribe(segment, 100, subType=SubType.EXCLUSIVE),
+        await begin(line),
+    )
+    await transaction.abort()
+    assert await transaction.ack(dead, (await dead.entries(3))[hidden]) is None
+    await dead.close()
+    async with open_consumer(client, "stream", topic) as consumer:
+        with pytest.raises(TransactionAbortedError, match="another consumer's transaction"):
+            await commit(client, consumer, await receive(consumer, 2 * size))
+        messages = await receive(consumer, len(sent))
+        assert values(messages) == sent
+        await commit(client, consumer, messages)
+    assert await left_in(client, "stream", topic) == []
