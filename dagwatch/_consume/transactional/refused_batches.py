@@ -32,7 +32,8 @@ if TYPE_CHECKING:
     from .consumer_transactions import ConsumerTransactions
 
 # An entry that is pending whole gets no answer, and needs none: that transaction decides on it.
-_ANSWER_SECONDS = 2.0
+# An ack that is only slower than this takes effect when the segment's next transaction ends.
+_ANSWER_SECONDS = 5.0
 
 
 class RefusedBatches:

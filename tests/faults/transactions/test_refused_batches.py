@@ -85,3 +85,21 @@ async def test_a_consumer_that_is_closed_first_says_so(client, holding, caplog):
     await fail_to_commit(client, consumer, messages)
     await consumer.aclose()
     assert WARNING in caplog.text
+
+
+async def test_after_a_late_empty_ack_it_comes_with_the_next_commit(client, tap, holding):
+    (consumer, messages), late = holding, []
+
+    def hold_the_empty_ack(line, frame):
+        if frame.command.message_id[0].ack_set:
+            late.append((line, frame))
+        else:
+            line.to_broker(frame)
+
+    with tap.on_request(schema.Ack, hold_the_empty_ack):
+        await fail_to_commit(client, consumer, messages)
+        others = await receive(consumer, 4)
+    [(line, frame)] = late
+    line.to_broker(frame)
+    await commit(client, consumer, others)
+    assert values(await receive(consumer, 2)) == values(messages[2:4])
