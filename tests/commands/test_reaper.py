@@ -22,11 +22,13 @@ import os, select, signal, subprocess
 import {module}
 
 subprocess.run(["/bin/sh", "-c", "read line <&1 &"], env={{}}, start_new_session=True, check=True)
+signal.signal(signal.SIGINT, signal.SIG_IGN)
 if os.fork() == 0:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.write(1, b"started\\n")
     os.read(1, 1)
     os._exit(0)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+# Only now, since Python drops a KeyboardInterrupt that is raised in the hooks of a fork.
+os.write(1, b"started\\n")
 # Python would not notice a signal that comes just before a call that blocks for ever.
 while not select.select([0], [], [], 0.1)[0]:
     pass
