@@ -12,7 +12,7 @@ from dagwatch._protocol.codes import Compression
 from dagwatch._protocol.compression import compress
 from dagwatch._protocol.entries import encode_batch, key_values, pack_entry
 from dagwatch._protocol.frames import DEFAULT_MAX_MESSAGE_BYTES as LIMIT
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, until
 
 
 class Poison(NamedTuple):
@@ -79,7 +79,9 @@ POISONS = {
 async def make_dead_letters(client, topic, dead_letter, count=1):
     """Fail that many messages with a long error, until their letters are stored."""
 
-    def handle(message):
+    async def handle(message):
+        # A queue's letters are sent side by side, and would be stored in any order.
+        await until(lambda: consumer.statistics().dead_letters == len(failed))
         failed.append(message)
         if len(failed) == count:
             consumer.stop()
