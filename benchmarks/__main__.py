@@ -14,7 +14,6 @@ import click
 import trio
 
 from benchmarks import report
-from benchmarks.paired import machine
 from benchmarks.rounds import measure, profile, trials_of
 from benchmarks.rows import TABLES, Row
 from benchmarks.runner import Urls, open_runner
@@ -60,7 +59,7 @@ def _checkout_of(commit: str) -> Iterator[str]:
 
 
 def _require_installed(rows: list[Row]) -> None:
-    for name in {trial.distribution for trial in trials_of(rows)}:
+    for name in filter(None, {trial.distribution for trial in trials_of(rows)}):
         try:
             version(name)
         except PackageNotFoundError:
@@ -149,7 +148,7 @@ def main(
         return
     for name, each in tables.items():
         click.echo(f"### {name.capitalize()}\n\n{report.table(each, results)}\n")
-    click.echo(f"Rounds: {rounds}. Scale: {scale:g}. Machine: {machine()}.\n")
+    click.echo(f"Rounds: {rounds}. Scale: {scale:g}. Machine: {report.machine()}.\n")
     click.echo(report.settings(results))
     if missed := [row.name for row in rows if report.misses_its_must(row, results)]:
         sys.exit(f"missed: {', '.join(missed)}")

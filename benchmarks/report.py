@@ -1,5 +1,7 @@
 """The results as Markdown."""
 
+import os
+import platform
 from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from statistics import median
@@ -22,6 +24,10 @@ _UNITS = {
     "MiB": "peak MiB",
     "bytes": "bytes a watch",
     "dials": "dials to come back",
+    "longest": "longest ms",
+    "budgets": "peak heap, in budgets",
+    "percent": "% of reading it all",
+    "probes": "most probe attempts",
 }
 
 
@@ -85,6 +91,10 @@ def table(rows: Iterable[Row], results: Results) -> str:
     filled = [column for column in zip(*lines, strict=True) if any(column[1:])]
     heading, *body = (f"| {' | '.join(cells)} |" for cells in zip(*filled, strict=True))
     return "\n".join([heading, "|---" * len(filled) + "|", *body])
+
+
+def machine() -> str:
+    return f"{os.cpu_count()} cores, Python {platform.python_version()}"
 
 
 def settings(trials: Iterable[Trial]) -> str:

@@ -21,14 +21,14 @@ def _warmers(trials: list[Trial]) -> Iterable[Trial]:
         if trial.needs_broker and trial.max_rounds is None and trial.role != "import":
             # A broker copies with transactions by other code than without.
             role = trial.workload if trial.role == "copy" else trial.role
-            ways.setdefault((role, trial.mode, trial.is_ours, trial.batched), trial)
+            ways.setdefault((role, trial.mode, trial.is_ours, trial.batch_messages), trial)
     return ways.values()
 
 
 def _title(trial: Trial) -> str:
     mode = f", {trial.mode}" if trial.role in ("consume", "copy") else ""
     values = "orders" if trial.schema else f"of {trial.size:,} B"
-    load = f" ({trial.count:,} {values}{mode})"
+    load = f" ({trial.count:,} {values}{mode}{', traced' if trial.traced else ''})"
     return trial.description + (
         load if trial.role in ("produce", "consume", "read", "copy") else ""
     )

@@ -129,12 +129,15 @@ class Runner:
             figures = await _work(job)
             await topics.require_stored(job.sink, trial)
             await topics.require_acknowledged(job.topic, job.subscription)
-        elif trial.role == "watches":
-            for number in range(trial.count):
-                self._simulator.create(f"{job.topic}-{number}")
+        elif trial.role == "many topics":
+            for name in (f"{job.topic}-{number}" for number in range(trial.count)):
+                if trial.needs_broker:
+                    await topics.create(trial, name)
+                else:  # thousands of requests would take longer than the trial
+                    self._simulator.create(name)
             figures = await _work(job)
         else:
-            segments = trial.count if trial.role == "layout" else 1
+            segments = trial.count if trial.role == "many segments" else 1
             topic = await topics.create(replace(trial, segments=segments))
             figures = await _work(replace(job, topic=topic))
         return figures

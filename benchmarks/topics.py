@@ -5,20 +5,23 @@ import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
 from http.client import HTTPConnection
-from itertools import count
+from itertools import count, islice
 from typing import Any
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import trio
 
 import dagwatch
 from benchmarks import traffic
+from benchmarks.settings import BATCH_MESSAGES
 from benchmarks.trial import Trial, TrialError
-from benchmarks.workloads.dagwatch_async import LONG_AGO, send_paced
+from benchmarks.workloads.dagwatch_async import send_paced
 from benchmarks.workloads.dagwatch_orders import schema_and_order
 from dagwatch.schemas import Auto
 
 _CLASSIC = "persistent://"
+_BATCH_LIMIT = "dagwatch._produce.batching.MAX_BATCH_MESSAGES"
 _FILL_GROUP = 20_000
 _FILL_LINGER_SECONDS = 5  # so that batches are full, however busy the machine is
 _ACK_PATIENCE_SECONDS = 10
@@ -36,9 +39,9 @@ class Topics:
     def new_name(self) -> str:
         return f"{self._prefix}-{next(self._numbers)}"
 
-    async def create(self, trial: Trial) -> str:
-        if trial.is_ours and trial.backlog != "foreign":
-            topic = (await self._admin.create(self.new_name(), trial.segments)).topic
+    async def create(self, trial: Trial, name: str | None = None) -> str:
+        if trial.backlog != "foreign" and (trial.is_ours or trial.client == "java"):
+            topic = (await self._admin.create(name or self.new_name(), trial.segments)).topic
         else:
             topic = f"{_CLASSIC}public/default/{self.new_name()}"
             await trio.to_thread.run_sync(self._ask_of_classic, "PUT", topic)
@@ -53,8 +56,9 @@ class Topics:
 
     async def backlog(self, trial: Trial, fill_by_peer: Callable[[str], Awaitable[object]]) -> str:
         """A topic with exactly the trial's messages."""
-        messages = trial.count, trial.size, trial.batched, trial.backlog, trial.schema, trial.model
-        shape = trial.is_ours, trial.segments, messages
+        messages = trial.count, trial.size, trial.traced, trial.schema, trial.model
+        entries = trial.batch_messages, trial.compression, trial.backlog
+        shape = trial.is_ours, trial.segments, messages, entries
         if shape not in self._backlogs:
             topic = self._backlogs[shape] = await self.create(trial)
             await (fill_by_peer(topic) if trial.backlog == "foreign" else self._fill(topic, trial))
@@ -62,12 +66,12 @@ class Topics:
 
     async def feed(self, topic: str, trial: Trial) -> None:
         assert trial.rate
-        async with self._client.open_producer(topic) as producer:
+        async with self._client.open_producer(topic, classic_batch_by_key=False) as producer:
             await send_paced(producer, traffic.value_of(trial.size), trial.count, trial.rate)
 
     async def require_stored(self, topic: str, trial: Trial) -> None:
         """Read back all that the topic has gained since the last check."""
-        tally: dict[Any, int] = traffic.new_tally()
+        tally: dict[Any, int] = traffic.new_tally(traced=trial.traced)
         opening = self._client.open_checkpoint_consumer(
             topic,
             start=self._read_up_to.get(topic, "earliest"),
@@ -79,9 +83,12 @@ class Topics:
                 for message in batch:
                     value: Any = message.value
                     key = message.key or value[: len(traffic.KEYS[0])].decode()
-                    tally[key] += value["quantity"] if trial.schema else len(value)
+                    if not trial.traced or message.properties == traffic.traces()[key]:
+                        tally[key] += value["quantity"] if trial.schema else len(value)
             self._read_up_to[topic] = consumer.checkpoint()
-        traffic.require_all(tally, trial.size, trial.warm_up_count, trial.count)
+        traffic.require_all(
+            tally, trial.size, trial.warm_up_count, trial.count, traced=trial.traced
+        )
 
     async def require_acknowledged(self, topic: str, subscription: str) -> None:
         deadline = trio.current_time() + _ACK_PATIENCE_SECONDS
@@ -98,21 +105,28 @@ class Topics:
                 await self._admin.delete(topic)
 
     async def _fill(self, topic: str, trial: Trial) -> None:
-        schema, value = (
-            schema_and_order(trial) if trial.schema else (None, traffic.value_of(trial.size))
+        """Write the same batches for either side, although the peer's topic is a classic one."""
+        make_value = traffic.text_of if trial.compression else traffic.value_of
+        schema, value = schema_and_order(trial) if trial.schema else (None, make_value(trial.size))
+        opening = self._client.open_producer(
+            topic,
+            linger=_FILL_LINGER_SECONDS,
+            schema=schema,
+            compression=trial.compression,
+            classic_batch_by_key=False,
         )
-        opening = self._client.open_producer(topic, linger=_FILL_LINGER_SECONDS, schema=schema)
-        async with opening as producer:
-            for keys in traffic.in_groups(trial.count, _FILL_GROUP):
-                if trial.backlog == "properties":
-                    for key in keys:
-                        await producer.enqueue(value, key=key, properties=traffic.PROPERTIES)
-                elif trial.batched:
-                    await producer.enqueue_many([value] * len(keys), keys=keys)
-                else:
-                    for key in keys:
-                        await producer.enqueue(value, key=key, deliver_at=LONG_AGO)
-            await producer.flush()
+        messages = traffic.messages_of(trial, trial.count)
+        # No option sets the size of a batch, since no application would want small ones.
+        with patch(_BATCH_LIMIT, trial.batch_messages or BATCH_MESSAGES):
+            async with opening as producer:
+                while group := list(islice(messages, _FILL_GROUP)):
+                    keys, properties = zip(*group, strict=True)
+                    await producer.enqueue_many(
+                        [value] * len(keys),
+                        keys=keys,
+                        properties=properties if trial.traced else None,
+                    )
+                await producer.flush()
 
     async def _unacknowledged(self, topic: str, subscription: str) -> int:
         if not topic.startswith(_CLASSIC):

@@ -4,7 +4,11 @@ import json
 from dataclasses import asdict, dataclass, field, replace
 from typing import Literal, Self, TypeAlias
 
-Client: TypeAlias = Literal["trio", "aio", "blocking", "pulsar", "pulsar.asyncio", "kafka"]
+Client: TypeAlias = Literal["trio", "aio", "blocking", "pulsar", "pulsar.asyncio", "kafka", "java"]
+# What the runner prepares for a worker, and checks after it. The last three are empty topics.
+Role: TypeAlias = Literal[
+    "produce", "consume", "read", "copy", "import", "one topic", "many segments", "many topics"
+]
 Server: TypeAlias = Literal[
     "broker", "transactional broker", "simulator", "simulator ws", "kafka mock"
 ]
@@ -13,7 +17,13 @@ Figures: TypeAlias = dict[str, float]
 # The line by which a worker says that its consumer is subscribed.
 SUBSCRIBED = "subscribed"
 
-_PEERS = {"pulsar": "pulsar-client", "pulsar.asyncio": "pulsar-client", "kafka": "confluent-kafka"}
+# Each peer's distribution. The Java client comes with the broker's jars.
+_PEERS = {
+    "pulsar": "pulsar-client",
+    "pulsar.asyncio": "pulsar-client",
+    "kafka": "confluent-kafka",
+    "java": None,
+}
 
 
 @dataclass(frozen=True)
@@ -21,18 +31,19 @@ class Trial:
     """One side of a row. Rows that name the same trial share its runs."""
 
     client: Client
-    role: Literal["produce", "consume", "read", "copy", "watches", "layout", "idle", "import"]
+    role: Role
     workload: str  # module.function, in benchmarks.workloads
     calls: str = field(compare=False)
-    count: int = 300_000  # messages, or watches, segments or idle milliseconds
+    count: int = 300_000  # messages, or topics, segments or idle milliseconds
     size: int = 100
     mode: Literal["queue", "stream"] = "stream"
     segments: int = 1
-    concurrency: int = 1  # of handlers
+    concurrency: int = 1  # of handlers, or of tasks that send
     rate: int | None = None  # messages a second; None is flat out
-    batched: bool = True
-    # Who writes a consumer's backlog: dagwatch, plainly or with properties, or pulsar-client.
-    backlog: Literal["plain", "properties", "foreign"] = "plain"
+    batch_messages: int | None = None  # in each entry; None is as many as fit
+    traced: bool = False  # the messages have two properties, and keys of mixed length
+    compression: Literal["lz4"] | None = None  # of a backlog, whose values are then text
+    backlog: Literal["ours", "foreign"] = "ours"  # whether dagwatch or pulsar-client writes it
     # With a schema, each value is the order of `traffic.order_of`, as this kind of model.
     schema: Literal["Json", "Avro"] | None = None
     model: Literal["pydantic", "dataclass"] = "pydantic"
@@ -41,7 +52,7 @@ class Trial:
     checkout: str | None = None  # a folder with another dagwatch, to run in place of this one
 
     @property
-    def distribution(self) -> str:
+    def distribution(self) -> str | None:
         return _PEERS.get(self.client, "dagwatch")
 
     @property

@@ -14,7 +14,7 @@ def run(job: Job) -> Figures:
     meter = Meter(profiler)
     module, function = job.trial.workload.split(".")
     workload = getattr(importlib.import_module(f"benchmarks.workloads.{module}"), function)
-    if job.trial.client == "trio":
+    if job.trial.client in ("trio", "java"):
         import trio
 
         trio.run(workload, job, meter)

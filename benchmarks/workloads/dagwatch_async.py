@@ -1,5 +1,6 @@
 """dagwatch on trio and on asyncio, whose calls are the same."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
@@ -42,18 +43,18 @@ async def _produce(job: Job, meter: Meter, send: Send, value: Any = None, **opti
 
 
 async def _consume(job: Job, meter: Meter, read: Read, **options: Any) -> None:
-    trial, tally = job.trial, traffic.new_tally()
+    trial, tally = job.trial, traffic.new_tally(traced=job.trial.traced)
     async with _open_client(job) as client:
         open_consumer = partial(getattr(client, f"open_{trial.mode}_consumer"), **options)
         async with open_consumer(job.warm_up_topic, job.warm_up_subscription) as consumer:
-            await read(consumer, traffic.new_tally(), trial.warm_up_count)
+            await read(consumer, tally.copy(), trial.warm_up_count)
         meter.start()
         async with open_consumer(job.topic, job.subscription) as consumer:
             meter.subscribed()
             await read(consumer, tally, trial.count)
             await consumer.commit()
             meter.stop(trial.count)
-    traffic.require_all(tally, trial.size, trial.count)
+    traffic.require_all(tally, trial.size, trial.count, traced=trial.traced)
 
 
 async def _enqueue_all(producer: dagwatch.Producer, value: bytes, count: int) -> None:
@@ -62,7 +63,11 @@ async def _enqueue_all(producer: dagwatch.Producer, value: bytes, count: int) ->
 
 
 async def enqueue(job: Job, meter: Meter) -> None:
-    await _produce(job, meter, _enqueue_all)
+    async def send_traced(producer: dagwatch.Producer, value: bytes, count: int) -> None:
+        for key, properties in traffic.messages_of(job.trial, count):
+            await producer.enqueue(value, key=key, properties=properties)
+
+    await _produce(job, meter, send_traced if job.trial.traced else _enqueue_all)
 
 
 async def enqueue_typed(job: Job, meter: Meter) -> None:
@@ -72,18 +77,10 @@ async def enqueue_typed(job: Job, meter: Meter) -> None:
     await _produce(job, meter, _enqueue_all, order, schema=schema)
 
 
-async def enqueue_with_properties(job: Job, meter: Meter) -> None:
-    async def send(producer: dagwatch.Producer, value: bytes, count: int) -> None:
-        for key in traffic.keys_of(count):
-            await producer.enqueue(value, key=key, properties=traffic.PROPERTIES)
-
-    await _produce(job, meter, send)
-
-
 async def enqueue_alone(job: Job, meter: Meter) -> None:
     async def send(producer: dagwatch.Producer, value: bytes, count: int) -> None:
-        for key in traffic.keys_of(count):
-            await producer.enqueue(value, key=key, deliver_at=LONG_AGO)
+        for key, properties in traffic.messages_of(job.trial, count):
+            await producer.enqueue(value, key=key, properties=properties, deliver_at=LONG_AGO)
 
     await _produce(job, meter, send)
 
@@ -114,11 +111,17 @@ async def enqueue_many(job: Job, meter: Meter) -> None:
 
 async def send_and_wait(job: Job, meter: Meter) -> None:
     async def send(producer: dagwatch.Producer, value: bytes, count: int) -> None:
-        latencies = []
-        for key in traffic.keys_of(count):
-            start = time.perf_counter()
-            await producer.send(value, key=key)
-            latencies.append(time.perf_counter() - start)
+        async def send_some() -> None:
+            for key, properties in messages:
+                start = time.perf_counter()
+                await producer.send(value, key=key, properties=properties)
+                latencies.append(time.perf_counter() - start)
+
+        messages, latencies = traffic.messages_of(job.trial, count), list[float]()
+        if job.trial.client == "aio":
+            await asyncio.gather(*(send_some() for _ in range(job.trial.concurrency)))
+        else:
+            await send_some()
         meter.figures["latency"] = 1e6 * median(latencies)
 
     await _produce(job, meter, send)
@@ -132,20 +135,18 @@ async def read_and_ack(consumer: Any, tally: Tally, left: int) -> None:
             break
 
 
+async def _read_traces_and_ack(consumer: Any, tally: Tally, left: int) -> None:
+    traces = traffic.traces()
+    async for message in consumer:
+        if message.properties == traces[key := message.key]:
+            tally[key] += len(message.value)
+        consumer.ack(message)
+        if not (left := left - 1):
+            break
+
+
 async def iterate(job: Job, meter: Meter) -> None:
-    await _consume(job, meter, read_and_ack)
-
-
-async def iterate_with_properties(job: Job, meter: Meter) -> None:
-    async def read(consumer: Any, tally: Tally, left: int) -> None:
-        async for message in consumer:
-            if message.properties == traffic.PROPERTIES:
-                tally[message.key] += len(message.value)
-            consumer.ack(message)
-            if not (left := left - 1):
-                break
-
-    await _consume(job, meter, read)
+    await _consume(job, meter, _read_traces_and_ack if job.trial.traced else read_and_ack)
 
 
 async def iterate_typed(job: Job, meter: Meter) -> None:

@@ -1,6 +1,7 @@
 """dagwatch in plain code."""
 
 import itertools
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,18 +11,43 @@ from benchmarks.trial import Job
 from dagwatch import blocking
 
 
-def enqueue(job: Job, meter: Meter) -> None:
-    def send(count: int) -> None:
-        for key in traffic.keys_of(count):
-            producer.enqueue(value, key=key)
-        producer.flush()
-
+def _produce(job: Job, meter: Meter, send: Callable[[blocking.Producer, bytes, int], None]) -> None:
     trial, value = job.trial, traffic.value_of(job.trial.size)
     with blocking.open_client(job.url) as client, client.open_producer(job.topic) as producer:
-        send(trial.warm_up_count)
+        send(producer, value, trial.warm_up_count)
+        producer.flush()
         meter.start()
-        send(trial.count)
+        send(producer, value, trial.count)
+        producer.flush()
         meter.stop(trial.count)
+
+
+def enqueue(job: Job, meter: Meter) -> None:
+    def send(producer: blocking.Producer, value: bytes, count: int) -> None:
+        for key in traffic.keys_of(count):
+            producer.enqueue(value, key=key)
+
+    _produce(job, meter, send)
+
+
+def enqueue_paced(job: Job, meter: Meter) -> None:
+    def send(producer: blocking.Producer, value: bytes, count: int) -> None:
+        assert job.trial.rate
+        for pause, keys in traffic.paced(count, job.trial.rate):
+            if pause:
+                time.sleep(pause)
+            for key in keys:
+                producer.enqueue(value, key=key)
+
+    _produce(job, meter, send)
+
+
+def send_and_wait(job: Job, meter: Meter) -> None:
+    def send(producer: blocking.Producer, value: bytes, count: int) -> None:
+        for key, properties in traffic.messages_of(job.trial, count):
+            producer.send(value, key=key, properties=properties)
+
+    _produce(job, meter, send)
 
 
 def iterate(job: Job, meter: Meter) -> None:

@@ -1,7 +1,9 @@
 """The official client's asyncio API."""
 
 import asyncio
-from collections.abc import Iterator
+import time
+from collections.abc import Awaitable, Callable
+from statistics import median
 from typing import Any
 
 from pulsar.asyncio import Client
@@ -13,23 +15,44 @@ from benchmarks.trial import Job
 from benchmarks.workloads.pulsar_client import QUIET, consumer_options, producer_options
 
 
-async def send(job: Job, meter: Meter) -> None:
-    async def send_some(keys: Iterator[str]) -> None:
-        for key in keys:
-            await producer.send(value, partition_key=key)
-
-    async def send_all(count: int) -> None:
-        keys = traffic.keys_of(count)
-        await asyncio.gather(*(send_some(keys) for _ in range(TASKS["sending"])))
-
+async def _produce(
+    job: Job, meter: Meter, send: Callable[[Any, bytes, int], Awaitable[None]]
+) -> None:
     trial, value = job.trial, traffic.value_of(job.trial.size)
     client = Client(job.url, logger=QUIET)
     producer = await client.create_producer(job.topic, **producer_options(trial))
-    await send_all(trial.warm_up_count)
+    await send(producer, value, trial.warm_up_count)
     meter.start()
-    await send_all(trial.count)
+    await send(producer, value, trial.count)
     meter.stop(trial.count)
     await client.close()
+
+
+async def send(job: Job, meter: Meter) -> None:
+    async def send_all(producer: Any, value: bytes, count: int) -> None:
+        async def send_some() -> None:
+            for key in keys:
+                await producer.send(value, partition_key=key)
+
+        keys = traffic.keys_of(count)
+        await asyncio.gather(*(send_some() for _ in range(TASKS["sending"])))
+
+    await _produce(job, meter, send_all)
+
+
+async def send_and_wait(job: Job, meter: Meter) -> None:
+    async def send_all(producer: Any, value: bytes, count: int) -> None:
+        async def send_some() -> None:
+            for key, properties in messages:
+                start = time.perf_counter()
+                await producer.send(value, properties=properties, partition_key=key)
+                latencies.append(time.perf_counter() - start)
+
+        messages, latencies = traffic.messages_of(job.trial, count), list[float]()
+        await asyncio.gather(*(send_some() for _ in range(job.trial.concurrency)))
+        meter.figures["latency"] = 1e6 * median(latencies)
+
+    await _produce(job, meter, send_all)
 
 
 async def _read_and_close(consumer: Any, tally: traffic.Tally, count: int, tasks: int) -> None:

@@ -20,7 +20,8 @@ QUIET = pulsar.ConsoleLogger(pulsar.LoggerLevel.Error)
 
 
 def producer_options(trial: Trial) -> dict[str, Any]:
-    return settings.PULSAR_PRODUCER | {"batching_enabled": trial.batched} | schema_option(trial)
+    batching = {"batching_enabled": trial.batch_messages != 1}
+    return settings.PULSAR_PRODUCER | batching | schema_option(trial)
 
 
 def consumer_options(trial: Trial) -> dict[str, Any]:
@@ -45,12 +46,12 @@ def _produce(job: Job, meter: Meter, send: Callable[[Any, bytes, int], None]) ->
 
 
 def _consume(job: Job, meter: Meter, read: Callable[[Any, Tally, int], None]) -> None:
-    trial, tally = job.trial, traffic.new_tally()
+    trial, tally = job.trial, traffic.new_tally(traced=job.trial.traced)
     policy = pulsar.ConsumerBatchReceivePolicy(**settings.PULSAR_BATCH_RECEIVE)
     options = consumer_options(trial) | {"batch_receive_policy": policy}
     with closing(pulsar.Client(job.url, logger=QUIET)) as client:
         consumer = client.subscribe(job.warm_up_topic, job.warm_up_subscription, **options)
-        read(consumer, traffic.new_tally(), trial.warm_up_count)
+        read(consumer, tally.copy(), trial.warm_up_count)
         consumer.close()
         del consumer  # and with it all that it fetched ahead
         meter.start()
@@ -59,7 +60,7 @@ def _consume(job: Job, meter: Meter, read: Callable[[Any, Tally, int], None]) ->
         read(consumer, tally, trial.count)
         consumer.close()  # its only call that sends the last acks and waits for an answer
         meter.stop(trial.count)
-    traffic.require_all(tally, trial.size, trial.count)
+    traffic.require_all(tally, trial.size, trial.count, traced=trial.traced)
 
 
 def _send_all(producer: Any, value: bytes, count: int) -> None:
@@ -68,15 +69,11 @@ def _send_all(producer: Any, value: bytes, count: int) -> None:
 
 
 def send_async(job: Job, meter: Meter) -> None:
-    _produce(job, meter, _send_all)
+    def send_traced(producer: Any, value: bytes, count: int) -> None:
+        for key, properties in traffic.messages_of(job.trial, count):
+            producer.send_async(value, None, properties=properties, partition_key=key)
 
-
-def send_async_with_properties(job: Job, meter: Meter) -> None:
-    def send(producer: Any, value: bytes, count: int) -> None:
-        for key in traffic.keys_of(count):
-            producer.send_async(value, None, properties=traffic.PROPERTIES, partition_key=key)
-
-    _produce(job, meter, send)
+    _produce(job, meter, send_traced if job.trial.traced else _send_all)
 
 
 def fill(job: Job, _: Meter) -> None:
@@ -102,9 +99,9 @@ def send_async_paced(job: Job, meter: Meter) -> None:
 def send_and_wait(job: Job, meter: Meter) -> None:
     def send(producer: Any, value: bytes, count: int) -> None:
         latencies = []
-        for key in traffic.keys_of(count):
+        for key, properties in traffic.messages_of(job.trial, count):
             start = time.perf_counter()
-            producer.send(value, partition_key=key)
+            producer.send(value, properties=properties, partition_key=key)
             latencies.append(time.perf_counter() - start)
         meter.figures["latency"] = 1e6 * median(latencies)
 
@@ -120,20 +117,17 @@ def batch_receive(job: Job, meter: Meter) -> None:
                 consumer.acknowledge(message)
             left -= len(batch)
 
-    _consume(job, meter, read)
-
-
-def batch_receive_with_properties(job: Job, meter: Meter) -> None:
-    def read(consumer: Any, tally: Tally, left: int) -> None:
+    def read_traces(consumer: Any, tally: Tally, left: int) -> None:
+        traces = traffic.traces()
         while left > 0:
             batch = consumer.batch_receive()
             for message in batch:
-                if message.properties() == traffic.PROPERTIES:
-                    tally[message.partition_key()] += len(message.data())
+                if message.properties() == traces[key := message.partition_key()]:
+                    tally[key] += len(message.data())
                 consumer.acknowledge(message)
             left -= len(batch)
 
-    _consume(job, meter, read)
+    _consume(job, meter, read_traces if job.trial.traced else read)
 
 
 def batch_receive_typed(job: Job, meter: Meter) -> None:
