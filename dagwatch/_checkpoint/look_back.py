@@ -69,7 +69,7 @@ async def read_through(
         if isinstance(frame.command, schema.CloseConsumer):
             session.restart("the broker closed its reader, as it does to move or prune a segment")
         elif isinstance(frame.command, schema.Message) and not has_arrived.is_set():
-            entry = ReceivedEntry(frame.command, frame.entry)
+            entry = ReceivedEntry.of(frame.command, frame.entry)
             if start <= entry.entry_id <= goal:
                 on_entry(entry)
             if entry.entry_id >= goal:

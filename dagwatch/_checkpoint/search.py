@@ -76,7 +76,7 @@ async def _read_sample(
     def on_frame(frame: Frame) -> None:
         if isinstance(frame.command, schema.Message):
             reads.count(len(frame.entry))
-            entries.append(entry := ReceivedEntry(frame.command, frame.entry))
+            entries.append(entry := ReceivedEntry.of(frame.command, frame.entry))
             connection.send(acknowledge_through(reader, entry.entry_id))
             if len(entries) < max_entries and entry.entry_id < goal:
                 connection.send(schema.Flow(consumer_id=reader, messagePermits=entry.permits))

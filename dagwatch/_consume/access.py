@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from .._model.message import Message
 from .._session.status import OPEN
 from .._transactions.transaction import Transaction
+from .ackable_delivery import AckableDelivery
 from .consumer import Consumer
 from .subscription import AckRuns, Subscriber
 from .subscription_consumers import QueueConsumer, StreamConsumer
@@ -64,7 +65,8 @@ class SubscriptionAccess:
         consumer = self._consumer
         if (
             type(message) is not Message
-            or message._info is not consumer._last_delivery
+            or type(delivery := message._info) is not AckableDelivery
+            or delivery.source is not consumer._last_source
             or self._status.state is not OPEN
         ):
             consumer._delivery_of(message)

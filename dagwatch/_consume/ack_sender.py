@@ -41,6 +41,11 @@ class AckSender:
         self._on_confirmed, self._on_given_up = on_confirmed, on_given_up
         self._timer = Timer()
 
+    @property
+    def is_due(self) -> bool:
+        """Whether a timer is about to send the unsent acks."""
+        return self._timer.callback is not None
+
     def send_soon(self, entry_acks: EntryAcks) -> None:
         """Queue an entry's acks, so that they share a command with others that follow shortly."""
         self._tracker.queue(entry_acks)
@@ -60,11 +65,8 @@ class AckSender:
         if consumer.connection is None or not consumer.is_attached:
             return
         for request in self._tracker.take_unsent():
-            ids = [entry_acks.ack_id() for entry_acks in request.entries]
-            ids[:0] = request.entries[0].chunk_ids()
-            command = schema.Ack(
-                consumer_id=consumer.consumer_id, ack_type=AckType.INDIVIDUAL, message_id=ids
-            )
+            command = schema.Ack(consumer_id=consumer.consumer_id, ack_type=AckType.INDIVIDUAL)
+            request.add_ids_to(command)
             confirmed = partial(self._on_receipt, request, self._to_give_back(request))
             failed = partial(self._on_failure, request)
             consumer.request(consumer.connection, command, schema.AckResponse, confirmed, failed)

@@ -25,7 +25,7 @@ class AckableDelivery(Delivery):
     def __init__(
         self, source: "SubscribedSegment", entry: ReceivedEntry, entry_acks: EntryAcks
     ) -> None:
-        Delivery.__init__(self, source, entry, entry.command.redelivery_count)
+        Delivery.__init__(self, source, entry, entry.redelivery_count)
         self.entry_acks = entry_acks
         self.generation = source.delivery_generation
 

@@ -42,7 +42,7 @@ from .._protocol import schema
 from .._protocol.batches import all_bits, to_words
 from .._topic.readers import EntryId, message_id
 
-_MAX_IDS_PER_COMMAND = 1000
+MAX_IDS_PER_COMMAND = 1000
 _MAX_REFUSALS = 5
 # Only a commit clears the list of partly acknowledged batches. Without a limit, those that another
 # consumer finishes would pile up in a consumer that never commits.
@@ -55,13 +55,14 @@ ACKED, UNDELIVERED, DELIVERED = 0, 1, 2
 IN_TRANSACTION = 128  # added to one of the others
 _MAX_STATE = IN_TRANSACTION - 1
 _MARKED_STATES = bytes(range(IN_TRANSACTION, 256))
+_ONE_OF = [bytearray([state]) for state in (ACKED, UNDELIVERED, DELIVERED)]
 # Tables for `bytearray.translate`.
 _STATE_AS_DIGIT = b"0" + b"1" * 255
 _ONE_MORE_COPY = bytes([ACKED, *range(DELIVERED, _MAX_STATE + 1), _MAX_STATE]) + _MARKED_STATES
 _NO_COPY = bytes(state & IN_TRANSACTION | min(state, UNDELIVERED) for state in range(256))
 _TO_HAND_OUT = bytes(range(IN_TRANSACTION)) + bytes(IN_TRANSACTION)
 
-_other_chunks = attrgetter("other_chunks")
+_entry_id, _other_chunks = attrgetter("entry_id"), attrgetter("other_chunks")
 
 
 def bits_of(indexes: list[int]) -> int:
@@ -85,10 +86,10 @@ class EntryAcks:
 
     __slots__ = ("entry_id", "left_out", "other_chunks", "refusals", "retried_locally", "states")
 
-    def __init__(self, entry_id: EntryId, count: int) -> None:
+    def __init__(self, entry_id: EntryId, count: int, state: int = UNDELIVERED) -> None:
         """With a `count` of 0, it stands for an ack of the whole entry, whatever that holds."""
         self.entry_id = entry_id
-        self.states = bytearray([UNDELIVERED]) * count
+        self.states = _ONE_OF[state] * count
         self.other_chunks: tuple[EntryId, ...] = ()  # the entries that share its ack or nack
         # The messages that are ACKED only since the broker has left them out of a delivery. They
         # may just be pending in another consumer's transaction, so no ack of ours must cover them.
@@ -100,10 +101,6 @@ class EntryAcks:
     def has_outstanding(self) -> bool:
         return self.states.count(ACKED) + self.states.count(UNDELIVERED) < len(self.states)
 
-    @property
-    def is_partly_acked(self) -> bool:
-        return 0 < self.states.count(ACKED) < len(self.states)
-
     def add_chunks(self, entry_ids: Iterable[EntryId]) -> None:
         self.other_chunks = tuple(sorted({*self.other_chunks, *entry_ids}))
 
@@ -113,14 +110,6 @@ class EntryAcks:
     def unacked_bits(self) -> int:
         """The messages that this consumer has not acknowledged."""
         return int(self.states.translate(_STATE_AS_DIGIT)[::-1], 2) | self.left_out
-
-    def ack_id(self) -> schema.MessageIdData:
-        """The id for an ACK command, which covers exactly what this consumer has acknowledged."""
-        ack_id = message_id(self.entry_id)
-        # Without the set, the broker takes the whole batch as acknowledged.
-        if self.states.count(ACKED) < len(self.states) or self.left_out:
-            ack_id.ack_set.extend(to_words(self.unacked_bits(), len(self.states)))
-        return ack_id
 
     def to_hand_out(self) -> bytearray:
         """For each message, whether it is neither acknowledged nor in a transaction."""
@@ -139,6 +128,17 @@ class AckRequest(NamedTuple):
 
     entries: list[EntryAcks]
     round: int
+
+    def add_ids_to(self, command: schema.Ack) -> None:
+        """Name exactly what this consumer has acknowledged of the entries."""
+        command.message_id.extend(self.entries[0].chunk_ids())
+        add = command.message_id.add
+        for each in self.entries:
+            (ledger, number), states = each.entry_id, each.states
+            ack_id = add(ledgerId=ledger, entryId=number)
+            # Without the set, the broker takes the whole batch as acknowledged.
+            if states.count(ACKED) < len(states) or each.left_out:
+                ack_id.ack_set.extend(to_words(each.unacked_bits(), len(states)))
 
 
 class AckTracker:
@@ -209,6 +209,12 @@ class AckTracker:
     def find(self, entry_id: EntryId) -> EntryAcks | None:
         return self._entries.get(entry_id) or self._evicted.get(entry_id)
 
+    def finds_any(self, entry_ids: list[EntryId]) -> bool:
+        return not (
+            self._entries.keys().isdisjoint(entry_ids)
+            and self._evicted.keys().isdisjoint(entry_ids)
+        )
+
     def oldest_outstanding(self) -> tuple[EntryAcks, int] | None:
         """The entry and the index of the first outstanding message, in the order of delivery."""
         for entry_acks in self._entries.values():
@@ -235,6 +241,12 @@ class AckTracker:
         states[:] = states.translate(_ONE_MORE_COPY)
         self._entries[entry_acks.entry_id] = entry_acks
         return is_taken
+
+    def deliver_new(self, entries: list[EntryAcks], messages: int) -> None:
+        """`deliver` for entries that it does not know, and whose messages are DELIVERED already."""
+        self.outstanding += messages
+        self._ever_delivered += messages
+        self._entries.update(zip(map(_entry_id, entries), entries, strict=True))
 
     def _follow_the_broker(self, entry_acks: EntryAcks, unacked_bits: int) -> None:
         states = entry_acks.states
@@ -319,8 +331,8 @@ class AckTracker:
         groups = [[chunked] for chunked in filter(_other_chunks, unsent)]
         if groups:
             unsent = list(filterfalse(_other_chunks, unsent))
-        for start in range(0, len(unsent), _MAX_IDS_PER_COMMAND):
-            groups.append(unsent[start : start + _MAX_IDS_PER_COMMAND])
+        for start in range(0, len(unsent), MAX_IDS_PER_COMMAND):
+            groups.append(unsent[start : start + MAX_IDS_PER_COMMAND])
         for group in groups:
             request = AckRequest(group, self._unsent_round)
             self._in_flight[id(request)] = request
@@ -330,13 +342,18 @@ class AckTracker:
         self.receipts += next(iter(self._in_flight), None) == id(request)
         self._in_flight.pop(id(request), None)
         for entry_acks in request.entries:
-            if entry_acks.is_partly_acked:
+            entry_id, states = entry_acks.entry_id, entry_acks.states
+            acked = states.count(ACKED)
+            if 0 < acked < len(states):
                 if len(self._partial) < _MAX_PARTIAL_BATCHES:
-                    self._partial[entry_acks.entry_id] = None
+                    self._partial[entry_id] = None
             elif self._partial or self._evicted:
-                self._evicted.pop(entry_acks.entry_id, None)
-                self._partial.pop(entry_acks.entry_id, None)
-            self.forget_if_settled(entry_acks)
+                self._evicted.pop(entry_id, None)
+                self._partial.pop(entry_id, None)
+            if acked < len(states) or entry_acks in self.unsent:
+                self.forget_if_settled(entry_acks)
+            elif self._entries.get(entry_id) is entry_acks:  # the same, in fewer steps
+                del self._entries[entry_id]
 
     def refuse(self, request: AckRequest) -> bool:
         """Count a refusal, and return whether that made it give up some of these acks.

@@ -93,7 +93,7 @@ async def drops_partial_acks(
 
     def on_frame(frame: Frame) -> None:
         if isinstance(frame.command, schema.Message):
-            put.send_nowait(ReceivedEntry(frame.command, frame.entry))
+            put.send_nowait(ReceivedEntry.of(frame.command, frame.entry))
 
     async with open_reader(session, connection, entry_id, on_frame) as reader:
         connection.send(schema.Flow(consumer_id=reader, messagePermits=1))

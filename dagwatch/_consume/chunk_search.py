@@ -128,7 +128,7 @@ async def _read_as(
         nonlocal silent_polls
         if not isinstance(command := frame.command, schema.Message) or is_done.is_set():
             return
-        entry, reader = ReceivedEntry(command, frame.entry), command.consumer_id
+        entry, reader = ReceivedEntry.of(command, frame.entry), command.consumer_id
         if entry.entry_id <= end:  # later ones could keep coming while an earlier one is withheld
             silent_polls = 0
         if (entry.is_chunk and examine(entry)) or (is_in_order and entry.entry_id >= end):

@@ -45,6 +45,7 @@ from .received_entry import ReceivedEntry
 
 if TYPE_CHECKING:
     from .inbox import Inbox
+    from .received_run import ReceivedRun
 
 # Until an entry has come, its size is taken to be this.
 _FIRST_GUESS_BYTES = 1024 * 1024
@@ -58,6 +59,7 @@ _MAX_PERMITS_PER_FLOW = 2**31 - 1
 # buffers the application keeps emptying, each get a sixteenth of the budget on top.
 _MAX_BORROWERS, _LOANS_PER_BUDGET = 4, 16
 _LOAN_SECONDS = 1.0
+_RUNS_PER_BUDGET = 32
 
 
 class Budget:
@@ -115,7 +117,8 @@ class Prefetch:
         self.max_permits = _MAX_MESSAGES
         self._interval_ends, self._taken_in_interval, self._demand = 0.0, 0, 0
         self._inbox = inbox
-        self._entries: deque[ReceivedEntry] = deque()
+        self._entries: deque[ReceivedEntry | ReceivedRun] = deque()
+        self._count = 0  # of the entries, with those in runs
         self._bytes = self._held_aside = self._assembling = 0
         self._balance = self._largest_recent = self._last_permits = 0
         self._cautious_for = 0  # so many entries must be decoded before `_largest_recent` decays
@@ -124,7 +127,8 @@ class Prefetch:
         return bool(self._entries)
 
     def __iter__(self) -> Iterator[ReceivedEntry]:
-        return iter(self._entries)
+        for each in self._entries:
+            yield from [each] if isinstance(each, ReceivedEntry) else each.take_apart()
 
     @property
     def is_full(self) -> bool:
@@ -133,7 +137,22 @@ class Prefetch:
 
     @property
     def first(self) -> ReceivedEntry:
-        return self._entries[0]
+        """The oldest entry. If it is in a run, that is taken apart."""
+        first = self._entries[0]
+        if isinstance(first, ReceivedEntry):
+            return first
+        self._replace_first(entries := first.take_apart())
+        return entries[0]
+
+    @property
+    def first_run(self) -> "ReceivedRun | None":
+        """The run with which it begins, if it does."""
+        first = self._entries[0]
+        return None if isinstance(first, ReceivedEntry) else first
+
+    @property
+    def first_size(self) -> int:
+        return self._entries[0].first_size if self._entries else 0
 
     @property
     def bytes(self) -> int:
@@ -143,58 +162,75 @@ class Prefetch:
     # What it holds.
 
     def add(self, entry: ReceivedEntry) -> None:
-        budget, size, permits = self.budget, entry.size, entry.permits
+        self._add(entry, entry.size, 1)
+        self._last_permits = entry.permits
+
+    def add_run(self, run: "ReceivedRun") -> None:
+        self._add(run, run.largest_size, len(run.counts))
+        self._last_permits = run.counts[-1]
+
+    def pop(self) -> ReceivedEntry:
+        entry = self.first
+        self._remove_first(1)
+        return entry
+
+    def pop_run(self, run: "ReceivedRun") -> None:
+        self._remove_first(len(run.counts))
+
+    def replace_first(self, entry: ReceivedEntry) -> None:
+        """Put a whole message in the place of the chunk that has completed it."""
+        entry.permits = self.first.permits
+        self._replace_first([entry])
+
+    def _add(self, item: "ReceivedEntry | ReceivedRun", largest_size: int, entries: int) -> None:
+        budget, size, permits = self.budget, item.size, item.permits
         if not self._entries:
-            budget.exempt += size
-        self._entries.append(entry)
+            budget.exempt += item.first_size
+        self._entries.append(item)
+        self._count += entries
         self._balance -= permits
-        self._last_permits = permits
         self.messages += permits
         budget.messages += permits
         self._bytes += size
         budget.used += size
-        if size >= self._largest_recent:
-            self._largest_recent = size
+        if largest_size >= self._largest_recent:
+            self._largest_recent = largest_size
         elif not self._cautious_for:
             # It decays by 1% an entry, so that one huge entry does not slow the segment for ever.
-            self._largest_recent = max(size, self._largest_recent * 99 // 100)
+            self._largest_recent = max(largest_size, int(self._largest_recent * 0.99**entries))
 
-    def pop(self) -> ReceivedEntry:
-        budget, entries = self.budget, self._entries
-        entry = entries.popleft()
-        size, permits = entry.size, entry.permits
+    def _remove_first(self, entries: int) -> None:
+        budget, item = self.budget, self._entries.popleft()
+        size, permits = item.size, item.permits
+        self._count -= entries
         self.messages -= permits
         budget.messages -= permits
         self._bytes -= size
         budget.used -= size
-        if entries:
-            budget.exempt += entries[0].size - size
-        else:
-            budget.exempt -= size
-            if len(budget.segments) > _MAX_BORROWERS:
-                budget.lend(self)
+        budget.exempt += self.first_size - item.first_size
+        if not self._entries and len(budget.segments) > _MAX_BORROWERS:
+            budget.lend(self)
         if self._cautious_for:
-            self._cautious_for -= 1
+            self._cautious_for = max(self._cautious_for - entries, 0)
         if self.is_shared:
             self._note_demand(permits)
-        return entry
 
-    def replace_first(self, entry: ReceivedEntry) -> None:
-        """Put a whole message in the place of the chunk that has completed it."""
-        first, self._entries[0] = self._entries[0], entry
-        entry.permits, growth = first.permits, entry.size - first.size
+    def _replace_first(self, entries: list[ReceivedEntry]) -> None:
+        first = self._entries.popleft()
+        self._entries.extendleft(reversed(entries))
+        growth = sum(entry.size for entry in entries) - first.size
         self._bytes += growth
         self.budget.used += growth
-        self.budget.exempt += growth
+        self.budget.exempt += self.first_size - first.first_size
 
     def clear(self) -> None:
         """Drop the entries. The permits that are out stay valid."""
         budget = self.budget
         budget.used -= self._bytes
         budget.messages -= self.messages
-        budget.exempt -= self._entries[0].size if self._entries else 0
+        budget.exempt -= self.first_size
         self._entries.clear()
-        self.messages = self._bytes = 0
+        self.messages = self._count = self._bytes = 0
 
     def discard(self) -> None:
         """Drop the entries and forget the permits."""
@@ -222,7 +258,7 @@ class Prefetch:
         # One segment may not take all the slack, or the entries of every other would be dropped.
         if self._bytes + size > budget.slack and self._entries:
             share = budget.limit // (len(budget.segments) or 1)
-            if self._bytes + size - self._entries[0].size > share + budget.slack:
+            if self._bytes + size - self.first_size > share + budget.slack:
                 return False
         if budget.used + inbox.memory + size <= budget.limit_for_entries:
             return True
@@ -232,6 +268,17 @@ class Prefetch:
             size = min(size, inbox.exempt_bytes_of(self))
         return not size or load + size <= budget.limit_for_entries
 
+    def has_room_for_run(self, run: "ReceivedRun") -> bool:
+        """Whether it may be kept with none of it exempt, and is small enough to decode at once."""
+        budget = self.budget
+        share = budget.limit // (len(budget.segments) or 1)
+        return (
+            self._bytes + run.size <= share + budget.slack
+            and budget.used + self._inbox.memory + run.size <= budget.limit_for_entries
+            and run.decoded_size * _RUNS_PER_BUDGET <= budget.limit
+            and budget.max_messages is None
+        )
+
     def note_drop(self, entry: ReceivedEntry) -> None:
         """Count an entry that had no room, and expect its like until all before it are decoded.
 
@@ -240,7 +287,7 @@ class Prefetch:
         """
         self._balance -= entry.permits
         self._largest_recent = max(self._largest_recent, entry.size)
-        self._cautious_for = max(self._cautious_for, len(self._entries)) + 1
+        self._cautious_for = max(self._cautious_for, self._count) + 1
 
     # Permits.
 

@@ -25,8 +25,10 @@ from copy import copy
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
+from .._model.entry_info import Extras
 from .._model.message import Message
 from .._model.message_id import MessageId
+from .._protocol.entries import LONGEST_USUAL_KEY
 from .acks import DELIVERED, IN_TRANSACTION, EntryAcks, indexes_of
 from .inbox import Delivery, Inbox, place_of
 
@@ -55,6 +57,13 @@ def describe(message_id: MessageId, key: str | None) -> str:
         return f"message {message_id}"
     cut = "..." if len(key) > _MAX_KEY_CHARACTERS else ""
     return f"message {message_id} with the key {key[:_MAX_KEY_CHARACTERS]!r}{cut}"
+
+
+def keys_to_keep(keys: list[str | None], extras: Mapping[int, Extras]) -> list[str | None]:
+    """Keys are kept only to name a message, and outside the budget. A long one has `extras`."""
+    if extras and max(map(len, filter(None, keys)), default=0) > LONGEST_USUAL_KEY:
+        return [key and key[:LONGEST_USUAL_KEY] for key in keys]
+    return keys
 
 
 class Unacked(NamedTuple):
@@ -143,6 +152,17 @@ class HandedOut:
         """The messages of this entry that are not acknowledged are about to enter the inbox."""
         self._add(delivery, _Run(delivery, keys, 0, len(keys)))
 
+    def note_deliveries(
+        self, deliveries: "list[AckableDelivery]", counts: list[int], keys: list[str | None]
+    ) -> None:
+        """`note_delivery` for each of several entries, whose keys are all in a row."""
+        self._sweep_if_due()
+        runs, numbers, start = self._runs, self._numbers, 0
+        for delivery, count in zip(deliveries, counts, strict=True):
+            number = delivery.number = next(numbers)
+            runs[number] = _Run(delivery, keys[start : start + count], 0, count)
+            start += count
+
     def note_missing(self, delivery: "AckableDelivery", *, is_repeat: bool) -> None:
         """This delivery has no copies of messages that are in a transaction, or were left out.
 
@@ -226,11 +246,14 @@ class HandedOut:
         return next(self._numbers)
 
     def _add(self, delivery: Delivery, run: _Run) -> None:
+        self._sweep_if_due()
+        number = delivery.number = next(self._numbers)
+        self._runs[number] = run
+
+    def _sweep_if_due(self) -> None:
         if len(self._runs) >= self._sweep_at:
             self._runs = _unsettled(self._runs)
             self._sweep_at = 2 * len(self._runs) + _SWEEP_SLACK
-        number = delivery.number = next(self._numbers)
-        self._runs[number] = run
 
     # What it knows.
 

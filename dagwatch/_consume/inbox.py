@@ -39,8 +39,16 @@ from .received_entry import ReceivedEntry
 from .turns import TopicTurns, Turns
 
 # The memory of a message beyond its value's bytes: its objects, and a key of a usual length.
-_MESSAGE_BYTES = 320
-_DELIVERY_BYTES = 768  # of what the messages of one entry share, with the record of their acks
+MESSAGE_BYTES = 320
+DELIVERY_BYTES = 768  # of what the messages of one entry share, with the record of their acks
+
+
+class Decoded(NamedTuple):
+    """Messages of one segment, the size of their values, and all their memory."""
+
+    messages: list[Message]
+    value_bytes: int
+    memory: int
 
 
 class MessageSource(Protocol):
@@ -56,6 +64,8 @@ class MessageSource(Protocol):
     def has_entries(self) -> bool: ...
 
     def decode_next_entry(self) -> list[Message]: ...
+
+    def decode_next_run(self) -> Decoded | None: ...
 
     def grant_permits(self) -> None: ...
 
@@ -94,8 +104,8 @@ class Delivery(EntryInfo):
         self.schema_version = version = metadata.schema_version
         self.sequence_ids, self.decoder = entry.sequence_ids, entry.decoder
         self.redelivery_count = redelivery_count
-        shared_bytes = _DELIVERY_BYTES + len(name) + len(cluster) + len(version)
-        self.bytes_per_message = _MESSAGE_BYTES + shared_bytes // (entry.permits or 1)
+        shared_bytes = DELIVERY_BYTES + len(name) + len(cluster) + len(version)
+        self.bytes_per_message = MESSAGE_BYTES + shared_bytes // (entry.permits or 1)
         self.count = entry.count
         self.value_bytes = entry.value_bytes
         self.extras_bytes = entry.extras_bytes
@@ -286,9 +296,13 @@ class Inbox:
                 return True
             # Decoding can emit an event, and `on_event` may receive. That nested call finds this
             # segment still first in turn, perhaps with nothing left.
-            messages = source.decode_next_entry() if source.has_entries else []
-            if messages:
-                self._last_source, self._last_bytes = source, self._add(messages)
+            if not source.has_entries:
+                messages = []
+            elif run := source.decode_next_run():  # of which nothing is exempt
+                messages, self._last_source, self._last_bytes = run.messages, source, 0
+                self._add(*run)
+            elif messages := source.decode_next_entry():
+                self._last_source, self._last_bytes = source, self._add_entry(messages)
             has_more = source.has_entries and not source.awaits_schema
             turns.end_turn(source.inbox_topic, source, len(messages), has_more)
             source.grant_permits()
@@ -299,8 +313,7 @@ class Inbox:
 
         It must have a delivery of its own.
         """
-        cast(Delivery, message._info).extras_bytes = message._extras.size if message._extras else 0
-        self._add([message])
+        self._add([message], len(message._payload or b""), memory_of(message))
         self._wake()
 
     def put_back(self, messages: list[Message]) -> None:
@@ -369,9 +382,7 @@ class Inbox:
         load = budget.used - budget.exempt + self.memory
         if self._last_source is not None:
             prefetch = self._last_source.prefetch
-            load -= max(
-                self.exempt_bytes_of(prefetch) - (prefetch.first.size if prefetch else 0), 0
-            )
+            load -= max(self.exempt_bytes_of(prefetch) - prefetch.first_size, 0)
         return load
 
     def exempt_bytes_of(self, prefetch: Prefetch) -> int:
@@ -405,22 +416,27 @@ class Inbox:
         # The entry that was decoded last counts in full, since the next would take its exemption.
         return budget.used - budget.exempt + self.memory < budget.limit_for_decoding
 
-    def _add(self, messages: list[Message]) -> int:
-        """Queue messages of one delivery, and return their memory."""
+    def _add_entry(self, messages: list[Message]) -> int:
+        """Queue messages of an entry that was decoded by itself, and return their memory."""
         delivery: Delivery = messages[0]._info  # type: ignore[assignment]
-        count, topic = len(messages), delivery.source.inbox_topic
+        count = len(messages)
         size = delivery.value_bytes if count == delivery.count else _payload_bytes(messages)
+        memory = size + delivery.extras_bytes + count * delivery.bytes_per_message
+        self._add(messages, size, memory)
+        return memory
+
+    def _add(self, messages: list[Message], value_bytes: int, memory: int) -> None:
+        delivery: Delivery = messages[-1]._info  # type: ignore[assignment]
+        count, topic = len(messages), delivery.source.inbox_topic
         self._added += count
-        self._added_bytes += size
+        self._added_bytes += value_bytes
         topic.added += count
-        topic.added_bytes += size
+        topic.added_bytes += value_bytes
         topic.last_publish_ms = delivery.publish_ms
-        size += delivery.extras_bytes + count * delivery.bytes_per_message
-        self._runs.append((count, size))
+        self._runs.append((count, memory))
         self._messages_in_runs += count
-        self.memory += size
+        self.memory += memory
         self.ready.extend(messages)
-        return size
 
     def _count(self, message: Message, sign: int) -> None:
         """Count one message as added, or with -1 as not added after all."""

@@ -23,7 +23,7 @@ from .._protocol.entries import (
 from .._topic.readers import EntryId
 
 # What an entry costs in memory beyond its bytes.
-_OVERHEAD_BYTES = 1024
+ENTRY_OVERHEAD_BYTES = 1024
 _USUAL_METADATA_BYTES, _PROPERTY_BYTES = 256, 64
 _USUAL_LARGEST_BATCH = 1000
 
@@ -32,8 +32,8 @@ class ReceivedEntry:
     """One entry whose checksum and metadata have been read, and whose messages have not.
 
     Attributes:
-        command: The MESSAGE command that brought it.
         entry_id: Its ledger, and its number there.
+        redelivery_count: How often the broker has delivered it again after a nack.
         metadata: What its producer wrote about it. For a damaged entry this is a best guess.
         broker_index: The number of its last message within the segment, if the broker records it.
         unacked_bits: If the broker knows a part of the batch to be acknowledged, a bit for each
@@ -52,7 +52,6 @@ class ReceivedEntry:
         "_data",
         "_payload_start",
         "broker_index",
-        "command",
         "count",
         "decoder",
         "entry_id",
@@ -60,6 +59,7 @@ class ReceivedEntry:
         "is_chunk",
         "metadata",
         "permits",
+        "redelivery_count",
         "sequence_ids",
         "size",
         "unacked_bits",
@@ -68,32 +68,53 @@ class ReceivedEntry:
 
     other_chunks: tuple[EntryId, ...] = ()  # only a `JoinedEntry` has any
 
-    def __init__(self, command: schema.Message, data: bytes) -> None:
-        self.command, self._data = command, data
-        message_id, ack_set = command.message_id, command.ack_set
-        self.entry_id = message_id.ledgerId, message_id.entryId
-        self.unacked_bits = from_words(ack_set) if ack_set else None
+    def __init__(
+        self,
+        entry_id: EntryId,
+        data: bytes,
+        redelivery_count: int = 0,
+        unacked_bits: int | None = None,
+    ) -> None:
+        self.entry_id, self._data = entry_id, data
+        self.redelivery_count, self.unacked_bits = redelivery_count, unacked_bits
         self.count = self.value_bytes = self.extras_bytes = 0
         self.sequence_ids: IdsByIndex | int = 0
         self.decoder: ValueDecoder | None = None
         self.broker_index = broker_index(data)
         self._damage: str | None = None
         try:
-            self.metadata, self._payload_start = open_entry(data)
+            metadata, start = open_entry(data)
         except UnreadableEntryError as error:
             # The damage is reported only by `decode`, so that all entries before it are delivered.
             self._damage = str(error)
-            self.metadata, self._payload_start = _salvage_metadata(data), 0
-        self.is_chunk = self.metadata.num_chunks_from_msg > 1
+            metadata, start = _salvage_metadata(data), 0
+        self.metadata, self._payload_start = metadata, start
+        self.is_chunk = metadata.num_chunks_from_msg > 1
         # The metadata, which has a single message's properties, is held both raw and parsed.
-        self.size = len(data) + _OVERHEAD_BYTES
-        if self._payload_start > _USUAL_METADATA_BYTES:
-            self.size += self._payload_start + _PROPERTY_BYTES * len(self.metadata.properties)
+        self.size = len(data) + ENTRY_OVERHEAD_BYTES
+        if start > _USUAL_METADATA_BYTES:
+            self.size += start + _PROPERTY_BYTES * len(metadata.properties)
         # The broker charges the count that the metadata claims, even if that count is false.
-        if self.unacked_bits is not None:
-            self.permits = self.unacked_bits.bit_count()
+        if unacked_bits is not None:
+            self.permits = unacked_bits.bit_count()
         else:
-            self.permits = max(self.metadata.num_messages_in_batch, 1)
+            claimed = metadata.num_messages_in_batch
+            self.permits = claimed if claimed > 0 else 1
+
+    @classmethod
+    def of(cls, command: schema.Message, data: bytes) -> "ReceivedEntry":
+        """The entry of one MESSAGE frame."""
+        message_id, ack_set = command.message_id, command.ack_set
+        entry_id, bits = (
+            (message_id.ledgerId, message_id.entryId),
+            from_words(ack_set) if ack_set else None,
+        )
+        return cls(entry_id, data, command.redelivery_count, bits)
+
+    @property
+    def first_size(self) -> int:
+        """Its size, by the name under which a `ReceivedRun` gives that of its first entry."""
+        return self.size
 
     @property
     def is_damaged(self) -> bool:
@@ -179,6 +200,10 @@ class ReadStatistics:
         self.storage_errors = 0
         self.sizes: Counter[int] = Counter()  # by the least power of two that holds them
 
-    def count(self, size: int) -> None:
-        self.bytes += size
-        self.sizes[1 << max(size - 1, 0).bit_length()] += 1
+    def count(self, size: int, entries: int = 1) -> None:
+        self.bytes += size * entries
+        self.sizes[1 << (size and size - 1).bit_length()] += entries
+
+    def count_all(self, entries: list[bytes]) -> None:
+        for size, count in Counter(map(len, entries)).items():
+            self.count(size, count)

@@ -21,6 +21,7 @@ from abc import abstractmethod
 from functools import partial
 from typing import NamedTuple
 
+from .._model.entry_info import ValueDecoder
 from .._model.errors import CorruptError, DagwatchError
 from .._model.layout import Segment
 from .._model.message import Message
@@ -28,6 +29,7 @@ from .._net.connection import Connection
 from .._protocol import schema
 from .._protocol.entries import Contents, UnreadableEntryError
 from .._protocol.frames import Frame
+from .._protocol.message_runs import MessageRun
 from .._protocol.refusals import is_storage_failure
 from .._session.reconnect import Verdict
 from .._topic.dag_watch import DagWatch
@@ -37,7 +39,7 @@ from .dispatch_workarounds import LastEntryWatchdog
 from .flow import Budget, Prefetch, flow_frames
 from .handed_out import HandedOut
 from .handler_statistics import HandlerStatistics
-from .inbox import Inbox
+from .inbox import Decoded, Inbox
 from .losses import LossReporter
 from .options import ConsumerOptions
 from .overflow import Overflow
@@ -119,6 +121,12 @@ class SegmentConsumer(SegmentSession):
         self.context.inbox.announce(self)
         self.grant_permits()
 
+    def _on_entries(self, frames: MessageRun) -> None:
+        """Buffer entries that have come in a row."""
+        for entry_id, entry in zip(frames.entry_ids, frames.entries, strict=True):
+            if self._is_fetching:
+                self._on_entry(ReceivedEntry(entry_id, entry))
+
     def _assemble(self, chunk: ReceivedEntry) -> ReceivedEntry | None:
         """Take a chunk whose turn has come. Returns the entry to decode in its place, if any."""
         return chunk
@@ -169,14 +177,8 @@ class SegmentConsumer(SegmentSession):
         A corrupt one is reported instead.
         """
         entry = self.prefetch.first
-        if (schemas := self.context.writer_schemas) is not None and not entry.is_damaged:
-            entry.decoder = schemas.decoder_for(
-                entry.metadata.schema_version,
-                self.segment,
-                self._on_schema_fetched,
-                ledger=entry.entry_id[0],
-            )
-            self.awaits_schema = entry.decoder is None
+        if self.context.writer_schemas is not None and not entry.is_damaged:
+            entry.decoder = self._find_decoder(entry.metadata.schema_version, entry.entry_id)
             if self.awaits_schema:
                 return []
         # This comes second so that no joined message waits in the buffer, where an overflow or a
@@ -195,6 +197,10 @@ class SegmentConsumer(SegmentSession):
             self._on_corrupt(self.prefetch.pop(), error)
             return []
         return self._make_messages(self.prefetch.pop(), contents)
+
+    def decode_next_run(self) -> Decoded | None:
+        """Turn the oldest entries into messages, if they are a run that can stay together."""
+        return None
 
     def grant_permits(self) -> None:
         """Grant the permits that are due now, if any are."""
@@ -217,7 +223,7 @@ class SegmentConsumer(SegmentSession):
 
     def attach(self, connection: Connection) -> None:
         self.consumer_id, self._grants = self.pool.new_id(), []
-        connection.listen(self.consumer_id, self._on_frame)
+        connection.listen(self.consumer_id, self._on_frame, self._on_run)
         self._last_entry.note_attachment(may_grow=self.may_grow)
         # A migrated partition is sealed only after the layout that says so, and no other follows.
         if self.is_sealed:
@@ -247,6 +253,14 @@ class SegmentConsumer(SegmentSession):
             await schemas.subscribe(connection, command, self.about, super().subscribe)
 
     # Fetching.
+
+    def _find_decoder(self, version: bytes, entry_id: EntryId) -> ValueDecoder | None:
+        """The decoder for an entry, unless there is no `schema=` or this sets `awaits_schema`."""
+        if (schemas := self.context.writer_schemas) is None:
+            return None
+        decoder = schemas.decoder_for(version, self.segment, self._on_schema_fetched, entry_id[0])
+        self.awaits_schema = decoder is None
+        return decoder
 
     def _on_schema_fetched(self) -> None:
         self.awaits_schema = False
@@ -283,13 +297,19 @@ class SegmentConsumer(SegmentSession):
         if not skipped:
             self.held_at = report
 
+    def _on_run(self, run: MessageRun) -> None:
+        self.context.reads.count_all(run.entries)
+        self._last_entry.note_entry()
+        if self._is_fetching:
+            self._on_entries(run)
+
     def _on_frame(self, frame: Frame) -> None:
         match frame.command:
             case schema.Message() as command:
                 self.context.reads.count(len(frame.entry))
                 self._last_entry.note_entry()
                 if self._is_fetching:
-                    self._on_entry(ReceivedEntry(command, frame.entry))
+                    self._on_entry(ReceivedEntry.of(command, frame.entry))
             case schema.ReachedEndOfTopic():
                 self.expect_seal()
                 self._on_end()

@@ -19,7 +19,8 @@ from .._model.message import Message, make_messages
 from .._net.connection import Connection
 from .._protocol import schema
 from .._protocol.codes import InitialPosition, SubType
-from .._protocol.entries import LONGEST_USUAL_KEY, Contents, UnreadableEntryError
+from .._protocol.entries import Contents, UnreadableEntryError
+from .._protocol.message_runs import MessageRun
 from .._protocol.refusals import (
     is_held_by_another,
     is_subscription_missing,
@@ -29,14 +30,17 @@ from .._session.reconnect import GracePeriod, Verdict
 from .._topic.readers import EntryId, has_backlog, lacks_a_beginning, message_id
 from .ack_sender import AckSender
 from .ackable_delivery import AckableDelivery, delivery_of
-from .acks import ACKED, DELIVERED, IN_TRANSACTION, EntryAcks
+from .acks import ACKED, DELIVERED, IN_TRANSACTION, MAX_IDS_PER_COMMAND, EntryAcks
 from .bound_messages import BoundMessages
 from .dispatch_workarounds import EarlyEntries
+from .handed_out import keys_to_keep
+from .inbox import Decoded
 from .joined_entry import CrowdedOutError, JoinedEntry
 from .options import SubscriptionOptions
 from .overflow import Overflow
 from .pending_chunks import PendingChunks
 from .received_entry import ReceivedEntry
+from .received_run import ReceivedRun
 from .redeliveries import Redeliveries
 from .releasable_segment import Phase, Progress, ReleasableSegment
 from .repeats import Repeats
@@ -376,6 +380,47 @@ class SubscribedSegment(ReleasableSegment):
         if entry.is_chunk or self.bound.awaited:
             self.bound.note_entry(entry)
 
+    def _on_entries(self, frames: MessageRun) -> None:
+        # They stay together only if none of the cases in `_on_entry` can apply to any of them.
+        is_watching = (
+            self.is_standby
+            or self._early_entries.first is not None
+            or self.progress is not _UNFINISHED
+            or self.hidden.must_see_each(frames.entry_ids)
+            or self.overflow is not None
+            or self.last_received is None
+            or self.bound.awaited
+        )
+        run = None if is_watching or self._knows_any(frames.entry_ids) else ReceivedRun.of(frames)
+        if run is None or not self.prefetch.has_room_for_run(run):
+            super()._on_entries(frames)
+            return
+        self.hidden.note_run(run.entry_ids)
+        self.throttle_check.note_entry()
+        self.last_received = run.entry_ids[-1]
+        self.prefetch.add_run(run)
+        self.context.inbox.announce(self)
+        self.grant_permits()
+
+    def decode_next_run(self) -> Decoded | None:
+        run = self.prefetch.first_run
+        if run is None or self._knows_any(run.entry_ids):
+            return None
+        decoder = self._find_decoder(run.schema_version, max(run.entry_ids))
+        if self.awaits_schema or (decoded := run.deliver(self, decoder)) is None:
+            return None
+        self.prefetch.pop_run(run)
+        if len(self.acks.unsent) >= MAX_IDS_PER_COMMAND:  # so that they do not pile up in memory
+            self.send_acks()
+        return decoded
+
+    def _knows_any(self, entry_ids: list[EntryId]) -> bool:
+        """Whether any of these entries may have come before."""
+        known = self._repeats.of_undecoded, self.redeliveries, self.transactions.remembered
+        return self.acks.finds_any(entry_ids) or any(
+            each and not each.keys().isdisjoint(entry_ids) for each in known
+        )
+
     def _assemble(self, chunk: ReceivedEntry) -> ReceivedEntry | None:
         earlier, joined = self._repeats.pop(chunk, None), self.chunks.add(chunk)
         if earlier is not None and joined is not None:
@@ -418,9 +463,7 @@ class SubscribedSegment(ReleasableSegment):
         messages = make_messages(payloads, keys, extras, delivery)
         if ACKED in states or is_repeat:
             messages = list(compress(messages, entry_acks.to_hand_out()))
-        if extras:  # the keys are kept only to name a message, and outside the budget
-            keys = [key and key[:LONGEST_USUAL_KEY] for key in keys]
-        self.context.handed_out.note_delivery(delivery, keys)
+        self.context.handed_out.note_delivery(delivery, keys_to_keep(keys, extras))
         if is_repeat or entry_acks.left_out:
             self.context.handed_out.note_missing(delivery, is_repeat=is_repeat)
         if redelivery is not None:
@@ -513,7 +556,9 @@ class SubscribedSegment(ReleasableSegment):
             acks = self.acks
             if state >= DELIVERED:
                 acks.outstanding -= 1
-            if entry_acks not in acks.unsent:
+            if acks.unsent and self._ack_sender.is_due:  # they go with those, in the same round
+                acks.unsent[entry_acks] = None
+            elif entry_acks not in acks.unsent:
                 self._queue_ack(entry_acks)
 
     @trio.lowlevel.enable_ki_protection

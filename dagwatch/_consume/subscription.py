@@ -89,8 +89,8 @@ class Subscriber(Consumer[AnyValueT_co]):
         # Those that were made on other threads, and are not yet applied.
         self._queued_acks: deque[Message | AckCall] = deque()
         self._transactions = ConsumerTransactions(self)
-        # The delivery that was last found to be ours. Its other messages need no check.
-        self._last_delivery: AckableDelivery | None = None
+        # The segment that was last found to be ours. Its other messages need no check.
+        self._last_source: SubscribedSegment | None = None
         self._commits = Commits(self._status, pool.settings, self._batch_index_acks)
         self._topic_set = self._new_topic_set(sources, dead_letter_topic)
         self._session = self._topic_set.session
@@ -169,10 +169,10 @@ class Subscriber(Consumer[AnyValueT_co]):
             if not self._transactions.try_to_add(transaction, message):
                 self._ack_in(transaction, [message])
             return
-        delivery = self._last_delivery
         if (
             type(message) is not Message
-            or message._info is not delivery
+            or type(delivery := message._info) is not AckableDelivery
+            or delivery.source is not self._last_source
             or self._status.state is not OPEN
         ):
             delivery = self._delivery_of(message)
@@ -284,7 +284,7 @@ class Subscriber(Consumer[AnyValueT_co]):
         await TrioWorkers(self, options).run()
 
     # Checking acks. Any thread may call these three, and an exception at any line does no harm:
-    # all that they change is `_last_delivery`, in one step, to a delivery that has passed.
+    # all that they change is `_last_source`, in one step, to a segment that has passed.
 
     def _delivery_of(self, message: Message) -> AckableDelivery:
         """The message's delivery. Raises unless it is this consumer's, and acks are still taken."""
@@ -301,7 +301,7 @@ class Subscriber(Consumer[AnyValueT_co]):
         # After a fatal error an ack passes quietly, so that a ClosedError does not hide the cause.
         if not self._takes_acks and self._status.error is None:
             raise self._status.closed_error()
-        self._last_delivery = delivery
+        self._last_source = delivery.source
         return delivery
 
     def _runs_of(self, messages: Iterable[Message]) -> AckRuns | None:

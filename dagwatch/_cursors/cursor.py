@@ -112,7 +112,7 @@ class Cursor:
         if isinstance(frame.command, schema.CloseConsumer) and not self._is_seeking:
             self._session.restart("the broker closed its consumer, as it does for a seek or a move")
         elif isinstance(frame.command, schema.Message):
-            self._put.send_nowait(ReceivedEntry(frame.command, frame.entry))
+            self._put.send_nowait(ReceivedEntry.of(frame.command, frame.entry))
 
 
 @asynccontextmanager

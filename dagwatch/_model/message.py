@@ -107,10 +107,9 @@ class Message(Generic[ValueT_co]):
         if (extras := self._extras) is None:
             return {}
         if extras.sent_properties is None:  # a dead letter must not get the application's changes
-            sent = extras.properties
-            extras = self._extras = Extras(
-                dict(sent), extras.event_ms, extras.size, sent, *extras[4:]
-            )
+            sent, event_ms, size, _, ordering_key, key_bytes, binary_key, raw = extras
+            fields = {**sent}, event_ms, size, sent, ordering_key, key_bytes, binary_key, raw
+            extras = self._extras = tuple.__new__(Extras, fields)  # the class's call costs double
         return extras.properties
 
     @property

@@ -33,6 +33,7 @@ from .._protocol.frames import (
     Frame,
     join_frames,
 )
+from .._protocol.message_runs import MessageRun
 from .._protocol.refusals import refusal, rejects_credentials
 from .auth.security import Security
 from .auth.tokens import Token
@@ -133,6 +134,7 @@ class Connection:
         self._scope = trio.CancelScope()
         self._requests = Requests(address, self.set_deadline, settings.request_timeout)
         self._listeners: dict[int, Callable[[Frame], None]] = {}
+        self._run_listeners: dict[int, Callable[[MessageRun], None]] = {}
         # It needs no limit: a producer queues one iterator, and not its messages.
         self._write_queue: deque[Frame | Iterator[Frame]] = deque()
         self._idle_writer = trio.lowlevel.ParkingLot()
@@ -217,12 +219,23 @@ class Connection:
             raise outcome
         return outcome
 
-    def listen(self, recipient_id: int, on_frame: Callable[[Frame], None]) -> None:
-        """Pass on the commands that the broker pushes for a watch, producer or consumer id."""
+    def listen(
+        self,
+        recipient_id: int,
+        on_frame: Callable[[Frame], None],
+        on_run: Callable[[MessageRun], None] | None = None,
+    ) -> None:
+        """Pass on the commands that the broker pushes for a watch, producer or consumer id.
+
+        A consumer that gives `on_run` may get several MESSAGE frames in one call of that.
+        """
         self._listeners[recipient_id] = on_frame
+        if on_run is not None:
+            self._run_listeners[recipient_id] = on_run
 
     def stop_listening(self, recipient_id: int) -> None:
         self._listeners.pop(recipient_id, None)
+        self._run_listeners.pop(recipient_id, None)
 
     def abort(self, cause: DagwatchError) -> DagwatchError:
         """End the connection and report the loss at once. Returns the first cause."""
@@ -233,6 +246,7 @@ class Connection:
             self._scope.cancel()
             self._wire = None  # it may hold most of a large frame
             self._listeners.clear()
+            self._run_listeners.clear()
             self._write_queue.clear()
             if self.was_opened:
                 self._on_loss(cause)
@@ -284,6 +298,9 @@ class Connection:
                 for frame in await wire.receive():
                     if self._loss is not None:
                         break
+                    if isinstance(frame, MessageRun):
+                        self._dispatch_run(frame, wire, keepalive)
+                        continue
                     if type(frame.command) in _WITH_A_REASON:
                         self._check_reason(frame.command)
                     if self.was_opened:
@@ -366,6 +383,17 @@ class Connection:
             self.pings.note_pong()
         elif isinstance(command, schema.AuthChallenge):
             self._challenged.set()
+
+    def _dispatch_run(self, run: MessageRun, wire: Wire, keepalive: Keepalive) -> None:
+        if not self.was_opened:
+            self._open(next(run.frames()).command, wire)  # which raises
+        if on_run := self._run_listeners.get(run.consumer_id):
+            self._ping_after_traffic = self.pings.sent + 1
+            self.entries_received += len(run.entries)
+            on_run(run)
+        else:
+            for frame in run.frames():
+                self._dispatch(frame, keepalive)
 
     def _may_be_unread(self) -> bool:
         """Whether it has carried sends, and no pong has shown since that the broker is reading."""

@@ -14,6 +14,7 @@ import trio
 
 from .._model.addresses import Address
 from .._protocol.frames import Codec, Frame
+from .._protocol.message_runs import MessageRun
 from .._protocol.pulsar_codec import PulsarCodec
 from .dial import EndOfInputError
 
@@ -28,7 +29,7 @@ class Wire(Protocol):
 
     async def send(self, whole_frames: bytes) -> None: ...
 
-    async def receive(self) -> Iterator[Frame]: ...
+    async def receive(self) -> Iterator[Frame | MessageRun]: ...
 
 
 def open_wire(stream: trio.abc.Stream, address: Address) -> AbstractAsyncContextManager[Wire]:
@@ -50,9 +51,9 @@ class _PulsarWire:
     async def send(self, whole_frames: bytes) -> None:
         await self._stream.send_all(whole_frames)
 
-    async def receive(self) -> Iterator[Frame]:
+    async def receive(self) -> Iterator[Frame | MessageRun]:
         try:
-            return self.codec.feed(bytes(await self._stream.receive_some(_READ_BYTES)))
+            return self.codec.feed_with_runs(bytes(await self._stream.receive_some(_READ_BYTES)))
         except EndOfInputError:
             self.codec.finish()  # raises ProtocolError if the input ended inside a frame
             raise

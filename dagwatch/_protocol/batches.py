@@ -21,28 +21,25 @@ The client holds it as one int, and the wire as a list of 64-bit words.
 
 import struct
 from array import array
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from itertools import repeat
-from typing import TypeVar, cast
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import cast
 
 from google.protobuf.message import DecodeError
 
 from .schema import SequenceIdFields, SingleMessageMetadata
+from .varints import cached, varint_of
 
-K = TypeVar("K")
-V = TypeVar("V")
 _Unpack = Callable[[bytes, int], tuple[bytes, ...]]  # gives the prefix, the key and the suffix
 
 _LENGTH = struct.Struct(">I")
 _PREFIX = struct.Struct(">IBB")  # the header's length, its first tag, and the byte after that
+_PREFIX_BYTES = _PREFIX.size
 _KEY_TAG, _SIZE_TAG = 0x12, b"\x18"
 _PROPERTY_TAG, _NAME_TAG, _VALUE_TAG = b"\x0a", b"\x0a", b"\x12"
 _LARGEST_ONE_BYTE_NUMBER = 0x7F
 _CONTINUING_BYTES = bytes(range(0x80, 0x100))  # every byte of a varint but its last
 _LONGEST_ID_BYTES, _LONGEST_SUFFIX_BYTES = 9, 18
 _NULL_VALUE = SingleMessageMetadata(payload_size=0, null_value=True).SerializeToString()
-_MAX_CACHE_ITEMS = 4096
 
 
 def encode_extras(
@@ -56,9 +53,9 @@ def encode_extras(
     parts: list[bytes] = []
     for name_text, value_text in properties.items():
         name, value = str.encode(name_text), str.encode(value_text)
-        pair = (_NAME_TAG, _varint_of(len(name)), name, _VALUE_TAG, _varint_of(len(value)), value)
+        pair = (_NAME_TAG, varint_of(len(name)), name, _VALUE_TAG, varint_of(len(value)), value)
         field = b"".join(pair)
-        parts += _PROPERTY_TAG, _varint_of(len(field)), field
+        parts += _PROPERTY_TAG, varint_of(len(field)), field
     if event_ms is not None or binary_key or ordering_key is not None:
         others = SingleMessageMetadata(
             event_time=event_ms,
@@ -78,7 +75,7 @@ def encode_raw_properties(properties: Mapping[bytes, bytes]) -> bytes:
 
 
 def _field(tag: bytes, content: bytes) -> bytes:
-    return tag + _varint_of(len(content)) + content
+    return tag + varint_of(len(content)) + content
 
 
 def join_messages(
@@ -112,40 +109,50 @@ def join_messages(
 
 
 def read_usual_messages(
-    payload: bytes,
-    end: int,
-    count: int,
+    batches: Iterable[tuple[bytes, int, int]],
     keys: list[str | None],
     values: list[bytes | None],
     suffixes: list[bytes],
 ) -> int:
-    """Append up to `count` messages from offset `end` to `keys` and `values`.
+    """Append the messages of batches to `keys` and `values`.
 
-    If their headers have sequence ids, their `suffixes` are appended too, for `SequenceIds`.
+    A batch is given as its bytes, the offset of its first message, and its count. If the headers
+    have sequence ids, their `suffixes` are appended too, for `SequenceIds`.
 
-    It stops at the first header that is not usual. It returns the offset at which the last message
-    claims to end, which the caller must check against the payload's length.
+    It stops at the first header that is not usual, or after a batch that does not end where its
+    bytes do. It returns the offset at which the last message claims to end.
     """
-    with suppress(struct.error, ValueError, DecodeError):
-        expected, unpack, length, has_key = _shape_of(payload[end : end + _PREFIX.size])
-        suffix = unpack(payload, end)[2]
-        has_ids = suffix[:-1].rstrip(_CONTINUING_BYTES) != _SIZE_TAG
-        size_in = _size_in_fields_with_id if has_ids else _size_in
-        for _ in repeat(None, count):
-            # Most keys are as long as the one before, and then one step takes the header apart.
-            try:
-                prefix, key, suffix = unpack(payload, end)
-            except struct.error:
-                prefix = b""
-            if prefix != expected:
-                expected, unpack, length, has_key = _shape_of(payload[end : end + _PREFIX.size])
-                prefix, key, suffix = unpack(payload, end)
-            start, size = end + length, size_in(suffix)
-            keys.append(key.decode() if has_key else None)
-            end = start + size
-            values.append(payload[start:end])
-            if has_ids:
-                suffixes.append(suffix)
+    expected = None
+    try:
+        for payload, end, count in batches:
+            if expected is None:
+                if (shape := _shape_of(payload[end : end + _PREFIX_BYTES])) is None:
+                    break
+                expected, unpack, length, has_key = shape
+                has_ids = unpack(payload, end)[2][:-1].rstrip(_CONTINUING_BYTES) != _SIZE_TAG
+                size_in = _size_in_fields_with_id if has_ids else _size_in
+            while count > 0:
+                # Most keys are as long as the one before, and then one step takes the header apart.
+                try:
+                    prefix, key, suffix = unpack(payload, end)
+                except struct.error:
+                    prefix = b""
+                if prefix != expected:
+                    if (shape := _shape_of(payload[end : end + _PREFIX_BYTES])) is None:
+                        return end
+                    expected, unpack, length, has_key = shape
+                    prefix, key, suffix = unpack(payload, end)
+                start, size = end + length, size_in(suffix)
+                keys.append(key.decode() if has_key else None)
+                end = start + size
+                values.append(payload[start:end])
+                if has_ids:
+                    suffixes.append(suffix)
+                count -= 1
+            if end != len(payload):
+                break
+    except (struct.error, ValueError, DecodeError):
+        return end
     return end
 
 
@@ -176,43 +183,27 @@ def _size_in_fields_with_id(fields: bytes) -> int:
     return _size_in_fields_cut_at_id(before_id)
 
 
-class _Cache(dict[K, V]):
-    """A dict that computes a missing value, and starts again empty when it is full."""
-
-    def __init__(self, function: Callable[[K], V]) -> None:
-        self._function = function
-
-    def __missing__(self, key: K) -> V:
-        if len(self) >= _MAX_CACHE_ITEMS:
-            self.clear()
-        value = self[key] = self._function(key)
-        return value
-
-
-def _cached(function: Callable[[K], V]) -> Callable[[K], V]:
-    """Cache a function of one argument. A call through `functools.lru_cache` costs double."""
-    return _Cache(function).__getitem__
-
-
-@_cached
-def _shape_of(prefix: bytes) -> tuple[bytes, _Unpack, int, bool]:
+@cached
+def _shape_of(prefix: bytes) -> tuple[bytes, _Unpack, int, bool] | None:
     """Work out from a header's first bytes how to read every header that begins the same way.
 
     Returns their prefix, the function that unpacks one, its length, and whether it has a key.
-    Raises ValueError if the suffix is too long or too short for a usual header.
+    Returns None if the suffix is too long or too short for a usual header.
     """
+    if len(prefix) < _PREFIX_BYTES:
+        return None
     header_size, tag, key_size = _PREFIX.unpack(prefix)
     has_key = tag == _KEY_TAG and key_size <= _LARGEST_ONE_BYTE_NUMBER
     if not has_key:
         prefix, key_size = prefix[: _LENGTH.size], 0
     suffix_size = _LENGTH.size + header_size - len(prefix) - key_size
     if not 0 < suffix_size <= _LONGEST_SUFFIX_BYTES:
-        raise ValueError
+        return None
     header = struct.Struct(f"{len(prefix)}s{key_size}s{suffix_size}s")
     return prefix, header.unpack_from, header.size, has_key
 
 
-@_cached
+@cached
 def _prefix_of(sizes: tuple[int | None, int]) -> bytes:
     """Return the prefix for a key and a suffix of these sizes. With no key, its size is None."""
     key_size, suffix_size = sizes
@@ -222,17 +213,12 @@ def _prefix_of(sizes: tuple[int | None, int]) -> bytes:
     return _LENGTH.pack(len(field) + suffix_size) + field[: len(field) - key_size]
 
 
-@_cached
-def _varint_of(number: int) -> bytes:
-    return _size_field_of(number).removeprefix(_SIZE_TAG)
-
-
-@_cached
+@cached
 def _size_field_of(size: int) -> bytes:
     return SingleMessageMetadata(payload_size=size).SerializeToString()
 
 
-@_cached
+@cached
 def _size_in(fields: bytes) -> int:
     """Return the value's size from a suffix, or raise ValueError if it holds anything else."""
     size = SingleMessageMetadata.FromString(fields).payload_size
@@ -241,7 +227,7 @@ def _size_in(fields: bytes) -> int:
     return size
 
 
-@_cached
+@cached
 def _size_in_fields_cut_at_id(fields: bytes) -> int:
     """Like `_size_in`, for a suffix that ends in the tag of a sequence id.
 

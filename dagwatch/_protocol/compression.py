@@ -28,7 +28,7 @@ def compress(compression: Compression, data: bytes, *, zstd_level: int = 3) -> b
     return bytes(cramjam.snappy.compress_raw(data))
 
 
-def decompress(compression: int, data: bytes, size: int) -> bytes | memoryview:
+def decompress(compression: int, data: bytes | memoryview, size: int) -> bytes | memoryview:
     """Expand `data` into one buffer of exactly `size` bytes, never allocating more."""
     expanded: bytes | memoryview
     if compression == Compression.ZLIB:
@@ -40,7 +40,7 @@ def decompress(compression: int, data: bytes, size: int) -> bytes | memoryview:
     return expanded
 
 
-def _inflate(data: bytes, size: int) -> bytes:
+def _inflate(data: bytes | memoryview, size: int) -> bytes:
     # Java ends the stream with a flush and no trailer, which zlib.decompress would reject.
     try:
         return zlib.decompressobj().decompress(data, size + 1)
@@ -48,7 +48,7 @@ def _inflate(data: bytes, size: int) -> bytes:
         raise DecompressionError(str(error)) from None
 
 
-def _expand_with_cramjam(compression: int, data: bytes, size: int) -> memoryview:
+def _expand_with_cramjam(compression: int, data: bytes | memoryview, size: int) -> memoryview:
     import cramjam
 
     buffer = bytearray(size)

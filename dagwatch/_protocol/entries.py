@@ -19,7 +19,7 @@ import base64
 import struct
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import google_crc32c
 from google.protobuf.message import DecodeError
@@ -27,9 +27,13 @@ from google.protobuf.message import DecodeError
 from .._model.entry_info import EntryFields, Extras
 from .._model.text import text_of
 from .batches import SequenceIds, join_messages, read_usual_messages
-from .codes import Compression
 from .compression import DecompressionError, decompress
-from .schema import BrokerEntryMetadata, KeyValue, MessageMetadata, SingleMessageMetadata
+from .schema import (
+    BrokerEntryMetadata,
+    KeyValue,
+    MessageMetadata,
+    SingleMessageMetadata,
+)
 
 MAX_EXPANDED_BYTES = 64 * 1024 * 1024
 # Decoded, headers take up to forty times their size, so a few compressed kilobytes could otherwise
@@ -38,9 +42,13 @@ MAX_EXPANDED_HEADER_BYTES = 6 * 1024 * 1024
 LONGEST_USUAL_KEY = 127
 
 _EXTRAS_BYTES = 192  # the memory of an `Extras` and its numbers
-_CHECKSUM_MAGIC = b"\x0e\x01"
+_MOST_BYTES_TO_COPY = 6 * 1024  # for each message
+CHECKSUM_MAGIC = b"\x0e\x01"
 _BROKER_METADATA_MAGIC = b"\x0e\x02"
 _U32 = struct.Struct(">I")
+
+# Makes a named tuple from all its fields, in half the time of calling its class.
+_new_tuple = tuple.__new__
 
 
 class UnreadableEntryError(Exception):
@@ -79,7 +87,7 @@ def pack_entry(metadata: MessageMetadata, payload: bytes) -> bytes:
     serialized = metadata.SerializeToString()
     head = _U32.pack(len(serialized)) + serialized
     checksum = google_crc32c.extend(google_crc32c.value(head), payload)
-    return b"".join((_CHECKSUM_MAGIC, _U32.pack(checksum), head, payload))
+    return b"".join((CHECKSUM_MAGIC, _U32.pack(checksum), head, payload))
 
 
 def unpack_entry(entry: bytes, *, verify: bool = True) -> tuple[MessageMetadata, bytes]:
@@ -94,7 +102,7 @@ def open_entry(entry: bytes, *, verify: bool = True) -> tuple[MessageMetadata, i
         at = 0
         if entry.startswith(_BROKER_METADATA_MAGIC):
             at = 6 + _U32.unpack_from(entry, 2)[0]
-        if entry.startswith(_CHECKSUM_MAGIC, at):
+        if entry.startswith(CHECKSUM_MAGIC, at):
             (checksum,) = _U32.unpack_from(entry, at + 2)
             at += 6
             if verify and checksum != google_crc32c.value(memoryview(entry)[at:]):
@@ -150,19 +158,29 @@ def decode_payload(
     It returns all of them or raises UnreadableEntryError. An entry that is not a batch gives one
     message. With them come their sequence ids, or the entry's if they have none of their own.
     """
-    header_limit = max(MAX_EXPANDED_HEADER_BYTES, len(data))
-    buffer: bytes | memoryview = data
-    if metadata.compression != Compression.NONE:
-        buffer, start = _expand(metadata, data[start:], max_expanded_bytes), 0
-    contents, ids = Contents([], [], {}), None
-    if metadata.HasField("num_messages_in_batch"):
-        ids = _add_messages(contents, metadata.num_messages_in_batch, buffer, start, header_limit)
-    else:
-        _add(contents, metadata, bytes(buffer[start:]))
+    contents = _new_tuple(Contents, ([], [], {}))
+    ids = add_payload(contents, metadata, data, start, max_expanded_bytes)
     return contents, ids or metadata.sequence_id
 
 
-def _expand(metadata: MessageMetadata, payload: bytes, limit: int) -> bytes | memoryview:
+def add_payload(
+    contents: Contents,
+    metadata: MessageMetadata,
+    data: bytes,
+    start: int,
+    max_expanded_bytes: int = MAX_EXPANDED_BYTES,
+) -> SequenceIds | None:
+    """Like `decode_payload`, but append the messages. Returns their own ids, if each has one."""
+    buffer: bytes | memoryview = data
+    if metadata.compression:
+        buffer, start = _expand(metadata, memoryview(data)[start:], max_expanded_bytes), 0
+    if metadata.HasField("num_messages_in_batch"):
+        return add_batch(contents, metadata.num_messages_in_batch, buffer, start, len(data))
+    _add(contents, metadata, bytes(buffer[start:]))
+    return None
+
+
+def _expand(metadata: MessageMetadata, payload: memoryview, limit: int) -> bytes | memoryview:
     size = metadata.uncompressed_size
     if size > limit:
         raise UnreadableEntryError(
@@ -174,53 +192,75 @@ def _expand(metadata: MessageMetadata, payload: bytes, limit: int) -> bytes | me
         raise UnreadableEntryError(f"it cannot be decompressed: {error}") from None
 
 
-def _add_messages(
-    contents: Contents, count: int, payload: bytes | memoryview, end: int, header_limit: int
+def add_batch(
+    contents: Contents, count: int, payload: bytes | memoryview, end: int, stored_bytes: int
 ) -> SequenceIds | None:
     """Read a batch from offset `end`: by the fast path as far as it goes, then by protobuf.
 
     It returns the messages' sequence ids, if each has one.
     """
+    keys, values, _ = contents
     suffixes: list[bytes] = []
-    if len(payload) <= header_limit:
-        payload = bytes(payload)
-        end = read_usual_messages(payload, end, count, contents.keys, contents.values, suffixes)
-        if len(contents.keys) == count > 0 and end == len(payload):
+    stop, length = len(keys) + count, len(payload)
+    header_limit = (
+        stored_bytes if stored_bytes > MAX_EXPANDED_HEADER_BYTES else MAX_EXPANDED_HEADER_BYTES
+    )
+    # The fast path needs bytes. A copy of what was expanded pays only if its messages are small.
+    is_view = type(payload) is not bytes
+    if length <= header_limit and not (is_view and length > _MOST_BYTES_TO_COPY * count):
+        payload, is_view = bytes(payload), False
+        end = read_usual_messages([(payload, end, count)], keys, values, suffixes)
+        if len(keys) == stop and count > 0 and end == length:
             return SequenceIds(suffixes, []) if suffixes else None
-    mismatch = f"its batch does not hold exactly the {count:,} messages that it claims"
     header = SingleMessageMetadata()
     header_bytes, later_ids = 0, []
-    for _ in range(count - len(contents.keys)):
+    for _ in range(stop - len(keys)):
         try:
             start = end + 4 + _U32.unpack_from(payload, end)[0]
             header_bytes += start - end
-            if header_bytes > header_limit and start <= len(payload):
+            if header_bytes > header_limit and start <= length:
                 raise UnsupportedEntryError(
                     f"its messages' headers expand beyond the limit of {header_limit:,} bytes"
                 )
-            header.ParseFromString(bytes(payload[end + 4 : start]))
+            header.ParseFromString(payload[end + 4 : start])  # type: ignore[arg-type]
         except (struct.error, DecodeError):
-            raise UnreadableEntryError(mismatch) from None
+            raise _mismatch(count) from None
         end = start + header.payload_size
-        if not (header.IsInitialized() and start <= end <= len(payload)):
-            raise UnreadableEntryError(mismatch)
-        _add(contents, header, bytes(payload[start:end]))
+        if not start <= end <= length:
+            raise _mismatch(count)
+        value = payload[start:end]
+        has_empty_text = _add(contents, header, bytes(value) if is_view else value)
+        # This check is slow, and a required field that is missing reads as 0 or as empty.
+        if (has_empty_text or start == end) and not header.IsInitialized():
+            raise _mismatch(count)
         if header.HasField("sequence_id"):
             later_ids.append(header.sequence_id)
-    if count <= 0 or end != len(payload):
-        raise UnreadableEntryError(mismatch)
+    if count <= 0 or end != length:
+        raise _mismatch(count)
     return SequenceIds(suffixes, later_ids) if len(suffixes) + len(later_ids) == count else None
 
 
-def _add(contents: Contents, about: MessageMetadata | SingleMessageMetadata, value: bytes) -> None:
-    """Append one message, given its value and the header or metadata that describes it."""
-    key: str | bytes | None = about.partition_key if about.HasField("partition_key") else None
+def _mismatch(count: int) -> UnreadableEntryError:
+    return UnreadableEntryError(
+        f"its batch does not hold exactly the {count:,} messages that it claims"
+    )
+
+
+def _add(contents: Contents, about: MessageMetadata | SingleMessageMetadata, value: Any) -> bool:
+    """Append one message, given its value and the header or metadata that describes it.
+
+    Returns whether a property's name or value is empty.
+    """
+    keys, values, extras = contents
+    key: str | bytes | None = about.partition_key
     key_bytes, is_binary, size = None, False, 0
-    if isinstance(key, bytes):
+    if not key and not about.HasField("partition_key"):
+        key = None
+    elif isinstance(key, bytes):
         key_bytes, key = key, text_of(key)
-    elif key is not None and about.partition_key_b64_encoded:
+    elif about.partition_key_b64_encoded:
         with suppress(ValueError):  # a key that is no base64 after all is its text
-            key_bytes, is_binary = base64.b64decode(key, validate=True), True
+            key_bytes, is_binary = base64.b64decode(key or "", validate=True), True
     if key and len(key) > LONGEST_USUAL_KEY:
         size += key.__sizeof__()
     if key_bytes is not None:
@@ -229,24 +269,27 @@ def _add(contents: Contents, about: MessageMetadata | SingleMessageMetadata, val
     if about.HasField("ordering_key"):
         ordering_key = about.ordering_key
         size += ordering_key.__sizeof__()
-    if about.properties or about.event_time or size:
+    pairs, event_ms, has_empty_text = about.properties[:], about.event_time, False
+    if pairs or event_ms or size:
         properties = {}
         raw: dict[bytes, bytes] | None = None
-        for pair in about.properties:
+        for pair in pairs:
             name, text = pair.key, pair.value
             if not (type(name) is type(text) is str):  # protobuf gives bytes for what is not UTF-8
                 raw = raw or {}
                 raw[_bytes_of(name)] = _bytes_of(text)
                 name, text = text_of(name), text_of(text)
                 size += name.__sizeof__() + text.__sizeof__() + _EXTRAS_BYTES
+            if not (name and text):
+                has_empty_text = True
             properties[name] = text
             size += name.__sizeof__() + text.__sizeof__()
         size += properties.__sizeof__() + _EXTRAS_BYTES
-        contents.extras[len(contents.keys)] = Extras(
-            properties, about.event_time, size, None, ordering_key, key_bytes, is_binary, raw
-        )
-    contents.keys.append(key)
-    contents.values.append(None if about.null_value else value)
+        fields = properties, event_ms, size, None, ordering_key, key_bytes, is_binary, raw
+        extras[len(keys)] = _new_tuple(Extras, fields)
+    keys.append(key)
+    values.append(None if about.null_value else value)
+    return has_empty_text
 
 
 def _bytes_of(field: str | bytes) -> bytes:

@@ -17,7 +17,9 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from .._model.errors import ProtocolError as ProtocolError
+from . import schema
 from .schema import Envelope
+from .varints import varint_of
 
 Command: TypeAlias = Message
 
@@ -71,6 +73,13 @@ _FIELD_OF: dict[Any, Any] = {
     f.message_type: f for f in Envelope.DESCRIPTOR.fields if f.message_type
 }
 _BODY_NAMES = {field.number: field.name for field in _FIELD_OF.values()}
+_LENGTH_DELIMITED = 2  # protobuf's wire type of a nested message
+# By a command's class: its type, and the tag of its body.
+_ENVELOPE_STARTS = {
+    getattr(schema, kind.name): Envelope(type=field.number).SerializeToString()
+    + varint_of(field.number << 3 | _LENGTH_DELIMITED)
+    for kind, field in _FIELD_OF.items()
+}
 
 
 def wrap(command: Command) -> Envelope:
@@ -78,6 +87,12 @@ def wrap(command: Command) -> Envelope:
     field = _FIELD_OF[command.DESCRIPTOR]
     body: dict[str, Any] = {field.name: command}
     return Envelope(type=field.number, **body)
+
+
+def serialize(command: Command) -> bytes:
+    """The bytes of `wrap(command)`, without the copy that an envelope would make."""
+    body = command.SerializeToString()
+    return _ENVELOPE_STARTS[type(command)] + varint_of(len(body)) + body
 
 
 def unwrap(envelope: Envelope) -> Command:

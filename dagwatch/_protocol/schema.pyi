@@ -1112,3 +1112,61 @@ class IntRange(_message.Message):
     start: int
     end: int
     def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
+
+class MessageRunEnvelope(_message.Message):
+    __slots__ = ("message",)
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    message: MessageRunFields
+    def __init__(self, message: _Optional[_Union[MessageRunFields, _Mapping]] = ...) -> None: ...
+
+class MessageRunFields(_message.Message):
+    __slots__ = ("consumer_id", "message_id", "redelivery_count", "ack_set")
+    CONSUMER_ID_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_ID_FIELD_NUMBER: _ClassVar[int]
+    REDELIVERY_COUNT_FIELD_NUMBER: _ClassVar[int]
+    ACK_SET_FIELD_NUMBER: _ClassVar[int]
+    consumer_id: _containers.RepeatedScalarFieldContainer[int]
+    message_id: MessageRunIds
+    redelivery_count: _containers.RepeatedScalarFieldContainer[int]
+    ack_set: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, consumer_id: _Optional[_Iterable[int]] = ..., message_id: _Optional[_Union[MessageRunIds, _Mapping]] = ..., redelivery_count: _Optional[_Iterable[int]] = ..., ack_set: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class MessageRunIds(_message.Message):
+    __slots__ = ("ledgerId", "entryId")
+    LEDGERID_FIELD_NUMBER: _ClassVar[int]
+    ENTRYID_FIELD_NUMBER: _ClassVar[int]
+    ledgerId: _containers.RepeatedScalarFieldContainer[int]
+    entryId: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, ledgerId: _Optional[_Iterable[int]] = ..., entryId: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class MetadataRun(_message.Message):
+    __slots__ = ("fields",)
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    fields: MetadataRunFields
+    def __init__(self, fields: _Optional[_Union[MetadataRunFields, _Mapping]] = ...) -> None: ...
+
+class MetadataRunFields(_message.Message):
+    __slots__ = ("producer_name", "sequence_id", "publish_time", "properties", "replicated_from", "compression", "uncompressed_size", "num_messages_in_batch", "encryption_keys", "schema_version", "num_chunks_from_msg")
+    PRODUCER_NAME_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
+    PUBLISH_TIME_FIELD_NUMBER: _ClassVar[int]
+    PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    REPLICATED_FROM_FIELD_NUMBER: _ClassVar[int]
+    COMPRESSION_FIELD_NUMBER: _ClassVar[int]
+    UNCOMPRESSED_SIZE_FIELD_NUMBER: _ClassVar[int]
+    NUM_MESSAGES_IN_BATCH_FIELD_NUMBER: _ClassVar[int]
+    ENCRYPTION_KEYS_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_VERSION_FIELD_NUMBER: _ClassVar[int]
+    NUM_CHUNKS_FROM_MSG_FIELD_NUMBER: _ClassVar[int]
+    producer_name: _containers.RepeatedScalarFieldContainer[str]
+    sequence_id: _containers.RepeatedScalarFieldContainer[int]
+    publish_time: _containers.RepeatedScalarFieldContainer[int]
+    properties: _containers.RepeatedCompositeFieldContainer[KeyValue]
+    replicated_from: _containers.RepeatedScalarFieldContainer[str]
+    compression: _containers.RepeatedScalarFieldContainer[int]
+    uncompressed_size: _containers.RepeatedScalarFieldContainer[int]
+    num_messages_in_batch: _containers.RepeatedScalarFieldContainer[int]
+    encryption_keys: _containers.RepeatedScalarFieldContainer[bytes]
+    schema_version: _containers.RepeatedScalarFieldContainer[bytes]
+    num_chunks_from_msg: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, producer_name: _Optional[_Iterable[str]] = ..., sequence_id: _Optional[_Iterable[int]] = ..., publish_time: _Optional[_Iterable[int]] = ..., properties: _Optional[_Iterable[_Union[KeyValue, _Mapping]]] = ..., replicated_from: _Optional[_Iterable[str]] = ..., compression: _Optional[_Iterable[int]] = ..., uncompressed_size: _Optional[_Iterable[int]] = ..., num_messages_in_batch: _Optional[_Iterable[int]] = ..., encryption_keys: _Optional[_Iterable[bytes]] = ..., schema_version: _Optional[_Iterable[bytes]] = ..., num_chunks_from_msg: _Optional[_Iterable[int]] = ...) -> None: ...

@@ -40,7 +40,7 @@ def _chunk(place, message, number, count, total, size, flags):
         metadata.encryption_keys.add(key="ops", value=b"")
     entry = pack_entry(metadata, bytes([message % 8 * 32 + number % 32]) * (size % 20))
     command = schema.Message(message_id={"ledgerId": 1, "entryId": place})
-    return ReceivedEntry(command, entry + b"damage" if flags & 32 else entry)
+    return ReceivedEntry.of(command, entry + b"damage" if flags & 32 else entry)
 
 
 def _is_read(joined):

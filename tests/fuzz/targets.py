@@ -104,7 +104,7 @@ def _websocket_seeds():
 
 def _read(entry):
     with suppress(UnreadableEntryError):
-        received = ReceivedEntry(schema.Message(), entry)
+        received = ReceivedEntry.of(schema.Message(), entry)
         assert received.permits > 0
         contents = received.decode()
         assert len(contents.keys) == len(contents.values) == received.permits

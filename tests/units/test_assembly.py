@@ -25,7 +25,7 @@ VALUE = random.Random(1).randbytes(300)
 
 def received(entries):
     return [
-        ReceivedEntry(schema.Message(consumer_id=1, message_id=message_id((7, number))), entry)
+        ReceivedEntry.of(schema.Message(consumer_id=1, message_id=message_id((7, number))), entry)
         for number, entry in enumerate(entries)
     ]
 

@@ -16,6 +16,7 @@ anything is hidden, the segment drops all that it has, and subscribes anew after
 """
 
 from functools import partial
+from itertools import count, repeat
 from typing import TYPE_CHECKING
 
 import trio
@@ -88,6 +89,21 @@ class HiddenMessages:
         if entry.unacked_bits is not None or last != (entry_id[0], entry_id[1] - 1):
             self._note_jump(last, entry)
         return True
+
+    def must_see_each(self, entry_ids: list[EntryId]) -> bool:
+        """Whether `admits` could find a jump among these entries, or would stop watching."""
+        if not self.entries_to_watch:
+            return False
+        if self._last is None or self.entries_to_watch < len(entry_ids):
+            return True
+        ledger, number = self._last
+        return entry_ids != list(zip(repeat(ledger, len(entry_ids)), count(number + 1)))
+
+    def note_run(self, entry_ids: list[EntryId]) -> None:
+        """`admits` for entries of which it need not see each."""
+        if self.entries_to_watch:
+            self._last = entry_ids[-1]
+            self.entries_to_watch -= len(entry_ids)
 
     def note_backlog(self, entries: int) -> None:
         """The segment is idle with all acknowledged, and the broker has this many entries left."""
