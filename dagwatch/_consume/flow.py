@@ -59,7 +59,8 @@ _MAX_PERMITS_PER_FLOW = 2**31 - 1
 # buffers the application keeps emptying, each get a sixteenth of the budget on top.
 _MAX_BORROWERS, _LOANS_PER_BUDGET = 4, 16
 _LOAN_SECONDS = 1.0
-_RUNS_PER_BUDGET = 32
+# The values of a larger run would outgrow the CPU's caches.
+_MAX_RUN_BYTES, _RUNS_PER_BUDGET = 512 * 1024, 32
 
 
 class Budget:
@@ -71,6 +72,10 @@ class Budget:
         self.limit_for_entries = self.limit * 3 // 2
         self.slack = self.limit // 4  # how far one segment may exceed its share
         self.limit_for_nacks = self.limit // 4
+        # What one run may take as it is decoded. With `max_prefetch` there are no runs.
+        self.limit_for_a_run = (
+            min(self.limit // _RUNS_PER_BUDGET, _MAX_RUN_BYTES) if self.max_messages is None else 0
+        )
         # What `process` may hold behind busy keys and between attempts.
         self.limit_for_process = max(self.limit // 2, 1)
         self.used = 0  # by undecoded entries and nacked messages; the inbox counts its own
@@ -268,16 +273,13 @@ class Prefetch:
             size = min(size, inbox.exempt_bytes_of(self))
         return not size or load + size <= budget.limit_for_entries
 
-    def has_room_for_run(self, run: "ReceivedRun") -> bool:
-        """Whether it may be kept with none of it exempt, and is small enough to decode at once."""
+    def has_room_for_all(self, size: int) -> bool:
+        """Whether entries of that size may be kept, even if none of them is exempt."""
         budget = self.budget
         share = budget.limit // (len(budget.segments) or 1)
-        return (
-            self._bytes + run.size <= share + budget.slack
-            and budget.used + self._inbox.memory + run.size <= budget.limit_for_entries
-            and run.decoded_size * _RUNS_PER_BUDGET <= budget.limit
-            and budget.max_messages is None
-        )
+        is_within_its_share = self._bytes + size <= share + budget.slack
+        load = budget.used + self._inbox.memory
+        return is_within_its_share and load + size <= budget.limit_for_entries
 
     def note_drop(self, entry: ReceivedEntry) -> None:
         """Count an entry that had no room, and expect its like until all before it are decoded.

@@ -4,20 +4,22 @@ A service that awaits each send writes entries of one message. Taken one by one,
 a consumer twenty times as much as a message of a full batch. So while a subscription's segment has
 nothing to watch for, it keeps a `MessageRun` as one item of its buffer, and decodes it in one turn:
 
-    MessageRun -> ReceivedRun.of -> Prefetch -> ReceivedRun.deliver -> Inbox.ready
+    MessageRun -> runs_of -> Prefetch -> ReceivedRun.deliver -> Inbox.ready
 
 Each entry then has its own delivery and its own acks, just as if it had come alone. Whoever needs a
 single entry before that has the run taken apart. A property test holds the two ways equal.
 """
 
+import math
 from operator import attrgetter
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from .._model.entry_info import ValueDecoder
 from .._model.message import make_messages
 from .._model.message_id import id_form
 from .._protocol.entry_runs import RunMetadata, decode_run, open_run
-from .._protocol.message_runs import MessageRun
+from .._protocol.frame_runs import MessageRun
+from .._topic.readers import EntryId
 from .ackable_delivery import AckableDelivery
 from .acks import DELIVERED, EntryAcks
 from .handed_out import keys_to_keep
@@ -27,6 +29,19 @@ from .received_entry import ENTRY_OVERHEAD_BYTES, ReceivedEntry
 if TYPE_CHECKING:
     from .subscribed_segment import SubscribedSegment
 
+_MOST_MESSAGES = 200  # making many more at once would start a garbage collection each time
+
+
+def runs_of(frames: MessageRun, most_bytes: int) -> "list[ReceivedRun]":
+    """All the entries, as runs that are small enough to decode at once, or else none of them."""
+    _, entry_ids, entries = frames
+    metadata = open_run(entries)
+    if metadata is None or len(set(metadata.schema_versions)) > 1:
+        return []
+    if len(set(entry_ids)) < len(entry_ids):  # copies of one entry must share their acks
+        return []
+    return ReceivedRun(entry_ids, entries, metadata).divide(most_bytes)
+
 
 class ReceivedRun:
     """Entries whose checksums and metadata have been read, and whose messages have not.
@@ -34,31 +49,36 @@ class ReceivedRun:
     `permits` and `size` are as for a `ReceivedEntry`, summed up.
     """
 
-    def __init__(self, frames: MessageRun, metadata: RunMetadata) -> None:
-        self.entry_ids, self._entries, self._metadata = frames.entry_ids, frames.entries, metadata
+    def __init__(
+        self, entry_ids: list[EntryId], entries: list[bytes], metadata: RunMetadata
+    ) -> None:
+        self.entry_ids, self._entries, self._metadata = entry_ids, entries, metadata
         self.counts = [count or 1 for count in metadata.batch_counts]
         self.permits = sum(self.counts)
-        sizes = list(map(len, frames.entries))
+        sizes = list(map(len, entries))
         self.size = sum(sizes) + len(sizes) * ENTRY_OVERHEAD_BYTES
         self.first_size = sizes[0] + ENTRY_OVERHEAD_BYTES
         self.largest_size = max(sizes) + ENTRY_OVERHEAD_BYTES
-
-    @classmethod
-    def of(cls, frames: MessageRun) -> Self | None:
-        """None if its entries must be taken one by one, or are written with several schemas."""
-        metadata = open_run(frames.entries)
-        if metadata is None or len(set(metadata.schema_versions)) > 1:
-            return None
-        return cls(frames, metadata) if len(set(frames.entry_ids)) == len(frames.entries) else None
 
     @property
     def schema_version(self) -> bytes:
         return self._metadata.schema_versions[0]
 
-    @property
-    def decoded_size(self) -> int:
-        """About the most memory that its messages can take, apart from their properties."""
-        return self.size + self.permits * MESSAGE_BYTES + (self._metadata.expanded_bytes or 0)
+    def divide(self, most_bytes: int) -> "list[ReceivedRun]":
+        """Runs that each take about that much memory once decoded, or none if one entry is more."""
+        count, expanded = len(self.counts), sum(filter(None, self._metadata.expanded_sizes))
+        memory = self.size + self.permits * MESSAGE_BYTES + expanded
+        parts = math.ceil(max(memory / most_bytes, self.permits / _MOST_MESSAGES))
+        if parts == 1 or count == 1:
+            return [self] if memory <= most_bytes else []
+        runs, step = [], math.ceil(count / parts)
+        for part in (slice(start, start + step) for start in range(0, count, step)):
+            metadata = RunMetadata._make(column[part] for column in self._metadata)
+            run = ReceivedRun(self.entry_ids[part], self._entries[part], metadata)
+            if not (divided := run.divide(most_bytes)):
+                return []
+            runs += divided
+        return runs
 
     def take_apart(self) -> list[ReceivedEntry]:
         return list(map(ReceivedEntry, self.entry_ids, self._entries))

@@ -28,8 +28,8 @@ from .._model.message import Message
 from .._net.connection import Connection
 from .._protocol import schema
 from .._protocol.entries import Contents, UnreadableEntryError
+from .._protocol.frame_runs import MessageRun
 from .._protocol.frames import Frame
-from .._protocol.message_runs import MessageRun
 from .._protocol.refusals import is_storage_failure
 from .._session.reconnect import Verdict
 from .._topic.dag_watch import DagWatch

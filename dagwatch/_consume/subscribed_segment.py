@@ -20,7 +20,7 @@ from .._net.connection import Connection
 from .._protocol import schema
 from .._protocol.codes import InitialPosition, SubType
 from .._protocol.entries import Contents, UnreadableEntryError
-from .._protocol.message_runs import MessageRun
+from .._protocol.frame_runs import MessageRun
 from .._protocol.refusals import (
     is_held_by_another,
     is_subscription_missing,
@@ -40,7 +40,7 @@ from .options import SubscriptionOptions
 from .overflow import Overflow
 from .pending_chunks import PendingChunks
 from .received_entry import ReceivedEntry
-from .received_run import ReceivedRun
+from .received_run import runs_of
 from .redeliveries import Redeliveries
 from .releasable_segment import Phase, Progress, ReleasableSegment
 from .repeats import Repeats
@@ -391,14 +391,17 @@ class SubscribedSegment(ReleasableSegment):
             or self.last_received is None
             or self.bound.awaited
         )
-        run = None if is_watching or self._knows_any(frames.entry_ids) else ReceivedRun.of(frames)
-        if run is None or not self.prefetch.has_room_for_run(run):
+        most_bytes = self.prefetch.budget.limit_for_a_run
+        may_be_runs = most_bytes and not (is_watching or self._knows_any(frames.entry_ids))
+        runs = runs_of(frames, most_bytes) if may_be_runs else []
+        if not (runs and self.prefetch.has_room_for_all(sum(run.size for run in runs))):
             super()._on_entries(frames)
             return
-        self.hidden.note_run(run.entry_ids)
+        self.hidden.note_run(frames.entry_ids)
         self.throttle_check.note_entry()
-        self.last_received = run.entry_ids[-1]
-        self.prefetch.add_run(run)
+        self.last_received = frames.entry_ids[-1]
+        for run in runs:
+            self.prefetch.add_run(run)
         self.context.inbox.announce(self)
         self.grant_permits()
 

@@ -70,7 +70,7 @@ def require_properties(properties: object) -> dict[str, str]:
     """Return a copy of a mapping of text to text. None counts as empty."""
     if properties is None:
         return {}
-    if not isinstance(properties, Mapping):
+    if type(properties) is not dict and not isinstance(properties, Mapping):  # which is slow
         raise TypeError(f"properties must be a mapping, not {type(properties).__name__}")
     pairs = dict(properties)
     try:

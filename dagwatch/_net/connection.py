@@ -26,6 +26,7 @@ from .._model.errors import ConnectError, DagwatchError, ProtocolError, first_er
 from .._model.log import log
 from .._protocol import schema
 from .._protocol.codes import NO_REQUEST_ID
+from .._protocol.frame_runs import FrameRun, MessageRun
 from .._protocol.frames import (
     DEFAULT_MAX_MESSAGE_BYTES,
     FRAME_PADDING_BYTES,
@@ -33,7 +34,6 @@ from .._protocol.frames import (
     Frame,
     join_frames,
 )
-from .._protocol.message_runs import MessageRun
 from .._protocol.refusals import refusal, rejects_credentials
 from .auth.security import Security
 from .auth.tokens import Token
@@ -50,7 +50,7 @@ from .requests import Reply, ReplyT, Requests
 from .timers import Timer, Timers
 from .wire import Wire, open_wire
 
-_JOINED_WRITE_BYTES = 1024 * 1024
+_JOINED_WRITE_BYTES, _AT_ONCE_BYTES = 1024 * 1024, 32 * 1024
 
 # The field that says whom a pushed command is for. One client never uses an id for two things.
 _RECIPIENT_FIELD: dict[type[Command], str] = {
@@ -134,9 +134,10 @@ class Connection:
         self._scope = trio.CancelScope()
         self._requests = Requests(address, self.set_deadline, settings.request_timeout)
         self._listeners: dict[int, Callable[[Frame], None]] = {}
-        self._run_listeners: dict[int, Callable[[MessageRun], None]] = {}
+        self._run_listeners: dict[int, Callable[[Any], None]] = {}
         # It needs no limit: a producer queues one iterator, and not its messages.
         self._write_queue: deque[Frame | Iterator[Frame]] = deque()
+        self._unwritten = b""  # what the socket has not taken from `write_at_once`
         self._idle_writer = trio.lowlevel.ParkingLot()
 
     @property
@@ -181,14 +182,27 @@ class Connection:
         """Queue a command. Once the connection is lost, it is dropped."""
         self.send_from(Frame(command))
 
-    def send_from(self, source: Frame | Iterator[Frame]) -> None:
+    def send_from(self, source: Frame | Iterator[Frame], *, wake: bool = True) -> None:
         """Queue a frame, or an iterator of frames.
 
         The writer takes one frame from each iterator in turn, and only when it is about to write.
         So producers share the connection fairly, and a batch is encoded at the last moment.
+        Unless this is to `wake` the writer, `write_at_once` must follow.
         """
         if self._loss is None:
             self._write_queue.append(source)
+            if wake:
+                self._idle_writer.unpark()
+
+    def write_at_once(self) -> None:
+        """Write what is queued without a switch of tasks, if that is little and the writer idle."""
+        if self._idle_writer and (wire := self._wire):
+            data = b""
+            for frame in self._drain_write_queue():
+                if len(data := data + wire.codec.encode(frame)) > _AT_ONCE_BYTES:
+                    break
+            self._unwritten = data and wire.send_nowait(data)
+        if self._write_queue or self._unwritten:
             self._idle_writer.unpark()
 
     def request(
@@ -223,11 +237,11 @@ class Connection:
         self,
         recipient_id: int,
         on_frame: Callable[[Frame], None],
-        on_run: Callable[[MessageRun], None] | None = None,
+        on_run: Callable[[Any], None] | None = None,
     ) -> None:
         """Pass on the commands that the broker pushes for a watch, producer or consumer id.
 
-        A consumer that gives `on_run` may get several MESSAGE frames in one call of that.
+        With `on_run`, a consumer may get a `MessageRun` there, and a producer a `ReceiptRun`.
         """
         self._listeners[recipient_id] = on_frame
         if on_run is not None:
@@ -248,6 +262,7 @@ class Connection:
             self._listeners.clear()
             self._run_listeners.clear()
             self._write_queue.clear()
+            self._unwritten = b""
             if self.was_opened:
                 self._on_loss(cause)
                 self._requests.fail_all(cause)
@@ -298,7 +313,7 @@ class Connection:
                 for frame in await wire.receive():
                     if self._loss is not None:
                         break
-                    if isinstance(frame, MessageRun):
+                    if not isinstance(frame, Frame):
                         self._dispatch_run(frame, wire, keepalive)
                         continue
                     if type(frame.command) in _WITH_A_REASON:
@@ -342,8 +357,11 @@ class Connection:
     @trio.lowlevel.enable_ki_protection
     async def _write(self, wire: Wire) -> None:
         while True:
-            while not self._write_queue:
+            while not (self._write_queue or self._unwritten):
                 await self._idle_writer.park()
+            if self._unwritten:
+                unwritten, self._unwritten = self._unwritten, b""
+                await wire.send(unwritten)
             for data in join_frames(wire.codec, self._drain_write_queue(), _JOINED_WRITE_BYTES):
                 await wire.send(data)
 
@@ -384,12 +402,12 @@ class Connection:
         elif isinstance(command, schema.AuthChallenge):
             self._challenged.set()
 
-    def _dispatch_run(self, run: MessageRun, wire: Wire, keepalive: Keepalive) -> None:
+    def _dispatch_run(self, run: FrameRun, wire: Wire, keepalive: Keepalive) -> None:
         if not self.was_opened:
             self._open(next(run.frames()).command, wire)  # which raises
-        if on_run := self._run_listeners.get(run.consumer_id):
+        if on_run := self._run_listeners.get(run.recipient_id):
             self._ping_after_traffic = self.pings.sent + 1
-            self.entries_received += len(run.entries)
+            self.entries_received += len(run.entries) if isinstance(run, MessageRun) else 0
             on_run(run)
         else:
             for frame in run.frames():

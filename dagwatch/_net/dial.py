@@ -13,6 +13,7 @@ import trio
 from .._model.addresses import Address
 from .._model.errors import ConnectError, DagwatchError
 from .._protocol import in_memory
+from .tcp import TcpStream
 
 # A large write goes in pieces, so that its progress shows.
 _PIECE_BYTES = 256 * 1024
@@ -39,7 +40,7 @@ async def connect(address: Address) -> trio.abc.Stream:
     """Open the connection alone, without TLS."""
     try:
         if not address.host.endswith(in_memory.HOST_SUFFIX):
-            return await trio.open_tcp_stream(address.host, address.port)
+            return TcpStream(await trio.open_tcp_stream(address.host, address.port))
         await trio.lowlevel.checkpoint()
         connect = in_memory.listeners.get((address.host, address.port))
         if connect is None:
@@ -192,6 +193,13 @@ class KeptAliveStream(trio.abc.Stream):
                     self._drained_at = self.written_at
         except (trio.BrokenResourceError, trio.ClosedResourceError) as error:
             raise self._lost(error) from error
+
+    def send_nowait(self, data: bytes) -> bytes:
+        """Write what can go without waiting, and return the rest. Only plain TCP takes any."""
+        if not isinstance(self._stream, TcpStream):
+            return data
+        self.written_at = trio.current_time()
+        return self._stream.send_nowait(data)
 
     async def wait_send_all_might_not_block(self) -> None:
         await self._stream.wait_send_all_might_not_block()

@@ -42,7 +42,10 @@ class Timers:
         self._sleep = trio.CancelScope()
 
     def call_later(self, delay: float, callback: Callable[[], None]) -> Timer:
-        timer, due = Timer(callback), trio.current_time() + delay
+        return self.call_at(trio.current_time() + delay, callback)
+
+    def call_at(self, due: float, callback: Callable[[], None]) -> Timer:
+        timer = Timer(callback)
         heapq.heappush(self._heap, (due, next(self._order), timer))
         if due < self._sleep.deadline:
             self._sleep.deadline = due

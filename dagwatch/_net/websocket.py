@@ -73,6 +73,9 @@ class _WebSocketWire:
         except (trio_websocket.ConnectionClosed, WebSocketProtocolError):
             raise self._closed() from None
 
+    def send_nowait(self, whole_frames: bytes) -> bytes:
+        return whole_frames
+
     async def receive(self) -> Iterator[Frame]:
         try:
             message = await self._socket.get_message()

@@ -10,13 +10,11 @@ from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Protocol
 
-import trio
-
 from .._model.addresses import Address
+from .._protocol.frame_runs import FrameRun
 from .._protocol.frames import Codec, Frame
-from .._protocol.message_runs import MessageRun
 from .._protocol.pulsar_codec import PulsarCodec
-from .dial import EndOfInputError
+from .dial import EndOfInputError, KeptAliveStream
 
 _READ_BYTES = 512 * 1024
 
@@ -29,10 +27,13 @@ class Wire(Protocol):
 
     async def send(self, whole_frames: bytes) -> None: ...
 
-    async def receive(self) -> Iterator[Frame | MessageRun]: ...
+    def send_nowait(self, whole_frames: bytes) -> bytes:
+        """Send what can go without waiting, which may be nothing. `send` must get the rest."""
+
+    async def receive(self) -> Iterator[Frame | FrameRun]: ...
 
 
-def open_wire(stream: trio.abc.Stream, address: Address) -> AbstractAsyncContextManager[Wire]:
+def open_wire(stream: KeptAliveStream, address: Address) -> AbstractAsyncContextManager[Wire]:
     """Put the wire for the address's scheme on a stream. The caller still closes the stream."""
     if address.plain_scheme == "ws":
         from .websocket import open_websocket_wire  # spares other users its import time
@@ -44,14 +45,17 @@ def open_wire(stream: trio.abc.Stream, address: Address) -> AbstractAsyncContext
 class _PulsarWire:
     """Pulsar's binary protocol."""
 
-    def __init__(self, stream: trio.abc.Stream) -> None:
+    def __init__(self, stream: KeptAliveStream) -> None:
         self.codec = PulsarCodec()
         self._stream = stream
 
     async def send(self, whole_frames: bytes) -> None:
         await self._stream.send_all(whole_frames)
 
-    async def receive(self) -> Iterator[Frame | MessageRun]:
+    def send_nowait(self, whole_frames: bytes) -> bytes:
+        return self._stream.send_nowait(whole_frames)
+
+    async def receive(self) -> Iterator[Frame | FrameRun]:
         try:
             return self.codec.feed_with_runs(bytes(await self._stream.receive_some(_READ_BYTES)))
         except EndOfInputError:

@@ -7,6 +7,7 @@ that of a batch whose one message needs several entries.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
 import trio
@@ -118,7 +119,7 @@ class Batch:
         self.moved_to: list[tuple[Batch, int]] | None = None
         self.position: tuple[int, int, int] | None = None  # segment, ledger and entry
         self.id_form = 0  # what else Java's form of its ids depends on
-        self.waiters: trio.Event | None = None
+        self.waiters: dict[Callable[[], object], None] | None = None  # called once it is done
 
     @property
     def maybe_stored(self) -> bool:
@@ -139,7 +140,8 @@ class Batch:
     @property
     def goes_alone(self) -> bool:
         """Whether no other batch of its segment may be in flight beside it."""
-        return self.options is not None and (self.is_chunked or self.transaction is not None)
+        options = self.options
+        return options is not None and (options.chunk_bytes, options.transaction) != (None, None)
 
     @property
     def writer(self) -> SchemaInfo | None:
@@ -158,13 +160,25 @@ class Batch:
             make_ready, self.make_ready = self.make_ready, None
             make_ready(self)
 
+    def when_done(self, callback: Callable[[], object]) -> None:
+        """Have this called once a pending batch is done. Whoever waits ends its lingering."""
+        if self.waiters is None:
+            self.waiters = {}
+        self.waiters[callback] = None
+        self.flush()
+
     async def wait(self) -> None:
-        """Wait until it is done. Whoever waits for a batch ends its lingering."""
+        """Wait until it is done."""
+
+        def abort(_: object) -> trio.lowlevel.Abort:
+            assert self.waiters is not None
+            del self.waiters[wake]
+            return trio.lowlevel.Abort.SUCCEEDED
+
         if not self.done:
-            self.flush()
-            if self.waiters is None:
-                self.waiters = trio.Event()
-            await self.waiters.wait()
+            wake = partial(trio.lowlevel.reschedule, trio.lowlevel.current_task())
+            self.when_done(wake)
+            await trio.lowlevel.wait_task_rescheduled(abort)
 
     async def wait_for_message(self, index: int) -> "tuple[Batch, int]":
         """Wait until a message is stored or has failed. Returns its last batch and index there."""

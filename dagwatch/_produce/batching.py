@@ -19,16 +19,18 @@ A message that goes in chunks, or a batch of a transaction, is always the only b
 """
 
 import math
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, repeat, takewhile
 from operator import and_
+from typing import TypeVar
 
 import trio
 
 from .._model.errors import DagwatchError
 from .._model.routing import BUCKET_POINT_MASK, buckets_by_point
+from .._net.connection import Connection
 from .._net.timers import Timer, Timers
 from .batch import MAX_BATCH_MESSAGES, Batch, Group
 from .memory_limit import (
@@ -42,6 +44,8 @@ from .options import ProducerOptions
 from .pending import PendingSends
 from .size_limit import SMALL_BATCH_BYTES, BatchDivider, SizeLimit, SizeRefusal
 from .staging import Run
+
+T = TypeVar("T")
 
 _EVERY_GROUP = -1
 
@@ -66,14 +70,37 @@ class ProducerContext:
         self.compressing = trio.CapacityLimiter(1)  # for large values, in a thread
         self.on_recovery: Callable[[int], None] = lambda _: None  # of the segment of that id
         self.is_halted = False  # the producer is about to fail, and nothing more may be written
-        self._linger_timer = Timer()
+        # Within `without_delay`, the connections whose writers are not to be woken.
+        self.to_write: dict[Connection, None] | None = None
+        self._linger_timer, self._holds_the_timer = Timer(), False
 
     def linger_on(self, batch: Batch) -> None:
         self.lingering[batch] = None
         if (transaction := batch.transaction) is not None:
             transaction.linger_on()
-        elif not self._linger_timer.pending:
-            self._linger_timer = self.timers.call_later(self.options.linger, self._end_lingering)
+        elif not (self._holds_the_timer or self._linger_timer.pending):
+            due = batch.since + self.options.linger  # it may have been staged for most of that
+            self._linger_timer = self.timers.call_at(due, self.end_lingering)
+
+    def without_delay(self, route: Callable[[], T]) -> T:
+        """Run code that begins batches and flushes them, and then write those from this very task.
+
+        That spares a lone send the writer's turn, and a linger timer, which wakes the thread even
+        if it is cancelled. Only a producer with nothing pending writes so. Otherwise the writer's
+        turn is worth waiting for, since the batches grow meanwhile. Call it from no callback of a
+        producer's, because writing can fail a batch.
+        """
+        self._holds_the_timer = True
+        to_write = self.to_write = None if self.pending_sends.pending else {}
+        try:
+            return route()
+        finally:
+            self._holds_the_timer, self.to_write = False, None
+            if not self._linger_timer.pending:
+                for batch in self.lingering:
+                    self.linger_on(batch)
+            for connection in to_write or ():
+                connection.write_at_once()
 
     def flush_all(self) -> None:
         """Make every lingering batch ready."""
@@ -81,7 +108,8 @@ class ProducerContext:
         for batch in lingering:
             batch.flush()
 
-    def _end_lingering(self) -> None:
+    def end_lingering(self) -> None:
+        """Make the lingering batches ready, but for those of transactions."""
         for batch in [batch for batch in self.lingering if batch.transaction is None]:
             self.lingering.pop(batch, None)
             batch.flush()
@@ -106,12 +134,14 @@ class BatchAccumulator:
         by_key: bool = False,
     ) -> None:
         self.by_key = by_key
-        self.in_flight: dict[int, Batch] = {}  # by sequence id, oldest first
+        # By sequence id, oldest first. A plain dict is slow to find its first after many removals.
+        self.in_flight: OrderedDict[int, Batch] = OrderedDict()
         self.ready: deque[Batch] = deque()
         self._open: dict[Group, Batch] = {}  # those that can still grow
         self._on_trial: dict[Group, Batch] = {}  # by the group that waits; see size_limit.py
         self._refusal: SizeRefusal | None = None
         self._context, self._size_limit, self._on_ready = context, context.size_limit, on_ready
+        self._ready_callback = self._make_ready  # bound once, and not for each batch
         self._buckets, self._bucket_at = len(bucket_splits) + 1, buckets_by_point(bucket_splits)
 
     def add(self, message: OutgoingMessage, since: float) -> Batch:
@@ -239,14 +269,14 @@ class BatchAccumulator:
     def drop_done(self) -> bool:
         """Forget the batches that have failed. Returns whether any was in flight."""
         in_flight = len(self.in_flight)
-        self.in_flight = {n: batch for n, batch in self.in_flight.items() if not batch.done}
+        self.in_flight = OrderedDict(item for item in self.in_flight.items() if not item[1].done)
         self.ready = deque(batch for batch in self.ready if not batch.done)
         self._open = {n: batch for n, batch in self._open.items() if not batch.done}
         self._on_trial = {n: batch for n, batch in self._on_trial.items() if not batch.done}
         return len(self.in_flight) < in_flight
 
     def _awaits_an_empty_pipeline(self) -> bool:
-        return bool(self.in_flight and self.ready and self.ready[0].goes_alone)
+        return bool(self.ready and self.in_flight and self.ready[0].goes_alone)
 
     def _take_unconfirmed(self) -> list[Batch]:
         refusal, self._refusal = self._refusal, None
@@ -291,7 +321,7 @@ class BatchAccumulator:
 
     def _begin_batch(self, group: Group, since: float, options: EntryOptions | None) -> Batch:
         self._close(group)
-        batch = self._open[group] = Batch(group, since, self._make_ready)
+        batch = self._open[group] = Batch(group, since, self._ready_callback)
         batch.options = options
         self._context.pending_sends.track(batch)
         self._context.linger_on(batch)

@@ -54,6 +54,7 @@ from .sequence_ids import SequenceIds, stop_at_a_gap
 from .staging import StagedMessages, Waiter
 from .transactional import OpenTransactions, TransactionalSends
 
+_LONGEST_STAGING_SECONDS = 0.01  # so that a full batch does not wait out a long linger
 _NO_STAGING = -1  # a limit that nothing fits
 
 
@@ -144,6 +145,28 @@ class SendBuffer:
         if self._line or not self._memory.has(message[SIZE] + MOST_OVERHEAD_BYTES):
             return None
         return self._router.add(message, self._now())
+
+    def send_if_room(self, message: OutgoingMessage) -> tuple[Batch, int] | None:
+        """Like `add_if_room`, for a message that is not to linger. Returns its index too."""
+
+        def route() -> tuple[Batch, int] | None:
+            if (batch := self.add_if_room(message)) is None:
+                return None
+            batch.flush()
+            return batch, len(batch.values) - 1
+
+        return self._context.without_delay(route)
+
+    def send_staged(self, staged: StagedMessages, number: int) -> tuple[Batch, int] | None:
+        """Route a message that is not to linger, and say where, unless it is behind an offer."""
+
+        def route() -> tuple[Batch, int] | None:
+            self.advance()
+            if location := staged.locate(number):
+                location[0].flush()
+            return location
+
+        return self._context.without_delay(route) if staged.runs is None else staged.locate(number)
 
     def add_part_if_room(self, part: StagedMessages) -> bool:
         """Like `add_if_room`, for a list in one part. Returns whether it was routed."""
@@ -244,11 +267,6 @@ class SendBuffer:
         """During a close, whether all that came before the last `advance` has its outcome."""
         return not (self._line or self._offers or self.pending_sends.pending)
 
-    async def wait_until_routed(self, staged: StagedMessages) -> None:
-        if staged.runs is None:
-            self.advance()
-            await self.status.wait_until(lambda: staged.runs is not None)
-
     async def wait_for_earlier_sends(self) -> None:
         """Wait for the outcome of all earlier calls, including those that are still in line."""
         self.status.check_open()
@@ -268,10 +286,14 @@ class SendBuffer:
     def outcome(self, batch: Batch, index: int) -> MessageId | None:
         """Return the id of a message whose batch is done, or raise its failure."""
         if batch.failure is not None:
-            if batch.failure.aborted is not None:
-                raise batch.failure.aborted.with_traceback(None)
-            self.raise_failure(self.pending_sends.error_to_raise(batch, index))
+            self.raise_failure_of(batch, index)
         return batch.message_id(index)
+
+    def raise_failure_of(self, batch: Batch, index: int) -> NoReturn:
+        assert batch.failure is not None
+        if batch.failure.aborted is not None:
+            raise batch.failure.aborted.with_traceback(None)
+        self.raise_failure(self.pending_sends.error_to_raise(batch, index))
 
     def raise_failure(self, error: DagwatchError) -> NoReturn:
         """Raise a message's failure, or the producer's fatal error if that has caused it.
@@ -305,6 +327,18 @@ class SendBuffer:
             self._context.flush_all()
         self.status.wake()
 
+    def advance_soon(self) -> None:
+        """Another thread has begun to stage. Let it go on for as long as a batch would linger.
+
+        That way the threads cross once for each linger, and not once for each burst of calls.
+        """
+        if self._is_closed or (staged := self.staged) is None or not staged.size:
+            return
+        if not self._context.options.linger:
+            self.advance()
+        else:
+            self._collect_later(staged)
+
     def route_staged(self) -> None:
         """Route the staged messages. No offer may be open, and under trio none ever is."""
         staged = self.staged
@@ -333,6 +367,31 @@ class SendBuffer:
         for waiter in list(self._line):
             self._dismiss(waiter)
         self.status.wake()
+
+    def _collect_later(self, staged: StagedMessages) -> None:
+        staged.is_announced = True
+        if staged.since is None:
+            staged.since = self._now()
+        if not self._staging_timer.pending:
+            delay = min(self._context.options.linger, _LONGEST_STAGING_SECONDS)
+            self._staging_timer = self._context.timers.call_later(delay, self._collect_staged)
+
+    def _collect_staged(self) -> None:
+        """Route what other threads have staged. While they go on, come back without being asked."""
+        if (staged := self.staged) is None:
+            return
+        staged.is_announced = False  # before the size is read, or an `add` could go unnoticed
+        if not staged.size:
+            staged.since = None
+            return
+        self._context.without_delay(self._advance_after_lingering)
+        if self.staged is not None:
+            self._collect_later(self.staged)
+
+    def _advance_after_lingering(self) -> None:
+        self.advance()
+        if self._context.options.linger <= _LONGEST_STAGING_SECONDS:
+            self._context.end_lingering()
 
     def _take_arrivals(self, now: float) -> None:
         while self._arrivals:

@@ -98,9 +98,10 @@ class MessageChecker:
             event_ms = None if event_time is None else time_to_ms("event_time", event_time)
             extras = encode_extras(require_properties(properties), event_ms)
             size += len(extras)
-        if size > self._surely_fits or deliver_at is not None or ordering_key is not None:
+        if size > self._surely_fits or ordering_key is not None:
             return self._check_fully(value, key, ordering_key, properties, event_time, deliver_at)
-        return value, text, text, key_hash, extras, size + MESSAGE_HEADER_BYTES, None
+        options = None if deliver_at is None else EntryOptions(time_to_ms("deliver_at", deliver_at))
+        return value, text, text, key_hash, extras, size + MESSAGE_HEADER_BYTES, options
 
     def check_all(
         self,

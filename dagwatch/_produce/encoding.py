@@ -11,6 +11,7 @@ from .._protocol.compression import compress
 from .._protocol.entries import pack_entry
 from .batch import Batch
 from .keys import Keys
+from .messages import EntryOptions
 from .options import ProducerOptions
 from .packing import PRODUCER_FIELDS_BYTES
 
@@ -34,22 +35,16 @@ class EntryEncoder:
             producer_name=self._producer_name,
             sequence_id=sequence_id,
             publish_time=batch.publish_ms,
-            schema_version=schema_version or None,
-            deliver_at_time=options.deliver_at_ms if options else None,
             # A broker gives the whole entry to the consumer that owns this bucket.
             entry_hash_min=batch.least_point,
             entry_hash_max=batch.greatest_point,
         )
-        if options and (options.replicate_to or options.schema_id is not None):
-            metadata.MergeFrom(
-                schema.MessageMetadata(
-                    replicate_to=options.replicate_to, schema_id=options.schema_id
-                )
-            )
+        if schema_version:
+            metadata.schema_version = schema_version
+        if options is not None:
+            _describe_options(options, metadata)
         if batch.sequence_ids:
             metadata.sequence_id, metadata.highest_sequence_id = batch.sequence_ids[0], sequence_id
-        if (transaction := batch.transaction) is not None:  # this hides it after an abort
-            metadata.txnid_most_bits, metadata.txnid_least_bits = transaction.txn_id
         if options and (packed := options.packed):
             if batch.chunks is not None:
                 packed = batch.chunks.chunk(sequence_id)
@@ -71,7 +66,7 @@ class EntryEncoder:
     def _join(self, batch: Batch, metadata: schema.MessageMetadata) -> bytes:
         """Make the payload, and describe it in the metadata."""
         plain = join_messages(batch.keys, batch.values, batch.extras, batch.sequence_ids)
-        payload = compress(self._compression, plain)
+        payload = compress(self._compression, plain) if self._compression else plain
         if len(payload) < len(plain):
             metadata.compression = self._compression
         else:
@@ -108,6 +103,17 @@ def send_command(batch: Batch, producer_id: int, sequence_id: int) -> schema.Sen
     if (transaction := batch.transaction) is not None:  # this holds it back until the commit
         command.txnid_most_bits, command.txnid_least_bits = transaction.txn_id
     return command
+
+
+def _describe_options(options: EntryOptions, metadata: schema.MessageMetadata) -> None:
+    if options.deliver_at_ms is not None:
+        metadata.deliver_at_time = options.deliver_at_ms
+    if options.replicate_to:
+        metadata.replicate_to.extend(options.replicate_to)
+    if options.schema_id is not None:
+        metadata.schema_id = options.schema_id
+    if options.transaction is not None:  # this hides it after an abort
+        metadata.txnid_most_bits, metadata.txnid_least_bits = options.transaction.txn_id
 
 
 def _name_common_keys(batch: Batch, metadata: schema.MessageMetadata) -> None:

@@ -168,8 +168,9 @@ class Producer(Resource, Generic[ValueT]):
             )
             if sequence_id is not None or transaction is not None or self._has_ids:
                 message = self._complete(message, sequence_id, transaction)
-            if batch := self._buffer.add_if_room(message):
-                return self._buffer.outcome(*await batch.wait_for_message(len(batch.values) - 1))
+            if location := self._buffer.send_if_room(message):
+                batch, index = location
+                return self._buffer.outcome(*await batch.wait_for_message(index))
             return await (await self._wait_for_room(message)).wait()
         except (trio.Cancelled, KeyboardInterrupt):
             if isinstance(transaction, Transaction):
@@ -362,7 +363,10 @@ class Producer(Resource, Generic[ValueT]):
         buffer = self._buffer
         calls = self._calls_since_yield + buffer.staged_count
         self._calls_since_yield = buffer.staged_count = 0
-        await trio.lowlevel.cancel_shielded_checkpoint()
+        # trio clears this whenever a task sleeps. One that has slept has let the others run.
+        if (task := trio.lowlevel.current_task()).custom_sleep_data is not None:
+            await trio.lowlevel.cancel_shielded_checkpoint()
+        task.custom_sleep_data = True
         # Another task may have begun staging, with a deadline too early for the messages to come.
         buffer.route_staged()
         self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS

@@ -21,12 +21,13 @@ class ReceiptTimer:
     def __init__(self, session: Session, has_unconfirmed: Callable[[], bool]) -> None:
         self._session, self._has_unconfirmed = session, has_unconfirmed
         self._last_progress = 0.0
+        self._now = trio.lowlevel.current_clock().current_time  # cheaper than trio.current_time
         self._next_check, self._deadline = Timer(), Timer()
         self._deadline_counts_from = 0.0
 
     def note_progress(self) -> None:
         """Restart the clock: the oldest send was confirmed, or a send has become the oldest."""
-        self._last_progress = trio.current_time()
+        self._last_progress = self._now()
 
     def expect_receipt(self) -> None:
         if not self._next_check.pending:

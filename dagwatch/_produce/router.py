@@ -136,7 +136,7 @@ class Router:
         if start < len(items):
             rest = singles[start:] if start else singles
             runs += self._add_singles(rest, start, since, staged.options)
-        staged.runs = runs
+        staged.note_routing(runs)
 
     def follow(self, layout: Layout) -> None:
         """Start a producer for each new segment, and a hand-over for each that is gone."""

@@ -20,6 +20,7 @@ from .._model.layout import Segment
 from .._model.message_id import id_form
 from .._net.connection import Connection
 from .._protocol import schema
+from .._protocol.frame_runs import ReceiptRun
 from .._protocol.frames import Frame
 from .._protocol.refusals import (
     is_backlog_quota_exceeded,
@@ -45,6 +46,8 @@ from .resend_check import read_since
 from .schema_versions import SchemaVersions
 from .sequence_ids import OrderedAccumulator
 from .size_limit import cut_smaller
+
+_NO_ENTRY = -1, -1  # what a broker gives as the id of a duplicate that it has dropped
 
 
 class SegmentProducer(SegmentSession):
@@ -127,7 +130,7 @@ class SegmentProducer(SegmentSession):
 
     def attach(self, connection: Connection) -> None:
         self._producer_id = self.pool.new_id()
-        connection.listen(self._producer_id, partial(self._on_frame, connection))
+        connection.listen(self._producer_id, partial(self._on_frame, connection), self._on_receipts)
         self.run_in_attempt(partial(self._create_producer, connection))
 
     def detach(self, connection: Connection) -> None:
@@ -253,7 +256,10 @@ class SegmentProducer(SegmentSession):
         """Have the connection's writer come for the ready batches."""
         if self.connection is not None and self.is_attached and not self._is_queued_for_writer:
             self._is_queued_for_writer = True
-            self.connection.send_from(self._frames(self._producer_id, []))
+            to_write = self._context.to_write
+            self.connection.send_from(self._frames(self._producer_id, []), wake=to_write is None)
+            if to_write is not None:
+                to_write[self.connection] = None
 
     def _frames(self, producer_id: int, resend: list[int]) -> Iterator[Frame]:
         """Yield the frames of the batches to resend, and then of the ready ones.
@@ -367,8 +373,11 @@ class SegmentProducer(SegmentSession):
     def _on_frame(self, connection: Connection, frame: Frame) -> None:
         match frame.command:
             case schema.SendReceipt() as receipt:
-                receipt.sequence_id = self._id_in_flight(receipt.sequence_id)
-                self._on_receipt(receipt)
+                stored_at, has_id = receipt.message_id, receipt.HasField("message_id")
+                entry_id = (stored_at.ledgerId, stored_at.entryId) if has_id else _NO_ENTRY
+                self._on_receipts(
+                    ReceiptRun(receipt.producer_id, [entry_id], [receipt.sequence_id])
+                )
             case schema.SendError() as error:
                 error.sequence_id = self._id_in_flight(error.sequence_id)
                 self._on_send_error(connection, error)
@@ -385,21 +394,25 @@ class SegmentProducer(SegmentSession):
         else:
             self.on_cluster_move(connection, notice)
 
-    def _on_receipt(self, receipt: schema.SendReceipt) -> None:
-        if receipt.producer_id == self._producer_id:
-            # Only the oldest batch's receipt is progress. Otherwise later ones would hide its loss.
-            if receipt.sequence_id <= next(iter(self.accumulator.in_flight), receipt.sequence_id):
-                self._receipt_timer.note_progress()
+    def _on_receipts(self, run: ReceiptRun) -> None:
+        if run.recipient_id == self._producer_id:
             self.served()
-        if (batch := self._batch_of(receipt.sequence_id)) is None:
+        for sequence_id, entry_id in zip(run.sequence_ids, run.entry_ids, strict=True):
+            self._on_receipt(run.recipient_id, sequence_id, entry_id)
+
+    def _on_receipt(self, producer_id: int, named: int, entry_id: EntryId) -> None:
+        accumulator, sequence_id = self.accumulator, self._id_in_flight(named)
+        # Only the oldest batch's receipt is progress. Otherwise later ones would hide its loss.
+        oldest = next(iter(accumulator.in_flight), sequence_id)
+        if producer_id == self._producer_id and sequence_id <= oldest:
+            self._receipt_timer.note_progress()
+        if (batch := self._batch_of(sequence_id)) is None:
             return
-        was_held_up, position = self.accumulator.is_held_up, None
-        # A duplicate that the broker dropped gets the id -1:-1.
-        if receipt.HasField("message_id") and receipt.message_id.ledgerId >= 0:
-            self._last_position = receipt.message_id.ledgerId, receipt.message_id.entryId
-            position = (self.segment.id, *self._last_position)
-        if batch.chunks is not None and receipt.sequence_id != batch.sequence_id:
-            batch.chunks.confirm(receipt.sequence_id)
+        was_held_up, position = accumulator.is_held_up, None
+        if entry_id[0] >= 0:
+            self._last_position, position = entry_id, (self.segment.id, *entry_id)
+        if batch.chunks is not None and sequence_id != batch.sequence_id:
+            batch.chunks.confirm(sequence_id)
         elif (transaction := batch.transaction) and (transaction.error or position is None):
             batch.writes = 0  # it has its answer
             dropped = f"{self.about} took it for a repeat, so another producer has the same name"
@@ -407,12 +420,12 @@ class SegmentProducer(SegmentSession):
         elif batch.sequence_ids and position is None and batch.sequence_id > self._broker_mark:
             # It was dropped for its lowest id. Only the present mark tells whether all are repeats.
             batch.writes -= 1
-            if receipt.producer_id == self._producer_id:
+            if producer_id == self._producer_id:
                 self.restart("its mark has risen since it attached")
             return
         else:
             self._is_mark_proven |= position is not None
-            self.accumulator.pop_in_flight(batch)
+            accumulator.pop_in_flight(batch)
             self._context.size_limit.note_confirmed(batch)
             self._context.pending_sends.stored(batch, position)
         if was_held_up:

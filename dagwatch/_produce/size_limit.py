@@ -67,7 +67,8 @@ class SizeLimit:
         return is_largest and (len(batch.values) > 1 or batch.size > SMALL_BATCH_BYTES)
 
     def note_confirmed(self, batch: Batch) -> None:
-        self._largest_confirmed = max(self._largest_confirmed, batch.entry_bytes)
+        if batch.entry_bytes > self._largest_confirmed:
+            self._largest_confirmed = batch.entry_bytes
         if batch.chunks is not None:
             self._note_chunks_confirmed(batch)
         is_limited = self._refused_at < math.inf

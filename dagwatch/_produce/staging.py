@@ -49,6 +49,7 @@ class StagedMessages:
         "has_lists",
         "is_announced",
         "limit",
+        "on_routed",
         "options",
         "runs",
         "since",
@@ -65,6 +66,7 @@ class StagedMessages:
         self.has_lists = False  # whether any item may be a list
         self.is_announced = False  # the I/O thread has been asked to route them
         self.runs: list[Run] | None = None  # where they went, once they are routed
+        self.on_routed: dict[object, Callable[[], None]] = {}  # for the I/O thread alone
         self._items: list[Item] | None = []  # None once closed
         self._counts: list[int] = []  # the first says how many items came before the close
         self._locations: dict[int, tuple[Batch, int]] = {}
@@ -108,6 +110,11 @@ class StagedMessages:
         assert items is not None
         return items[: self._count_at_close(items)]
 
+    def note_routing(self, runs: list[Run]) -> None:
+        self.runs = runs
+        while self.on_routed:
+            self.on_routed.pop(next(iter(self.on_routed)))()
+
     def locate(self, number: int) -> tuple[Batch, int] | None:
         """The batch that a message was routed to, and its index there. None until it is routed."""
         if self.runs is None:
@@ -148,6 +155,10 @@ class StagedMessages:
         """The first thread to ask after the close fixes the answer for all."""
         self._counts.append(len(items))
         return self._counts[0]
+
+
+# A message that is queued: where it was staged, and its number there.
+Queued: TypeAlias = tuple[StagedMessages, int]
 
 
 class Waiter:

@@ -88,6 +88,11 @@ def join_messages(
 
     Serialised protobuf fields can simply be joined, so the extras are appended to their header.
     """
+    if len(values) == 1 and not sequence_ids:  # setting up the lists would take four times as long
+        key, value = keys[0], values[0]
+        suffix = (_NULL_VALUE if value is None else _size_field_of(len(value))) + extras.get(0, b"")
+        prefix = _prefix_of((None if key is None else len(key), len(suffix)))
+        return b"".join((prefix, key or b"", suffix, value or b""))
     try:  # usually every message has a key and a value, and len(None) says when one has not
         encoded, bodies = cast("Sequence[bytes]", keys), cast("Sequence[bytes]", values)
         suffixes = list(map(_size_field_of, map(len, bodies)))

@@ -3,7 +3,7 @@
 It gives what `open_entry` and `decode_payload` give for each entry. Where it cannot be sure of
 that, it gives None, and the caller reads the entries one by one, which also names any fault.
 
-The metadata of all entries is parsed in one call, into a list for each field, as message_runs.py
+The metadata of all entries is parsed in one call, into a list for each field, as frame_runs.py
 does with commands. An entry may lack a field, so a *marker* goes before each entry's metadata: a
 value for each field that no producer writes. A list of two entries of which one has the field is
 
@@ -29,6 +29,7 @@ _MARKER: dict[str, Any] = {
     "producer_name": "\0",
     "sequence_id": 2**63 + 1,
     "publish_time": 1,
+    "uncompressed_size": 2**32 - 1,
     "num_messages_in_batch": -1,
     "schema_version": b"\0",
     "replicated_from": "\0",
@@ -47,7 +48,7 @@ class RunMetadata(NamedTuple):
     batch_counts: list[int | None]  # None for an entry that is no batch
     schema_versions: list[bytes]
     replicated_from: list[str | bytes]
-    expanded_bytes: int | None  # what they claim in all, or None if none is compressed
+    expanded_sizes: list[int | None]  # None for all, unless one is compressed
 
 
 def open_run(entries: list[bytes]) -> RunMetadata | None:
@@ -77,14 +78,14 @@ def decode_run(
 ) -> tuple[Contents, Sequence[SequenceIds | int]] | None:
     """The messages of all the entries in a row, and the sequence ids of each entry."""
     counts, contents = metadata.batch_counts, Contents([], [], {})
-    are_plain_batches = metadata.expanded_bytes is None and None not in counts
-    if are_plain_batches and (usual := _decode_usual_batches(entries, metadata)):
+    is_plain = metadata.expanded_sizes[0] is None
+    if is_plain and None not in counts and (usual := _decode_usual_batches(entries, metadata)):
         return usual
     ids: list[SequenceIds | int] = []
     rows = zip(entries, metadata.payload_starts, counts, metadata.sequence_ids, strict=True)
     try:
         for entry, start, count, sequence_id in rows:
-            if count is not None and metadata.expanded_bytes is None:
+            if is_plain and count is not None:
                 own_ids = add_batch(contents, count, entry, start, len(entry))
             else:
                 whole = MessageMetadata.FromString(entry[_METADATA_FROM:start])
@@ -148,5 +149,5 @@ def _as_lists(fields: MetadataRunFields, starts: list[int]) -> RunMetadata:
         counts,
         of_each("schema_version", b""),
         of_each("replicated_from", ""),
-        sum(fields.uncompressed_size) if any(fields.compression) else None,
+        of_each("uncompressed_size", 0) if any(fields.compression) else [None] * len(starts),
     )

@@ -14,8 +14,8 @@ from typing import cast
 
 from google.protobuf.message import DecodeError
 
+from .frame_runs import COMMAND_STARTS, FrameRun, read_runs
 from .frames import DEFAULT_MAX_FRAME_BYTES, Frame, ProtocolError, serialize, unwrap
-from .message_runs import COMMAND_START, MessageRun, read_runs
 from .schema import Envelope
 
 _LENGTH = struct.Struct(">I")
@@ -41,10 +41,8 @@ class PulsarCodec:
         """Yield the frames that `data` completes. Only one that spans pieces is buffered."""
         return cast("Iterator[Frame]", self.feed_with_runs(data, with_runs=False))
 
-    def feed_with_runs(
-        self, data: bytes, *, with_runs: bool = True
-    ) -> Iterator[Frame | MessageRun]:
-        """Like `feed`, but small MESSAGE frames in a row may come as one `MessageRun`."""
+    def feed_with_runs(self, data: bytes, *, with_runs: bool = True) -> Iterator[Frame | FrameRun]:
+        """Like `feed`, but frames in a row may come as one run; see frame_runs.py."""
         if self._at < len(self._data):
             data = self._data[self._at :] + data
         self._data, self._at = data, 0
@@ -54,13 +52,14 @@ class PulsarCodec:
             yield frame
         at, length, one_by_one_until = self._at, len(data), 0 if with_runs else len(data)
         while at < length:
-            if at >= one_by_one_until and data.startswith(COMMAND_START, at + _BOTH_LENGTHS_BYTES):
-                runs, one_by_one_until = read_runs(data, at, self.max_frame_bytes)
+            start, at = at, at + self._size_of(data, at)
+            may_be_a_run = one_by_one_until <= start and at < length
+            if may_be_a_run and data.startswith(COMMAND_STARTS, start + _BOTH_LENGTHS_BYTES):
+                runs, one_by_one_until = read_runs(data, start, self.max_frame_bytes)
                 if runs:
                     at = self._at = one_by_one_until
                     yield from runs
                     continue
-            start, at = at, at + self._size_of(data, at)
             if at > length:
                 self._partial += memoryview(data)[start:]
                 break

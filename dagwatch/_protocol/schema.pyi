@@ -1113,11 +1113,23 @@ class IntRange(_message.Message):
     end: int
     def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
 
-class MessageRunEnvelope(_message.Message):
-    __slots__ = ("message",)
+class RunEnvelope(_message.Message):
+    __slots__ = ("send_receipt", "message")
+    SEND_RECEIPT_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    send_receipt: ReceiptRunFields
     message: MessageRunFields
-    def __init__(self, message: _Optional[_Union[MessageRunFields, _Mapping]] = ...) -> None: ...
+    def __init__(self, send_receipt: _Optional[_Union[ReceiptRunFields, _Mapping]] = ..., message: _Optional[_Union[MessageRunFields, _Mapping]] = ...) -> None: ...
+
+class ReceiptRunFields(_message.Message):
+    __slots__ = ("producer_id", "sequence_id", "message_id")
+    PRODUCER_ID_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_ID_FIELD_NUMBER: _ClassVar[int]
+    producer_id: _containers.RepeatedScalarFieldContainer[int]
+    sequence_id: _containers.RepeatedScalarFieldContainer[int]
+    message_id: RunIds
+    def __init__(self, producer_id: _Optional[_Iterable[int]] = ..., sequence_id: _Optional[_Iterable[int]] = ..., message_id: _Optional[_Union[RunIds, _Mapping]] = ...) -> None: ...
 
 class MessageRunFields(_message.Message):
     __slots__ = ("consumer_id", "message_id", "redelivery_count", "ack_set")
@@ -1126,12 +1138,12 @@ class MessageRunFields(_message.Message):
     REDELIVERY_COUNT_FIELD_NUMBER: _ClassVar[int]
     ACK_SET_FIELD_NUMBER: _ClassVar[int]
     consumer_id: _containers.RepeatedScalarFieldContainer[int]
-    message_id: MessageRunIds
+    message_id: RunIds
     redelivery_count: _containers.RepeatedScalarFieldContainer[int]
     ack_set: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, consumer_id: _Optional[_Iterable[int]] = ..., message_id: _Optional[_Union[MessageRunIds, _Mapping]] = ..., redelivery_count: _Optional[_Iterable[int]] = ..., ack_set: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, consumer_id: _Optional[_Iterable[int]] = ..., message_id: _Optional[_Union[RunIds, _Mapping]] = ..., redelivery_count: _Optional[_Iterable[int]] = ..., ack_set: _Optional[_Iterable[int]] = ...) -> None: ...
 
-class MessageRunIds(_message.Message):
+class RunIds(_message.Message):
     __slots__ = ("ledgerId", "entryId")
     LEDGERID_FIELD_NUMBER: _ClassVar[int]
     ENTRYID_FIELD_NUMBER: _ClassVar[int]

@@ -80,7 +80,8 @@ class Gate:
     def open(self) -> None:
         self._lock.release()
 
-    def wait(self, timeout: float) -> None:
+    def wait(self, timeout: float) -> bool:
+        """Returns whether it was opened in time."""
         # Python runs signal handlers on the main thread. But a signal does not wake that if it
         # comes just before the wait, or if the system gives it to another thread.
         is_main = threading.get_ident() == threading.main_thread().ident
@@ -88,7 +89,8 @@ class Gate:
         deadline = time.monotonic() + timeout
         while not self._lock.acquire(timeout=min(timeout, step)):
             if (timeout := deadline - time.monotonic()) <= 0:
-                return
+                return False
+        return True
 
 
 class IoThread:

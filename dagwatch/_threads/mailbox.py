@@ -44,8 +44,10 @@ class Mailbox:
         while True:
             self._run_wakeups()
             await trio.lowlevel.wait_readable(self._sockets.reader)
-            with suppress(BlockingIOError):
+            try:
                 self._sockets.reader.recv(4096)
+            except BlockingIOError:
+                continue
 
     def close(self) -> None:
         """On the I/O thread, once trio has ended."""

@@ -17,6 +17,20 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 
+class BeforeSleep(trio.abc.Instrument):
+    """Functions that the I/O thread has put off until it has run all its tasks that are ready.
+
+    It is for waking other threads. Woken any sooner, they would only wait for the GIL.
+    """
+
+    def __init__(self) -> None:
+        self.calls: dict[Callable[[], object], None] = {}
+
+    def before_io_wait(self, timeout: float) -> None:
+        while self.calls:
+            self.calls.popitem()[0]()
+
+
 class Portal:
     """Runs functions and tasks on the I/O thread. Any thread may call any of its methods.
 
@@ -28,7 +42,7 @@ class Portal:
         self.is_inherited = False  # by a forked child, in which the thread does not exist
         self.ended: Future[None] = Future()
         self.begin_exit: Callable[[], None] = self.end
-        self._mailbox = Mailbox()
+        self._mailbox, self.before_sleep = Mailbox(), BeforeSleep()
         self._has_served = False
         self._nursery: trio.Nursery | None = None
         self._failure: Exception | None = None  # why trio could not run
@@ -53,6 +67,11 @@ class Portal:
     def refuse_if_inherited(self) -> None:
         if self.is_inherited:
             raise _fork_error()
+
+    def refuse_on_its_thread(self) -> None:
+        """For a call that is about to wait. The garbage collector may run a finalizer anywhere."""
+        if self._thread.is_current:
+            raise RuntimeError("dagwatch's own thread cannot wait for dagwatch")
 
     def call_soon(self, function: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
         """Have a plain function called, after all that was asked for before."""
@@ -103,9 +122,7 @@ class Portal:
                 future.scope = trio.move_on_after(timeout)
                 self._nursery.start_soon(_perform, work, future, future.scope)
 
-        # The garbage collector may run an application's finalizer on any thread, this one too.
-        if self._thread.is_current:
-            raise RuntimeError("dagwatch's own thread cannot wait for dagwatch")
+        self.refuse_on_its_thread()
         self.call_soon(spawn)
 
     def cancel(self, future: Future[Any]) -> None:
@@ -172,6 +189,7 @@ class Portal:
         async with trio.open_nursery() as self._nursery:
             self._has_served = True
             # As a system task it outlasts the nursery, whose cancelled tasks may be slow to end.
+            trio.lowlevel.add_instrument(self.before_sleep)
             trio.lowlevel.spawn_system_task(self._mailbox.serve)
             try:
                 await trio.sleep_forever()

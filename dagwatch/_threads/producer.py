@@ -5,13 +5,12 @@ without waiting. Only the first message of those wakes the I/O thread. When the 
 call joins the buffer's line as a `Waiter`, and the I/O thread lets it in.
 
 On the caller's thread, this module uses only what `SendBuffer` lists for any thread. It keeps no
-state of its own, so an interrupted call leaves nothing here to repair.
+state there, so an interrupted call leaves nothing here to repair.
 """
 
-import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, Generic, NoReturn, TypeAlias
 
 from .._model.errors import DagwatchError, SendError
 from .._model.message_id import MessageId
@@ -19,15 +18,14 @@ from .._produce.batch import Batch
 from .._produce.messages import SIZE, OutgoingMessage, send_error, with_options
 from .._produce.pending import DeferredError
 from .._produce.producer import Producer, send_buffer_of
-from .._produce.staging import StagedMessages, Waiter
+from .._produce.staging import Queued, StagedMessages, Waiter
 from .._produce.transactional import give_up_send
 from .._session.status import OPEN
 from .future import Future
+from .outcomes import CallerT, OutcomeWaits
 from .portal import Portal
 from .transaction import core_of
 
-# A message that is queued: where it was staged, and its number there.
-Queued: TypeAlias = tuple[StagedMessages, int]
 # What `send` returns, or what it is to raise.
 Outcome: TypeAlias = MessageId | DeferredError | None
 
@@ -45,13 +43,16 @@ def raise_if_untaken(deferred: DeferredError | None) -> None:
         raise deferred.take()
 
 
-class ProducerBridge:
+class ProducerBridge(Generic[CallerT]):
     """The part of a producer that `aio` and `blocking` share. They add only their ways to wait."""
 
-    def __init__(self, portal: Portal, producer: Producer[Any]) -> None:
+    def __init__(
+        self, portal: Portal, producer: Producer[Any], wake: Callable[[list[CallerT]], None]
+    ) -> None:
         self.portal, self._buffer = portal, send_buffer_of(producer)
         self._status, self.checker = self._buffer.status, self._buffer.checker
         self._has_ids = self._buffer.ids.are_required
+        self.waits = OutcomeWaits(portal, self._buffer, wake)
         portal.call(self._buffer.serve_threads)
 
     # On the caller's thread: queueing. None of these waits for room.
@@ -61,9 +62,16 @@ class ProducerBridge:
         self._status.check_open()
 
     def enqueue(
-        self, message: OutgoingMessage, sequence_id: object = None, transaction: object = None
+        self,
+        message: OutgoingMessage,
+        sequence_id: object = None,
+        transaction: object = None,
+        is_awaited: bool = False,
     ) -> Queued | Waiter:
-        """Queue a message if there is room. Otherwise return a waiter that is not yet in line."""
+        """Queue a message if there is room. Otherwise return a waiter that is not yet in line.
+
+        One that `is_awaited` is not announced, since `waits.add` is about to have it routed.
+        """
         if self._status.state is not OPEN or self.portal.is_inherited:
             self.check_open()
         if sequence_id is not None or self._has_ids:
@@ -81,7 +89,7 @@ class ProducerBridge:
             if sends is not None:
                 sends.check_open()  # it must come between these two steps: see transactional.py
             if (number := staged.add(message, message[SIZE])) is not None:
-                if not staged.is_announced:
+                if not (staged.is_announced or is_awaited):
                     self._announce(staged)
                 return staged, number
             tried = staged
@@ -128,7 +136,7 @@ class ProducerBridge:
 
     def _announce(self, staged: StagedMessages) -> None:
         # The flag comes last. If this is interrupted, the next call announces them instead.
-        self.portal.call_soon(self._buffer.advance)
+        self.portal.call_soon(self._buffer.advance_soon)
         staged.is_announced = True
 
     # On the caller's thread: waiting in line. Call one of the first two and wait for its future.
@@ -170,22 +178,18 @@ class ProducerBridge:
 
     # On the caller's thread: outcomes.
 
-    def stored_at(self, queued: Queued) -> tuple[Batch, int] | None:
-        """A message's batch and index if it is stored, which spares the caller a crossing."""
+    def locate(self, queued: Queued) -> tuple[Batch, int] | None:
+        """A message's batch and its index there, if that batch is stored or has failed."""
         staged, number = queued
         if location := staged.locate(number):
             batch, index = location[0].follow(location[1])
-            if batch.is_stored:
+            if batch.done and batch.moved_to is None:
                 return batch, index
         return None
 
-    def wait_for_outcome(self, queued: Queued, timeout: float = math.inf) -> Future[Outcome]:
-        """Its error is ClosedError once the client is closed. Then ask `final_outcome`."""
-        return self.portal.start(partial(self._wait_for_outcome, *queued), timeout)
-
-    def final_outcome(self, queued: Queued) -> Outcome:
-        """The outcome of a message of a closed producer, where every message has one."""
-        return self.portal.call(self._outcome, *queued)
+    def failure_of(self, batch: Batch, index: int) -> Future[DeferredError]:
+        """What a message of a failed batch is to raise. Only the I/O thread can mark it raised."""
+        return self.portal.ask(self._defer_failure, batch, index)
 
     # On the I/O thread.
 
@@ -214,21 +218,8 @@ class ProducerBridge:
         text = f"a message was not stored: {self._status.name} has stopped"
         raise send_error(text, first, maybe_stored=False, retryable=False)
 
-    async def _wait_for_outcome(self, staged: StagedMessages, number: int) -> Outcome:
-        await self._buffer.wait_until_routed(staged)
-        batch, index = _location(staged, number)
-        await batch.wait_for_message(index)
-        return self._outcome(staged, number)
-
-    def _outcome(self, staged: StagedMessages, number: int) -> Outcome:
-        batch, index = _location(staged, number)
+    def _defer_failure(self, batch: Batch, index: int) -> DeferredError:
         try:
-            return self._buffer.outcome(*batch.follow(index))
+            self._buffer.raise_failure_of(batch, index)
         except SendError as error:
             return self._buffer.pending_sends.defer(error)
-
-
-def _location(staged: StagedMessages, number: int) -> tuple[Batch, int]:
-    location = staged.locate(number)
-    assert location is not None
-    return location

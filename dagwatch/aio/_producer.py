@@ -4,19 +4,20 @@ import asyncio
 import time
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Generic
+from typing import Generic, TypeAlias
 
-from .._model.errors import ClosedError
 from .._model.generics import ValueT
 from .._model.message_id import MessageId
 from .._model.statistics import ProducerStatistics
 from .._produce import producer
-from .._produce.staging import Waiter
+from .._produce.staging import Queued, Waiter
 from .._session.lifecycle import YIELD_INTERVAL_SECONDS
 from .._threads.handle import Handle
-from .._threads.producer import Outcome, ProducerBridge, Queued, raise_if_untaken, return_or_raise
+from .._threads.producer import Outcome, ProducerBridge, raise_if_untaken, return_or_raise
 from ._transaction import Transaction
-from ._waiting import Closable, done, wait_for
+from ._waiting import Closable, done, wake_all
+
+_Bridge: TypeAlias = "ProducerBridge[asyncio.Future[None]]"
 
 
 class Receipt:
@@ -28,7 +29,7 @@ class Receipt:
 
     __slots__ = ("_bridge", "_queued")
 
-    def __init__(self, bridge: ProducerBridge, queued: Queued) -> None:
+    def __init__(self, bridge: _Bridge, queued: Queued) -> None:
         self._bridge, self._queued = bridge, queued
 
     async def wait(self) -> MessageId | None:
@@ -62,7 +63,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
 
     def __init__(self, handle: Handle[producer.Producer[ValueT]]) -> None:
         super().__init__(handle)
-        self._bridge = ProducerBridge(self._portal, self._core)
+        self._bridge = ProducerBridge(self._portal, self._core, wake_all)
         self._checker = self._bridge.checker
         self._next_yield = 0.0
         self._yielding_calls = 0
@@ -116,7 +117,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
             message = self._checker.check(
                 value, key, properties, event_time, deliver_at, ordering_key
             )
-            queued = self._bridge.enqueue(message, sequence_id, transaction)
+            queued = self._bridge.enqueue(message, sequence_id, transaction, is_awaited=True)
             if isinstance(queued, Waiter):
                 queued = await self._wait_in_line(queued)
             outcome = await _wait_for_outcome(self._bridge, queued)
@@ -236,11 +237,17 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         self._next_yield = time.perf_counter() + YIELD_INTERVAL_SECONDS
 
 
-async def _wait_for_outcome(bridge: ProducerBridge, queued: Queued) -> Outcome:
-    if stored := bridge.stored_at(queued):
-        batch, index = stored
+async def _wait_for_outcome(bridge: _Bridge, queued: Queued) -> Outcome:
+    while (location := bridge.locate(queued)) is None:
+        woken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        bridge.waits.add(queued, woken)
+        try:
+            await woken
+        except asyncio.CancelledError:
+            bridge.waits.remove(queued, woken)
+            raise
+    batch, index = location
+    if batch.failure is None:
         return batch.message_id(index)
-    try:
-        return await wait_for(bridge.portal, bridge.wait_for_outcome(queued))
-    except ClosedError:
-        return bridge.final_outcome(queued)
+    await done(failure := bridge.failure_of(batch, index))
+    return failure.result()

@@ -3,6 +3,9 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
+from itertools import groupby
+from operator import methodcaller
 from typing import Any, TypeVar
 
 from .._threads.callbacks import LAST_RECORDS_SECONDS
@@ -29,6 +32,18 @@ def done(future: Future[Any]) -> Awaitable[None]:
     waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
     future.when_done(lambda: call_soon_on(waiter.get_loop(), wake))
     return waiter
+
+
+def wake_all(waiters: list[asyncio.Future[None]]) -> None:
+    """From any thread, with one crossing for those of the same loop."""
+
+    def wake(some: list[asyncio.Future[None]]) -> None:
+        for waiter in some:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    for loop, some in groupby(waiters, methodcaller("get_loop")):
+        call_soon_on(loop, partial(wake, list(some)))
 
 
 async def wait_for(portal: Portal, future: Future[T]) -> T:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Generic
+from typing import Generic, TypeAlias
 
 from .._model.errors import ClosedError
 from .._model.generics import ValueT
@@ -10,12 +10,15 @@ from .._model.message_id import MessageId
 from .._model.statistics import ProducerStatistics
 from .._produce import producer
 from .._produce.messages import send_error
-from .._produce.staging import Waiter
+from .._produce.staging import Queued, Waiter
 from .._session.lifecycle import status_of
 from .._threads.handle import Handle
-from .._threads.producer import Outcome, ProducerBridge, Queued, raise_if_untaken, return_or_raise
+from .._threads.host import Gate
+from .._threads.producer import Outcome, ProducerBridge, raise_if_untaken, return_or_raise
 from ._transaction import Transaction
 from ._waiting import GRACE_SECONDS, CallTimeout, Closable, wait_for
+
+_Bridge: TypeAlias = ProducerBridge[Gate]
 
 _NO_ROOM = "there was no room in the buffer"
 
@@ -29,7 +32,7 @@ class Receipt:
 
     __slots__ = ("_bridge", "_queued")
 
-    def __init__(self, bridge: ProducerBridge, queued: Queued) -> None:
+    def __init__(self, bridge: _Bridge, queued: Queued) -> None:
         self._bridge, self._queued = bridge, queued
 
     def wait(self, *, timeout: float | None = None) -> MessageId | None:
@@ -69,7 +72,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
 
     def __init__(self, handle: Handle[producer.Producer[ValueT]]) -> None:
         super().__init__(handle)
-        self._bridge = ProducerBridge(self._portal, self._core)
+        self._bridge = ProducerBridge(self._portal, self._core, _open_all)
         self._checker = self._bridge.checker
 
     def send(
@@ -120,7 +123,7 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         deadline = CallTimeout(timeout, "it was not confirmed")
         message = self._checker.check(value, key, properties, event_time, deliver_at, ordering_key)
         try:
-            queued = self._bridge.enqueue(message, sequence_id, transaction)
+            queued = self._bridge.enqueue(message, sequence_id, transaction, is_awaited=True)
             if isinstance(queued, Waiter):
                 queued = self._wait_in_line(queued, deadline)
             outcome = _wait_for_outcome(self._bridge, queued, deadline)
@@ -243,11 +246,22 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
         return self._bridge.finish_waiting(waiter)
 
 
-def _wait_for_outcome(bridge: ProducerBridge, queued: Queued, deadline: CallTimeout) -> Outcome:
-    if stored := bridge.stored_at(queued):
-        batch, index = stored
+def _wait_for_outcome(bridge: _Bridge, queued: Queued, deadline: CallTimeout) -> Outcome:
+    while (location := bridge.locate(queued)) is None:
+        bridge.portal.refuse_on_its_thread()
+        gate = Gate()
+        bridge.waits.add(queued, gate)
+        if not gate.wait(deadline.left):
+            bridge.waits.remove(queued, gate)
+            raise deadline.error()
+    batch, index = location
+    if batch.failure is None:
         return batch.message_id(index)
-    try:
-        return wait_for(bridge.portal, bridge.wait_for_outcome(queued, deadline.left), deadline)
-    except ClosedError:
-        return bridge.final_outcome(queued)
+    if not (failure := bridge.failure_of(batch, index)).wait(deadline.left + GRACE_SECONDS):
+        raise deadline.error()
+    return failure.result()
+
+
+def _open_all(gates: list[Gate]) -> None:
+    for gate in gates:
+        gate.open()

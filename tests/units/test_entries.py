@@ -105,7 +105,9 @@ def assert_agrees_with_protobuf(headers):
             return str(error)
 
     payload = b"".join(framed(b"".join(fields), b"v") for fields in headers)
-    with mock.patch("dagwatch._protocol.entries.read_usual_messages", lambda _, end, *__: end):
+    with mock.patch(
+        "dagwatch._protocol.entries.read_usual_messages", lambda batches, *_: batches[0][1]
+    ):
         expected = outcome()
     assert outcome() == expected
 
@@ -136,7 +138,7 @@ def test_the_headers_of_pulsars_own_clients_are_read_quickly(key_note, first_id)
         )
         payload += framed(header.SerializeToString(), value)
     keys, values, suffixes = [], [], []
-    assert read_usual_messages(payload, 0, len(sent), keys, values, suffixes) == len(payload)
+    assert read_usual_messages([(payload, 0, len(sent))], keys, values, suffixes) == len(payload)
     assert list(SequenceIds(suffixes, [])) == list(range(first_id, first_id + len(sent)))
     assert list(zip(keys, values, strict=True)) == sent
 

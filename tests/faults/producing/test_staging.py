@@ -35,7 +35,7 @@ async def cpu_clock(monkeypatch):
 def bridge_to(producer):
     """A face's way in, with an I/O thread that is too busy to read its mailbox."""
     portal = Mock(is_inherited=False, call=lambda function: function())
-    return ProducerBridge(portal, producer)
+    return ProducerBridge(portal, producer, lambda _: None)
 
 
 def stage_until_full(producer, value, keys):
@@ -144,7 +144,7 @@ async def test_single_messages_that_are_staged_among_lists_keep_their_order_and_
     singles.append(bridge.enqueue(bridge.checker.check(b"single", "k")))
     await producer.flush()
     assert stored_values(sim) == ([b"single"] * 100 + [b"listed"] * 100) * 2 + [b"single"]
-    indexes = [bridge.stored_at(queued)[1] for queued in singles]
+    indexes = [bridge.locate(queued)[1] for queued in singles]
     assert indexes == [*range(100), *range(200, 300), 400]
 
 
