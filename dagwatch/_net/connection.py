@@ -310,7 +310,7 @@ class Connection:
                 connect_command(self.proxy_to, self._tokens[-1], by_certificate=by_certificate)
             )
             while True:
-                for frame in await wire.receive():
+                for frame in await wire.receive(with_runs=True):
                     if self._loss is not None:
                         break
                     if not isinstance(frame, Frame):

@@ -33,6 +33,8 @@ async def dial(address: Address, context: ssl.SSLContext | None = None) -> trio.
     """Connect to an address, with TLS if it asks for that. The caller sets the deadline."""
     assert address.is_tls == (context is not None)
     stream = await connect(address)
+    if isinstance(stream, trio.SocketStream):
+        stream = TcpStream(stream)
     return stream if context is None else await start_tls(stream, address, context)
 
 
@@ -40,7 +42,7 @@ async def connect(address: Address) -> trio.abc.Stream:
     """Open the connection alone, without TLS."""
     try:
         if not address.host.endswith(in_memory.HOST_SUFFIX):
-            return TcpStream(await trio.open_tcp_stream(address.host, address.port))
+            return await trio.open_tcp_stream(address.host, address.port)
         await trio.lowlevel.checkpoint()
         connect = in_memory.listeners.get((address.host, address.port))
         if connect is None:

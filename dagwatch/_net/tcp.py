@@ -15,13 +15,12 @@ _LEAST_READ_BYTES, _READ_GROWTH = 64 * 1024, 4
 
 
 class TcpStream(trio.abc.Stream):
-    """Takes over the connection of trio's stream, and closes that."""
+    """Takes over the socket of trio's stream."""
 
     def __init__(self, stream: trio.SocketStream) -> None:
         # The C type, since gevent leaves that alone.
-        self._socket = _socket.socket(fileno=_socket.dup(stream.socket.fileno()))
+        self._socket = _socket.socket(fileno=stream.socket.detach())
         self._socket.setblocking(False)
-        stream.socket.close()
         self._read_bytes = _LEAST_READ_BYTES
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:

@@ -76,7 +76,7 @@ class _WebSocketWire:
     def send_nowait(self, whole_frames: bytes) -> bytes:
         return whole_frames
 
-    async def receive(self) -> Iterator[Frame]:
+    async def receive(self, *, with_runs: bool = False) -> Iterator[Frame]:
         try:
             message = await self._socket.get_message()
         except trio_websocket.ConnectionClosed:

@@ -30,7 +30,8 @@ class Wire(Protocol):
     def send_nowait(self, whole_frames: bytes) -> bytes:
         """Send what can go without waiting, which may be nothing. `send` must get the rest."""
 
-    async def receive(self) -> Iterator[Frame | FrameRun]: ...
+    async def receive(self, *, with_runs: bool = False) -> Iterator[Frame | FrameRun]:
+        """`with_runs` lets frames in a row come as one run; see frame_runs.py."""
 
 
 def open_wire(stream: KeptAliveStream, address: Address) -> AbstractAsyncContextManager[Wire]:
@@ -55,9 +56,10 @@ class _PulsarWire:
     def send_nowait(self, whole_frames: bytes) -> bytes:
         return self._stream.send_nowait(whole_frames)
 
-    async def receive(self) -> Iterator[Frame | FrameRun]:
+    async def receive(self, *, with_runs: bool = False) -> Iterator[Frame | FrameRun]:
         try:
-            return self.codec.feed_with_runs(bytes(await self._stream.receive_some(_READ_BYTES)))
+            data = await self._stream.receive_some(_READ_BYTES)
         except EndOfInputError:
             self.codec.finish()  # raises ProtocolError if the input ended inside a frame
             raise
+        return self.codec.feed_with_runs(data, with_runs=with_runs)

@@ -280,6 +280,9 @@ class _Socket(trio.socket.SocketType):
         self._sock.shutdown(flag)
         self._is_shut_for_writing |= flag != socket.SHUT_RD
 
+    def detach(self) -> int:
+        return self._sock.detach()
+
     def close(self) -> None:
         if self._sock.fileno() != -1:
             trio.lowlevel.notify_closing(self._sock)
