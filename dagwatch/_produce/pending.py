@@ -210,10 +210,7 @@ class PendingSends:
         batch.options = batch.chunks = None  # they may hold a compressed copy of its message
         if batch.failure is None or batch.failure.aborted:
             # A receipt that the caller keeps must not keep the messages alive.
-            batch.values.clear()
-            batch.keys.clear()
-            batch.extras.clear()
-            batch.sequence_ids = ()
+            batch.values, batch.keys, batch.extras, batch.sequence_ids = [], [], {}, ()
         if (waiters := batch.waiters) is not None:
             batch.waiters = None
             for wake in waiters:

@@ -51,14 +51,14 @@ class Receipts:
     """Holds the broker's receipts back, which is far quicker than an outage."""
 
     def __init__(self, monkeypatch):
-        def on_receipt(segment_producer, receipt):
+        def on_receipts(segment_producer, run):
             if self._held is None:
-                self._on_receipt(segment_producer, receipt)
+                self._on_receipts(segment_producer, run)
             else:
-                self._held.append((segment_producer, receipt))
+                self._held.append((segment_producer, run))
 
-        self._held, self._on_receipt = None, SegmentProducer._on_receipt
-        monkeypatch.setattr(SegmentProducer, "_on_receipt", on_receipt)
+        self._held, self._on_receipts = None, SegmentProducer._on_receipts
+        monkeypatch.setattr(SegmentProducer, "_on_receipts", on_receipts)
 
     def hold(self):
         self._held = []
@@ -67,7 +67,7 @@ class Receipts:
         def hand_on():
             held, self._held = self._held, None
             for arguments in held or ():
-                self._on_receipt(*arguments)
+                self._on_receipts(*arguments)
 
         producer._portal.call(hand_on)
 
