@@ -10,7 +10,7 @@ from .._net.timers import Timer
 from .._protocol import schema
 from .._protocol.codes import AckType, SubType
 from .._topic.readers import EntryId, message_id
-from .acks import ACKED, AckRequest, AckTracker, EntryAcks
+from .acks import ACKED, MAX_IDS_PER_COMMAND, AckRequest, AckTracker, EntryAcks
 
 if TYPE_CHECKING:
     from .subscribed_segment import SubscribedSegment
@@ -39,7 +39,7 @@ class AckSender:
         self._consumer, self._tracker = consumer, tracker
         self._is_urgent = is_urgent
         self._on_confirmed, self._on_given_up = on_confirmed, on_given_up
-        self._timer = Timer()
+        self._timer = self._hurried = Timer()
 
     @property
     def is_due(self) -> bool:
@@ -57,6 +57,18 @@ class AckSender:
             delay = 0 if self._is_urgent() else _ACK_INTERVAL_SECONDS
             # The timer goes through the consumer, which may be holding its acks back.
             self._timer = consumer.pool.timers.call_later(delay, consumer.send_acks)
+
+    def hurry_if_many(self) -> None:
+        """Do not wait out the interval with a full command, whose entries only take memory."""
+        if (
+            len(self._tracker.unsent) >= MAX_IDS_PER_COMMAND
+            and self._timer is not self._hurried
+            and self.is_due
+        ):
+            self._timer.cancel()
+            self._timer = self._hurried = self._consumer.pool.timers.call_later(
+                0, self._consumer.send_acks
+            )
 
     def send_now(self) -> None:
         """Send all unsent acks. Without an attachment they stay queued for the next one."""

@@ -60,7 +60,7 @@ _MAX_PERMITS_PER_FLOW = 2**31 - 1
 _MAX_BORROWERS, _LOANS_PER_BUDGET = 4, 16
 _LOAN_SECONDS = 1.0
 # The values of a larger run would outgrow the CPU's caches.
-_MAX_RUN_BYTES, _RUNS_PER_BUDGET = 512 * 1024, 32
+_MAX_RUN_BYTES, _RUNS_PER_BUDGET = 1024 * 1024, 32
 
 
 class Budget:
@@ -109,7 +109,10 @@ class Budget:
 
 
 class Prefetch:
-    """One segment's undecoded entries, and a mirror of the broker's balance of permits for it."""
+    """One segment's undecoded entries, and a mirror of the broker's balance of permits for it.
+
+    Small entries may lie in it as a `ReceivedRun`. Only the calls that name runs show that.
+    """
 
     def __init__(self, budget: Budget, inbox: "Inbox") -> None:
         self.budget = budget

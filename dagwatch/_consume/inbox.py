@@ -5,7 +5,8 @@
     segment 2: undecoded entries --+
 
 A segment announces that it has entries, and they are decoded only when messages are wanted.
-`fill` decodes one entry at a time, in the turns that `turns.py` gives, so that none starves.
+`fill` decodes one entry at a time, or one run of small ones, in the turns that `turns.py` gives, so
+that none starves.
 
 A message is handed out by `ready.popleft()` and nothing else. No counter moves with it: statistics
 and checkpoints are worked out from what is still in `ready`. That keeps the step cheap, and lets
@@ -90,6 +91,7 @@ class Delivery(EntryInfo):
     __slots__ = ("bytes_per_message", "count", "extras_bytes", "number", "source", "value_bytes")
 
     number: int  # its place in the order of handing out, which `HandedOut` sets
+    # `count`, `value_bytes` and `extras_bytes` are unset for an entry of a run, which has totals.
 
     def __init__(self, source: MessageSource, entry: ReceivedEntry, redelivery_count: int) -> None:
         self.source = source
@@ -163,7 +165,7 @@ class Inbox:
         self.last_taken: Message | None = None
         self._added = self._added_bytes = 0
         # An upper bound of the memory of `ready`. It is kept by runs, each the number and the
-        # memory of the messages from one entry, which count until the last of them is handed out.
+        # memory of the messages from one turn, which count until the last of them is handed out.
         self.memory = self._messages_in_runs = 0
         self._runs: deque[tuple[int, int]] = deque()
         # The entry that was decoded last may be its segment's one entry beyond the budget.

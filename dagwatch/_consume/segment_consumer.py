@@ -10,7 +10,8 @@ An entry's way in:
     MESSAGE frame -> _on_frame -> _on_entry -> Prefetch, and a turn in the Inbox
     a receive -> Inbox.fill -> decode_next_entry -> _make_messages -> Inbox.ready
 
-Both steps end by granting the permits that are due; see `flow.py`.
+Both steps end by granting the permits that are due; see `flow.py`. Small entries that come in a row
+may take both steps together; see `segment_runs.py`.
 
 An attachment is the time from one SUBSCRIBE to its close or to the loss of its connection.
 `Session` attaches again whenever one ends. Each attachment has a new consumer id, so nothing that
@@ -178,7 +179,7 @@ class SegmentConsumer(SegmentSession):
         """
         entry = self.prefetch.first
         if self.context.writer_schemas is not None and not entry.is_damaged:
-            entry.decoder = self._find_decoder(entry.metadata.schema_version, entry.entry_id)
+            entry.decoder = self.find_decoder(entry.metadata.schema_version, entry.entry_id)
             if self.awaits_schema:
                 return []
         # This comes second so that no joined message waits in the buffer, where an overflow or a
@@ -201,6 +202,14 @@ class SegmentConsumer(SegmentSession):
     def decode_next_run(self) -> Decoded | None:
         """Turn the oldest entries into messages, if they are a run that can stay together."""
         return None
+
+    def find_decoder(self, version: bytes, entry_id: EntryId) -> ValueDecoder | None:
+        """The decoder for an entry, unless there is no `schema=` or this sets `awaits_schema`."""
+        if (schemas := self.context.writer_schemas) is None:
+            return None
+        decoder = schemas.decoder_for(version, self.segment, self._on_schema_fetched, entry_id[0])
+        self.awaits_schema = decoder is None
+        return decoder
 
     def grant_permits(self) -> None:
         """Grant the permits that are due now, if any are."""
@@ -253,14 +262,6 @@ class SegmentConsumer(SegmentSession):
             await schemas.subscribe(connection, command, self.about, super().subscribe)
 
     # Fetching.
-
-    def _find_decoder(self, version: bytes, entry_id: EntryId) -> ValueDecoder | None:
-        """The decoder for an entry, unless there is no `schema=` or this sets `awaits_schema`."""
-        if (schemas := self.context.writer_schemas) is None:
-            return None
-        decoder = schemas.decoder_for(version, self.segment, self._on_schema_fetched, entry_id[0])
-        self.awaits_schema = decoder is None
-        return decoder
 
     def _on_schema_fetched(self) -> None:
         self.awaits_schema = False

@@ -30,7 +30,7 @@ from .._session.reconnect import GracePeriod, Verdict
 from .._topic.readers import EntryId, has_backlog, lacks_a_beginning, message_id
 from .ack_sender import AckSender
 from .ackable_delivery import AckableDelivery, delivery_of
-from .acks import ACKED, DELIVERED, IN_TRANSACTION, MAX_IDS_PER_COMMAND, EntryAcks
+from .acks import ACKED, DELIVERED, IN_TRANSACTION, EntryAcks
 from .bound_messages import BoundMessages
 from .dispatch_workarounds import EarlyEntries
 from .handed_out import keys_to_keep
@@ -40,12 +40,12 @@ from .options import SubscriptionOptions
 from .overflow import Overflow
 from .pending_chunks import PendingChunks
 from .received_entry import ReceivedEntry
-from .received_run import runs_of
 from .redeliveries import Redeliveries
 from .releasable_segment import Phase, Progress, ReleasableSegment
 from .repeats import Repeats
 from .seek_guard import SeekGuard
 from .segment_consumer import ConsumerContext
+from .segment_runs import SegmentRuns
 from .stand_in import StandIn
 from .subscribing import OUTWAIT_PEEK_SECONDS
 from .subscription_type import EXCLUSIVE, SHARED
@@ -143,6 +143,7 @@ class SubscribedSegment(ReleasableSegment):
             on_given_up=self._on_acks_given_up,
         )
         self._repeats = Repeats()
+        self._runs = SegmentRuns(self, self._repeats)
         self._early_entries = EarlyEntries(self.pool.timers, self._ask_for_rewind)
         self._has_cursor = False  # the subscription is known to exist on this segment
         self._held_by_another = GracePeriod()
@@ -391,38 +392,12 @@ class SubscribedSegment(ReleasableSegment):
             or self.last_received is None
             or self.bound.awaited
         )
-        most_bytes = self.prefetch.budget.limit_for_a_run
-        may_be_runs = most_bytes and not (is_watching or self._knows_any(frames.entry_ids))
-        runs = runs_of(frames, most_bytes) if may_be_runs else []
-        if not (runs and self.prefetch.has_room_for_all(sum(run.size for run in runs))):
+        if is_watching or not self._runs.admit(frames):
             super()._on_entries(frames)
-            return
-        self.hidden.note_run(frames.entry_ids)
-        self.throttle_check.note_entry()
-        self.last_received = frames.entry_ids[-1]
-        for run in runs:
-            self.prefetch.add_run(run)
-        self.context.inbox.announce(self)
-        self.grant_permits()
 
     def decode_next_run(self) -> Decoded | None:
-        run = self.prefetch.first_run
-        if run is None or self._knows_any(run.entry_ids):
-            return None
-        decoder = self._find_decoder(run.schema_version, max(run.entry_ids))
-        if self.awaits_schema or (decoded := run.deliver(self, decoder)) is None:
-            return None
-        self.prefetch.pop_run(run)
-        if len(self.acks.unsent) >= MAX_IDS_PER_COMMAND:  # so that they do not pile up in memory
-            self.send_acks()
-        return decoded
-
-    def _knows_any(self, entry_ids: list[EntryId]) -> bool:
-        """Whether any of these entries may have come before."""
-        known = self._repeats.of_undecoded, self.redeliveries, self.transactions.remembered
-        return self.acks.finds_any(entry_ids) or any(
-            each and not each.keys().isdisjoint(entry_ids) for each in known
-        )
+        self._ack_sender.hurry_if_many()
+        return self._runs.decode_next()
 
     def _assemble(self, chunk: ReceivedEntry) -> ReceivedEntry | None:
         earlier, joined = self._repeats.pop(chunk, None), self.chunks.add(chunk)

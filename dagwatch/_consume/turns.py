@@ -3,7 +3,8 @@
 Topics get equal numbers of messages, however many segments they have and however large their
 batches are. Each has a count of the messages that it has been served, and the lowest goes next. A
 topic that had nothing to decode saves up no turns: it comes back with the count of the topic that
-was served last, and so is next. Within a topic, the segments give one entry each in turn.
+was served last, and so is next. Within a topic, the segments give one entry each in turn, or
+one run of small ones.
 """
 
 import heapq

@@ -1,7 +1,8 @@
 """One connection to a broker. This layer reports a failure, and never retries: `_session` does.
 
-connection   The reader, the writer, and the calls that sessions make. Start here.
-dial         A byte stream to an address, with or without TLS.
+connection   The reader, and the calls that sessions make. Start here.
+writer       The queue of frames to send, and the task that writes them.
+dial         A byte stream to an address, with or without TLS; `tcp` is the socket under it.
 wire         Frames on that stream; `websocket` is the simulator's variant.
 handshake    CONNECT and its answer, at a broker or at a proxy.
 requests     Replies matched to requests.

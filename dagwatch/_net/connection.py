@@ -4,7 +4,7 @@
 
     reader       The loop in `_serve`. It hands a reply to its request's callback, and a pushed
                  command to the callback that `listen` set for its id. It answers pings.
-    writer       Takes frames from the write queue, joins them and writes them.
+    writer       Takes frames from the write queue, joins them and writes them (`writer.py`).
     keepalive    Ends the connection if it stays silent (`pings.py`).
     challenges   Fetches a new token when the broker asks for one.
 
@@ -15,7 +15,7 @@ cancelled in the middle of a write, and the reader never waits for the applicati
 import enum
 import math
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,7 +32,6 @@ from .._protocol.frames import (
     FRAME_PADDING_BYTES,
     Command,
     Frame,
-    join_frames,
 )
 from .._protocol.refusals import refusal, rejects_credentials
 from .auth.security import Security
@@ -49,8 +48,7 @@ from .pings import Deadline, Keepalive, Pings
 from .requests import Reply, ReplyT, Requests
 from .timers import Timer, Timers
 from .wire import Wire, open_wire
-
-_JOINED_WRITE_BYTES, _AT_ONCE_BYTES = 1024 * 1024, 32 * 1024
+from .writer import Source, Writer
 
 # The field that says whom a pushed command is for. One client never uses an id for two things.
 _RECIPIENT_FIELD: dict[type[Command], str] = {
@@ -135,10 +133,7 @@ class Connection:
         self._requests = Requests(address, self.set_deadline, settings.request_timeout)
         self._listeners: dict[int, Callable[[Frame], None]] = {}
         self._run_listeners: dict[int, Callable[[Any], None]] = {}
-        # It needs no limit: a producer queues one iterator, and not its messages.
-        self._write_queue: deque[Frame | Iterator[Frame]] = deque()
-        self._unwritten = b""  # what the socket has not taken from `write_at_once`
-        self._idle_writer = trio.lowlevel.ParkingLot()
+        self._writer = Writer(self._note_traffic)
 
     @property
     def has_open_requests(self) -> bool:
@@ -182,7 +177,7 @@ class Connection:
         """Queue a command. Once the connection is lost, it is dropped."""
         self.send_from(Frame(command))
 
-    def send_from(self, source: Frame | Iterator[Frame], *, wake: bool = True) -> None:
+    def send_from(self, source: Source, *, wake: bool = True) -> None:
         """Queue a frame, or an iterator of frames.
 
         The writer takes one frame from each iterator in turn, and only when it is about to write.
@@ -190,20 +185,12 @@ class Connection:
         Unless this is to `wake` the writer, `write_at_once` must follow.
         """
         if self._loss is None:
-            self._write_queue.append(source)
-            if wake:
-                self._idle_writer.unpark()
+            self._writer.add(source, wake=wake)
 
     def write_at_once(self) -> None:
-        """Write what is queued without a switch of tasks, if that is little and the writer idle."""
-        if self._idle_writer and (wire := self._wire):
-            data = b""
-            for frame in self._drain_write_queue():
-                if len(data := data + wire.codec.encode(frame)) > _AT_ONCE_BYTES:
-                    break
-            self._unwritten = data and wire.send_nowait(data)
-        if self._write_queue or self._unwritten:
-            self._idle_writer.unpark()
+        """Write what is queued without a switch of tasks, if it is little and the writer idle."""
+        if self._wire is not None:
+            self._writer.write_at_once(self._wire)
 
     def request(
         self,
@@ -261,8 +248,7 @@ class Connection:
             self._wire = None  # it may hold most of a large frame
             self._listeners.clear()
             self._run_listeners.clear()
-            self._write_queue.clear()
-            self._unwritten = b""
+            self._writer.clear()
             if self.was_opened:
                 self._on_loss(cause)
                 self._requests.fail_all(cause)
@@ -303,7 +289,7 @@ class Connection:
         stream = self._stream = KeptAliveStream(dialled, self.address)
         keepalive = Keepalive(stream, self._settings.keepalive, self.pings.send, self._ping_others)
         async with stream, open_wire(stream, self.address) as wire, trio.open_nursery() as nursery:
-            nursery.start_soon(self._write, wire)
+            nursery.start_soon(self._writer.run, wire)
             nursery.start_soon(self._answer_challenges)
             by_certificate = security.may_have_certificate
             self.send(
@@ -354,27 +340,6 @@ class Connection:
             self.send(auth_response(token))
             log.debug("renewed the credentials at %s", self.address)
 
-    @trio.lowlevel.enable_ki_protection
-    async def _write(self, wire: Wire) -> None:
-        while True:
-            while not (self._write_queue or self._unwritten):
-                await self._idle_writer.park()
-            if self._unwritten:
-                unwritten, self._unwritten = self._unwritten, b""
-                await wire.send(unwritten)
-            for data in join_frames(wire.codec, self._drain_write_queue(), _JOINED_WRITE_BYTES):
-                await wire.send(data)
-
-    def _drain_write_queue(self) -> Iterator[Frame]:
-        while self._write_queue:
-            source = self._write_queue.popleft()
-            if isinstance(source, Frame):
-                yield source
-            elif frame := next(source, None):
-                self._write_queue.append(source)
-                self._ping_after_traffic = self.pings.sent + 1
-                yield frame
-
     def _open(self, answer: Command, wire: Wire) -> None:
         self.max_message_bytes = accept_answer(
             answer, self.address, self.proxy_to, needs_broker=self._purpose is not Purpose.LOOKUPS
@@ -388,7 +353,7 @@ class Connection:
     def _dispatch(self, frame: Frame, keepalive: Keepalive) -> None:
         command = frame.command
         if field := _RECIPIENT_FIELD.get(type(command)):
-            self._ping_after_traffic = self.pings.sent + 1
+            self._note_traffic()
             self.entries_received += type(command) is schema.Message
             if on_frame := self._listeners.get(getattr(command, field)):
                 on_frame(frame)
@@ -406,12 +371,15 @@ class Connection:
         if not self.was_opened:
             self._open(next(run.frames()).command, wire)  # which raises
         if on_run := self._run_listeners.get(run.recipient_id):
-            self._ping_after_traffic = self.pings.sent + 1
+            self._note_traffic()
             self.entries_received += len(run.entries) if isinstance(run, MessageRun) else 0
             on_run(run)
         else:
             for frame in run.frames():
                 self._dispatch(frame, keepalive)
+
+    def _note_traffic(self) -> None:
+        self._ping_after_traffic = self.pings.sent + 1
 
     def _may_be_unread(self) -> bool:
         """Whether it has carried sends, and no pong has shown since that the broker is reading."""

@@ -1,7 +1,7 @@
 """A TCP stream that spares a small write and a waiting read the steps that they do not need.
 
 trio's own stream yields to the scheduler after each write, and tries each read before it waits. For
-a connection that carries one awaited send at a time, those steps are a fifth of all its work.
+a connection that carries one awaited send at a time, those steps are a seventh of all its work.
 """
 
 import _socket

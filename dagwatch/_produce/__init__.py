@@ -13,6 +13,7 @@ A message passes through these modules, from the top down:
 
 The others support them:
 
+    context.py           what the segments share, and the timer that ends lingering
     keys.py              which of a message's keys decides where it goes
     transactional.py     a producer's part in transactions
     sequence_ids.py      what differs when the application numbers the messages

@@ -39,8 +39,8 @@ from .._session.pool import ConnectionPool
 from .._session.status import Status
 from .._transactions.transaction import Transaction
 from .batch import Batch, Failure
-from .batching import ProducerContext
 from .checker import MessageChecker
+from .context import ProducerContext
 from .memory_limit import (
     BATCH_OVERHEAD_BYTES,
     EXTRAS_OVERHEAD_BYTES,
@@ -54,7 +54,6 @@ from .sequence_ids import SequenceIds, stop_at_a_gap
 from .staging import StagedMessages, Waiter
 from .transactional import OpenTransactions, TransactionalSends
 
-_LONGEST_STAGING_SECONDS = 0.01  # so that a full batch does not wait out a long linger
 _NO_STAGING = -1  # a limit that nothing fits
 
 
@@ -85,7 +84,7 @@ class SendBuffer:
         self.staged: StagedMessages | None = None
         self.staged_count = 0  # of the calls that were staged and routed; a trio producer resets it
         self.transactions = OpenTransactions(pool, self, context, router)
-        self._context, self._router, self._memory = context, router, context.memory
+        self.context, self._router, self._memory = context, router, context.memory
         self._arrivals: deque[Waiter] = deque()
         self._line: OrderedDict[Waiter, None] = OrderedDict()
         self._offers: deque[Waiter] = deque()
@@ -155,7 +154,7 @@ class SendBuffer:
             batch.flush()
             return batch, len(batch.values) - 1
 
-        return self._context.without_delay(route)
+        return self.context.without_delay(route)
 
     def send_staged(self, staged: StagedMessages, number: int) -> tuple[Batch, int] | None:
         """Route a message that is not to linger, and say where, unless it is behind an offer."""
@@ -166,7 +165,7 @@ class SendBuffer:
                 location[0].flush()
             return location
 
-        return self._context.without_delay(route) if staged.runs is None else staged.locate(number)
+        return self.context.without_delay(route) if staged.runs is None else staged.locate(number)
 
     def add_part_if_room(self, part: StagedMessages) -> bool:
         """Like `add_if_room`, for a list in one part. Returns whether it was routed."""
@@ -195,7 +194,7 @@ class SendBuffer:
         self.staged = StagedMessages(limit, overhead, self._now())
         self.staged.transaction, self.staged.options = transaction, options
         if not self._staging_timer.pending:
-            self._staging_timer = self._context.timers.call_later(0, self.route_staged)
+            self._staging_timer = self.context.timers.call_later(0, self.route_staged)
 
     def stop_staging_for(self, transaction: Transaction) -> None:
         if self.staged is not None and self.staged.transaction is transaction:
@@ -324,20 +323,8 @@ class SendBuffer:
         if self._line or self._offers:
             self._watch_deadline(now)
         if self.status.is_closing:
-            self._context.flush_all()
+            self.context.flush_all()
         self.status.wake()
-
-    def advance_soon(self) -> None:
-        """Another thread has begun to stage. Let it go on for as long as a batch would linger.
-
-        That way the threads cross once for each linger, and not once for each burst of calls.
-        """
-        if self._is_closed or (staged := self.staged) is None or not staged.size:
-            return
-        if not self._context.options.linger:
-            self.advance()
-        else:
-            self._collect_later(staged)
 
     def route_staged(self) -> None:
         """Route the staged messages. No offer may be open, and under trio none ever is."""
@@ -367,31 +354,6 @@ class SendBuffer:
         for waiter in list(self._line):
             self._dismiss(waiter)
         self.status.wake()
-
-    def _collect_later(self, staged: StagedMessages) -> None:
-        staged.is_announced = True
-        if staged.since is None:
-            staged.since = self._now()
-        if not self._staging_timer.pending:
-            delay = min(self._context.options.linger, _LONGEST_STAGING_SECONDS)
-            self._staging_timer = self._context.timers.call_later(delay, self._collect_staged)
-
-    def _collect_staged(self) -> None:
-        """Route what other threads have staged. While they go on, come back without being asked."""
-        if (staged := self.staged) is None:
-            return
-        staged.is_announced = False  # before the size is read, or an `add` could go unnoticed
-        if not staged.size:
-            staged.since = None
-            return
-        self._context.without_delay(self._advance_after_lingering)
-        if self.staged is not None:
-            self._collect_later(self.staged)
-
-    def _advance_after_lingering(self) -> None:
-        self.advance()
-        if self._context.options.linger <= _LONGEST_STAGING_SECONDS:
-            self._context.end_lingering()
 
     def _take_arrivals(self, now: float) -> None:
         while self._arrivals:
@@ -424,14 +386,14 @@ class SendBuffer:
         if self._offers and not waiter.needs_offer:
             return False
         if not waiter.parts:
-            self._context.flush_all()
+            self.context.flush_all()
             waiter.earlier_batches = list(self.pending_sends.pending)
         elif now >= self._deadline_of(waiter):
             self._refuse(waiter, self._no_room())
         while waiter.routed_parts < len(waiter.parts) and not waiter.is_withdrawn:
             part = waiter.parts[waiter.routed_parts]
             if not self._memory.has(part.size):
-                self._context.flush_all()  # only receipts release memory, so nothing may linger
+                self.context.flush_all()  # only receipts release memory, so nothing may linger
                 return False
             if waiter.needs_offer:
                 self._memory.reserved += part.size + BATCH_OVERHEAD_BYTES
@@ -470,7 +432,7 @@ class SendBuffer:
         oldest = self._offers[0] if self._offers else next(iter(self._line))
         if not self._deadline_timer.pending and self._deadline_of(oldest) < math.inf:
             delay = self._deadline_of(oldest) - now
-            self._deadline_timer = self._context.timers.call_later(delay, self.advance)
+            self._deadline_timer = self.context.timers.call_later(delay, self.advance)
 
     def _on_memory_released(self) -> None:
         if self._line:
@@ -497,7 +459,7 @@ class SendBuffer:
 
     def _most_batches(self, size: int) -> int:
         """The most batches that so many bytes can begin: one a bucket, and more as those fill."""
-        return self._router.buckets + 2 * size // self._context.size_limit.max_batch_bytes + 1
+        return self._router.buckets + 2 * size // self.context.size_limit.max_batch_bytes + 1
 
 
 def _turn_away(waiter: Waiter, error: DagwatchError) -> None:

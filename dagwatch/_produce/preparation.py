@@ -12,7 +12,7 @@ import trio
 from .._net.connection import Connection
 from .._topic.segment import SegmentSession
 from .batch import Batch
-from .batching import ProducerContext
+from .context import ProducerContext
 from .packing import pack_alone
 from .schema_versions import SchemaVersions
 

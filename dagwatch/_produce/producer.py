@@ -25,8 +25,8 @@ from .._session.status import EXPLAIN_AFTER_SECONDS, OPEN, Wait
 from .._topic.dag_watch import DagWatch
 from .._transactions.transaction import Transaction
 from .batch import Batch, Failure
-from .batching import ProducerContext
 from .buffer import SendBuffer
+from .context import ProducerContext
 from .memory_limit import MemoryLimit
 from .messages import OPTIONS, SIZE, EntryOptions, OutgoingMessage, with_options
 from .options import ProducerOptions

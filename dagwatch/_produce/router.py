@@ -28,7 +28,8 @@ from .._model.layout import Layout, Segment, build_layout
 from .._model.routing import CLASSIC_HASHES, RING_END, first_hash_at, hash_key
 from .._topic.dag_watch import DagWatch
 from .batch import Batch
-from .batching import BatchAccumulator, EarlyAccumulator, ProducerContext
+from .batching import BatchAccumulator, EarlyAccumulator
+from .context import ProducerContext
 from .keys import partitioning_key
 from .messages import (
     KEY,

@@ -35,9 +35,10 @@ from .._topic.dag_watch import DagWatch
 from .._topic.readers import EntryId
 from .._topic.segment import SegmentSession
 from .batch import Batch, Failure, passed_over
-from .batching import BatchAccumulator, ProducerContext
+from .batching import BatchAccumulator
 from .checker import NO_TRANSACTIONS_ON_CLASSIC
 from .chunks import Chunks
+from .context import ProducerContext
 from .encoding import EntryEncoder, send_command, sequence_id_in
 from .packing import USABLE_PADDING_BYTES
 from .preparation import Preparation

@@ -24,8 +24,9 @@ from .._model.errors import DagwatchError
 from .._model.log import log
 from .._session.status import Status
 from .batch import Batch, Failure, Group
-from .batching import BatchAccumulator, ProducerContext
+from .batching import BatchAccumulator
 from .checker import map_by_index, one_for_each
+from .context import ProducerContext
 from .memory_limit import BATCH_OVERHEAD_BYTES
 from .messages import OPTIONS, EntryOptions, MessageList, MessageRows, OutgoingMessage, with_options
 from .staging import Waiter

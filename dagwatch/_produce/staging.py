@@ -64,7 +64,7 @@ class StagedMessages:
         self.transaction: object = None
         self.options: EntryOptions | None = None
         self.has_lists = False  # whether any item may be a list
-        self.is_announced = False  # the I/O thread has been asked to route them
+        self.is_announced = False  # the I/O thread will come for them unasked
         self.runs: list[Run] | None = None  # where they went, once they are routed
         self.on_routed: dict[object, Callable[[], None]] = {}  # for the I/O thread alone
         self._items: list[Item] | None = []  # None once closed

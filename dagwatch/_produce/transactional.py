@@ -30,7 +30,7 @@ from .._session.pool import ConnectionPool
 from .._transactions.participant import Outcome, Participant
 from .._transactions.transaction import Transaction, require_transaction
 from .batch import Batch, Failure
-from .batching import ProducerContext
+from .context import ProducerContext
 from .messages import EntryOptions
 from .router import Router
 from .staging import Waiter

@@ -33,7 +33,7 @@ _Unpack = Callable[[bytes, int], tuple[bytes, ...]]  # gives the prefix, the key
 
 _LENGTH = struct.Struct(">I")
 _PREFIX = struct.Struct(">IBB")  # the header's length, its first tag, and the byte after that
-_PREFIX_BYTES = _PREFIX.size
+_first_bytes = struct.Struct(f"{_PREFIX.size}s").unpack_from
 _KEY_TAG, _SIZE_TAG = 0x12, b"\x18"
 _PROPERTY_TAG, _NAME_TAG, _VALUE_TAG = b"\x0a", b"\x0a", b"\x12"
 _LARGEST_ONE_BYTE_NUMBER = 0x7F
@@ -131,7 +131,7 @@ def read_usual_messages(
     try:
         for payload, end, count in batches:
             if expected is None:
-                if (shape := _shape_of(payload[end : end + _PREFIX_BYTES])) is None:
+                if (shape := _shape_of(_first_bytes(payload, end)[0])) is None:
                     break
                 expected, unpack, length, has_key = shape
                 has_ids = unpack(payload, end)[2][:-1].rstrip(_CONTINUING_BYTES) != _SIZE_TAG
@@ -143,7 +143,7 @@ def read_usual_messages(
                 except struct.error:
                     prefix = b""
                 if prefix != expected:
-                    if (shape := _shape_of(payload[end : end + _PREFIX_BYTES])) is None:
+                    if (shape := _shape_of(_first_bytes(payload, end)[0])) is None:
                         return end
                     expected, unpack, length, has_key = shape
                     prefix, key, suffix = unpack(payload, end)
@@ -195,8 +195,6 @@ def _shape_of(prefix: bytes) -> tuple[bytes, _Unpack, int, bool] | None:
     Returns their prefix, the function that unpacks one, its length, and whether it has a key.
     Returns None if the suffix is too long or too short for a usual header.
     """
-    if len(prefix) < _PREFIX_BYTES:
-        return None
     header_size, tag, key_size = _PREFIX.unpack(prefix)
     has_key = tag == _KEY_TAG and key_size <= _LARGEST_ONE_BYTE_NUMBER
     if not has_key:

@@ -42,7 +42,7 @@ MAX_EXPANDED_HEADER_BYTES = 6 * 1024 * 1024
 LONGEST_USUAL_KEY = 127
 
 _EXTRAS_BYTES = 192  # the memory of an `Extras` and its numbers
-_MOST_BYTES_TO_COPY = 6 * 1024  # for each message
+_SMALL_VALUE_BYTES = 4096
 CHECKSUM_MAGIC = b"\x0e\x01"
 _BROKER_METADATA_MAGIC = b"\x0e\x02"
 _U32 = struct.Struct(">I")
@@ -199,19 +199,17 @@ def add_batch(
 
     It returns the messages' sequence ids, if each has one.
     """
-    keys, values, _ = contents
+    keys = contents.keys
     suffixes: list[bytes] = []
     stop, length = len(keys) + count, len(payload)
     header_limit = (
         stored_bytes if stored_bytes > MAX_EXPANDED_HEADER_BYTES else MAX_EXPANDED_HEADER_BYTES
     )
-    # The fast path needs bytes. A copy of what was expanded pays only if its messages are small.
-    is_view = type(payload) is not bytes
-    if length <= header_limit and not (is_view and length > _MOST_BYTES_TO_COPY * count):
-        payload, is_view = bytes(payload), False
-        end = read_usual_messages([(payload, end, count)], keys, values, suffixes)
+    if length <= header_limit:
+        end = _read_usual(payload, end, count, contents, suffixes)
         if len(keys) == stop and count > 0 and end == length:
             return SequenceIds(suffixes, []) if suffixes else None
+    is_view = type(payload) is not bytes
     header = SingleMessageMetadata()
     header_bytes, later_ids = 0, []
     for _ in range(stop - len(keys)):
@@ -238,6 +236,19 @@ def add_batch(
     if count <= 0 or end != length:
         raise _mismatch(count)
     return SequenceIds(suffixes, later_ids) if len(suffixes) + len(later_ids) == count else None
+
+
+def _read_usual(
+    payload: Any, start: int, count: int, contents: Contents, suffixes: list[bytes]
+) -> int:
+    """Copy each value once if they are large. Small ones are cut sooner from a copy of them all."""
+    keys, values, _ = contents
+    if type(payload) is bytes or len(payload) <= _SMALL_VALUE_BYTES * count:
+        return read_usual_messages([(bytes(payload), start, count)], keys, values, suffixes)
+    views: list[Any] = []
+    end = read_usual_messages([(payload, start, count)], keys, views, suffixes)
+    values += map(bytes, views)
+    return end
 
 
 def _mismatch(count: int) -> UnreadableEntryError:

@@ -5,6 +5,7 @@
     future               a result, a wake-up and a queue between threads
     handle               holds an object of the core open for a face
     producer, consumer   the bridges, which carry messages and acks across
+    collector, outcomes  come for the messages that callers have staged, and wake those who wait
     transaction          holds a transaction open, and lets nothing but its caller commit it
     process              feeds the workers of `process`, which run on the caller's side
     callbacks            takes `on_event`, logging and token functions off the I/O thread

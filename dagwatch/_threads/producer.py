@@ -1,8 +1,9 @@
 """Takes messages from an application's threads to a producer, and brings their outcomes back.
 
 While there is room, a call adds its message to the send buffer's `StagedMessages` and returns
-without waiting. Only the first message of those wakes the I/O thread. When the buffer is full, the
-call joins the buffer's line as a `Waiter`, and the I/O thread lets it in.
+without waiting. The I/O thread comes for those a moment later (collector.py). When the buffer is
+full, the call joins the buffer's line as a `Waiter`, and the I/O thread lets it in. outcomes.py
+wakes a caller that waits for its message.
 
 On the caller's thread, this module uses only what `SendBuffer` lists for any thread. It keeps no
 state there, so an interrupted call leaves nothing here to repair.
@@ -21,6 +22,7 @@ from .._produce.producer import Producer, send_buffer_of
 from .._produce.staging import Queued, StagedMessages, Waiter
 from .._produce.transactional import give_up_send
 from .._session.status import OPEN
+from .collector import Collector
 from .future import Future
 from .outcomes import CallerT, OutcomeWaits
 from .portal import Portal
@@ -52,6 +54,7 @@ class ProducerBridge(Generic[CallerT]):
         self.portal, self._buffer = portal, send_buffer_of(producer)
         self._status, self.checker = self._buffer.status, self._buffer.checker
         self._has_ids = self._buffer.ids.are_required
+        self._collector = Collector(self._buffer)
         self.waits = OutcomeWaits(portal, self._buffer, wake)
         portal.call(self._buffer.serve_threads)
 
@@ -136,7 +139,7 @@ class ProducerBridge(Generic[CallerT]):
 
     def _announce(self, staged: StagedMessages) -> None:
         # The flag comes last. If this is interrupted, the next call announces them instead.
-        self.portal.call_soon(self._buffer.advance_soon)
+        self.portal.call_soon(self._collector.note_staging)
         staged.is_announced = True
 
     # On the caller's thread: waiting in line. Call one of the first two and wait for its future.

@@ -30,7 +30,7 @@ from ..._protocol.refusals import exclusive_holder_in, is_fenced, is_terminated,
 from ..._session.reconnect import Verdict
 from ..._topic.dag_watch import LAYOUT_OVERDUE_SECONDS, DagWatch
 from ..._topic.segment import SURVEYOR
-from ..batching import ProducerContext
+from ..context import ProducerContext
 from ..segment_producer import SegmentProducer
 from .claim import Claim
 from .names import is_dagwatch_holder

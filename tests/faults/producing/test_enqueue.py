@@ -16,7 +16,7 @@ from trio.testing import wait_all_tasks_blocked
 
 import broker_sim
 import dagwatch
-from dagwatch._produce.batching import ProducerContext
+from dagwatch._produce.context import ProducerContext
 from dagwatch._protocol import schema
 from dagwatch._protocol.codes import ServerError
 from tests.support.busy import begin_staging

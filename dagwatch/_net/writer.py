@@ -1,0 +1,70 @@
+"""The queue of what a connection is to send, and the task that joins and writes it."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+import trio
+
+from .._protocol.frames import Frame, join_frames
+from .wire import Wire
+
+Source: TypeAlias = Frame | Iterator[Frame]
+
+_JOINED_WRITE_BYTES, _AT_ONCE_BYTES = 1024 * 1024, 32 * 1024
+
+
+class Writer:
+    """Writes frames in the order in which they were queued, and those of iterators in turns.
+
+    `on_traffic` is called for each frame that comes from an iterator.
+    """
+
+    def __init__(self, on_traffic: Callable[[], None]) -> None:
+        self._on_traffic = on_traffic
+        # It needs no limit: a producer queues one iterator, and not its messages.
+        self._queue: deque[Source] = deque()
+        self._unwritten = b""  # what the wire has not taken from `write_at_once`
+        self._idle = trio.lowlevel.ParkingLot()
+
+    def add(self, source: Source, *, wake: bool) -> None:
+        self._queue.append(source)
+        if wake:
+            self._idle.unpark()
+
+    def write_at_once(self, wire: Wire) -> None:
+        """Write the first few frames from the caller's task, unless the writer's own is at work."""
+        if self._idle:
+            data = b""
+            for frame in self._drain():
+                data += wire.codec.encode(frame)
+                if len(data) > _AT_ONCE_BYTES:
+                    break
+            self._unwritten = data and wire.send_nowait(data)
+        if self._queue or self._unwritten:
+            self._idle.unpark()
+
+    def clear(self) -> None:
+        self._queue.clear()
+        self._unwritten = b""
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self, wire: Wire) -> None:
+        while True:
+            while not (self._queue or self._unwritten):
+                await self._idle.park()
+            if self._unwritten:
+                unwritten, self._unwritten = self._unwritten, b""
+                await wire.send(unwritten)
+            for data in join_frames(wire.codec, self._drain(), _JOINED_WRITE_BYTES):
+                await wire.send(data)
+
+    def _drain(self) -> Iterator[Frame]:
+        while self._queue:
+            source = self._queue.popleft()
+            if isinstance(source, Frame):
+                yield source
+            elif frame := next(source, None):
+                self._queue.append(source)
+                self._on_traffic()
+                yield frame
