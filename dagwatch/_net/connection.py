@@ -8,8 +8,9 @@
     keepalive    Ends the connection if it stays silent (`pings.py`).
     challenges   Fetches a new token when the broker asks for one.
 
-Everything else is a plain call that queues a frame or registers a callback. So no caller can be
-cancelled in the middle of a write, and the reader never waits for the application.
+Everything else is a plain call that queues a frame or registers a callback. Even `write_at_once`
+never waits, and leaves to the writer what the socket does not take. So no caller can be cancelled
+in the middle of a write, and the reader never waits for the application.
 """
 
 import enum

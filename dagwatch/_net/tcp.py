@@ -15,7 +15,7 @@ _LEAST_READ_BYTES, _READ_GROWTH = 64 * 1024, 4
 
 
 class TcpStream(trio.abc.Stream):
-    """Takes over the socket of trio's stream."""
+    """A stream on the socket that it has taken over from trio's, with the same errors."""
 
     def __init__(self, stream: trio.SocketStream) -> None:
         # The C type, since gevent leaves that alone.
@@ -27,12 +27,15 @@ class TcpStream(trio.abc.Stream):
         rest = memoryview(data)
         if len(rest) > _SMALL_WRITE_BYTES:
             await trio.lowlevel.checkpoint()
+        else:
+            await trio.lowlevel.checkpoint_if_cancelled()
         while rest:
             try:
                 rest = rest[self._socket.send(rest) :]
             except BlockingIOError:
                 await self.wait_send_all_might_not_block()
             except OSError as error:
+                self._require_open()
                 raise trio.BrokenResourceError from error
 
     def send_nowait(self, data: bytes) -> bytes:
@@ -54,6 +57,7 @@ class TcpStream(trio.abc.Stream):
             except BlockingIOError:
                 continue
             except OSError as error:
+                self._require_open()
                 raise trio.BrokenResourceError from error
             self._read_bytes = max(_READ_GROWTH * len(data), _LEAST_READ_BYTES)
             return data

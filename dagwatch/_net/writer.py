@@ -24,7 +24,7 @@ class Writer:
         self._on_traffic = on_traffic
         # It needs no limit: a producer queues one iterator, and not its messages.
         self._queue: deque[Source] = deque()
-        self._unwritten = b""  # what the wire has not taken from `write_at_once`
+        self._unwritten: deque[bytes] = deque()  # what `write_at_once` has left to the task
         self._idle = trio.lowlevel.ParkingLot()
 
     def add(self, source: Source, *, wake: bool) -> None:
@@ -37,25 +37,30 @@ class Writer:
         if self._idle:
             data = b""
             for frame in self._drain():
-                data += wire.codec.encode(frame)
+                encoded = wire.codec.encode(frame)
+                if data and len(encoded) > _AT_ONCE_BYTES:
+                    # Joined to the others, it could be over the limit of a WebSocket message.
+                    self._unwritten.append(encoded)
+                    break
+                data += encoded
                 if len(data) > _AT_ONCE_BYTES:
                     break
-            self._unwritten = data and wire.send_nowait(data)
+            if data and (rest := wire.send_nowait(data)):
+                self._unwritten.appendleft(rest)
         if self._queue or self._unwritten:
             self._idle.unpark()
 
     def clear(self) -> None:
         self._queue.clear()
-        self._unwritten = b""
+        self._unwritten.clear()
 
     @trio.lowlevel.enable_ki_protection
     async def run(self, wire: Wire) -> None:
         while True:
             while not (self._queue or self._unwritten):
                 await self._idle.park()
-            if self._unwritten:
-                unwritten, self._unwritten = self._unwritten, b""
-                await wire.send(unwritten)
+            while self._unwritten:
+                await wire.send(self._unwritten.popleft())
             for data in join_frames(wire.codec, self._drain(), _JOINED_WRITE_BYTES):
                 await wire.send(data)
 

@@ -36,7 +36,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import gevent
@@ -46,8 +46,6 @@ from gevent import monkey
 from gevent._hub_local import get_hub_if_exists
 
 from .._net import worker_threads
-
-T = TypeVar("T")
 
 INTERRUPTS = (gevent.Timeout, gevent.GreenletExit)
 
@@ -237,23 +235,19 @@ class _SocketFactory(trio.abc.SocketFactory):
 
 
 class _Socket(trio.socket.SocketType):
-    """As much of a trio socket as a TCP client needs, on the C type that gevent leaves alone.
+    """As much of a trio socket as it takes to connect, on the C type that gevent leaves alone.
 
     trio's own class takes the methods of `socket.socket` at import and the class at each use, so
-    it fails if the patching comes in between.
+    it fails if the patching comes in between. Once it is connected, a `TcpStream` takes it over.
     """
 
     def __init__(self, sock: _socket.socket) -> None:
-        self._sock, self._is_shut_for_writing = sock, False
+        self._sock = sock
         sock.setblocking(False)
 
     @property
     def type(self) -> socket.SocketKind:
         return socket.SocketKind(self._sock.type)
-
-    @property
-    def did_shutdown_SHUT_WR(self) -> bool:  # noqa: N802
-        return self._is_shut_for_writing
 
     def setsockopt(self, *arguments: Any, **_: Any) -> None:
         self._sock.setsockopt(*arguments)
@@ -263,22 +257,9 @@ class _Socket(trio.socket.SocketType):
         try:
             self._sock.connect(address)
         except BlockingIOError:
-            await self.wait_writable()
+            await trio.lowlevel.wait_writable(self._sock)
             if code := self._sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
                 raise OSError(code, os.strerror(code)) from None
-
-    async def send(self, data: Any, flags: int = 0, /) -> int:
-        return await self._when_ready(trio.lowlevel.wait_writable, self._sock.send, data, flags)
-
-    async def recv(self, size: int, flags: int = 0, /) -> bytes:
-        return await self._when_ready(trio.lowlevel.wait_readable, self._sock.recv, size, flags)
-
-    async def wait_writable(self) -> None:
-        await trio.lowlevel.wait_writable(self._sock)
-
-    def shutdown(self, flag: int) -> None:
-        self._sock.shutdown(flag)
-        self._is_shut_for_writing |= flag != socket.SHUT_RD
 
     def detach(self) -> int:
         return self._sock.detach()
@@ -287,12 +268,3 @@ class _Socket(trio.socket.SocketType):
         if self._sock.fileno() != -1:
             trio.lowlevel.notify_closing(self._sock)
             self._sock.close()
-
-    async def _when_ready(
-        self, wait: Callable[[Any], Awaitable[None]], call: Callable[..., T], *arguments: Any
-    ) -> T:
-        await trio.lowlevel.checkpoint()
-        while True:
-            with suppress(BlockingIOError):
-                return call(*arguments)
-            await wait(self._sock)
