@@ -55,7 +55,7 @@ class Batch:
     """Messages for one bucket of one segment, from the first of them until their outcome.
 
     Only the I/O thread changes a batch. Nothing changes its outcome once `done` is set, so any
-    thread may use `follow`, `is_stored` and `message_id`.
+    thread may use `follow` and `message_id`, and then read `failure` and `moved_to`.
     """
 
     __slots__ = (
@@ -124,10 +124,6 @@ class Batch:
     @property
     def maybe_stored(self) -> bool:
         return self.writes > 0 or self.inherits_doubt
-
-    @property
-    def is_stored(self) -> bool:
-        return self.done and self.failure is None and self.moved_to is None
 
     @property
     def is_chunked(self) -> bool:

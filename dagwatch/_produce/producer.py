@@ -170,6 +170,8 @@ class Producer(Resource, Generic[ValueT]):
                 message = self._complete(message, sequence_id, transaction)
             if location := self._buffer.send_if_room(message):
                 batch, index = location
+                if batch.done:  # it was left out or refused, and a loop of those must yield too
+                    await trio.lowlevel.cancel_shielded_checkpoint()
                 return self._buffer.outcome(*await batch.wait_for_message(index))
             return await (await self._wait_for_room(message)).wait()
         except (trio.Cancelled, KeyboardInterrupt):
