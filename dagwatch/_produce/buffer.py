@@ -20,8 +20,8 @@ can go. Two rules keep the calls in order:
 - Nothing can be staged while there are arrivals or a line.
 
 The I/O thread alone keeps the line and the memory accounts. A caller on another thread only appends
-to a list or a deque, and then asks for an `advance`. If it is interrupted in between, the next
-`advance` that anybody asks for does its work too.
+to a list or a deque, and then asks for an `advance` unless one is due anyway. If it is interrupted
+in between, the next `advance` that anybody asks for does its work too.
 """
 
 import math
@@ -51,7 +51,7 @@ from .memory_limit import (
 from .messages import OPTIONS, SIZE, EntryOptions, MessageList, MessageRows, OutgoingMessage
 from .router import Router
 from .sequence_ids import SequenceIds, stop_at_a_gap
-from .staging import StagedMessages, Waiter
+from .staging import LONGEST_STAGING_SECONDS, StagedMessages, Waiter
 from .transactional import OpenTransactions, TransactionalSends
 
 _NO_STAGING = -1  # a limit that nothing fits
@@ -334,7 +334,13 @@ class SendBuffer:
         staged.limit = _NO_STAGING  # so that its size is final
         self.staged_count += staged.count
         self._renew_staging(unrouted_bytes=staged.size)  # callers can go on during the routing
-        self._router.add_staged(staged, self._now() if staged.since is None else staged.since)
+        if (since := staged.since) is None:
+            since = self._now()
+        elif self._serves_threads:
+            # Callers go on adding while this thread or an offer is stuck, and those messages must
+            # not inherit that wait, or they could time out at once.
+            since = max(since, self._now() - LONGEST_STAGING_SECONDS)
+        self._router.add_staged(staged, since)
 
     def retire_staging(self) -> None:
         """Advance, and see to it that the staged messages are replaced even if there are none."""

@@ -27,6 +27,9 @@ Item: TypeAlias = OutgoingMessage | MessageList
 # Messages that lie side by side in a batch: the index of the first, and the number of each.
 Run: TypeAlias = tuple[Batch, int, Sequence[int]]
 
+# Other threads' messages are collected within this, so a full batch waits out no long linger.
+LONGEST_STAGING_SECONDS = 0.01
+
 
 class StagedMessages:
     """Messages that wait a moment, so that they can be routed together.
@@ -38,7 +41,8 @@ class StagedMessages:
     Args:
         limit: How much memory the messages may take once they are routed.
         overhead: What to count for each item beyond its size.
-        since: From when their age and `send_timeout` count. None is the moment of routing.
+        since: From when their age and `send_timeout` count. None is the moment of routing. Those
+            of other threads count from at most `LONGEST_STAGING_SECONDS` before that.
     """
 
     __slots__ = (

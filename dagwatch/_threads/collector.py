@@ -9,9 +9,7 @@ import trio
 
 from .._net.timers import Timer
 from .._produce.buffer import SendBuffer
-from .._produce.staging import StagedMessages
-
-_LONGEST_DELAY_SECONDS = 0.01  # so that a full batch does not wait out a long linger
+from .._produce.staging import LONGEST_STAGING_SECONDS, StagedMessages
 
 
 class Collector:
@@ -37,7 +35,7 @@ class Collector:
         if staged.since is None:
             staged.since = trio.current_time()
         if not self._timer.pending:
-            delay = min(self._linger, _LONGEST_DELAY_SECONDS)
+            delay = min(self._linger, LONGEST_STAGING_SECONDS)
             self._timer = self._context.timers.call_later(delay, self._collect)
 
     def _collect(self) -> None:
@@ -48,10 +46,12 @@ class Collector:
             staged.since = None
             return
         self._context.without_delay(self._route)
-        if self._buffer.staged is not None:
+        if self._buffer.staged is staged:  # they are behind an offer, whose end will route them
+            staged.is_announced = True
+        elif self._buffer.staged is not None:
             self._collect_later(self._buffer.staged)
 
     def _route(self) -> None:
         self._buffer.advance()
-        if self._linger <= _LONGEST_DELAY_SECONDS:
+        if self._linger <= LONGEST_STAGING_SECONDS:
             self._context.end_lingering()
