@@ -188,8 +188,8 @@ class Portal:
     async def _serve(self) -> None:
         async with trio.open_nursery() as self._nursery:
             self._has_served = True
-            # As a system task it outlasts the nursery, whose cancelled tasks may be slow to end.
             trio.lowlevel.add_instrument(self.before_sleep)
+            # As a system task it outlasts the nursery, whose cancelled tasks may be slow to end.
             trio.lowlevel.spawn_system_task(self._mailbox.serve)
             try:
                 await trio.sleep_forever()

@@ -133,7 +133,10 @@ class ProducerBridge(Generic[CallerT]):
 
         The future gives the transaction's error, or None if its commit came first.
         """
-        if transaction is None or self.portal.is_inherited:
+        if self.portal.is_inherited:
+            return None
+        self.portal.call_soon(self._collector.note_staging)  # it may not have got to `waits.add`
+        if transaction is None:
             return None
         return self.portal.ask(give_up_send, core_of(transaction))
 

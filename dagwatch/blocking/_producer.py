@@ -13,7 +13,7 @@ from .._produce.messages import send_error
 from .._produce.staging import Queued, Waiter
 from .._session.lifecycle import status_of
 from .._threads.handle import Handle
-from .._threads.host import Gate
+from .._threads.host import Gate, is_interrupt
 from .._threads.producer import Outcome, ProducerBridge, raise_if_untaken, return_or_raise
 from ._transaction import Transaction
 from ._waiting import GRACE_SECONDS, CallTimeout, Closable, wait_for
@@ -136,8 +136,9 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
             if abort and abort.wait(GRACE_SECONDS) and (aborted := abort.result()):
                 raise aborted.with_traceback(None) from aborted.__cause__
             raise send_error(text, message, maybe_stored=is_queued, retryable=True) from None
-        except KeyboardInterrupt:
-            self._bridge.give_up_send(transaction)
+        except BaseException as error:
+            # A signal handler may raise anything, but only an interrupt aborts the transaction.
+            self._bridge.give_up_send(transaction if is_interrupt(error) else None)
             raise
         return return_or_raise(outcome)
 
@@ -248,17 +249,23 @@ class Producer(Closable[producer.Producer[ValueT]], Generic[ValueT]):
 
 def _wait_for_outcome(bridge: _Bridge, queued: Queued, deadline: CallTimeout) -> Outcome:
     while (location := bridge.locate(queued)) is None:
-        bridge.portal.refuse_on_its_thread()
         gate = Gate()
-        bridge.waits.add(queued, gate)
-        if not gate.wait(deadline.left):
+        try:
+            bridge.waits.add(queued, gate)
+            bridge.portal.refuse_on_its_thread()
+            # A signal handler or a busy hub may have used the time up, with the outcome long there.
+            if not gate.wait(deadline.left) and bridge.locate(queued) is None:
+                raise deadline.error()
+        except BaseException:
             bridge.waits.remove(queued, gate)
-            raise deadline.error()
+            raise
     batch, index = location
     if batch.failure is None:
         return batch.message_id(index)
-    if not (failure := bridge.failure_of(batch, index)).wait(deadline.left + GRACE_SECONDS):
-        raise deadline.error()
+    if not (failure := bridge.failure_of(batch, index)).is_done:
+        bridge.portal.refuse_on_its_thread()
+        if not failure.wait(deadline.left + GRACE_SECONDS):
+            raise deadline.error()
     return failure.result()
 
 

@@ -295,6 +295,10 @@ def test_eventlet_is_refused_at_once_with_the_way_round(sim, first, what):
 
 def test_a_greenlet_that_is_killed_or_timed_out_aborts_its_transaction(sim):
     code = """
+        from contextlib import suppress
+        from unittest.mock import patch
+        from dagwatch._threads.host import Gate
+
         def send(value, then):
             with client.open_transaction() as transaction:
                 producer.send(value, transaction=transaction)
@@ -311,7 +315,14 @@ def test_a_greenlet_that_is_killed_or_timed_out_aborts_its_transaction(sim):
                 send(b"timed out", time_out)
             except gevent.Timeout:
                 print("timed out")
+            try:
+                with client.open_transaction() as transaction:
+                    producer.enqueue(b"joins", transaction=transaction)
+                    with suppress(gevent.Timeout), patch.object(Gate, "open"), gevent.Timeout(0):
+                        producer.send(b"caught", transaction=transaction)
+            except dagwatch.TransactionAbortedError:
+                print("aborted")
             gevent.joinall([gevent.spawn(send, b"kept", gevent.sleep) for _ in range(3)])
     """
-    assert output_of(sim, code) == ["timed out"]
+    assert output_of(sim, code) == ["timed out", "aborted"]
     assert values(sim.messages("orders")) == [b"kept"] * 3
