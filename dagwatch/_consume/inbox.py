@@ -88,10 +88,10 @@ class Delivery(EntryInfo):
     kind of segment consumer has a subclass, with what it needs to keep its position.
     """
 
-    __slots__ = ("bytes_per_message", "count", "extras_bytes", "number", "source", "value_bytes")
+    __slots__ = ("_count", "_extras_bytes", "_value_bytes", "bytes_per_message", "number", "source")
 
     number: int  # its place in the order of handing out, which `HandedOut` sets
-    # `count`, `value_bytes` and `extras_bytes` are unset for an entry of a run, which has totals.
+    # The three private slots are for `Inbox._add_entry` alone. An entry of a run has them unset.
 
     def __init__(self, source: MessageSource, entry: ReceivedEntry, redelivery_count: int) -> None:
         self.source = source
@@ -108,9 +108,9 @@ class Delivery(EntryInfo):
         self.redelivery_count = redelivery_count
         shared_bytes = DELIVERY_BYTES + len(name) + len(cluster) + len(version)
         self.bytes_per_message = MESSAGE_BYTES + shared_bytes // (entry.permits or 1)
-        self.count = entry.count
-        self.value_bytes = entry.value_bytes
-        self.extras_bytes = entry.extras_bytes
+        self._count = entry.count
+        self._value_bytes = entry.value_bytes
+        self._extras_bytes = entry.extras_bytes
 
 
 def source_of(message: Message) -> MessageSource:
@@ -122,6 +122,13 @@ def memory_of(message: Message) -> int:
     delivery: Delivery = message._info  # type: ignore[assignment]  # a cast would cost a call
     size = len(message._payload or b"") + delivery.bytes_per_message
     return size if message._extras is None else size + message._extras.size
+
+
+def memory_of_all(messages: list[Message]) -> int:
+    """The sum of `memory_of` for some messages of one delivery, without a call for each."""
+    size = len(messages) * cast(Delivery, messages[0]._info).bytes_per_message
+    extras_bytes = sum([extras.size for message in messages if (extras := message._extras)])
+    return size + _payload_bytes(messages) + extras_bytes
 
 
 def place_of(message: Message) -> tuple[int, int]:
@@ -422,8 +429,8 @@ class Inbox:
         """Queue messages of an entry that was decoded by itself, and return their memory."""
         delivery: Delivery = messages[0]._info  # type: ignore[assignment]
         count = len(messages)
-        size = delivery.value_bytes if count == delivery.count else _payload_bytes(messages)
-        memory = size + delivery.extras_bytes + count * delivery.bytes_per_message
+        size = delivery._value_bytes if count == delivery._count else _payload_bytes(messages)
+        memory = size + delivery._extras_bytes + count * delivery.bytes_per_message
         self._add(messages, size, memory)
         return memory
 

@@ -30,7 +30,7 @@ from ..._model.message import Message
 from ..ackable_delivery import as_sent, delivery_of
 from ..acks import EntryAcks, bits_of, indexes_of
 from ..handed_out import LAST_PLACE, Copies, Place
-from ..inbox import memory_of, place_of
+from ..inbox import memory_of, memory_of_all, place_of
 
 if TYPE_CHECKING:
     from ..subscribed_segment import SubscribedSegment
@@ -59,9 +59,7 @@ class Inputs:
         bits, known = bits_of(copies.indexes), self._bits.get(copies.number, 0)
         self._bits[copies.number] = known | bits
         if messages and self._room > 0:
-            delivery = delivery_of(messages[0])
-            share = (delivery.value_bytes + delivery.extras_bytes) // delivery.count
-            self._room -= len(messages) * (share + delivery.bytes_per_message)
+            self._room -= memory_of_all(messages)
             if self._room > 0:
                 self._kept += messages
         return bits & ~known
