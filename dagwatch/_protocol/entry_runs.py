@@ -20,7 +20,7 @@ from google.protobuf.message import DecodeError
 
 from .batches import SequenceIds, read_usual_messages
 from .entries import CHECKSUM_MAGIC, Contents, UnreadableEntryError, add_batch, add_payload
-from .schema import MessageMetadata, MetadataRun, MetadataRunFields
+from .schema import MessageMetadata, MetadataRun, MetadataRunFields, PackedNumbers
 from .varints import cached, varint_of
 
 _HEAD = struct.Struct(">2sII")  # the checksum's magic, the checksum, and the metadata's size
@@ -66,6 +66,9 @@ def open_run(entries: list[bytes]) -> RunMetadata | None:
             parts += _marker_before(size), entry[_METADATA_FROM:start]
             starts.append(start)
         fields = MetadataRun.FromString(b"".join(parts)).fields
+        # A list takes packed numbers too, which `open_entry` passes over as an unknown field.
+        if PackedNumbers.FromString(b"".join(parts[1::2])).ListFields():
+            return None
         if fields.num_chunks_from_msg or fields.encryption_keys or not fields.IsInitialized():
             return None
         return _as_lists(fields, starts)

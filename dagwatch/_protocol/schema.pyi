@@ -1182,3 +1182,15 @@ class MetadataRunFields(_message.Message):
     schema_version: _containers.RepeatedScalarFieldContainer[bytes]
     num_chunks_from_msg: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, producer_name: _Optional[_Iterable[str]] = ..., sequence_id: _Optional[_Iterable[int]] = ..., publish_time: _Optional[_Iterable[int]] = ..., properties: _Optional[_Iterable[_Union[KeyValue, _Mapping]]] = ..., replicated_from: _Optional[_Iterable[str]] = ..., compression: _Optional[_Iterable[int]] = ..., uncompressed_size: _Optional[_Iterable[int]] = ..., num_messages_in_batch: _Optional[_Iterable[int]] = ..., encryption_keys: _Optional[_Iterable[bytes]] = ..., schema_version: _Optional[_Iterable[bytes]] = ..., num_chunks_from_msg: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class PackedNumbers(_message.Message):
+    __slots__ = ("sequence_id", "publish_time", "uncompressed_size", "num_messages_in_batch")
+    SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
+    PUBLISH_TIME_FIELD_NUMBER: _ClassVar[int]
+    UNCOMPRESSED_SIZE_FIELD_NUMBER: _ClassVar[int]
+    NUM_MESSAGES_IN_BATCH_FIELD_NUMBER: _ClassVar[int]
+    sequence_id: bytes
+    publish_time: bytes
+    uncompressed_size: bytes
+    num_messages_in_batch: bytes
+    def __init__(self, sequence_id: _Optional[bytes] = ..., publish_time: _Optional[bytes] = ..., uncompressed_size: _Optional[bytes] = ..., num_messages_in_batch: _Optional[bytes] = ...) -> None: ...
