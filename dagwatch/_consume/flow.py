@@ -76,6 +76,7 @@ class Budget:
         self.limit_for_a_run = (
             min(self.limit // _RUNS_PER_BUDGET, _MAX_RUN_BYTES) if self.max_messages is None else 0
         )
+        self.limit_for_extras_of_a_run = self.limit // 8  # its properties and long keys, decoded
         # What `process` may hold behind busy keys and between attempts.
         self.limit_for_process = max(self.limit // 2, 1)
         self.used = 0  # by undecoded entries and nacked messages; the inbox counts its own

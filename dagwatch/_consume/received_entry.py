@@ -24,7 +24,7 @@ from .._topic.readers import EntryId
 
 # What an entry costs in memory beyond its bytes.
 ENTRY_OVERHEAD_BYTES = 1024
-_USUAL_METADATA_BYTES, _PROPERTY_BYTES = 256, 64
+USUAL_METADATA_BYTES, _PROPERTY_BYTES = 256, 64
 _USUAL_LARGEST_BATCH = 1000
 
 
@@ -92,7 +92,7 @@ class ReceivedEntry:
         self.is_chunk = metadata.num_chunks_from_msg > 1
         # The metadata, which has a single message's properties, is held both raw and parsed.
         self.size = len(data) + ENTRY_OVERHEAD_BYTES
-        if start > _USUAL_METADATA_BYTES:
+        if start > USUAL_METADATA_BYTES:
             self.size += start + _PROPERTY_BYTES * len(metadata.properties)
         # The broker charges the count that the metadata claims, even if that count is false.
         if unacked_bits is not None:

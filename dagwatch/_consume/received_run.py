@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import add
 
 from .._model.entry_info import IdsByIndex
 from .._protocol.entries import Contents
@@ -9,7 +10,7 @@ from .._protocol.entry_runs import RunMetadata, decode_run, open_run
 from .._protocol.frame_runs import MessageRun
 from .._topic.readers import EntryId
 from .inbox import MESSAGE_BYTES
-from .received_entry import ENTRY_OVERHEAD_BYTES, ReceivedEntry
+from .received_entry import ENTRY_OVERHEAD_BYTES, USUAL_METADATA_BYTES, ReceivedEntry
 
 _MOST_MESSAGES = 200  # making many more at once would start a garbage collection each time
 
@@ -37,7 +38,9 @@ class ReceivedRun:
         self.entry_ids, self._entries, self.metadata = entry_ids, entries, metadata
         self.counts = [count or 1 for count in metadata.batch_counts]
         self.permits = sum(self.counts)
-        sizes = list(map(len, entries))
+        sizes, starts = list(map(len, entries)), metadata.payload_starts
+        if max(starts) > USUAL_METADATA_BYTES:  # the names in it are held both raw and parsed
+            sizes = list(map(add, sizes, starts))
         self.size = sum(sizes) + len(sizes) * ENTRY_OVERHEAD_BYTES
         self.first_size = sizes[0] + ENTRY_OVERHEAD_BYTES
         self.largest_size = max(sizes) + ENTRY_OVERHEAD_BYTES

@@ -29,7 +29,7 @@ from .._model.message import Message
 from .._net.connection import Connection
 from .._protocol import schema
 from .._protocol.entries import Contents, UnreadableEntryError
-from .._protocol.frame_runs import MessageRun
+from .._protocol.frame_runs import FrameRun, MessageRun
 from .._protocol.frames import Frame
 from .._protocol.refusals import is_storage_failure
 from .._session.reconnect import Verdict
@@ -298,7 +298,9 @@ class SegmentConsumer(SegmentSession):
         if not skipped:
             self.held_at = report
 
-    def _on_run(self, run: MessageRun) -> None:
+    def _on_run(self, run: FrameRun) -> None:
+        if not isinstance(run, MessageRun):  # a single receipt for a consumer is passed over too
+            return
         self.context.reads.count_all(run.entries)
         self._last_entry.note_entry()
         if self._is_fetching:

@@ -63,6 +63,10 @@ class SegmentRuns:
         if consumer.awaits_schema or (decoded := run.decode()) is None:
             return None
         (keys, values, extras), sequence_ids = decoded
+        # Only now does it show what properties take. One entry may exceed the budget, and no run.
+        extras_bytes = sum(map(attrgetter("size"), extras.values()))
+        if extras_bytes > consumer.prefetch.budget.limit_for_extras_of_a_run:
+            return None
         deliveries, memory = self._make_deliveries(run, sequence_ids, decoder)
         messages = make_messages(values, keys, extras, deliveries[0])
         _share_out(messages, deliveries, run.counts)
@@ -71,8 +75,7 @@ class SegmentRuns:
         handed_out = consumer.context.handed_out
         handed_out.note_deliveries(deliveries, run.counts, keys_to_keep(keys, extras))
         value_bytes = sum(map(len, filter(None, values)))
-        memory += value_bytes + sum(map(attrgetter("size"), extras.values()))
-        return Decoded(messages, value_bytes, memory)
+        return Decoded(messages, value_bytes, memory + value_bytes + extras_bytes)
 
     def _knows_any(self, entry_ids: list[EntryId]) -> bool:
         """Whether any of these entries may have come before."""
