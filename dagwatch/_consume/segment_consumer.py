@@ -29,7 +29,7 @@ from .._model.message import Message
 from .._net.connection import Connection
 from .._protocol import schema
 from .._protocol.entries import Contents, UnreadableEntryError
-from .._protocol.frame_runs import FrameRun, MessageRun
+from .._protocol.frame_runs import MessageRun
 from .._protocol.frames import Frame
 from .._protocol.refusals import is_storage_failure
 from .._session.reconnect import Verdict
@@ -232,7 +232,8 @@ class SegmentConsumer(SegmentSession):
 
     def attach(self, connection: Connection) -> None:
         self.consumer_id, self._grants = self.pool.new_id(), []
-        connection.listen(self.consumer_id, self._on_frame, self._on_run)
+        connection.listen(self.consumer_id, self._on_frame)
+        connection.listen_for_runs(self.consumer_id, MessageRun, self._on_run)
         self._last_entry.note_attachment(may_grow=self.may_grow)
         # A migrated partition is sealed only after the layout that says so, and no other follows.
         if self.is_sealed:
@@ -298,9 +299,7 @@ class SegmentConsumer(SegmentSession):
         if not skipped:
             self.held_at = report
 
-    def _on_run(self, run: FrameRun) -> None:
-        if not isinstance(run, MessageRun):  # a single receipt for a consumer is passed over too
-            return
+    def _on_run(self, run: MessageRun) -> None:
         self.context.reads.count_all(run.entries)
         self._last_entry.note_entry()
         if self._is_fetching:

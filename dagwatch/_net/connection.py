@@ -18,7 +18,7 @@ import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import trio
 
@@ -50,6 +50,8 @@ from .requests import Reply, ReplyT, Requests
 from .timers import Timer, Timers
 from .wire import Wire, open_wire
 from .writer import Source, Writer
+
+RunT = TypeVar("RunT", bound=FrameRun)
 
 # The field that says whom a pushed command is for. One client never uses an id for two things.
 _RECIPIENT_FIELD: dict[type[Command], str] = {
@@ -133,7 +135,7 @@ class Connection:
         self._scope = trio.CancelScope()
         self._requests = Requests(address, self.set_deadline, settings.request_timeout)
         self._listeners: dict[int, Callable[[Frame], None]] = {}
-        self._run_listeners: dict[int, Callable[[Any], None]] = {}
+        self._run_listeners: dict[int, tuple[type, Callable[[Any], None]]] = {}
         self._writer = Writer(self._note_traffic)
 
     @property
@@ -221,19 +223,15 @@ class Connection:
             raise outcome
         return outcome
 
-    def listen(
-        self,
-        recipient_id: int,
-        on_frame: Callable[[Frame], None],
-        on_run: Callable[[Any], None] | None = None,
-    ) -> None:
-        """Pass on the commands that the broker pushes for a watch, producer or consumer id.
-
-        With `on_run`, a consumer may get a `MessageRun` there, and a producer a `ReceiptRun`.
-        """
+    def listen(self, recipient_id: int, on_frame: Callable[[Frame], None]) -> None:
+        """Pass on the commands that the broker pushes for a watch, producer or consumer id."""
         self._listeners[recipient_id] = on_frame
-        if on_run is not None:
-            self._run_listeners[recipient_id] = on_run
+
+    def listen_for_runs(
+        self, recipient_id: int, kind: type[RunT], on_run: Callable[[RunT], None]
+    ) -> None:
+        """Pass on runs of that kind whole. Any other goes to `listen`'s callback frame by frame."""
+        self._run_listeners[recipient_id] = kind, on_run
 
     def stop_listening(self, recipient_id: int) -> None:
         self._listeners.pop(recipient_id, None)
@@ -371,7 +369,8 @@ class Connection:
     def _dispatch_run(self, run: FrameRun, wire: Wire, keepalive: Keepalive) -> None:
         if not self.was_opened:
             self._open(next(run.frames()).command, wire)  # which raises
-        if on_run := self._run_listeners.get(run.recipient_id):
+        kind, on_run = self._run_listeners.get(run.recipient_id, (None, None))
+        if on_run is not None and kind is type(run):
             self._note_traffic()
             self.entries_received += len(run.entries) if isinstance(run, MessageRun) else 0
             on_run(run)

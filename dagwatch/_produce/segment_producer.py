@@ -131,7 +131,8 @@ class SegmentProducer(SegmentSession):
 
     def attach(self, connection: Connection) -> None:
         self._producer_id = self.pool.new_id()
-        connection.listen(self._producer_id, partial(self._on_frame, connection), self._on_receipts)
+        connection.listen(self._producer_id, partial(self._on_frame, connection))
+        connection.listen_for_runs(self._producer_id, ReceiptRun, self._on_receipts)
         self.run_in_attempt(partial(self._create_producer, connection))
 
     def detach(self, connection: Connection) -> None:

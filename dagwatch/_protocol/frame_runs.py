@@ -24,6 +24,7 @@ _LARGEST_ONE_BYTE_SIZE = 0x7F
 _SMALL_FRAME_BYTES = 80 * 1024  # beside a larger one, its command costs nothing
 _MOST_FRAMES, _MOST_BYTES = 128, 256 * 1024
 _LEAST_FRAMES = 3  # fewer are read sooner one by one
+LEAST_BYTES_TO_FOLLOW = (_LEAST_FRAMES - 1) * _HEAD.size  # a frame that may begin a run
 
 
 class MessageRun(NamedTuple):

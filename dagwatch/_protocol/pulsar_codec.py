@@ -14,7 +14,7 @@ from typing import cast
 
 from google.protobuf.message import DecodeError
 
-from .frame_runs import COMMAND_STARTS, FrameRun, read_runs
+from .frame_runs import COMMAND_STARTS, LEAST_BYTES_TO_FOLLOW, FrameRun, read_runs
 from .frames import DEFAULT_MAX_FRAME_BYTES, Frame, ProtocolError, serialize, unwrap
 from .schema import Envelope
 
@@ -53,7 +53,7 @@ class PulsarCodec:
         at, length, one_by_one_until = self._at, len(data), 0 if with_runs else len(data)
         while at < length:
             start, at = at, at + self._size_of(data, at)
-            may_be_a_run = one_by_one_until <= start and at < length
+            may_be_a_run = one_by_one_until <= start and length - at >= LEAST_BYTES_TO_FOLLOW
             if may_be_a_run and data.startswith(COMMAND_STARTS, start + _BOTH_LENGTHS_BYTES):
                 runs, one_by_one_until = read_runs(data, start, self.max_frame_bytes)
                 if runs:

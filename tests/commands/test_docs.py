@@ -19,7 +19,11 @@ from tests.support.processes import ROOT
 
 PAGES = {
     page: page.read_text(encoding="utf-8")
-    for page in [ROOT / "README.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    for page in [
+        ROOT / "README.md",
+        ROOT / "benchmarks/README.md",
+        *sorted(ROOT.glob("docs/**/*.md")),
+    ]
 }
 
 

@@ -11,7 +11,7 @@ from random import Random
 import trio
 
 from broker_sim._replay import run_exactly
-from tests.support.busy import always_busy
+from tests.support.busy import always_busy, always_in_runs
 
 from .leftovers import count_tasks
 from .listening import listening
@@ -64,7 +64,11 @@ class SeededRun:
             assert not self._misreports, f"health: {self._misreports[0]}"
 
         try:
-            with listening(self, self._log_level), always_busy(self.plan.is_busy):
+            with (
+                listening(self, self._log_level),
+                always_busy(self.plan.is_busy),
+                always_in_runs(self.seed % 2 == 1),
+            ):
                 run_exactly(main, self.seed)
         except BaseExceptionGroup as group:
             while isinstance(group, BaseExceptionGroup):

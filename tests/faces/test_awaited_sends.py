@@ -10,6 +10,7 @@ import trio
 
 import dagwatch
 from dagwatch import aio, blocking
+from dagwatch._produce.encoding import EntryEncoder
 from dagwatch._threads.host import Gate
 from tests.support.faces import Awaited, eventually, on_asyncio, until
 from tests.support.interrupts import at_every_line
@@ -162,3 +163,20 @@ def test_a_send_that_is_stored_while_a_handler_uses_up_its_time_returns(producer
     with monkeypatch.context() as patch:
         patch.setattr(Gate, "wait", wait)
         assert producer.send(b"", timeout=1)
+
+
+def test_a_bug_in_a_write_at_once_stops_the_client_and_fails_the_send(sim, monkeypatch, caplog):
+    def fail_once(*_):
+        monkeypatch.undo()
+        raise ZeroDivisionError
+
+    client = blocking.open_client(sim.pulsar_url)
+    producer = client.open_producer("orders", send_timeout=2)
+    producer.send(b"first")
+    monkeypatch.setattr(EntryEncoder, "encode", fail_once)
+    with pytest.raises(dagwatch.DagwatchError, match="ZeroDivisionError"):
+        producer.send(b"second")
+    with suppress(dagwatch.DagwatchError):
+        client.close()
+    assert "a bug in dagwatch has stopped the client" in caplog.text
+    caplog.clear()  # since any other test fails on that record
