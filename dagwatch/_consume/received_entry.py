@@ -200,10 +200,13 @@ class ReadStatistics:
         self.storage_errors = 0
         self.sizes: Counter[int] = Counter()  # by the least power of two that holds them
 
-    def count(self, size: int, entries: int = 1) -> None:
-        self.bytes += size * entries
-        self.sizes[1 << (size and size - 1).bit_length()] += entries
+    def count(self, size: int) -> None:
+        self.bytes += size
+        self.sizes[1 << (size and size - 1).bit_length()] += 1
 
     def count_all(self, entries: list[bytes]) -> None:
-        for size, count in Counter(map(len, entries)).items():
-            self.count(size, count)
+        sizes = list(map(len, entries))
+        self.bytes += sum(sizes)
+        powers = [(size and size - 1).bit_length() for size in sizes]
+        for power in set(powers):
+            self.sizes[1 << power] += powers.count(power)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from operator import add
 
 from .._model.entry_info import IdsByIndex
-from .._protocol.entries import Contents
+from .._protocol.entries import Contents, without_broker_metadata
 from .._protocol.entry_runs import RunMetadata, decode_run, open_run
 from .._protocol.frame_runs import MessageRun
 from .._topic.readers import EntryId
@@ -17,7 +17,8 @@ _MOST_MESSAGES = 200  # making many more at once would start a garbage collectio
 
 def runs_of(frames: MessageRun, most_bytes: int) -> "list[ReceivedRun]":
     """All the entries, as runs that are small enough to decode at once, or else none of them."""
-    _, entry_ids, entries = frames
+    # Only a checkpoint needs what a broker adds, and a reader takes its entries one by one.
+    entry_ids, entries = frames.entry_ids, without_broker_metadata(frames.entries)
     metadata = open_run(entries)
     if metadata is None or len(set(metadata.schema_versions)) > 1:
         return []

@@ -10,7 +10,7 @@ Each entry then has its own delivery and its own acks, just as if it had come al
 single entry before that has the run taken apart. A property test holds the two ways equal.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -35,6 +35,7 @@ class SegmentRuns:
 
     def __init__(self, consumer: "SubscribedSegment", repeats: Repeats) -> None:
         self._consumer, self._repeats = consumer, repeats
+        self._id_forms = [id_form(consumer.segment, is_batch=each) for each in (True, False)]
 
     def admit(self, frames: MessageRun) -> bool:
         """Buffer entries that have just come, if all are new and intact, and there is room."""
@@ -80,10 +81,12 @@ class SegmentRuns:
     def _knows_any(self, entry_ids: list[EntryId]) -> bool:
         """Whether any of these entries may have come before."""
         consumer = self._consumer
+        known: tuple[Mapping[EntryId, object], ...]
         known = self._repeats.of_undecoded, consumer.redeliveries, consumer.transactions.remembered
-        return consumer.acks.finds_any(entry_ids) or any(
-            each and not each.keys().isdisjoint(entry_ids) for each in known
-        )
+        for each in known:
+            if each and not each.keys().isdisjoint(entry_ids):
+                return True
+        return consumer.acks.finds_any(entry_ids)
 
     def _make_deliveries(
         self,
@@ -97,7 +100,7 @@ class SegmentRuns:
         """
         source, metadata, version = self._consumer, run.metadata, run.schema_version
         topic, segment = source.status.topic or "", source.segment
-        batch_form, single_form = id_form(segment, is_batch=True), id_form(segment, is_batch=False)
+        batch_form, single_form = self._id_forms
         generation, shared_bytes = source.delivery_generation, DELIVERY_BYTES + len(version)
         deliveries, memory = [], 0
         for entry_id, count, batch_count, publish_ms, name, cluster, ids in zip(

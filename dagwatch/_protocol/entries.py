@@ -116,6 +116,18 @@ def open_entry(entry: bytes, *, verify: bool = True) -> tuple[MessageMetadata, i
     return metadata, end
 
 
+def without_broker_metadata(entries: list[bytes]) -> list[bytes]:
+    """The entries as their producers wrote them, if a broker has put something before the first."""
+    if not entries[0].startswith(_BROKER_METADATA_MAGIC):
+        return entries
+    return [
+        entry[6 + int.from_bytes(entry[2:6]) :]
+        if entry.startswith(_BROKER_METADATA_MAGIC)
+        else entry
+        for entry in entries
+    ]
+
+
 def broker_index(entry: bytes) -> int | None:
     """Return the index in its segment of the entry's last message, if the broker records that."""
     if not entry.startswith(_BROKER_METADATA_MAGIC):

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 import trio
 
+import broker_sim
 import dagwatch
 from broker_sim._model.entries import Content
 from dagwatch._consume.acks import MAX_IDS_PER_COMMAND
@@ -140,6 +141,18 @@ async def test_messages_statistics_and_acks_are_the_same_with_runs_and_without(
             patch.setattr(PulsarCodec, "feed_with_runs", without_runs)
             assert await read_at_random(sim, client, tap, kind, seed) == together
         assert not in_runs
+
+
+async def test_entries_that_a_broker_has_numbered_are_taken_together_too(in_runs):
+    async with broker_sim.open_simulator(in_memory=True, entry_index=True) as sim:
+        sim.create("orders")
+        async with (
+            dagwatch.open_client(sim.pulsar_url) as client,
+            open_started(sim, client, "stream") as consumer,
+        ):
+            sent = append_each(sim, 20)
+            assert values(await take(consumer, 20)) == sent
+    assert len(in_runs) > 10
 
 
 def without_runs(codec, data, *, with_runs=False, feed=PulsarCodec.feed_with_runs):
