@@ -45,6 +45,7 @@ from .position import (
     assess_loss,
     needs_trim_check,
 )
+from .throttle_check import ReaderThrottleCheck
 
 _MARK_POLL_SECONDS = 0.1
 # On an active segment a reader's acks can wait. Their only use there is that the broker can then
@@ -91,6 +92,7 @@ class ReaderSession(SegmentConsumer):
         super().__init__(context, segment, ordered=True)
         self.progress = ReadProgress(saved.position)
         self.phase = Phase.COMPLETE if saved.finished else Phase.WAITING
+        self.throttle_check = ReaderThrottleCheck(self)
         self._bound, self._until_ms = bound, until_ms
         self._needs_bound = False
         self._too_late: EntryId | None = None  # the entry before which `until_ms` has ended it
@@ -159,6 +161,7 @@ class ReaderSession(SegmentConsumer):
                 self._note_loss(loss, mark)
         self.attached()
         self._fetch()
+        self.throttle_check.start()
         if self._bound is not None:
             self._poll_mark(connection, self._bound)
 
@@ -168,6 +171,7 @@ class ReaderSession(SegmentConsumer):
         self.prefetch.forget_permits()
         self._take_unverified()
         self._unacked = None
+        self.throttle_check.stop()
         self._ack_timer.cancel()
         self._poll_timer.cancel()
 

@@ -31,6 +31,7 @@ from .position import BEGINNING, CheckpointState, SegmentState
 from .segment_reader import SegmentReader
 
 _AWAITS_THE_END = "segment {} waits for its last entries; a transaction may be open"
+_HELD_BACK = "the broker has more of segment {} and sends none, as under a dispatch rate"
 _LOOKS_BACK = "segment {} waits for the earlier chunks of a message, which are being read again"
 
 
@@ -210,7 +211,7 @@ class TopicReader(TopicConsumer[SegmentReader]):
 def blockers_of_readers(
     readers: Mapping[int, SegmentReader], *, awaits_bounds: bool
 ) -> Iterator[Blocker]:
-    """The readers that wait for the broker to bring earlier chunks, or an end that is due."""
+    """The readers that wait for earlier chunks, or for an end or entries that are due."""
     for segment_id, reader in readers.items():
         if reader.is_looking_back:
             what, chunk = _LOOKS_BACK.format(segment_id), reader.prefetch.first.entry_id
@@ -218,3 +219,6 @@ def blockers_of_readers(
         elif reader.awaits_the_broker and (awaits_bounds or reader.is_sealed):
             what = _AWAITS_THE_END.format(segment_id)
             yield Blocker(("end", segment_id), reader.progress.fetched, what, needs_demand=True)
+        elif reader.throttle_check.is_held_back:
+            what, fetched = _HELD_BACK.format(segment_id), reader.progress.fetched
+            yield Blocker(("throttled", segment_id), fetched, what, needs_demand=True)

@@ -26,6 +26,6 @@ def _places_held(consumers, segment_id):
         if feed := consumer._topics[0].segment_consumers.get(segment_id):
             acks = feed.acks
             in_flight = [each for request in acks._in_flight.values() for each in request.entries]
-            held = [*acks._entries.values(), *acks.unsent, *in_flight, *feed.prefetch._entries]
+            held = [*acks._entries.values(), *acks.unsent, *in_flight, *feed.prefetch]
             places.update(each.entry_id for each in held)
     return places
