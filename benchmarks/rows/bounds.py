@@ -1,12 +1,10 @@
 """How much a consumer holds while it is not read, and how little a window needs to read."""
 
-from dataclasses import replace
 from typing import Literal
 
 from benchmarks.rows.row import Row
+from benchmarks.settings import BUFFER_BYTES
 from benchmarks.trial import Trial
-
-_BUDGET_BYTES = 32 * 2**20
 
 
 def _stopped(
@@ -19,7 +17,7 @@ def _stopped(
         f"dagwatch_stopped.on_many_{spread}",
         f"{{count:,}} {spread}, a backlog of {budgets} budgets",
         count,
-        size=budgets * _BUDGET_BYTES // count,
+        size=budgets * BUFFER_BYTES // count,
         max_rounds=1,
     )
     return [
@@ -28,13 +26,23 @@ def _stopped(
     ]
 
 
-def _window(workload: str, calls: str, count: int) -> Trial:
-    trial = Trial("trio", "one topic", f"dagwatch_windows.{workload}", calls, count, max_rounds=1)
-    return replace(trial, server="transactional broker")
-
-
-_RESTORE = _window("restore", "the last 1% of {count:,} messages", 1_000_000)
-_PROBE = _window("probe", "behind up to {count:,} aborted messages", 1000)
+_RESTORE = Trial(
+    "trio",
+    "one topic",
+    "dagwatch_windows.restore",
+    "the last 1% of {count:,} messages",
+    1_000_000,
+    max_rounds=1,
+)
+_PROBE = Trial(
+    "trio",
+    "many topics",
+    "dagwatch_windows.probe",
+    "behind 1 to 1,000 aborted entries",
+    4,
+    server="transactional broker",
+    max_rounds=1,
+)
 
 BOUNDS = [
     *_stopped("segments", 64, 2, "queue", "stream", "checkpoint"),

@@ -25,6 +25,10 @@ def _foreign(trial: Trial) -> Trial:
     return replace(trial, backlog="foreign", calls=calls, max_rounds=3)
 
 
+def _unbatched(trial: Trial) -> Trial:
+    return replace(trial, batch_messages=1, count=30_000)
+
+
 def _wires(name: str, trial: Trial) -> Row:
     trial = replace(trial, count=100_000, max_rounds=3)
     over_ws = replace(trial, server="simulator ws", calls=f"{trial.calls}, ws://")
@@ -47,6 +51,7 @@ OTHERS = [
     Row("foreign-consume", _foreign(STREAM), _foreign(PULSAR_STREAM)),
     Row("traced-produce", _fewer(traced(ENQUEUE)), _fewer(traced(PULSAR_SEND_ASYNC))),
     Row("traced-consume", _fewer(traced(STREAM)), _fewer(traced(PULSAR_STREAM))),
+    Row("foreign-unbatched", _foreign(_unbatched(STREAM)), _foreign(_unbatched(PULSAR_STREAM))),
     _wires("ws-produce", ENQUEUE),
     _wires("ws-consume", STREAM),
     Row(

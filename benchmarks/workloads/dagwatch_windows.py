@@ -1,6 +1,7 @@
 """What it costs to find and read the window before a topic's newest message."""
 
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
 import dagwatch
@@ -38,18 +39,22 @@ async def restore(job: Job, meter: Meter) -> None:
 
 
 async def probe(job: Job, meter: Meter) -> None:
-    """Find the newest message behind an aborted transaction of 1, 10, 100 and so on entries."""
+    """Find the newest message behind an aborted transaction: of 1, 10, 100... entries a topic."""
     attempts = []
-    async with dagwatch.open_client(job.url) as client, client.open_producer(job.topic) as producer:
-        for power in range(len(str(job.trial.count))):
-            await _send(client, job, 5 * _MESSAGES_PER_FLUSH)
-            async with client.open_transaction() as transaction:
+    async with dagwatch.open_client(job.url) as client:
+        for power in range(job.trial.count):
+            own = replace(job, topic=f"{job.topic}-{power}")
+            await _send(client, own, 5 * _MESSAGES_PER_FLUSH)
+            async with (
+                client.open_producer(own.topic) as producer,
+                client.open_transaction() as transaction,
+            ):
                 for _ in range(10**power):
                     await producer.send(b"", transaction=transaction)
                 transaction.abort()
             # This read comes first because it waits for the abort, which follows its own reply.
-            newest = (await _read(client, job, None)).publish_times[-1]
-            found = await _read(client, job, dagwatch.BeforeNewest(0))
+            newest = (await _read(client, own, None)).publish_times[-1]
+            found = await _read(client, own, dagwatch.BeforeNewest(0))
             if found.publish_times[-1] != newest:
                 raise TrialError(f"the newest message was not found behind {10**power:,} entries")
             attempts.append(found.statistics.probe_attempts)

@@ -18,7 +18,7 @@ each_scenario = pytest.mark.parametrize("scenario", [CopierRun, GroupRun], ids=l
 CATCHES = {
     "commit_does_not_wait_for_receipts": (1, "outcome"),
     "transactional_entries_are_in_flight_together": (144, "order"),
-    "send_in_doubt_is_written_again": (303, "outcome"),
+    "send_in_doubt_is_written_again": (341, "outcome"),
     "commit_under_way_is_called_aborted": (106, "outcome"),
     "acks_are_sent_only_after_the_commit": (713, "repeat"),
     "aborted_inputs_do_not_come_again": (3, ("delivery", "order")),
