@@ -17,12 +17,17 @@ EXCLUSIVE = {"subType": SubType.EXCLUSIVE}
 
 
 async def rewind_until_delivered(consumer, count=1):
-    """An abort takes effect a moment after its reply, and a rewind before that finds nothing."""
+    """The entries that rewinding brings back, each once.
+
+    An abort takes effect a moment after its reply, and a rewind before that finds nothing. A broker
+    also reads in the background, so a rewind that seems to have found nothing may still deliver.
+    """
+    delivered = set()
     with trio.fail_after(PATIENCE):
-        while True:
+        while len(delivered) < count:
             await consumer.nack()
-            if len(messages := await consumer.unread()) >= count:
-                return [message.message_id.entryId for message in messages]
+            delivered |= {message.message_id.entryId for message in await consumer.unread()}
+    return sorted(delivered)
 
 
 @pytest.mark.parametrize("mode", [EXCLUSIVE, {}, by_bucket()], ids=["exclusive", "shared", "key"])
