@@ -101,7 +101,7 @@ def open_entry(entry: bytes, *, verify: bool = True) -> tuple[MessageMetadata, i
     try:
         at = 0
         if entry.startswith(_BROKER_METADATA_MAGIC):
-            at = 6 + _U32.unpack_from(entry, 2)[0]
+            at = _end_of_broker_metadata(entry)
         if entry.startswith(CHECKSUM_MAGIC, at):
             (checksum,) = _U32.unpack_from(entry, at + 2)
             at += 6
@@ -121,7 +121,7 @@ def without_broker_metadata(entries: list[bytes]) -> list[bytes]:
     if not entries[0].startswith(_BROKER_METADATA_MAGIC):
         return entries
     return [
-        entry[6 + int.from_bytes(entry[2:6]) :]
+        entry[_end_of_broker_metadata(entry) :]
         if entry.startswith(_BROKER_METADATA_MAGIC)
         else entry
         for entry in entries
@@ -133,10 +133,15 @@ def broker_index(entry: bytes) -> int | None:
     if not entry.startswith(_BROKER_METADATA_MAGIC):
         return None
     try:
-        about = BrokerEntryMetadata.FromString(entry[6 : 6 + _U32.unpack_from(entry, 2)[0]])
-    except (struct.error, DecodeError):
+        about = BrokerEntryMetadata.FromString(entry[6 : _end_of_broker_metadata(entry)])
+    except DecodeError:
         return None
     return about.index if about.HasField("index") else None
+
+
+def _end_of_broker_metadata(entry: bytes) -> int:
+    """The offset after its magic number, its size and itself. It may lie past a corrupt entry."""
+    return 6 + int.from_bytes(entry[2:6])
 
 
 def entry_fields_in(metadata: MessageMetadata) -> EntryFields:
