@@ -125,7 +125,7 @@ class Consumer(Resource, Generic[AnyValueT_co]):
         inbox = self._inbox
         if not (inbox.ready and inbox.is_open):
             self._fill(1)
-            return inbox.pop() if inbox.ready or inbox.errors else None
+            return inbox.pop()
         message = inbox.last_taken = inbox.ready.popleft()  # as `pop` would, without the call
         return message
 

@@ -189,7 +189,7 @@ class Inbox:
         try:
             message = self.last_taken = self.ready.popleft()
         except IndexError:
-            return next(iter(self.take(1)), None)
+            return next(iter(self.take(1)), None) if self.errors else None
         return message
 
     def take(self, count: int) -> list[Message[Any]]:
